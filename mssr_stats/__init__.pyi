@@ -1,0 +1,14 @@
+from . import criteria as criteria
+from . import datasets as datasets
+from . import geostat as geostat
+from . import mixture as mixture
+from . import superres as superres
+from . import video as video
+from .geostat import kriging as kriging
+from .geostat import variogram as variogram
+from .mixture import MixtureModel as MixtureModel
+from .mixture import select_mixture as select_mixture
+from .selection import Selection as Selection
+from .tables import read_table as read_table
+
+__version__: str

@@ -1,0 +1,67 @@
+"""The `mssr` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+from .options import cluster
+
+COMMANDS = {
+    "select": "Compare Gaussian mixtures of a table by information criteria.",
+    "krige": "Fit a variogram and predict a map with its error.",
+    "background": "Estimate the background of a video.",
+    "segment": "Find the moving objects in each frame of a video.",
+    "stabilize": "Remove camera shake from a video.",
+    "superres": "Make one sharp image from several frames.",
+    "enhance": "Sharpen a video's moving objects and its background.",
+    "distill": "Find and sharpen the targets that recur in a set of frames.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parser(words).parse_args(words)
+        args.call = shlex.join(["mssr", *words])
+        with warnings.catch_warnings(), cluster(getattr(args, "scheduler", None)):
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError) as error:
+        _say(f"error: {error}")
+        return 1
+    except MemoryError:
+        _say("error: The job ran out of memory. Give it a smaller part of the input.")
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return 130
+    return 0
+
+
+def _say(message: str) -> None:
+    print(f"mssr: {message}", file=sys.stderr)
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mssr", description="Model selection for mixtures, Kriging and super-resolution."
+    )
+    parser.add_argument("--version", action="version", version=f"mssr-stats {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        if words and words[0] == name:  # only the command that runs is imported
+            module = import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

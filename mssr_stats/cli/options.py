@@ -1,0 +1,70 @@
+"""Options that several commands share."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--seed`, `--jobs` and `--scheduler`, as `random_state`, `n_jobs` and `scheduler`."""
+    group = parser.add_argument_group("running")
+    group.add_argument(
+        "--seed", dest="random_state", type=int, default=0, metavar="N", help="default: 0"
+    )
+    group.add_argument(
+        "--jobs", dest="n_jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
+    )
+    group.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that settle how an ambiguous table is read."""
+    group = parser.add_argument_group("reading tables (found from the file unless given)")
+    group.add_argument("--sep", help="the column separator")
+    group.add_argument("--decimal", help="the decimal mark")
+    group.add_argument("--encoding", help="the text encoding, such as cp1252")
+    group.add_argument("--skip", type=int, metavar="N", help="the lines above the header")
+    group.add_argument("--sheet", help="the sheet of an xlsx file")
+
+
+def load_table(name: str, args: argparse.Namespace) -> "pd.DataFrame":
+    """Return the table in the file `name`, or else the bundled data set of that name."""
+    from .. import datasets
+    from ..tables import read_table
+
+    if not Path(name).is_file() and name.lower() in datasets.names():
+        return datasets.load(name.lower())
+    if not Path(name).exists():
+        raise FileNotFoundError(
+            f"There is no file {name}. Give a CSV, TSV or xlsx file, or one of the bundled data "
+            f"sets: {', '.join(datasets.names())}."
+        )
+    return read_table(
+        name,
+        sep=args.sep,
+        decimal=args.decimal,
+        encoding=args.encoding,
+        skip=args.skip,
+        sheet=args.sheet,
+    )
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[None]:
+    """Send the jobs of this block to the Dask scheduler at `address`, if there is one."""
+    if address is None:
+        yield
+        return
+    if find_spec("distributed") is None:
+        raise ValueError('--scheduler needs Dask. Install the extra: pip install ".[dask]".')
+    import joblib
+    from distributed import Client
+
+    with Client(address, timeout=10), joblib.parallel_config(backend="dask"):
+        yield

@@ -1,0 +1,5 @@
+"""Gaussian mixtures: 14 covariance families on one EM engine."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,11 @@
+from .blocks import Code as Code
+from .blocks import Picture as Picture
+from .blocks import Section as Section
+from .blocks import Summary as Summary
+from .blocks import Table as Table
+from .figures import new_axes as new_axes
+from .figures import new_figure as new_figure
+from .figures import offscreen as offscreen
+from .figures import plain as plain
+from .figures import series_style as series_style
+from .page import write_page as write_page

@@ -1,0 +1,5 @@
+"""Compiling, threads, progress, output files and memory: what every estimator runs on."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

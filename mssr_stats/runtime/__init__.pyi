@@ -1,0 +1,11 @@
+from .compiling import kernel as kernel
+from .jobs import checkpoint as checkpoint
+from .jobs import job_map as job_map
+from .jobs import job_stream as job_stream
+from .jobs import progress as progress
+from .jobs import thread_map as thread_map
+from .jobs import worker_count as worker_count
+from .memory import TooLargeError as TooLargeError
+from .memory import require_memory as require_memory
+from .output import atomic_output as atomic_output
+from .output import check_output as check_output

@@ -1,0 +1,143 @@
+"""Run pieces of work side by side, with progress, and stop them on Ctrl-C."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import joblib
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_QUIET_SECONDS = 2.0
+_CORES = joblib.cpu_count()
+_worker = threading.local()  # in a pool's thread, `stop` is the event that cancels its work
+
+
+def worker_count(n_jobs: int | None = -1) -> int:
+    """Return the threads that `n_jobs` allows here: -1 is all cores, -2 all but one."""
+    if n_jobs == 0:
+        raise ValueError("n_jobs is 0. Give a number of threads, or -1 for all cores.")
+    if n_jobs is None or hasattr(_worker, "stop"):  # the enclosing pool already fills the cores
+        return 1
+    return n_jobs if n_jobs > 0 else max(_CORES + 1 + n_jobs, 1)
+
+
+def checkpoint() -> None:
+    """Leave a job whose pool was interrupted. Long loops inside a job call this each turn."""
+    stop = getattr(_worker, "stop", None)
+    if stop is not None and stop.is_set():
+        raise CancelledError
+
+
+def progress(
+    items: Iterable[Item] | None = None,
+    label: str | None = None,
+    total: float | None = None,
+    unit: str = "step",
+) -> Any:
+    """Return a tqdm bar on standard error that shows the time left once a job proves long.
+
+    There is no bar without a label, inside another job, or when `MSSR_QUIET` is set.
+    """
+    return tqdm(
+        items,
+        desc=label,
+        total=total,
+        unit=unit,
+        delay=_QUIET_SECONDS,
+        mininterval=0.2 if sys.stderr.isatty() else _QUIET_SECONDS,
+        leave=False,
+        disable=label is None or hasattr(_worker, "stop") or bool(os.environ.get("MSSR_QUIET")),
+    )
+
+
+def thread_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_jobs: int | None = -1,
+    label: str | None = None,
+) -> list[Result]:
+    """Return `[function(item) for item in items]`, computed on this machine's threads.
+
+    For work that releases the GIL, and that may write into shared arrays.
+
+    >>> thread_map(abs, [-1, 2, -3])
+    [1, 2, 3]
+    """
+    return _collect(_on_threads(function, items, n_jobs, ahead=None), items, label)
+
+
+def job_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_jobs: int | None = -1,
+    label: str | None = None,
+) -> list[Result]:
+    """Like `thread_map`, but on the backend of `joblib.parallel_config`, if one is set.
+
+    A job may then run on another machine, so it must pickle and must return its result.
+    """
+    if _on_this_process():
+        return thread_map(function, items, n_jobs, label)
+    parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+    return _collect(parallel(joblib.delayed(function)(item) for item in items), items, label)
+
+
+def job_stream(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None = -1
+) -> Iterator[Result]:
+    """Like `job_map`, but lazy: it holds about one item and one result for each worker."""
+    if _on_this_process():
+        yield from _on_threads(function, items, n_jobs, ahead=worker_count(n_jobs))
+        return
+    remaining = iter(items)
+    while batch := list(islice(remaining, joblib.effective_n_jobs(n_jobs))):
+        yield from job_map(function, batch, n_jobs)
+
+
+def _on_this_process() -> bool:
+    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    return bool(getattr(backend, "supports_sharedmem", False))
+
+
+def _collect(results: Iterable[Result], items: Iterable[Any], label: str | None) -> list[Result]:
+    if label is None:
+        return list(results)
+    return list(progress(results, label, len(items) if isinstance(items, Sized) else None))
+
+
+def _on_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None, ahead: int | None
+) -> Iterator[Result]:
+    """Yield results in order, with at most `ahead` jobs waiting to be collected."""
+    workers = worker_count(n_jobs)
+    remaining = iter(items)
+    first = list(islice(remaining, 2 if workers > 1 else 0))
+    alone = len(first) < 2  # a single job keeps the cores for the maps inside it
+    remaining = chain(iter(first), remaining)
+    del first
+    if alone:
+        for item in remaining:
+            checkpoint()
+            yield function(item)
+        return
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_worker, "stop", stop))
+    waiting: deque[Future[Result]] = deque()
+    try:
+        for item in remaining:
+            waiting.append(pool.submit(function, item))
+            if ahead is not None and len(waiting) >= ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        stop.set()
+        pool.shutdown(wait=not waiting, cancel_futures=True)

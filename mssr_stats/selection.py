@@ -1,0 +1,286 @@
+"""Candidates, their scores and each criterion's winner."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from . import report
+from .criteria import criterion_name
+from .report import Picture, Section, Summary, Table
+
+Model = TypeVar("Model")
+
+TIE = 1e-6
+"""Scores closer than this are equal."""
+
+_PLOTTED = ("AIC", "SBC", "ICOMP_IFIM", "ICOMP_PEU")
+_LISTED = 5
+
+
+class Selection(Generic[Model]):
+    """Fitted candidates, scored by several criteria. Smaller is better for every one.
+
+    Attributes:
+        table: A row for each candidate: its keys, `n_params`, a column for each criterion, and
+            `status`, which is "ok" or says why the candidate cannot win.
+        keys: The columns that name a candidate. The last runs down a table of `scores`.
+        criteria: The columns that score it.
+        criterion: The one that `best()` uses unless told otherwise.
+
+    Args:
+        models: The fitted candidates in the table's order, or a function from a row's position
+            to its model.
+        title: The heading of summaries and reports.
+        description: Sentences on the data and the method.
+        notes: Sentences to show beside the winner.
+        call: The code that reproduces the selection.
+        size_key: The key that counts something, and whose range the user could widen.
+        errors: The criteria that are errors in the data's units, not deviances. They tie by
+            their ratio, and give no weights.
+        details: A function from the winning model to further sections of the report.
+        inputs: Files that the report must not replace.
+    """
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        models: Sequence[Any] | Callable[[int], Model],
+        *,
+        keys: Sequence[str],
+        criteria: Sequence[str],
+        criterion: str,
+        title: str,
+        description: Sequence[str] = (),
+        notes: Sequence[str] = (),
+        call: str = "",
+        size_key: str | None = None,
+        errors: Sequence[str] = (),
+        details: Callable[[Model], Iterable[Section]] | None = None,
+        inputs: Sequence[object] = (),
+    ) -> None:
+        self.table = table
+        self.keys, self.criteria = tuple(keys), tuple(criteria)
+        self.criterion = criterion_name(criterion, self.criteria)
+        self.title, self.call, self.inputs = title, call, list(inputs)
+        self.description, self.notes = list(description), list(notes)
+        self._models, self._details = models, details
+        self._size_key, self._errors = size_key, tuple(errors)
+
+    def __getitem__(self, key: Any) -> Model:
+        """Return the candidate with these keys, as in `sel["VVV", 3]`."""
+        wanted = key if isinstance(key, tuple) else (key,)
+        for position, name in enumerate(self.table[list(self.keys)].itertuples(index=False)):
+            if tuple(name) == wanted:
+                if (status := self.table["status"].iat[position]) != "ok":
+                    raise ValueError(f"{self._name(position)} has no fit: {status}.")
+                return self._model(position)
+        raise NoCandidateError(
+            f"There is no candidate {key!r}. Give its {' and '.join(self.keys)}, as in `table`."
+        )
+
+    def best(self, criterion: str | None = None) -> Model:
+        """Return the fitted winner under `criterion`, or under the default one."""
+        name = self._criterion(criterion)
+        ranked = self._ranked(name)
+        if not ranked:
+            reasons = "; ".join(self.table["status"].unique())
+            raise ValueError(f"No candidate has a score under {name} ({reasons}).")
+        return self._model(ranked[0])
+
+    def scores(self, criterion: str | None = None) -> pd.DataFrame:
+        """Return one criterion's scores: the last key down the rows, the others across."""
+        name = self._criterion(criterion)
+        *across, down = self.keys
+        if not across:
+            return self.table.set_index(down)[[name]]
+        wide = self.table.pivot(index=down, columns=across, values=name)
+        order = self.table.set_index(across).index.unique()
+        return wide.reindex(index=pd.Index(self.table[down].unique(), name=down), columns=order)
+
+    @property
+    def winners(self) -> pd.DataFrame:
+        """Each criterion's winner, its score, and its margin over the best distinct model."""
+        rows = {}
+        for name in self.criteria:
+            if ranked := self._ranked(name):
+                values = self.table[name].to_numpy(float)[ranked]
+                margin = values[1] - values[0] if len(ranked) > 1 else np.nan
+                keys = [self.table[key].iat[ranked[0]] for key in self.keys]
+                rows[name] = [*keys, values[0], margin]
+        columns = [*self.keys, "score", "margin"]
+        return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("criterion")
+
+    def ranking(self, criterion: str | None = None) -> pd.DataFrame:
+        """Return the distinct models from best to worst, with each one's gap to the winner."""
+        name = self._criterion(criterion)
+        ranked = self.table.iloc[self._ranked(name)][[*self.keys, "n_params", name]]
+        return ranked.assign(gap=ranked[name] - ranked[name].min())
+
+    def weights(self) -> pd.DataFrame:
+        """Return each candidate's share of the evidence under each criterion.
+
+        The weight is exp(-gap / 2), scaled to sum to 1. Candidates that tie are one model, whose
+        weight goes to the one that wins the tie.
+        """
+        shares = pd.DataFrame(index=self.table.set_index(list(self.keys)).index)
+        for name in self.criteria:
+            if name not in self._errors and (ranked := self._ranked(name)):
+                values = self.table[name].to_numpy(float)
+                share = np.where(np.isnan(values), np.nan, 0.0)
+                share[ranked] = np.exp(-0.5 * (values[ranked] - values[ranked[0]]))
+                shares[name] = share / np.nansum(share)
+        return shares
+
+    def summary(self) -> Summary:
+        """Return the data used, every criterion's winner, and the runners-up."""
+        return Summary(self.title, self.description, *self._verdict(), self._failures())
+
+    def plot(self, criteria: str | Sequence[str] | None = None) -> Any:
+        """Plot the scores, a panel for each criterion with its winner ringed; return the figure."""
+        from .report.scores import plot_scores
+
+        if criteria is None:
+            scored = [name for name in self.criteria if self._ranked(name)]
+            usual = [name for name in scored if name in _PLOTTED or name == self.criterion]
+            criteria = usual if len(scored) > len(_PLOTTED) else scored or self.criteria
+        names = [
+            self._criterion(c) for c in ([criteria] if isinstance(criteria, str) else criteria)
+        ]
+        tables = {name: self.scores(name) for name in names}
+        return plot_scores(tables, {name: self._winning_cell(name) for name in names})
+
+    def sections(self) -> list[Section]:
+        """Return the sections of the report."""
+        tables = [
+            Table(self.scores(name), name, self._decimals(name), self._winning_cell(name))
+            for name in self.criteria
+        ]
+        failed = self.table.loc[self.table["status"] != "ok", [*self.keys, "status"]]
+        return [
+            Section("Result", *self._verdict()),
+            *([Section("Data", self.description)] if self.description else []),
+            Section("Scores", Picture(self.plot(), "A ring marks each criterion's winner.")),
+            *(self._details(self.best()) if self._details else []),
+            Section(
+                "All candidates",
+                "Smaller is better. Each winner is marked; a dash stands for no usable fit.",
+                *(tables if len(self.keys) > 1 else [self.table]),
+                Table(failed, "Candidates that cannot win") if len(failed) else None,
+            ),
+        ]
+
+    def report(self, path: str | os.PathLike[str], include: Iterable[Any] = ()) -> Path:
+        """Write one self-contained HTML page, and return its path.
+
+        `include` adds further results, such as a bootstrap or a test, as sections.
+        """
+
+        def sections() -> list[Section]:
+            *main, appendix = self.sections()
+            return [*main, *(part for result in include for part in result.sections()), appendix]
+
+        return report.write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _criterion(self, name: str | None) -> str:
+        return self.criterion if name is None else criterion_name(name, self.criteria)
+
+    def _model(self, position: int) -> Model:
+        return self._models(position) if callable(self._models) else self._models[position]
+
+    def _name(self, position: int) -> str:
+        return ", ".join(f"{key} {self.table[key].iat[position]}" for key in self.keys)
+
+    def _decimals(self, criterion: str) -> int | None:
+        return None if criterion in self._errors else 2
+
+    def _ranked(self, criterion: str) -> list[int]:
+        """Return the positions of the distinct models, best first, one for each run of ties."""
+        values = self.table[criterion].to_numpy(float)
+        n_params = self.table["n_params"].to_numpy()
+        usable = np.flatnonzero(np.isfinite(values) & (self.table["status"] == "ok").to_numpy())
+        ties: list[list[int]] = []
+        for position in usable[np.argsort(values[usable], kind="stable")]:
+            tolerance = TIE * abs(values[position]) if criterion in self._errors else TIE
+            if ties and values[position] - values[ties[-1][0]] <= tolerance:
+                ties[-1].append(int(position))
+            else:
+                ties.append([int(position)])
+        return [min(tied, key=lambda position: (n_params[position], position)) for tied in ties]
+
+    def _winning_cell(self, criterion: str) -> np.ndarray:
+        wide = self.scores(criterion)
+        marked = np.zeros(wide.shape, bool)
+        for position in self._ranked(criterion)[:1]:
+            *across, down = (self.table[key].iat[position] for key in self.keys)
+            label = across[0] if len(across) == 1 else tuple(across)
+            marked[wide.index.get_loc(down), wide.columns.get_loc(label) if across else 0] = True
+        return marked
+
+    def _verdict(self) -> list[Any]:
+        ranked = self._ranked(self.criterion)
+        if not ranked:
+            return [f"No candidate has a score under {self.criterion}."]
+        chosen: dict[int, list[str]] = {ranked[0]: []}
+        for name in self.criteria:
+            for position in self._ranked(name)[:1]:
+                chosen.setdefault(position, []).append(name)
+        agreement = "; ".join(
+            f"{', '.join(names)} choose{'s' * (len(names) == 1)} {self._name(position)}"
+            for position, names in chosen.items()
+        )
+        opening = "The criteria agree" if len(chosen) == 1 else "The criteria differ"
+        return [
+            f"Best by {self.criterion}: {self._name(ranked[0])}.",
+            self.notes + self._edge_notes(chosen),
+            Table(
+                self.winners,
+                "Winners (smaller is better; the margin is the gap to the next distinct model)",
+                None if self._errors else 2,
+            ),
+            f"{opening}: {agreement}." if len(self.criteria) > 1 else None,
+            Table(
+                self.ranking().head(_LISTED),
+                f"The leading models by {self.criterion}",
+                self._decimals(self.criterion),
+            ),
+        ]
+
+    def _edge_notes(self, chosen: dict[int, list[str]]) -> list[str]:
+        if self._size_key is None or self.table[self._size_key].nunique() < 2:
+            return []
+        sizes = self.table[self._size_key]
+        notes = []
+        for edge, which in ((sizes.max(), "largest"), (sizes.min(), "smallest")):
+            names = [
+                name for at, names in chosen.items() if sizes.iat[at] == edge for name in names
+            ]
+            if names and edge > 1:
+                notes.append(
+                    f"The winner by {', '.join(names)} lies on the edge of the grid: {edge} is "
+                    f"the {which} {self._size_key} tried. A wider range may change it."
+                )
+        return notes
+
+    def _failures(self) -> list[str]:
+        counts = self.table.loc[self.table["status"] != "ok", "status"].value_counts()
+        return [
+            f"{count} of {len(self.table)} candidates cannot win: {reason}."
+            for reason, count in counts.items()
+        ]
+
+
+class NoCandidateError(KeyError, ValueError):
+    """The key names no candidate."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
