@@ -1,0 +1,77 @@
+"""The options with which every video command chooses its frames."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..frames.clip import Clip
+
+_BOX = ("X0", "Y0", "X1", "Y1")
+
+
+def add_video_options(parser: argparse.ArgumentParser) -> None:
+    """Add the VIDEO argument and the options that choose a part of it."""
+    parser.add_argument("video", metavar="VIDEO", help="a video file or a folder of images")
+    group = parser.add_argument_group("choosing frames")
+    group.add_argument("--start", type=int, metavar="N", help="the first frame, counted from 0")
+    group.add_argument("--stop", type=int, metavar="N", help="the frame after the last")
+    group.add_argument("--step", type=int, metavar="N", help="take every Nth frame")
+    group.add_argument(
+        "--span", nargs=2, metavar=("FROM", "TO"), help="a time span, such as 03:10 03:14"
+    )
+    group.add_argument(
+        "--roi", nargs=4, type=int, metavar=_BOX, help="work on this region of the frames only"
+    )
+    group.add_argument(
+        "--ignore",
+        nargs=4,
+        type=int,
+        action="append",
+        metavar=_BOX,
+        help="ignore this region, such as a burnt-in clock (may be repeated)",
+    )
+    group.add_argument("--ignore-mask", metavar="IMAGE", help="ignore where this image is white")
+    group.add_argument("--fps", type=float, help="the frame rate of a folder of images")
+
+
+def open_video(args: argparse.Namespace, min_frames: int = 2) -> "Clip":
+    """Return the frames that the options choose, not yet read."""
+    from ..frames.clip import open_clip
+
+    clip = open_clip(
+        args.video,
+        start=args.start,
+        stop=args.stop,
+        step=args.step,
+        span=args.span,
+        ignore=args.ignore_mask,
+        fps=args.fps,
+        min_frames=min_frames,
+    )
+    return open_clip(clip, roi=args.roi, ignore=args.ignore)
+
+
+def video_inputs(args: argparse.Namespace) -> list[str | None]:
+    """Return the paths that no output may replace."""
+    return [args.video, args.ignore_mask]
+
+
+def frame_position(clip: "Clip", frame: str | None, default: int) -> int:
+    """Return the position in the clip of a source frame number, or of a time such as 03:12."""
+    from ..frames.regions import parse_time
+
+    if frame is None:
+        return default
+    if frame.isdecimal():
+        if int(frame) not in clip.numbers:
+            raise ValueError(
+                f"Frame {frame} is not among the chosen frames, {clip.numbers[0]} to "
+                f"{clip.numbers[-1]}."
+            )
+        return int(clip.numbers.searchsorted(int(frame)))
+    time = parse_time(frame)
+    if clip.times is None:
+        raise ValueError(f"{clip.name} has no frame times. Give a frame number, or --fps.")
+    if not clip.times[0] - 1 / clip.fps <= time <= clip.times[-1] + 1 / clip.fps:
+        raise ValueError(f"The time {frame} lies outside the chosen frames.")
+    return int(abs(clip.times - time).argmin())

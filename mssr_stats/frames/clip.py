@@ -1,0 +1,366 @@
+"""A chosen part of a video, read on demand: what every video call works on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
+
+import numpy as np
+
+from ..runtime import require_memory
+from .regions import Box, Region, box_slices, clip_box, format_time, parse_time, region_mask
+from .sources import ArraySource, Source, open_source
+
+DEFAULT_FPS = 25.0
+
+
+class ClipOptions(TypedDict, total=False):
+    """The keywords with which every video call chooses its frames; see `open_clip`."""
+
+    start: int | None
+    stop: int | None
+    step: int | None
+    span: Sequence[float | str | None] | None
+    roi: Sequence[int] | None
+    ignore: Region | None
+    fps: float | None
+
+
+class FrameArray(np.ndarray):
+    """An array of frames that remembers which part of its source it is.
+
+    Video calls take the frame numbers, times and ignored region from it. Slicing the frames keeps
+    them; any other operation gives a plain array.
+    """
+
+    _clip: Clip | None = None
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """Each frame's number in the source."""
+        return np.arange(len(self)) if self._clip is None else self._clip.numbers
+
+    def __getitem__(self, index: Any) -> Any:
+        part = np.asarray(self)[index]
+        forwards = isinstance(index, slice) and (index.step or 1) > 0 and len(part) > 0
+        return self._clip[index].label(part) if self._clip is not None and forwards else part
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if array is self:
+            return self
+        return array[()] if return_scalar else np.asarray(array)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Clip:
+    """Chosen frames of an array, folder or video file. Make one with `open_clip`.
+
+    Iterating streams the frames, ``clip[3]`` is a frame, and ``clip[10:20]`` or ``clip[[0, 5]]``
+    is a shorter clip. A clip of a file holds no pixels, and can be pickled.
+
+    Attributes
+    ----------
+    numbers : (T,) int array
+        Each frame's number in the source.
+    times : (T,) array or None
+        Seconds from the source's first frame, where known.
+    roi : (x0, y0, x1, y1)
+        The part of the source's frames that the clip holds.
+    ignore : (H, W) bool array or None
+        True at pixels to ignore, in the clip's own coordinates.
+    """
+
+    source: Source
+    positions: np.ndarray  # in `source`, which may be an excerpt of the original
+    crop: Box  # likewise
+    numbers: np.ndarray
+    times: np.ndarray | None
+    roi: Box
+    ignore: np.ndarray | None
+
+    @property
+    def name(self) -> str:
+        """The source's path, for messages."""
+        return self.source.name
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The frames' type."""
+        return self.source.dtype
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        """``(H, W)`` or ``(H, W, 3)``."""
+        x0, y0, x1, y1 = self.crop
+        return (y1 - y0, x1 - x0, *self.source.frame_shape[2:])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """``(T, H, W)`` or ``(T, H, W, 3)``."""
+        return (len(self), *self.frame_shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that all the frames take when read."""
+        return int(np.prod(self.shape, dtype=np.int64)) * self.dtype.itemsize
+
+    @property
+    def fps(self) -> float:
+        """The mean rate of the chosen frames, or 25 where that is unknown."""
+        if self.times is None or len(self) < 2:
+            return DEFAULT_FPS
+        return float((len(self) - 1) / (self.times[-1] - self.times[0]))
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __repr__(self) -> str:
+        first, last = self.numbers[[0, -1]]
+        return f"<Clip: frames {first} to {last} of {self.name}, {self.shape}, {self.dtype}>"
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        window = box_slices(self.crop)
+        for number, whole in zip(self.numbers, self.source.frames(self.positions), strict=True):
+            frame = np.ascontiguousarray(whole[window], self.dtype.newbyteorder("="))
+            if frame.dtype.kind == "f" and not np.isfinite(frame).all():
+                frame = self._without_gaps(frame, number)
+            yield frame
+
+    @overload
+    def __getitem__(self, index: int | np.integer) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> Clip: ...
+    def __getitem__(self, index: Any) -> np.ndarray | Clip:
+        if isinstance(index, int | np.integer):
+            return next(iter(self[[int(index)]]))
+        positions = self.positions[index]
+        if len(positions) == 0 or np.any(np.diff(positions) <= 0):
+            raise ValueError("A clip needs at least one frame, and its frames in rising order.")
+        times = None if self.times is None else self.times[index]
+        return replace(self, positions=positions, numbers=self.numbers[index], times=times)
+
+    def read(self) -> np.ndarray:
+        """Return all the frames as one array, or refuse at once if they do not fit in memory.
+
+        The result may share memory with an array that the clip was opened on.
+        """
+        first, last = self.positions[[0, -1]]
+        if isinstance(self.source, ArraySource) and last - first + 1 == len(self):
+            array = self.source.array[(slice(first, last + 1), *box_slices(self.crop))]
+            if self.dtype.isnative and (
+                self.dtype.kind != "f" or all(np.isfinite(frame).all() for frame in array)
+            ):
+                return array
+        height, width = self.frame_shape[:2]
+        require_memory(
+            self.nbytes,
+            f"Reading {len(self):,} frames of {width} x {height}",
+            "Choose fewer frames (start, stop, step or span) or a region (roi), or give the path "
+            "to the mssr commands, which stream.",
+        )
+        return self._stack(iter(self), len(self))
+
+    def windows(self, length: int, overlap: int = 0) -> Iterator[Clip]:
+        """Yield clips, held in memory, of at most `length` frames and all of about one length.
+
+        Each begins with the last `overlap` frames of the one before. No frame is decoded twice.
+        """
+        if not 0 <= overlap < length:
+            raise ValueError(f"overlap must be from 0 to length - 1; got {overlap} and {length}.")
+        count = max(1, -(-(len(self) - overlap) // (length - overlap)))
+        stops = np.linspace(overlap, len(self), count + 1).round().astype(int)
+        stream = iter(self)
+        begin, kept = 0, np.empty((0, *self.frame_shape), self.dtype)
+        for stop in stops[1:]:
+            frames = self._stack(stream, stop - begin, kept)
+            kept = frames[len(frames) - overlap :].copy()
+            yield self[begin:stop].holding(frames)
+            del frames
+            begin = stop - overlap
+
+    def holding(self, frames: np.ndarray) -> Clip:
+        """Return this clip with `frames`, which are in memory, in place of its source."""
+        height, width = self.frame_shape[:2]
+        source = ArraySource(frames, self.name)
+        return replace(
+            self, source=source, positions=np.arange(len(self)), crop=(0, 0, width, height)
+        )
+
+    def label(self, frames: np.ndarray) -> FrameArray:
+        """Give an array with an entry for each frame (masks, say) this clip's frame numbers."""
+        labelled = np.asarray(frames).view(FrameArray)
+        labelled._clip = self.holding(np.asarray(frames))
+        return labelled
+
+    def _stack(
+        self, stream: Iterator[np.ndarray], count: int, kept: np.ndarray | None = None
+    ) -> np.ndarray:
+        frames = np.empty((count, *self.frame_shape), self.dtype.newbyteorder("="))
+        begin = 0 if kept is None else len(kept)
+        if kept is not None:
+            frames[:begin] = kept
+        for index, frame in enumerate(islice(stream, count - begin), begin):
+            frames[index] = frame
+        return frames
+
+    def _without_gaps(self, frame: np.ndarray, number: int) -> np.ndarray:
+        gaps = ~np.isfinite(frame)
+        if self.ignore is None or gaps[~self.ignore].any():
+            raise ValueError(
+                f"Frame {number} holds NaN or infinite values. Fill them in, or cover them with "
+                "ignore=."
+            )
+        return np.where(gaps, 0, frame)
+
+
+Frames: TypeAlias = Clip | np.ndarray | Sequence[np.ndarray] | str | os.PathLike
+
+
+def open_clip(
+    frames: Frames,
+    *,
+    start: int | None = None,
+    stop: int | None = None,
+    step: int | None = None,
+    span: Sequence[float | str | None] | None = None,
+    roi: Sequence[int] | None = None,
+    ignore: Region | None = None,
+    fps: float | None = None,
+    min_frames: int = 1,
+) -> Clip:
+    """Choose frames of a video without reading them.
+
+    Parameters
+    ----------
+    frames : array, path or Clip
+        An array ``(T, H, W)`` or ``(T, H, W, 3)`` in RGB order, a video file or a folder of images.
+    start, stop, step : int, optional
+        As in a slice.
+    span : (begin, end), optional
+        Keep the frames shown from `begin` up to `end`, such as ``("03:10", "03:14")``. Times are
+        seconds, ``MM:SS`` or ``HH:MM:SS``; None leaves an end open.
+    roi : (x0, y0, x1, y1), optional
+        Region of interest. The frames are cut to it; `x1` and `y1` are excluded.
+    ignore : box, list of boxes, mask or path of a mask, optional
+        Pixels to ignore, such as a burnt-in clock, in the coordinates of the uncut frames.
+    fps : float, optional
+        Frames a second of a folder or an array. For a video it replaces the file's times.
+    min_frames : int
+        Refuse a clip with fewer frames.
+
+    Examples
+    --------
+    >>> clip = open_clip(np.zeros((100, 48, 64)), fps=10, span=(2, 2.5), roi=(8, 0, 40, 16))
+    >>> clip.shape, clip.numbers
+    ((5, 16, 32), array([20, 21, 22, 23, 24]))
+    """
+    whole = _whole_clip(frames)
+    damage = None if whole is frames else whole.source.damage
+    if fps is not None:
+        if not 0 < fps < np.inf:
+            raise ValueError(f"fps must be a positive number; got {fps}.")
+        whole = replace(whole, times=whole.numbers / fps)
+    clip = whole[_choose(whole, start, stop, step, span, damage)]
+    if len(clip) < min_frames:
+        found = "only one frame" if len(clip) == 1 else f"only {len(clip)} frames"
+        where = "has" if len(clip) == len(whole) else "has, in the chosen part,"
+        raise ValueError(f"{clip.name} {where} {found}, and this needs at least {min_frames}.")
+
+    ignored = clip.ignore
+    if ignore is not None:
+        mask = region_mask(ignore, clip.frame_shape)
+        ignored = mask if ignored is None else mask | ignored
+    if roi is not None:
+        box = clip_box(roi, clip.frame_shape, "roi")
+        ignored = None if ignored is None else ignored[box_slices(box)]
+        clip = replace(clip, crop=_inside(clip.crop, box), roi=_inside(clip.roi, box))
+    if ignored is not None and ignored.all():
+        raise ValueError("The ignored region covers every pixel. Make it smaller.")
+    return replace(clip, ignore=ignored if ignored is not None and ignored.any() else None)
+
+
+def read(
+    frames: Frames,
+    start: int | None = None,
+    stop: int | None = None,
+    step: int | None = None,
+    **options: Unpack[_ReadOptions],
+) -> FrameArray:
+    """Read a video file or a folder of images into an array ``(T, H, W)`` or ``(T, H, W, 3)``.
+
+    Frames come upright, in RGB order, as uint8, or as uint16 from a source of more than 8 bits.
+    The array's ``numbers`` are the frames' numbers in the source. `start`, `stop`, `step`, `span`,
+    `roi`, `ignore` and `fps` choose the frames as in `open_clip`.
+
+    >>> read(np.zeros((10, 4, 4)), start=2, step=3).numbers
+    array([2, 5, 8])
+    """
+    clip = open_clip(frames, start=start, stop=stop, step=step, **options)
+    return clip.label(clip.read())
+
+
+class _ReadOptions(TypedDict, total=False):
+    span: Sequence[float | str | None] | None
+    roi: Sequence[int] | None
+    ignore: Region | None
+    fps: float | None
+
+
+def _whole_clip(frames: Frames) -> Clip:
+    if isinstance(frames, Clip):
+        return frames
+    if isinstance(frames, FrameArray) and frames._clip is not None:
+        return frames._clip
+    source = open_source(frames)
+    height, width = source.frame_shape[:2]
+    numbers, box = np.arange(len(source)), (0, 0, width, height)
+    return Clip(source, numbers, box, numbers, source.times, box, None)
+
+
+def _inside(outer: Box, box: Box) -> Box:
+    x, y = outer[:2]
+    return box[0] + x, box[1] + y, box[2] + x, box[3] + y
+
+
+def _choose(
+    clip: Clip,
+    start: int | None,
+    stop: int | None,
+    step: int | None,
+    span: Sequence[float | str | None] | None,
+    damage: str | None,
+) -> np.ndarray:
+    """Return the positions that a slice and a time span leave."""
+    for name, value in (("start", start), ("stop", stop), ("step", step)):
+        if value is not None and not isinstance(value, int | np.integer):
+            raise ValueError(
+                f"{name} counts frames and must be a whole number; got {value!r}. "
+                "For times use span=(begin, end)."
+            )
+    if step is not None and step < 1:
+        raise ValueError(f"step must be at least 1; got {step}.")
+    chosen = np.arange(len(clip))[start:stop]
+    open_ended = stop is None or stop > len(clip)
+    extent = f"{clip.name} has {len(clip):,} frames"
+    if span is not None:
+        if clip.times is None:
+            raise ValueError(
+                f"{clip.name} has no frame times. Give its frame rate (fps), or choose frames "
+                "with start and stop."
+            )
+        if isinstance(span, str) or np.shape(span) != (2,):
+            raise ValueError(f"span must be two times, such as ('03:10', '03:14'); got {span!r}.")
+        begin = 0.0 if span[0] is None else parse_time(span[0])
+        end = np.inf if span[1] is None else parse_time(span[1])
+        times = clip.times[chosen] + 1e-6  # so that a frame shown at `begin` is not rounded out
+        chosen = chosen[(times >= begin) & (times < end)]
+        open_ended &= bool(end > clip.times[-1] + 1 / clip.fps)
+        extent += f", from {format_time(clip.times[0])} to {format_time(clip.times[-1])}"
+    if damage and open_ended:
+        raise ValueError(damage)
+    if len(chosen) == 0:
+        raise ValueError(f"No frame lies in the chosen part. {extent}.")
+    return chosen[::step]

@@ -1,0 +1,279 @@
+"""Video files, decoded by PyAV into upright RGB or grey frames with square pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from .regions import parse_time
+
+# In these codecs a progressive frame is exactly one packet, so that frames can be counted and
+# timed without being decoded. All others are counted by decoding.
+_ONE_PACKET_A_FRAME = frozenset(
+    ["h264", "hevc", "vp9", "av1", "libdav1d", "mjpeg", "ffv1", "prores", "dnxhd", "png", "rawvideo", "huffyuv", "utvideo"]
+)
+_TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws text files as video
+_BOTTOM_FIELD_FIRST = (3, 5)  # AV_FIELD_BB and AV_FIELD_BT
+_CONVERSION = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+class VideoFile:
+    """The frames of a video file, by number. An interlaced frame counts as two, one a field.
+
+    Nothing stays open between calls, so an instance can be pickled and shared among threads.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = str(path)
+        with self._open() as (container, stream):
+            first = self._inspect(container, stream)
+        with self._open() as (container, stream):
+            self._index(container, stream, first)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def frames(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the frames with these rising numbers, seeking over what lies between."""
+        reformatter = VideoReformatter()
+        with self._open() as (container, stream):
+            decoded = self._decode(container, stream, 0)
+            position, picture = -1, np.empty(0)
+            for number in numbers:
+                wanted, field = divmod(int(number), self._fields)
+                key = self._keys[np.searchsorted(self._keys, wanted, side="right") - 1]
+                if key > position + 1:
+                    decoded = self._seek(container, stream, key)
+                while position < wanted:
+                    position, frame = next(decoded)
+                    if position == wanted:
+                        picture = self._convert(frame, reformatter, position)
+                yield self._present(picture, field)
+
+    def _damage_message(self, n_good: int) -> str:
+        """Say that the file cannot be read beyond its first `n_good` frames."""
+        if n_good == 0:
+            return f"{self.name} is damaged: it has no good frame."
+        return (
+            f"{self.name} is damaged or cut short. The last good frame is {n_good - 1}; "
+            f"use stop={n_good} (--stop {n_good}) to work on the frames up to there."
+        )
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+        try:
+            container = av.open(
+                str(self.path.absolute()),
+                options={"protocol_whitelist": "file"},
+                metadata_errors="replace",
+            )
+        except PermissionError:
+            raise
+        except av.FFmpegError as error:
+            raise ValueError(
+                f"{self.name} is not a video, or is so damaged that it has no good frame "
+                f"({error.strerror}). Give a video file or a folder of images."
+            ) from None
+        with container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or container.format.name in _TEXT_FORMATS:
+                raise ValueError(
+                    f"{self.name} is not a video. Give a video file or a folder of images."
+                )
+            if stream.codec_context is None:
+                raise ValueError(f"{self.name} is in a codec that FFmpeg cannot decode.")
+            stream.thread_type = "SLICE"  # frame threads lose the decoder's error flags
+            yield container, stream
+
+    def _inspect(self, container: InputContainer, stream: av.VideoStream) -> av.VideoFrame:
+        """Learn the frames' layout from the first one, and return it."""
+        try:
+            first = next(container.decode(stream))
+        except (av.FFmpegError, StopIteration):
+            raise ValueError(
+                f"{self.name} is not a video, or is so damaged that it has no good frame."
+            ) from None
+        components = first.format.components
+        deep = components[0].bits > 8
+        grey = len(components) <= 2 and not first.format.has_palette
+        self._format = [["rgb24", "rgb48le"], ["gray", "gray16le"]][grey][deep]
+        self._coded_size = (first.width, first.height)
+        self._fields = 2 if first.interlaced_frame else 1
+        self._first_parity = int(stream.codec_context.field_order in _BOTTOM_FIELD_FIRST)
+        self._aspect = float(stream.sample_aspect_ratio or 1)
+        display = first.side_data.get("DISPLAYMATRIX")
+        self._display = (
+            np.eye(2)
+            if display is None
+            else np.frombuffer(bytes(display), np.int32).reshape(3, 3)[:2, :2].astype(float)
+        )
+        picture = self._present(self._convert(first, VideoReformatter(), 0), 0)
+        self.frame_shape, self.dtype = picture.shape, picture.dtype
+        return first
+
+    def _index(
+        self, container: InputContainer, stream: av.VideoStream, first: av.VideoFrame
+    ) -> None:
+        """Find each frame's time stamp, the key frames, and whether the file is cut short."""
+        packets, self._cut = _scan_packets(container, stream)
+        stamps = [stamp for stamp, _ in packets]
+        if (
+            stream.codec_context.name in _ONE_PACKET_A_FRAME
+            and self._fields == 1
+            and not (container.format.name == "avi" and stream.codec_context.has_b_frames)
+            and first.pts is not None
+            and None not in stamps
+            and len(set(stamps)) == len(stamps)
+        ):
+            entries = sorted(entry for entry in packets if entry[0] >= first.pts)
+            if self._cut:  # frames shown before the last ones may have been stored after them
+                entries = _before_gap(entries)
+        else:
+            entries = self._scan_frames()
+        if not entries:
+            raise ValueError(self._damage_message(0))
+
+        stamps = [stamp for stamp, _ in entries]
+        rate = float(stream.guessed_rate or stream.average_rate or 25)
+        if None not in stamps and np.all(np.diff(stamps) > 0):
+            self._stamps: np.ndarray | None = np.array(stamps)
+            self._keys = np.union1d(0, np.flatnonzero([is_key for _, is_key in entries]))
+            times = (self._stamps - stamps[0]) * float(stream.time_base or 1)
+        else:
+            self._stamps, self._keys = None, np.array([0])
+            times = np.arange(len(entries)) / rate
+        periods = np.diff(times, append=times[-1] + 1 / rate)
+        offsets = np.outer(periods, np.arange(self._fields) / self._fields)
+        self.times: np.ndarray | None = (times[:, None] + offsets).ravel()
+        self._length = offsets.size
+        self.damage = self._damage_message(len(self)) if self._cut else None
+
+    def _scan_frames(self) -> list[tuple]:
+        """Decode the file, and list each good frame's time stamp and whether it is a key frame."""
+        entries = []
+        with self._open() as (container, stream):
+            try:
+                for frame in container.decode(stream):
+                    if frame.is_corrupt:
+                        self._cut = True
+                        break
+                    entries.append((frame.pts, frame.key_frame))
+            except av.FFmpegError:
+                self._cut = True
+        return entries
+
+    def _seek(
+        self, container: InputContainer, stream: av.VideoStream, key: int
+    ) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Decode from key frame `key`, or from an earlier one where the seek overshoots."""
+        assert self._stamps is not None
+        for target in self._keys[self._keys <= key][::-1]:
+            container.seek(int(self._stamps[target]), stream=stream)
+            packet = next(container.demux(stream))
+            landing = packet.dts if packet.pts is None else packet.pts
+            if landing is not None and landing < self._stamps[key] + packet.is_keyframe:
+                container.seek(int(self._stamps[target]), stream=stream)
+                return self._decode(container, stream, key)
+        container.seek(0, unsupported_byte_offset=True)
+        return self._decode(container, stream, key)
+
+    def _decode(
+        self, container: InputContainer, stream: av.VideoStream, position: int
+    ) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Yield numbered frames from `position` on, and raise at the first bad or missing one."""
+        try:
+            for frame in container.decode(stream):
+                if self._stamps is not None and frame.pts is not None:
+                    if frame.pts < self._stamps[position]:
+                        continue
+                    if frame.pts > self._stamps[position]:
+                        break
+                if frame.is_corrupt:
+                    break
+                yield position, frame
+                position += 1
+        except av.FFmpegError:
+            pass
+        raise ValueError(self._damage_message(position * self._fields))
+
+    def _convert(
+        self, frame: av.VideoFrame, reformatter: VideoReformatter, position: int
+    ) -> np.ndarray:
+        """Return a frame's full-range RGB or grey values."""
+        if (frame.width, frame.height) != self._coded_size:
+            number = position * self._fields
+            raise ValueError(
+                f"{self.name} changes size at frame {number}, from {self._coded_size[0]} x "
+                f"{self._coded_size[1]} to {frame.width} x {frame.height}. "
+                f"Use stop={number} (--stop {number})."
+            )
+        converted = reformatter.reformat(
+            frame, format=self._format, interpolation=_CONVERSION, dst_color_range="JPEG", threads=1
+        )
+        return converted.to_ndarray()
+
+    def _present(self, picture: np.ndarray, field: int) -> np.ndarray:
+        """Take one field of a decoded picture, make its pixels square and turn it upright."""
+        if self._fields == 2:
+            picture = _field_picture(picture, (field + self._first_parity) % 2)
+        if self._aspect != 1:
+            import cv2
+
+            height, width = picture.shape[:2]
+            size = round(width * max(self._aspect, 1)), round(height / min(self._aspect, 1))
+            picture = cv2.resize(picture, size, interpolation=cv2.INTER_CUBIC)
+        (a, b), (c, d) = self._display  # shows (x, y) at (a x + c y, b x + d y)
+        if abs(b) > abs(a):
+            picture, a, d = picture.swapaxes(0, 1), c, b
+        return np.ascontiguousarray(picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+
+def _scan_packets(container: InputContainer, stream: av.VideoStream) -> tuple[list[tuple], bool]:
+    """List each packet's time stamp and key-frame flag, and say whether the file ends early."""
+    entries, count, end = [], 0, 0
+    try:
+        for packet in container.demux(stream):
+            if packet.is_corrupt:
+                return entries, True
+            if packet.size:
+                count += 1
+                end = max(end, (packet.pts or packet.dts or 0) + (packet.duration or 1))
+                if not packet.is_discard:
+                    entries.append((packet.pts, packet.is_keyframe))
+    except av.FFmpegError:
+        return entries, True
+    if container.format.name == "avi":  # its header counts ticks, with or without a picture
+        return entries, count < stream.frames and end + 2 < stream.frames
+    if "DURATION" in stream.metadata and "matroska" in container.format.name:
+        missing = parse_time(stream.metadata["DURATION"]) - end * float(stream.time_base or 1)
+        return entries, missing > 1.5 / float(stream.guessed_rate or 25)
+    return entries, "mp4" in container.format.name and count < len(stream.index_entries)
+
+
+def _before_gap(entries: list[tuple]) -> list[tuple]:
+    """Drop the last frames of a cut file where a frame between them is missing."""
+    steps = np.diff([stamp for stamp, _ in entries])
+    if len(steps) == 0:
+        return entries
+    gaps = np.flatnonzero(steps > 1.5 * np.median(steps))
+    gaps = gaps[gaps >= len(steps) - 16]  # the deepest reordering that H.264 allows
+    return entries[: gaps[0] + 1] if len(gaps) else entries
+
+
+def _field_picture(picture: np.ndarray, parity: int) -> np.ndarray:
+    """Keep every other line from line `parity`, and fill the rest by cubic interpolation."""
+    lines = picture[parity::2].astype(np.float32)
+    padded = np.concatenate([lines[:1], lines[:1], lines, lines[-1:], lines[-1:]])
+    between = (9 * (padded[1:-2] + padded[2:-1]) - padded[:-3] - padded[3:]) / 16
+    result = picture.copy()
+    others = result[1 - parity :: 2]
+    between = between[1 - parity :][: len(others)]
+    others[:] = np.clip(np.rint(between), 0, np.iinfo(picture.dtype).max)
+    return result
