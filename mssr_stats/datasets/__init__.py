@@ -1,0 +1,5 @@
+"""Bundled data and the papers' simulations."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

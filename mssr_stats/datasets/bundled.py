@@ -1,0 +1,41 @@
+"""The data sets that ship with the package."""
+
+from pathlib import Path
+
+import pandas as pd
+
+_FACTORS = {  # each data set, with the columns that are factors in R
+    "faithful": [],
+    "iris": ["Species"],
+    "meuse": ["ffreq", "soil", "lime", "landuse"],
+    "meuse_grid": ["soil", "ffreq"],
+    "npreg": ["class", "id1", "id2"],
+    "penguins": ["species", "island", "sex"],
+}
+
+
+def names() -> list[str]:
+    """Return the names that `load` accepts.
+
+    >>> names()
+    ['faithful', 'iris', 'meuse', 'meuse_grid', 'npreg', 'penguins']
+    """
+    return list(_FACTORS)
+
+
+def load(name: str) -> pd.DataFrame:
+    """Return a bundled data set, with labels and class codes as categorical columns.
+
+    >>> load("faithful").head(2)
+       eruptions  waiting
+    0        3.6       79
+    1        1.8       54
+    """
+    if name not in _FACTORS:
+        raise ValueError(f"There is no data set {name!r}. Choose from {', '.join(_FACTORS)}.")
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "_data"  # in a wheel; a checkout keeps the files beside the package
+    if not folder.is_dir():
+        folder = package.parent / "datasets"
+    table = pd.read_csv(folder / f"{name}.csv", float_precision="round_trip")
+    return table.astype(dict.fromkeys(_FACTORS[name], "category"))

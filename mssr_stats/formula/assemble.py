@@ -1,0 +1,217 @@
+"""From a formula and a table to a `Design`."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from mssr_stats.formula import syntax
+from mssr_stats.formula.checks import check_columns
+from mssr_stats.formula.columns import Floats, as_frame, get_column, is_missing, to_numbers, where
+from mssr_stats.formula.result import Design, count_by_column, is_array
+from mssr_stats.formula.steps import Resolution, steps_and_notes
+from mssr_stats.formula.terms import Predictors, Responses, Scope
+from mssr_stats.formula.variables import Variable
+
+_EXAMPLES = {
+    "mixture": "~ a + b",
+    "trend": "z ~ 1",
+    "classes": "class ~ a + b",
+    "covariates": "~ x",
+}
+_WARN_ABOVE = 0.1  # share of rows dropped
+
+
+def design(
+    formula: str,
+    data: Any,
+    *,
+    role: str = "mixture",
+    weights: str | ArrayLike | None = None,
+    missing: str = "drop",
+    also: Sequence[str] = (),
+    resolution: Resolution = None,
+) -> Design:
+    """Apply an R-style formula to a table, drop incomplete rows, and check what is left.
+
+    Args:
+        formula: Such as `~ a + log(b)`, `~ . - id` or `cbind(y1, y2) ~ x * factor(g)`.
+        data: A DataFrame, a mapping of columns, or an array, whose columns are x1, x2, ...
+        role: "mixture" (`~ variables` or `responses ~ predictors`), "trend" (one response
+            and predictors), "classes" (`label ~ variables`) or "covariates" (`~ predictors`).
+        weights: A column's name, or a number for each row.
+        missing: "drop" drops a row with any value missing; "em" keeps it if only some of
+            the modelled variables are.
+        also: Further numeric columns that each row must have, such as coordinates.
+        resolution: A recording step for all columns, or a mapping from columns or terms
+            to steps, in place of the steps found in the data.
+
+    >>> table = {"id": [1, 2, 3, 4], "a": [1.5, 2.0, None, 4.5], "b": [10, 30, 20, 20]}
+    >>> print(*design("~ a + b", pd.DataFrame(table).dropna()).describe(), sep="\\n")
+    All 3 rows are used.
+    Columns used: a, b.
+    Left out: id (not in the formula).
+    Recording steps: a 0.5, b 10.
+    """
+    if role not in _EXAMPLES:
+        raise ValueError(f"role must be one of {', '.join(_EXAMPLES)}; got {role!r}.")
+    if missing not in ("drop", "em"):
+        raise ValueError(f"missing must be 'drop' or 'em'; got {missing!r}.")
+    left, right = syntax.sides(formula)
+    frame = as_frame(data)
+    if frame.empty:
+        raise ValueError(
+            f"The table is empty: it has {len(frame)} rows and {frame.shape[1]} columns."
+        )
+    also = [str(name) for name in also]
+    extra = [*also, weights] if isinstance(weights, str) else also
+    for name in extra:
+        get_column(frame, name)
+    scope = Scope(frame, set(extra))
+    responses, predictors, label = _read_sides(left, right, role, scope)
+
+    terms = list(predictors.variables.values()) if predictors else []
+    modelled, required = _columns_of(responses.variables), [*_columns_of(terms), *extra]
+    used = list(dict.fromkeys([*(label.columns if label else []), *modelled, *required]))
+    gaps = {name: is_missing(frame[name]) for name in dict.fromkeys([*modelled, *required])}
+    row_weights = _read_weights(weights, frame)
+    incomplete = np.zeros(len(frame), dtype=bool)
+    for name in required if missing == "em" else gaps:
+        incomplete |= gaps[name]
+    if missing == "em" and modelled:
+        incomplete |= np.logical_and.reduce([v.missing(frame) for v in responses.variables])
+    dropped = _count_dropped(gaps, incomplete)
+
+    rows = np.flatnonzero(~incomplete)
+    kept = frame[used].iloc[rows] if dropped else frame
+    if row_weights is not None:
+        row_weights = row_weights[rows]
+        if not row_weights.any():
+            raise ValueError("The weights are all zero. At least some rows need a positive weight.")
+    response, names = responses.matrix(kept), [variable.name for variable in responses.variables]
+    check_columns(response, names, row_weights)
+    matrix, predictor_names = predictors.matrix(kept) if predictors else (None, [])
+    if matrix is not None:
+        _check_predictors(matrix, predictor_names, row_weights)
+    steps, notes = steps_and_notes(responses.variables, kept, row_weights, resolution)
+    return Design(
+        formula=formula,
+        response=response,
+        response_names=names,
+        predictors=matrix,
+        predictor_names=predictor_names,
+        labels=_read_labels(label, kept) if label else None,
+        also=Responses([Variable(name, [name]) for name in also]).matrix(kept),
+        weights=row_weights,
+        rows=rows,
+        index=kept.index,
+        n_rows=len(frame),
+        dropped=dropped,
+        used=used,
+        left_out={
+            name: scope.left_out.get(name, "not in the formula")
+            for name in frame.columns.difference(used, sort=False)
+        },
+        steps=steps,
+        notes=notes,
+        _responses=responses,
+        _predictors=predictors,
+        _table_columns=list(frame.columns),
+        _from_array=is_array(data),
+    )
+
+
+def _read_sides(
+    left: syntax.Tokens, right: syntax.Tokens, role: str, scope: Scope
+) -> tuple[Responses, Predictors | None, Variable | None]:
+    """Return the modelled variables, the predictors and the class label."""
+    if role != "mixture" and bool(left) == (role == "covariates"):
+        needs = "nothing" if left else "a column"
+        raise ValueError(f"This formula needs {needs} before the '~', as in {_EXAMPLES[role]!r}.")
+    if role == "covariates":
+        return Responses([]), Predictors.parse(right, scope), None
+    if not left:
+        return Responses.parse(right, scope), None, None
+    if role == "classes":
+        label = Variable.parse(left, scope.frame)
+        scope.reserved.update(label.columns)
+        return Responses.parse(right, scope), None, label
+    if any(token.text == "." for token in left):  # ". ~ x" models every other column
+        scope.reserved.update(token.column for token in right if token.column is not None)
+    responses = Responses.parse(left, scope)
+    if role == "trend" and len(responses.variables) > 1:
+        raise ValueError(f"This formula takes one response; {syntax.spell(left)!r} gives several.")
+    scope.reserved.update(_columns_of(responses.variables))
+    predictors = Predictors.parse(right, scope)
+    on_right = {variable.key for variable in predictors.variables.values()}
+    for variable in responses.variables:
+        if variable.key in on_right:
+            raise ValueError(f"{variable.name!r} is on both sides of the '~'. Remove one.")
+    return responses, predictors, None
+
+
+def _columns_of(variables: list[Variable]) -> list[str]:
+    return [name for variable in variables for name in variable.columns]
+
+
+def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> Floats | None:
+    if weights is None:
+        return None
+    if isinstance(weights, str):
+        values, what = to_numbers(frame[weights]), f"The weights in column {weights!r}"
+    else:
+        if np.shape(weights) != (len(frame),):
+            raise ValueError(
+                f"The weights have shape {np.shape(weights)}, but the data have {len(frame):,} "
+                "rows. Give one weight for each row, or the name of a column."
+            )
+        values = to_numbers(pd.Series(np.asarray(weights), frame.index, name="weights"))
+        what = "The weights"
+        if np.isnan(values).any():
+            raise ValueError(
+                f"The weights are missing in {where(np.isnan(values), frame.index)}. "
+                "Give such rows a weight of 0."
+            )
+    if (values < 0).any():
+        raise ValueError(
+            f"{what} are negative in {where(values < 0, frame.index)}. Weights must be 0 or more."
+        )
+    return values
+
+
+def _count_dropped(gaps: dict[str, NDArray[np.bool_]], incomplete: np.ndarray) -> dict[str, int]:
+    """Count the dropped rows by column; warn of many, and refuse if none is left."""
+    counts = {name: int((gap & incomplete).sum()) for name, gap in gaps.items()}
+    counts = {name: count for name, count in counts.items() if count}
+    if incomplete.all():
+        raise ValueError(
+            f"All {len(incomplete):,} rows have missing values ({count_by_column(counts)}), so "
+            "none is left. Remove the emptiest columns from the formula."
+        )
+    if incomplete.mean() > _WARN_ABOVE:
+        warnings.warn(
+            f"{incomplete.sum():,} of {len(incomplete):,} rows ({incomplete.mean():.0%}) are "
+            f"dropped for missing values ({count_by_column(counts)}).",
+            stacklevel=4,
+        )
+    return counts
+
+
+def _check_predictors(matrix: Floats, names: list[str], weights: Floats | None) -> None:
+    n_rows = len(matrix) if weights is None else np.count_nonzero(weights)
+    if n_rows < len(names):
+        raise ValueError(
+            f"The formula has {len(names):,} coefficients, but there are only {n_rows:,} rows. "
+            "That is too few: use fewer terms."
+        )
+    check_columns(matrix[:, 1:], names[1:], weights)
+
+
+def _read_labels(label: Variable, frame: pd.DataFrame) -> NDArray[Any]:
+    raw = frame[label.columns[0]] if label.expression is None else label.expression.evaluate(frame)
+    labels = np.array(raw, dtype=object)
+    labels[label.missing(frame)] = None
+    return labels

@@ -1,0 +1,168 @@
+"""A user's table and its columns: finding them, and reading them as numbers."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+# Meant as a quantity, though not a number: "<0.5", "1,5", "12%", "$1,200.50".
+_QUANTITY = r"[<>≤≥~]?=?\s*[-+−]?[$€£]?\s*(?:\d+(?:[ ,.']\d{3})*(?:[.,]\d+)?|[.,]\d+)\s*[%€*]?"
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return the data as a DataFrame with text names, without copying its values.
+
+    The columns of a plain array are named x1, x2, ...
+    """
+    if isinstance(data, pd.Series):
+        data = data.to_frame("x1" if data.name is None else data.name)
+    elif isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
+        data = pd.DataFrame(data)
+    elif not isinstance(data, pd.DataFrame) and hasattr(data, "columns"):  # such as polars
+        data = pd.DataFrame({name: np.asarray(data[name]) for name in data.columns})
+    if isinstance(data, pd.DataFrame):
+        frame = data.copy(deep=False)
+        frame.columns = pd.Index([str(name) for name in data.columns], dtype=object)
+        return frame
+    array = np.asanyarray(data)
+    if array.ndim not in (1, 2):
+        got = f"an array of shape {array.shape}" if array.ndim else f"a {type(data).__name__}"
+        raise ValueError(
+            f"The data must be a DataFrame or an array of rows by columns, not {got}. "
+            "Read a file with read_table, or a bundled data set with datasets.load."
+        )
+    array = array[:, None] if array.ndim == 1 else array
+    return pd.DataFrame(array, columns=[f"x{j + 1}" for j in range(array.shape[1])], copy=False)
+
+
+def listing(names: Iterable[Any], limit: int = 12) -> str:
+    """Return the names quoted and joined, with a count in place of a long tail."""
+    quoted = [repr(str(name)) for name in names]
+    tail = f" and {len(quoted) - limit} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + tail
+
+
+def get_column(frame: pd.DataFrame, name: str) -> pd.Series:
+    """Return a column, or raise an error that suggests the name that was meant."""
+    if name not in frame.columns:
+        folded = {column.casefold(): column for column in frame.columns}
+        close = difflib.get_close_matches(name.casefold(), folded, n=1)
+        close = close or [column for column in folded if column.startswith(f"{name} ".casefold())]
+        hint = ""
+        if close:
+            meant = folded[close[0]]
+            plain = meant.replace(".", "_").isidentifier()
+            hint = f" Did you mean {meant!r}{'' if plain else f', written `{meant}`'}?"
+        raise ValueError(
+            f"There is no column {name!r}.{hint} The columns are {listing(frame.columns)}."
+        )
+    column = frame[name]
+    if isinstance(column, pd.DataFrame):
+        raise ValueError(f"{column.shape[1]} columns are named {name!r}. Rename all but one.")
+    return column
+
+
+def is_missing(column: pd.Series) -> NDArray[np.bool_]:
+    """Mark missing entries; blank text is missing."""
+    missing = column.isna()
+    if _holds_text(column):
+        missing |= column.isin([entry for entry in column.unique() if _is_blank(entry)])
+    return missing.to_numpy(dtype=bool)
+
+
+def kind_of(column: pd.Series) -> str:
+    """Return "numeric", "logical", "categorical", "text", "empty", "a date or time" or "complex".
+
+    A column of mostly numbers is numeric, so that using it reports its stray entries.
+    """
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return "categorical"
+    present = ~is_missing(column)
+    if not present.any():
+        return "empty"
+    if not _holds_text(column):
+        others = {"b": "logical", "c": "complex", "M": "a date or time", "m": "a date or time"}
+        return "numeric" if column.dtype.kind in "iuf" else others.get(column.dtype.kind, "text")
+    if pd.api.types.infer_dtype(column) == "boolean":
+        return "logical"
+    counts = column[present].astype(str).str.strip().value_counts()
+    entries = counts.index.to_series()
+    numbers = (_parse(entries).notna() | entries.str.fullmatch(_QUANTITY)).to_numpy(dtype=bool)
+    mostly = 2 * counts[numbers].sum() >= counts.sum()
+    return "numeric" if mostly or numbers.sum() > max(2, (~numbers).sum()) else "text"
+
+
+def numbers_rows(column: pd.Series) -> bool:
+    """Tell whether a numeric column is exactly 0, 1, 2, ... or 1, 2, 3, ..."""
+    if len(column) < 3 or _holds_text(column) or column.hasnans or column.iloc[0] not in (0, 1):
+        return False
+    return bool((np.diff(column.to_numpy(dtype=np.float64)) == 1).all())
+
+
+def to_numbers(column: pd.Series) -> Floats:
+    """Return a column as float64 with NaN where missing, or name the entry that prevents it."""
+    name = column.name
+    if _holds_text(column):
+        parsed = _parse(column)
+        stray = parsed.isna().to_numpy() & ~is_missing(column)
+        if stray.any():
+            raise ValueError(_stray_message(column, stray))
+        column = parsed
+    elif column.dtype.kind not in "biuf":
+        raise ValueError(
+            f"Column {name!r} is {kind_of(column)}, but numbers are needed here. "
+            "Convert it to numbers or remove it from the formula."
+        )
+    values = column.to_numpy(dtype=np.float64, na_value=np.nan)
+    infinite = np.isinf(values)
+    if infinite.any():
+        raise ValueError(
+            f"Column {name!r} is infinite in {where(infinite, column.index)}. "
+            "Correct the value, or mark it as missing."
+        )
+    return values
+
+
+def where(marked: NDArray[np.bool_], index: pd.Index) -> str:
+    """Say how many rows are marked, and which comes first."""
+    count, label = int(marked.sum()), index[int(marked.argmax())]
+    return (
+        f"the row with index {label}" if count == 1 else f"{count:,} rows, first at index {label}"
+    )
+
+
+def _holds_text(column: pd.Series) -> bool:
+    return column.dtype == object or pd.api.types.is_string_dtype(column.dtype)
+
+
+def _is_blank(entry: Any) -> bool:
+    return isinstance(entry, str) and not entry.strip()
+
+
+def _parse(column: pd.Series) -> pd.Series:
+    return pd.to_numeric(column.astype(object), errors="coerce")
+
+
+def _stray_message(column: pd.Series, stray: NDArray[np.bool_]) -> str:
+    entries = [str(entry) for entry in column[stray].unique()]
+    if kind_of(column) != "numeric":
+        return (
+            f"Column {column.name!r} holds text ({listing(entries, 3)}), but numbers are "
+            "needed here. Remove it from the formula."
+        )
+    if any(entry.lstrip().startswith(("<", ">", "≤", "≥")) for entry in entries):
+        remedy = (
+            "An entry beyond a detection limit is censored, and dropping it would bias the "
+            "result. Replace it with a number, such as half of a lower limit"
+        )
+    else:
+        remedy = "Correct it, or leave the cell empty if the value is missing"
+    return (
+        f"Column {column.name!r} holds text that is not a number ({listing(entries, 3)}) in "
+        f"{where(stray, column.index)}. {remedy}, or remove the column from the formula."
+    )

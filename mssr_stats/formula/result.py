@@ -1,0 +1,126 @@
+"""What a formula makes of a table, and the same transforms for new data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mssr_stats.formula.columns import Floats, as_frame, get_column, listing
+from mssr_stats.formula.terms import Predictors, Responses
+from mssr_stats.formula.variables import Variable
+
+
+@dataclass(repr=False, eq=False)
+class Design:
+    """The matrices of a formula on the n rows kept, and an account of how they were made.
+
+    Attributes:
+        formula: The formula as typed.
+        response: The modelled variables, shape (n, d); d is 0 for the role "covariates".
+        response_names: Their names, as typed.
+        predictors: Shape (n, q) with the intercept first, or None where there is no regression.
+        predictor_names: Their names, such as `soil[T.2]`.
+        labels: For the role "classes", each row's class, as objects, with None where unknown.
+        also: The further columns asked for, shape (n, len(also)).
+        weights: Shape (n,), or None.
+        rows: The positions of the rows kept.
+        index: Their labels.
+        n_rows: The number of rows given.
+        dropped: For each column, the number of dropped rows in which it is missing.
+        used: The columns that were read.
+        left_out: The reason for each column that was not.
+        steps: The recording step of each modelled variable, or 0 for none.
+        notes: Sentences on binary columns, ceilings and piles.
+    """
+
+    formula: str
+    response: Floats
+    response_names: list[str]
+    predictors: Floats | None
+    predictor_names: list[str]
+    labels: NDArray[Any] | None
+    also: Floats
+    weights: Floats | None
+    rows: NDArray[np.intp]
+    index: pd.Index
+    n_rows: int
+    dropped: dict[str, int]
+    used: list[str]
+    left_out: dict[str, str]
+    steps: Floats
+    notes: list[str]
+    _responses: Responses
+    _predictors: Predictors | None
+    _table_columns: list[str]
+    _from_array: bool
+
+    def __repr__(self) -> str:
+        return f"<Design {self.formula!r}: {len(self.rows):,} of {self.n_rows:,} rows>"
+
+    def describe(self) -> list[str]:
+        """Return plain-text sentences on the rows, columns and steps; `notes` is separate."""
+        n_kept = len(self.rows)
+        sentences = [f"All {n_kept:,} rows are used."]
+        if n_kept < self.n_rows:
+            sentences = [
+                f"{n_kept:,} of {self.n_rows:,} rows are used; {self.n_rows - n_kept:,} dropped "
+                f"for missing values ({count_by_column(self.dropped)})."
+            ]
+        if incomplete := int(np.isnan(self.response).any(axis=1).sum()):
+            sentences.append(f"Incomplete rows that are kept: {incomplete:,}.")
+        sentences.append(f"Columns used: {', '.join(self.used) or 'none'}.")
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.left_out.items():
+            by_reason.setdefault(reason, []).append(name)
+        if by_reason:
+            groups = (f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
+            sentences.append(f"Left out: {'; '.join(groups)}.")
+        if self.response_names:
+            steps = (
+                f"{name} {step:.4g}" if step else f"{name} none"
+                for name, step in zip(self.response_names, self.steps, strict=True)
+            )
+            sentences.append(f"Recording steps: {', '.join(steps)}.")
+        return sentences
+
+    def new_response(self, new: Any) -> Floats:
+        """Return the modelled variables for every row of `new`, with NaN where missing."""
+        return self._responses.matrix(self._frame_for(new, self._responses.variables))
+
+    def new_predictors(self, new: Any) -> Floats | None:
+        """Return the predictors for every row of `new`; an incomplete row is NaN but for its 1."""
+        if self._predictors is None:
+            return None
+        variables = list(self._predictors.variables.values())
+        return self._predictors.matrix(self._frame_for(new, variables))[0]
+
+    def _frame_for(self, new: Any, variables: list[Variable]) -> pd.DataFrame:
+        """Match columns by name, or by position where either table is a plain array."""
+        frame = as_frame(new)
+        needed = list(dict.fromkeys(name for variable in variables for name in variable.columns))
+        if needed and (is_array(new) or (self._from_array and not set(needed) <= set(frame))):
+            layouts = [needed, self._table_columns]
+            for layout in reversed(layouts) if self._from_array else layouts:
+                if len(layout) == frame.shape[1]:
+                    return frame.set_axis(layout, axis=1)
+            raise ValueError(
+                f"The new data have shape {frame.shape}, but the formula needs "
+                f"{len(needed)} columns: {listing(needed)}."
+            )
+        for name in needed:
+            get_column(frame, name)
+        return frame
+
+
+def is_array(data: Any) -> bool:
+    """Tell whether the data come without column names."""
+    if isinstance(data, pd.Series):
+        return data.name is None
+    return isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and not data.dtype.names)
+
+
+def count_by_column(counts: dict[str, int]) -> str:
+    """Return counts as "a: 2, b: 11"."""
+    return ", ".join(f"{name}: {count:,}" for name, count in counts.items())

@@ -1,0 +1,90 @@
+"""The recording step of each modelled variable, and the notes on its columns."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.formula.checks import column_notes
+from mssr_stats.formula.columns import Floats, kind_of, listing, to_numbers
+from mssr_stats.formula.variables import Variable
+from mssr_stats.resolution import recording_step, tally
+
+Resolution = float | Mapping[str, float] | None
+
+
+def steps_and_notes(
+    variables: list[Variable], frame: pd.DataFrame, weights: Floats | None, resolution: Resolution
+) -> tuple[Floats, list[str]]:
+    """Return each variable's step, and sentences on the columns that they are made from."""
+    columns = [
+        name
+        for name in dict.fromkeys(name for variable in variables for name in variable.columns)
+        if kind_of(frame[name]) in ("numeric", "logical")
+    ]
+    given = _given_steps(resolution, columns, [variable.name for variable in variables])
+    raw, notes = {}, []
+    for name in columns:
+        distinct, counts = tally(to_numbers(frame[name]), weights)
+        raw[name] = given[name] if name in given else recording_step(distinct, counts)
+        notes += column_notes(name, distinct, counts)
+    steps = []
+    for variable in variables:
+        if variable.name in given:
+            steps.append(given[variable.name])
+        elif variable.expression is None:
+            steps.append(raw[variable.name])
+        else:
+            step = _carried_step(variable, frame, raw, weights)
+            if not given.keys() & variable.columns:  # round() makes a lattice of its own
+                step = max(step, recording_step(variable.numbers(frame), weights))
+            steps.append(step)
+    return np.array(steps, dtype=np.float64), notes
+
+
+def _given_steps(resolution: Resolution, columns: list[str], names: list[str]) -> dict[str, float]:
+    if resolution is None:
+        return {}
+    pairs = (
+        resolution.items() if hasattr(resolution, "items") else ((c, resolution) for c in columns)
+    )
+    given = {}
+    for name, step in pairs:
+        if str(name) not in (*columns, *names):
+            raise ValueError(
+                f"resolution names {name!r}, which is not modelled. "
+                f"Choose from {listing(dict.fromkeys([*columns, *names]))}."
+            )
+        if not isinstance(step, int | float | np.number) or not 0 <= step < np.inf:
+            raise ValueError(
+                "resolution must be a step of 0 or more, or a mapping from columns to steps; "
+                f"got {step!r}."
+            )
+        given[str(name)] = float(step)
+    return given
+
+
+def _carried_step(
+    variable: Variable, frame: pd.DataFrame, raw: dict[str, float], weights: Floats | None
+) -> float:
+    """Return the median of |f(x + h/2) - f(x - h/2)|, added in quadrature over the columns."""
+    assert variable.expression is not None
+    inputs, changes = frame[variable.columns], [0.0]
+    weights = np.ones(len(frame)) if weights is None else weights
+    for name in variable.columns:
+        if not raw.get(name):
+            continue
+        ends = []
+        for shift in (-raw[name] / 2, raw[name] / 2):
+            moved = inputs.copy(deep=False)
+            moved[name] = to_numbers(frame[name]) + shift
+            ends.append(variable.expression.evaluate(moved))
+        with np.errstate(invalid="ignore"):
+            change = np.abs(ends[1] - ends[0])
+        defined = np.isfinite(change) & (weights > 0)
+        if defined.any():
+            median = np.quantile(
+                change[defined], 0.5, weights=weights[defined], method="inverted_cdf"
+            )
+            changes.append(float(median))
+    return float(np.hypot.reduce(changes))

@@ -1,0 +1,251 @@
+"""One side of a formula: which variables it names, and the matrix that they make."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.formula import syntax
+from mssr_stats.formula.columns import Floats, get_column, kind_of, listing, numbers_rows
+from mssr_stats.formula.variables import Variable
+
+MAX_LEVELS = 1000
+_FACTOR_KINDS = ("text", "categorical", "logical")
+_OPERATORS = {":": ":", "*": "*", "/": "/", "^": "**", "**": "**", "%in%": " in "}
+_OPERATORS |= {symbol: symbol for symbol in "+-()"}
+
+
+@dataclass
+class Scope:
+    """The table that a formula is read against, and what `.` must pass over in it."""
+
+    frame: pd.DataFrame
+    reserved: set[str]
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def dot(self, factors: bool) -> list[Variable]:
+        """Return the columns that `.` stands for, and note why the others are left out."""
+        chosen = []
+        for name in self.frame.columns:
+            if name in self.reserved or name in self.left_out:
+                continue
+            if reason := _reason_to_skip(get_column(self.frame, name), factors):
+                self.left_out[name] = reason
+            else:
+                chosen.append(Variable(name, [name]))
+        if not chosen:
+            reasons = "; ".join(f"{name!r}: {why}" for name, why in self.left_out.items())
+            raise ValueError(f"No numeric column is left for '.' in the formula. {reasons}".strip())
+        return chosen
+
+    def note_removals(self, parts: list[tuple[str, syntax.Tokens]]) -> None:
+        """Keep `.` off the columns that follow a minus sign, alone or in parentheses."""
+        for sign, tokens in parts:
+            if sign == "-" and all(t.column is not None or t.text in "(+)" for t in tokens):
+                for atom in syntax.atoms(tokens):
+                    if len(atom) == 1 and (name := atom[0].column) is not None:
+                        get_column(self.frame, name)
+                        self.left_out[name] = "removed by the formula"
+
+
+@dataclass
+class Responses:
+    """The modelled variables, one column of the matrix each."""
+
+    variables: list[Variable]
+
+    @classmethod
+    def parse(cls, tokens: syntax.Tokens, scope: Scope) -> "Responses":
+        """Read a sum of variables, in which `cbind(a, b)` means `a + b`."""
+        parts = syntax.signed_terms(tokens)
+        scope.note_removals(parts)
+        chosen: dict[tuple[str, bool], Variable] = {}
+        for sign, part in parts:
+            for variable in _listed_variables(part, scope):
+                if sign == "+":
+                    chosen.setdefault(variable.key, variable)
+                elif chosen.pop(variable.key, None) is None and "." not in [t.text for t in tokens]:
+                    raise ValueError(
+                        f"In {syntax.spell(tokens)!r} the minus sign removes {variable.name!r}, "
+                        f"which is not there. For a difference write I({syntax.spell(tokens)})."
+                    )
+        if not chosen:
+            raise ValueError(f"{syntax.spell(tokens)!r} in the formula names no variable to model.")
+        return cls(list(chosen.values()))
+
+    def matrix(self, frame: pd.DataFrame) -> Floats:
+        """Return shape (n, d), with NaN where a value is missing."""
+        matrix = np.empty((len(frame), len(self.variables)))
+        for j, variable in enumerate(self.variables):
+            if variable.is_factor or (values := variable.numbers(frame)).ndim > 1:
+                raise ValueError(
+                    f"{variable.name!r} can be a predictor, as in 'y ~ {variable.name}', but a "
+                    "modelled variable must be one column of numbers."
+                )
+            matrix[:, j] = values
+        return matrix
+
+
+@dataclass
+class Predictors:
+    """The right side of a regression. In `terms`, variable j is spelt `vj`."""
+
+    variables: dict[str, Variable]
+    terms: list[str]
+
+    @classmethod
+    def parse(cls, tokens: syntax.Tokens, scope: Scope) -> "Predictors":
+        """Read terms joined by R's operators."""
+        parts = syntax.signed_terms(tokens)
+        scope.note_removals(parts)
+        aliases: dict[tuple[str, bool], str] = {}
+        variables: dict[str, Variable] = {}
+
+        def alias(variable: Variable) -> str:
+            name = aliases.setdefault(variable.key, f"v{len(aliases)}")
+            variables.setdefault(name, variable)
+            return name
+
+        words = []
+        for atom in syntax.atoms(tokens):
+            first = atom[0]
+            if first.column is not None:
+                words.append(alias(Variable.parse(atom, scope.frame)))
+            elif first.text == ".":
+                words.append(f"({' + '.join(map(alias, scope.dot(factors=True)))})")
+            elif first.kind == "number" or first.text in _OPERATORS:
+                words.append(_OPERATORS.get(first.text, first.text))
+            else:
+                raise ValueError(
+                    f"Cannot use {first.text!r} between the terms of {syntax.spell(tokens)!r}. "
+                    "Put arithmetic inside I(), and an unusual column name in `backquotes`."
+                )
+        terms = _expand(" ".join(words), syntax.spell(tokens))
+        used = {name: variables[name] for term in terms for name in term.split(":")}
+        for variable in used.values():
+            if variable.expression is None and not variable.is_factor:
+                variable.is_factor = kind_of(scope.frame[variable.columns[0]]) in _FACTOR_KINDS
+        return cls(used, terms)
+
+    def matrix(self, frame: pd.DataFrame) -> tuple[Floats, list[str]]:
+        """Return shape (n, q), intercept first and NaN in incomplete rows, and its names."""
+        values: dict[str, Any] = {}
+        complete = np.ones(len(frame), dtype=bool)
+        for name, variable in self.variables.items():
+            values[name] = (
+                _factor(variable, frame) if variable.is_factor else variable.numbers(frame)
+            )
+            complete &= ~variable.missing(frame)
+        simple = all(isinstance(v, np.ndarray) and v.ndim == 1 for v in values.values())
+        if simple and self.terms == list(values):
+            matrix = np.column_stack([np.ones(len(frame)), *values.values()])
+            names = ["Intercept", *values]
+        else:
+            matrix, names = _model_matrix(self.terms, values, len(frame))
+        matrix[~complete, 1:] = np.nan
+        spelt = r"(?:^|(?<=:))(v\d+)(?:\[(T\.)?(\d+)\])?"
+        return matrix, [re.sub(spelt, self._label, name) for name in names]
+
+    def _label(self, match: re.Match[str]) -> str:
+        variable = self.variables[match[1]]
+        if match[3] is None:
+            return variable.name
+        part = match[3] if variable.levels is None else variable.levels[int(match[3])]
+        return f"{variable.name}[{match[2] or ''}{part}]"
+
+
+def _reason_to_skip(column: pd.Series, factors: bool) -> str | None:
+    kind = kind_of(column)
+    if kind == "numeric":
+        if numbers_rows(column):
+            return "it only numbers the rows"
+        return None
+    if factors and kind in _FACTOR_KINDS:
+        return "it names the rows" if 2 * column.nunique() > column.count() else None
+    return f"it is {kind}"
+
+
+def _listed_variables(tokens: syntax.Tokens, scope: Scope) -> list[Variable]:
+    text = syntax.spell(tokens)
+    if text in ("0", "1"):
+        return []
+    if text == ".":
+        return scope.dot(factors=False)
+    if (inner := syntax.arguments(tokens, "cbind")) is not None:
+        return [Variable.parse(argument, scope.frame) for argument in inner]
+    if (
+        text.startswith("(")
+        and len(syntax.split(tokens, "+", "-", *_OPERATORS.keys() - set("()"))) == 1
+    ):
+        return Responses.parse(tokens[1:-1], Scope(scope.frame, scope.reserved)).variables
+    if len(list(syntax.atoms(tokens))) > 1:
+        raise ValueError(
+            f"Cannot read {text!r} as a variable to model. Join variables with '+', put "
+            f"arithmetic inside I(), as in I(a * b), and an unusual name in backquotes: `{text}`."
+        )
+    return [Variable.parse(tokens, scope.frame)]
+
+
+def _expand(algebra: str, typed: str) -> list[str]:
+    """Return the terms besides the intercept, main effects first."""
+    if re.fullmatch(r"(v\d+|1)( \+ (v\d+|1))*|\(v\d+( \+ v\d+)*\)", algebra):
+        return list(dict.fromkeys(re.findall(r"v\d+", algebra)))
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
+    try:
+        terms = [str(term) for term in Formula(algebra)]  # type: ignore[attr-defined]
+    except FormulaicError as error:
+        raise ValueError(
+            f"Cannot read the terms {typed!r}. Join terms with '+', and put arithmetic inside I()."
+        ) from error
+    if terms[:1] != ["1"]:
+        raise ValueError(
+            f"These models always have an intercept. Remove '0' or '- 1' from {typed!r}."
+        )
+    if not all(re.fullmatch(r"v\d+(:v\d+)*", term) for term in terms[1:]):
+        raise ValueError(f"A number in {typed!r} is not a term. Put arithmetic inside I().")
+    if re.search(r"v\d+ \*\*", algebra):
+        raise ValueError(
+            f"In {typed!r} the '^' crosses a variable with itself, which changes nothing. "
+            "For a power write I(x^2)."
+        )
+    return terms[1:]
+
+
+def _factor(variable: Variable, frame: pd.DataFrame) -> pd.Categorical:
+    values = variable.categories(frame)
+    levels = values.categories
+    if len(levels) < 2:
+        raise ValueError(
+            f"{variable.name!r} is constant: its only level is {listing(levels)}. "
+            "Remove it from the formula."
+        )
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"{variable.name!r} has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. "
+            "Merge levels, or remove it from the formula."
+        )
+    return values
+
+
+def _model_matrix(
+    terms: list[str], values: dict[str, Any], n_rows: int
+) -> tuple[Floats, list[str]]:
+    """Code factors and multiply interactions. formulaic sees no text of the user's."""
+    from formulaic import model_matrix
+
+    table, blocks = pd.DataFrame(index=pd.RangeIndex(n_rows)), {}
+    for name, value in values.items():
+        if isinstance(value, pd.Categorical):
+            table[name] = value.rename_categories(range(len(value.categories)))
+        elif value.ndim == 1:
+            table[name] = value
+        else:
+            blocks[name] = dict(enumerate(value.T, start=1))
+    matrix = model_matrix(
+        " + ".join(terms), table, context=blocks, na_action="ignore", output="numpy"
+    )
+    return np.array(matrix, dtype=np.float64, order="C"), list(matrix.model_spec.column_names)

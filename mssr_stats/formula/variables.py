@@ -1,0 +1,92 @@
+"""One variable of a formula: a column or an expression, read as numbers or as a factor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mssr_stats.formula import syntax
+from mssr_stats.formula.columns import Floats, get_column, is_missing, listing, to_numbers, where
+from mssr_stats.formula.expressions import Expression
+
+
+@dataclass
+class Variable:
+    """A variable. A factor keeps the levels of the first data that it is given."""
+
+    name: str
+    columns: list[str]
+    expression: Expression | None = None
+    is_factor: bool = False
+    levels: pd.Index | None = None
+
+    @classmethod
+    def parse(cls, tokens: syntax.Tokens, frame: pd.DataFrame) -> "Variable":
+        """Read a column's name, a call or some arithmetic."""
+        inner = syntax.arguments(tokens, "factor", "as.factor", "C")
+        if inner is not None:
+            if len(inner) != 1:
+                raise ValueError(
+                    f"{syntax.spell(tokens)!r} takes one argument. To order the levels, "
+                    "make the column a pandas Categorical."
+                )
+            base = cls.parse(inner[0], frame)
+            return cls(syntax.spell(tokens), base.columns, base.expression, is_factor=True)
+        if len(tokens) == 1 and (name := tokens[0].column) is not None:
+            get_column(frame, name)
+            return cls(name, [name])
+        expression = Expression.parse(tokens, frame)
+        return cls(expression.text, expression.columns, expression)
+
+    @property
+    def key(self) -> tuple[str, bool]:
+        """What two spellings of the same variable share."""
+        if self.expression is None:
+            return self.columns[0], self.is_factor
+        return self.name.replace(" ", "").replace("**", "^") + repr(self.columns), self.is_factor
+
+    def missing(self, frame: pd.DataFrame) -> NDArray[np.bool_]:
+        """Mark the rows in which any of the variable's columns is missing."""
+        return np.logical_or.reduce([is_missing(frame[name]) for name in self.columns])
+
+    def numbers(self, frame: pd.DataFrame) -> Floats:
+        """Return shape (n,), or (n, degree) for `poly`, with NaN where a column is missing."""
+        if self.expression is None:
+            return to_numbers(frame[self.columns[0]])
+        values = self.expression.evaluate(frame)
+        if values.dtype.kind not in "bf" or values.ndim == 0:
+            raise ValueError(f"The term {self.name!r} does not give a number for each row.")
+        values, missing = values.astype(np.float64), self.missing(frame)
+        values[missing] = np.nan
+        undefined = ~np.isfinite(values.reshape(len(frame), -1)).all(axis=1) & ~missing
+        if undefined.any():
+            row = int(undefined.argmax())
+            inputs = " and ".join(f"{name!r} is {frame[name].iloc[row]}" for name in self.columns)
+            raise ValueError(
+                f"{self.name} is infinite or undefined in {where(undefined, frame.index)}, "
+                f"where column {inputs}. Use a transform that is defined there, such as "
+                "log1p for zeros, or remove those rows."
+            )
+        return values
+
+    def categories(self, frame: pd.DataFrame) -> pd.Categorical:
+        """Return the variable as a factor; a level not seen at first is an error."""
+        raw = frame[self.columns[0]] if self.expression is None else self.expression.evaluate(frame)
+        found = pd.Categorical(pd.Series(raw).mask(self.missing(frame))).remove_unused_categories()
+        # Levels are matched as text, since 1, 1.0 and "1" differ only in how a file was read.
+        names = pd.Index([_level_name(level) for level in found.categories], dtype=object)
+        if self.levels is None:
+            self.levels = names.unique()
+        positions = self.levels.get_indexer(names)
+        if (positions < 0).any():
+            raise ValueError(
+                f"{self.name!r} has the level {listing(names[positions < 0])}, which the fit "
+                f"did not see. Its levels are {listing(self.levels)}."
+            )
+        return pd.Categorical.from_codes(np.append(positions, -1)[found.codes], self.levels)
+
+
+def _level_name(level: object) -> str:
+    whole = isinstance(level, float | np.floating) and float(level).is_integer()
+    return str(level).removesuffix(".0") if whole else str(level)

@@ -1,0 +1,143 @@
+"""The recording step of a column: the lattice that its values were rounded to."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+_SHARE = 0.9  # of the weight must lie on a lattice
+_MAX_VALUES = 4096  # distinct values examined
+_FINEST = 1e-4  # of the median gap; a finer lattice causes no ties
+_DOUBLE = 2 * float(np.finfo(np.float64).eps)
+_SINGLE = float(np.finfo(np.float32).eps)
+
+
+def recording_step(values: ArrayLike, weights: ArrayLike | None = None) -> float:
+    """Return the largest h such that most values are x0 + k h for whole k, or 0.
+
+    "Most" is 90% of the rows. The commonest value counts no more than the second
+    commonest, so that a pile of zeros fits no lattice by itself, and cells filled
+    with the column's mean are ignored. Missing values and rows of weight zero
+    are ignored too.
+
+    >>> recording_step([5.1, 4.9, 4.7, 4.6, 5.0, 5.4])
+    0.1
+    >>> recording_step([1, 2, 2, 3, 3, 3, 4, 4, 5, 3.0417, 2, 4])
+    1.0
+    >>> recording_step(np.random.default_rng(0).normal(size=100))
+    0.0
+    """
+    distinct, mass = tally(values, weights)
+    if len(distinct) < 2:
+        return 0.0
+    mean = float(np.average(distinct, weights=mass))
+    mass = np.minimum(mass, np.partition(mass, -2)[-2])
+    if len(distinct) > _MAX_VALUES:
+        total = np.cumsum(mass)
+        quantiles = (np.arange(_MAX_VALUES) + 0.5) * (total[-1] / _MAX_VALUES)
+        distinct, mass = tally(distinct[np.searchsorted(total, quantiles)])
+    size = float(np.quantile(np.abs(distinct), 0.95, weights=mass, method="inverted_cdf"))
+    first = np.flatnonzero(np.diff(distinct, prepend=-np.inf) > 2 * _DOUBLE * size)
+    distinct, mass = distinct[first], np.add.reduceat(mass, first)  # 0.1 + 0.2 is 0.3
+    if len(distinct) < 2:
+        return 0.0
+    # Values may have passed through single precision whatever their type is now.
+    return max(_largest_step(distinct, mass, mean, eps * size) for eps in (_DOUBLE, _SINGLE))
+
+
+def tally(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, Floats]:
+    """Return the distinct finite values of a column, in order, and the weight of each."""
+    column = np.asarray(values, dtype=np.float64).ravel()
+    keep = np.isfinite(column)
+    if weights is None:
+        distinct, counts = np.unique(column[keep], return_counts=True)
+        return distinct, counts.astype(np.float64)
+    row_weights = np.asarray(weights, dtype=np.float64)
+    keep &= row_weights > 0
+    distinct, inverse = np.unique(column[keep], return_inverse=True)
+    return distinct, np.bincount(inverse, row_weights[keep]).astype(np.float64)
+
+
+def _largest_step(values: Floats, mass: Floats, mean: float, noise: float) -> float:
+    """Return the coarsest proposed lattice that holds; a difference is good to `noise`."""
+    finest = max(_FINEST * float(np.median(np.diff(values))), 20 * noise)
+    for step, error, origin in sorted(set(_proposals(values, mass, noise)), reverse=True):
+        if step < finest:
+            break
+        step, error, on = _fit_lattice(values - origin, step, error, noise)
+        nodes = np.round((values[on] - origin) / step)
+        n_nodes = np.count_nonzero(np.diff(nodes)) + 1
+        if 2 * n_nodes < len(nodes):
+            continue  # narrow clusters far apart, not rounding
+        off = ~on
+        if n_nodes > 2:
+            halfway = np.abs((values - origin) / step % 1 - 0.5) < 1e-3
+            off &= halfway | (np.abs(values - mean) > 0.05 * step)
+        if mass[on].sum() >= _SHARE * mass[on | off].sum() and n_nodes > 1:
+            return _shortest_decimal(step, error)
+    return 0.0
+
+
+def _proposals(values: Floats, mass: Floats, noise: float) -> Iterator[tuple[float, float, float]]:
+    """Yield (step, its error, a value on the lattice) from small subsets of the values.
+
+    The subsets differ, so that some of them miss the few values that are off the lattice.
+    """
+    commonest = np.argsort(-mass, kind="stable")
+    subsets = [np.sort(values[commonest[:count]]) for count in (2, 3, 4, 8)]
+    starts = np.unique(np.linspace(0, max(len(values) - 4, 0), 9).astype(int))
+    subsets += [values[start : start + count] for start in starts for count in (4, 10)]
+    for subset in subsets:
+        step, error = _common_divisor(np.diff(subset), noise)
+        if step:
+            yield step, error, float(subset[0])
+    # Powers of ten are known exactly, so they are found in sparser data than Euclid can manage.
+    top = int(np.ceil(np.log10(np.median(np.diff(values)))))
+    for origin in values[commonest[:2]]:
+        for power in range(top - 5, top + 1):
+            yield 10.0**power, 0.0, float(origin)
+
+
+def _common_divisor(gaps: Floats, noise: float) -> tuple[float, float]:
+    """Return the gaps' greatest common divisor and its error, or 0 if noise swamps it."""
+    step, *others = sorted(gaps.tolist())
+    error = noise
+    for gap in others:
+        larger, larger_error = gap, noise
+        while True:  # Euclid's algorithm, carrying error bounds
+            if error > step / 200:
+                return 0.0, 0.0
+            times = round(larger / step)
+            rest, rest_error = abs(larger - times * step), larger_error + times * error
+            if rest_error > step / 20:
+                return 0.0, 0.0
+            if rest <= rest_error:
+                break
+            larger, larger_error, step, error = step, error, rest, rest_error
+        times = round(gap / step)
+        step, error = gap / times, noise / times
+    return step, error
+
+
+def _fit_lattice(
+    offsets: Floats, step: float, error: float, noise: float
+) -> tuple[float, float, NDArray[np.bool_]]:
+    """Sharpen a step on ever more distant values, and mark the values that lie on it."""
+    distance = np.abs(offsets)
+    while True:
+        nodes = np.round(distance / step)
+        slack = noise + nodes * error
+        on = (np.abs(distance - nodes * step) <= slack) & (slack < step / 10)
+        far = np.flatnonzero(on & (nodes * error > 2 * noise))
+        if not far.size:
+            return step, error, on
+        middle = far[np.argsort(distance[far] / nodes[far])[far.size // 2]]
+        step, error = float(distance[middle] / nodes[middle]), float(noise / nodes[middle])
+
+
+def _shortest_decimal(value: float, error: float) -> float:
+    """Return the number with the fewest digits within `error` of `value`."""
+    rounded = (float(f"{value:.{digits}e}") for digits in range(17))
+    return next(number for number in rounded if abs(number - value) <= error + _DOUBLE * value)
