@@ -1,0 +1,126 @@
+"""Choose the number of clusters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...criteria import CRITERIA, scores
+from ...frames.clip import Clip
+from ...selection import Selection
+from .clusters import Clustering, Sample
+from .search import DISTINCT, MIN_FRAMES, N_FOLDS, Fit, search
+from .transformed import Spectra
+
+SCORES = ("held_out", "AIC", "SBC")
+USUAL_MOST = 10  # clusters tried unless the user says how many
+MOST = 30
+SAMPLE = 160  # frames that the mixture is fitted to
+
+
+def select_clusters(
+    clip: Clip,
+    n_clusters: int | Iterable[int] | None,
+    criterion: str,
+    random_state: int | None,
+    n_jobs: int,
+    progress: bool,
+) -> Selection[Clustering]:
+    """Fit transformed mixtures to the frames, and return the selection over their sizes."""
+    wanted = _check_sizes(n_clusters)
+    sample = Sample.of(clip, SAMPLE)
+    n_frames = len(sample.frames)
+    if wanted and wanted[0] > n_frames:
+        raise ValueError(
+            f"{n_frames} distinct frames cannot form {wanted[0]} clusters. Lower n_clusters."
+        )
+    most = (
+        min(wanted[-1], n_frames) if wanted else int(np.clip(n_frames // MIN_FRAMES, 1, USUAL_MOST))
+    )
+    spectra = Spectra.of(sample.frames, sample.detail.steps)
+    rng, label = np.random.default_rng(random_state), "Clustering" if progress else None
+    found = search(spectra, most if wanted else 1, most, rng, n_jobs, label)
+    fits = [fit for size, fit in found.items() if not wanted or size in wanted]
+    if not fits:
+        raise ValueError(
+            f"The frames do not fall into {wanted[0]} clusters. Lower n_clusters, or leave it out."
+        )
+
+    forced = all(fit.status != "ok" for fit in fits)
+    notes = [
+        f"With {len(fit.templates)} clusters, as asked, the fit is doubtful: {fit.status}."
+        for fit in fits
+        if forced
+    ]
+    table = pd.DataFrame([_row(fit, n_frames, "ok" if forced else fit.status) for fit in fits])
+    table.loc[table["status"] != "ok", list(SCORES)] = np.nan
+    return Selection(
+        table,
+        _Candidates(sample, fits),
+        keys=["n_clusters"],
+        criteria=SCORES,
+        criterion=criterion,
+        title="Transformed mixtures of the frames",
+        description=_description(sample),
+        notes=notes,
+        size_key="n_clusters",
+        inputs=[clip.name],
+    )
+
+
+class _Candidates:
+    """Applies a fit to all frames when it is first asked for."""
+
+    def __init__(self, sample: Sample, fits: list[Fit]) -> None:
+        self.sample, self.fits = sample, fits
+        self.made: dict[int, Clustering] = {}
+
+    def __call__(self, position: int) -> Clustering:
+        if position not in self.made:
+            self.made[position] = Clustering(self.sample, self.fits[position])
+        return self.made[position]
+
+
+def _check_sizes(n_clusters: int | Iterable[int] | None) -> list[int]:
+    if n_clusters is None:
+        return []
+    sizes = list(n_clusters) if isinstance(n_clusters, Iterable) else [n_clusters]
+    if not sizes or not all(
+        isinstance(size, int | np.integer) and 1 <= size <= MOST for size in sizes
+    ):
+        raise ValueError(
+            f"n_clusters must be a whole number from 1 to {MOST}, several of them, or None to choose; "
+            f"got {n_clusters!r}."
+        )
+    return sorted({int(size) for size in sizes})
+
+
+def _row(fit: Fit, n_frames: int, status: str) -> dict[str, Any]:
+    n_params = 2 * fit.templates.means.size + len(fit.templates) - 1
+    loglik = float(fit.assignment.loglik.sum())
+    penalised = dict(zip(CRITERIA, scores(loglik, n_params, n_frames, np.nan, np.nan), strict=True))
+    return {
+        "n_clusters": len(fit.templates),
+        "loglik": loglik,
+        "n_params": n_params,
+        "held_out": -2 * fit.held_out.sum(),
+        "AIC": penalised["AIC"],
+        "SBC": penalised["SBC"],
+        "separation": fit.separation if len(fit.looks) > 1 else np.nan,
+        "status": status,
+    }
+
+
+def _description(sample: Sample) -> list[str]:
+    (height, width), steps = sample.detail.shape, sample.detail.steps
+    return [
+        f"The mixtures were fitted to the detail of {len(sample.frames):,} distinct frames out of "
+        f"{len(sample.clip):,}, at {width} x {height} pixels, over all {height * width * steps**2:,} shifts "
+        f"in steps of {1 / steps:.2g} pixel.",
+        f"held_out is minus twice the log-likelihood of each frame under templates made without it ({N_FOLDS} folds).",
+        f"A candidate cannot win if two of its clusters show the same target (separation under {DISTINCT}), "
+        f"or if one has fewer than {MIN_FRAMES} frames.",
+    ]
