@@ -1,0 +1,108 @@
+"""The speed and memory of variograms and Kriging, against gstat, GSTools and PyKrige.
+
+Times run from the table to the result, with the kernels compiled. Each peer's result is compared
+with ours. `--gstools` adds GSTools' global Kriging at full size, which takes minutes; otherwise
+it is given a twentieth of the targets, which bounds its time from below.
+"""
+
+import sys
+
+import gstools as gs
+import numpy as np
+import pandas as pd
+from pykrige import OrdinaryKriging
+
+import mssr_stats as ms
+from benchmarks.common import measure_mssr, measure_python, run_r, show, timed
+
+MODEL = gs.Exponential(dim=2, var=1, len_scale=100, nugget=0.1)
+GSTAT = """
+library(sp); library(gstat); coordinates(data) <- ~ x + y
+seconds <- system.time(result <- {})[["elapsed"]]
+list(seconds = seconds, values = head(result${}, 1000))
+"""
+KRIGE = 'krige(v ~ 1, data, SpatialPoints(at[1:2]), vgm(1, "Exp", 100, 0.1), debug.level = 0{})'
+LARGE = """
+import numpy as np, pandas as pd, mssr_stats as ms
+rng = np.random.default_rng(0)
+data, at = (pd.DataFrame(rng.uniform(0, 1000, (n, 2)), columns=["x", "y"]) for n in (400_000, 10**6))
+def truth(t): return np.sin(t.x / 40) * np.cos(t.y / 60) + 0.3 * np.sin((t.x + t.y) / 7)
+data["v"] = truth(data) + rng.normal(0, 0.2, len(data))
+found = ms.kriging("v ~ 1", data).predict(at)
+assert (found["mean"] - truth(at)).std() < 0.06
+"""
+
+
+def survey(n: int, seed: int = 0) -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    x, y = rng.uniform(0, 1000, (2, n))
+    v = np.sin(x / 70) * np.cos(y / 90) + rng.normal(0, 0.3, n)
+    return pd.DataFrame({"x": x, "y": y, "v": v})
+
+
+def compare(measure: str, ours: float, peers: dict[str, float], factor: float) -> None:
+    times = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in peers.items())
+    ratio = min(peers.values()) / ours
+    show(measure, f"{ratio:.1f}x: {ours:.2f} s; {times}", f"at least {factor}x", ratio >= factor)
+
+
+def variogram() -> None:
+    data = survey(20_000)
+    ours, table = timed(lambda: ms.variogram("v ~ 1", data).table, 3)
+    gstat = run_r(GSTAT.format("variogram(v ~ 1, data)", "gamma"), data=data)
+    np.testing.assert_allclose(table["gamma"], gstat["values"], rtol=1e-6)
+    compare("Variogram of 20,000 points", ours, {"gstat": gstat["seconds"]}, 5)
+
+
+def global_kriging() -> None:
+    data, at = survey(2000), survey(10_000, 1)
+    ours, found = timed(lambda: ms.kriging("v ~ 1", data, model=MODEL).predict(at), 3)
+    gstat = run_r(GSTAT.format(KRIGE.format(""), "var1.pred"), data=data, at=at)
+    parameters = {"psill": 1, "range": 300, "nugget": 0.1}
+    pykrige, (mean, _) = timed(
+        lambda: OrdinaryKriging(data.x, data.y, data.v, "exponential", parameters).execute(
+            "points", at.x.to_numpy(), at.y.to_numpy()
+        ),
+        3,
+    )
+    some = at if "--gstools" in sys.argv else at[:500]
+    gstools, (field, _) = timed(
+        lambda: gs.krige.Ordinary(MODEL, (data.x, data.y), data.v, exact=True)((some.x, some.y))
+    )
+    for values in (gstat["values"], mean, field):
+        np.testing.assert_allclose(found["mean"][: len(values)], values, atol=1e-6)
+    peers = {
+        "gstat": gstat["seconds"],
+        "PyKrige": pykrige,
+        f"GSTools ({len(some):,} targets)": gstools,
+    }
+    compare("Global Kriging, 2,000 points to 10,000", ours, peers, 2)
+
+
+def local_kriging() -> None:
+    data, at = survey(50_000), survey(250_000, 1)
+    ours, found = timed(lambda: ms.kriging("v ~ 1", data, model=MODEL, neighbors=16).predict(at), 3)
+    gstat = run_r(GSTAT.format(KRIGE.format(", nmax = 16"), "var1.pred"), data=data, at=at)
+    np.testing.assert_allclose(found["mean"][:1000], gstat["values"], atol=1e-6)
+    compare("16 neighbours, 50,000 points to 250,000", ours, {"gstat": gstat["seconds"]}, 5)
+
+
+def automatic() -> None:
+    for n in (200, 2000, 20_000):
+        seconds, _ = timed(lambda n=n: ms.kriging("v ~ 1", survey(n)), 2)
+        show(f"Selecting among 11 variogram models, {n:,} points", f"{seconds:.2f} s")
+    seconds, peak = measure_python(LARGE)
+    measure = "400,000 points to 1,000,000, automatic model, whole process"
+    show(measure, f"{peak:.0f} MB, {seconds:.1f} s", "under 1 GB", peak < 1000)
+    show("mssr krige meuse, start to end", f"{measure_mssr('krige', 'meuse', 'zinc ~ 1')[0]:.1f} s")
+
+
+def main() -> None:
+    variogram()
+    global_kriging()
+    local_kriging()
+    automatic()
+
+
+if __name__ == "__main__":
+    main()

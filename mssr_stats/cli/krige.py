@@ -1,0 +1,146 @@
+"""`mssr krige`: from a table of located measurements to a map with its error."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from .options import add_run_options, add_table_options, load_table
+
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx")
+_GEOTIFF = (".tif", ".tiff")
+_GRID_OPTIONS = ("resolution", "bounds", "like")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument("data", metavar="DATA", help="a CSV, TSV or xlsx file, or a bundled name")
+    parser.add_argument("formula", metavar="FORMULA", help="such as 'log(zinc) ~ 1'")
+    parser.add_argument(
+        "--coords", nargs="+", default=["x", "y"], metavar="COLUMN", help="default: x y"
+    )
+    parser.add_argument(
+        "--latlon",
+        action=argparse.BooleanOptionalAction,
+        help="the coords are longitude and latitude; distances are in km",
+    )
+    parser.add_argument("--out", metavar="FILE", help="predictions: .csv, .tsv, .xlsx, .nc or .tif")
+    parser.add_argument("--report", metavar="PAGE", help="write an HTML report")
+    parser.add_argument("--table", metavar="FILE", help="write the candidates' scores")
+    parser.add_argument("--validation", metavar="FILE", help="write the leave-one-out results")
+
+    add = parser.add_argument_group("where to predict (default: a grid over the data)").add_argument
+    add("--at", metavar="POINTS", help="a table of targets, with any covariates")
+    add("--resolution", type=float, nargs="+", metavar="SIDE", help="the grid's cell size")
+    add("--bounds", type=float, nargs="+", metavar="LIMIT", help="xmin ymin xmax ymax")
+    add("--like", metavar="GEOTIFF", help="use this raster's grid")
+    add("--raster", action="append", default=[], metavar="NAME=GEOTIFF", help="a covariate")
+    add("--crs", help="the reference system of the coords, such as EPSG:28992")
+
+    add = parser.add_argument_group("the model").add_argument
+    add("--model", nargs="+", metavar="NAME", help="the candidates, such as spherical matern")
+    add("--method", choices=["reml", "ml", "wls"], default="reml", help="default: reml")
+    add("--criterion", help="AIC (default), SBC, ICOMP_IFIM, ICOMP_PEU or CV; with wls, WSSE or CV")
+    add("--anisotropy", action=argparse.BooleanOptionalAction, help="try anisotropic models")
+
+    add = parser.add_argument_group("the prediction").add_argument
+    add("--neighbors", type=count_or_all, metavar="N", help="the nearest sites to use, or 'all'")
+    add("--radius", type=float, help="use only the sites within this distance")
+    add("--mean", type=float, nargs="+", help="the known mean, for simple Kriging")
+    add("--block", type=float, nargs="+", metavar="SIDE", help="predict means over such blocks")
+    add("--original-scale", action="store_true", help="for log(y), add y's mean and interval")
+    add("--level", type=float, default=0.95, help="that interval's coverage (default: 0.95)")
+    add_table_options(parser)
+    add_run_options(parser)
+
+
+def count_or_all(text: str) -> int | str:
+    """Read the value of `--neighbors`."""
+    return text if text == "all" else int(text)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Fit, write what was asked for, and print the summary."""
+    rasters = dict(_named_file(text) for text in args.raster)
+    inputs = [args.data, args.at, args.like, *rasters.values()]
+    _check_outputs(args, inputs)
+
+    from ..geostat import kriging
+    from ..tables import write_table
+
+    data = load_table(args.data, args)
+    at = None if args.at is None else load_table(args.at, args)
+    result = kriging(
+        args.formula, data, args.coords, args.model, args.neighbors,
+        radius=args.radius, mean=args.mean, method=args.method, criterion=args.criterion,
+        anisotropy=args.anisotropy, latlon=args.latlon, rasters=rasters or None, crs=args.crs,
+        random_state=args.random_state, n_jobs=args.n_jobs,
+    )  # fmt: skip
+    result.call, result.inputs = args.call, inputs
+    options = {"block": args.block, "original_scale": args.original_scale, "level": args.level}
+    if at is not None and args.out:
+        predicted = result.predict(at, **options)
+        write_table(at.join(predicted, lsuffix="_input"), args.out, inputs=inputs)
+    elif at is None and (args.out or (args.report and _has_grid_options(args))):
+        at = result.predict_grid(args.resolution, bounds=args.bounds, like=args.like, **options)
+        if args.out:
+            _write_grid(at, args.out, inputs)
+    if args.table and result.selection is not None:
+        write_table(result.selection.table, args.table, inputs=inputs)
+    if args.validation:
+        table = data[args.coords].join(result.cross_validate(), how="inner", lsuffix="_input")
+        write_table(table, args.validation, inputs=inputs)
+    if args.report:
+        result.report(args.report, at)
+    print(result.summary())
+
+
+def _named_file(text: str) -> tuple[str, str]:
+    name, _, path = text.partition("=")
+    if not name or not path:
+        raise ValueError(f"--raster takes a name and a file, as in dem=dem.tif, not {text!r}.")
+    return name, path
+
+
+def _has_grid_options(args: argparse.Namespace) -> bool:
+    return any(getattr(args, name) is not None for name in _GRID_OPTIONS)
+
+
+def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
+    """Refuse, before any work, outputs that could not be written."""
+    from ..runtime import check_output
+
+    paths = [path for path in (args.out, args.report, args.table, args.validation) if path]
+    if len({check_output(path, inputs) for path in paths}) < len(paths):
+        raise ValueError("Two outputs have the same name. Give each its own.")
+    if args.at and _has_grid_options(args):
+        raise ValueError("--at gives the targets, so leave out --resolution, --bounds and --like.")
+    grids = () if args.at else (".nc", *_GEOTIFF * (len(args.coords) == 2))
+    for path, suffixes in (
+        (args.out, _TABLES + grids),
+        (args.table, _TABLES),
+        (args.validation, _TABLES),
+    ):
+        if path and Path(path).suffix.lower() not in suffixes:
+            raise ValueError(f"Cannot write {path} here. End its name in {', '.join(suffixes)}.")
+    if args.out and Path(args.out).suffix.lower() in _GEOTIFF:
+        from ..geostat.rasters import require_geo
+
+        require_geo()
+
+
+def _write_grid(grid: Any, path: str, inputs: list[Any]) -> None:
+    from ..geostat import write_geotiff
+    from ..runtime import atomic_output
+    from ..tables import write_table
+
+    suffix = Path(path).suffix.lower()
+    if suffix in _GEOTIFF:
+        write_geotiff(grid, path, inputs)
+    elif suffix == ".nc":
+        with atomic_output(path, inputs) as draft:
+            grid.to_netcdf(draft, engine="h5netcdf")
+    else:
+        table = grid.to_dataframe(grid["mean"].dims).reset_index()
+        write_table(table[[*grid["mean"].dims[::-1], *grid.data_vars]], path, inputs=inputs)

@@ -1,0 +1,65 @@
+"""Variogram selection and ordinary Kriging on plain arrays, for other estimators to call."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mssr_stats.geostat.empirical import Variogram, bin_edges
+from mssr_stats.geostat.solver import Solver
+from mssr_stats.geostat.survey import Survey, as_coordinates
+
+if TYPE_CHECKING:
+    from gstools import CovModel
+
+    from mssr_stats.geostat.fitting import VariogramFit
+    from mssr_stats.selection import Selection
+
+
+def select_variogram(
+    coordinates: Any, values: Any, *, cutoff: float | None = None, **options: Any
+) -> Selection[VariogramFit]:
+    """Select a model for values (n,) at coordinates (n, dim), with a constant mean.
+
+    `options` are those of `Variogram.select`. `cutoff` is the longest lag that least squares
+    fits, and that plots show.
+    """
+    survey = Survey.from_arrays(coordinates, values)
+    return Variogram(survey, bin_edges(survey, cutoff=cutoff)).select(**options)
+
+
+def krige(
+    coordinates: Any,
+    values: Any,
+    targets: Any,
+    model: CovModel,
+    *,
+    neighbors: int | str | None = None,
+    radius: float | None = None,
+    nugget: bool = True,
+    n_jobs: int = -1,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ordinary Kriging mean and variance at targets (m, dim).
+
+    `values` has the shape (n,), or (n, c) for channels that share the model; the mean follows it.
+    `nugget=False` treats the nugget as noise, and predicts the field beneath it. A target with no
+    site within `radius` gets NaN.
+
+    >>> import gstools
+    >>> mean, variance = krige([0, 2], [1, 3], [0, 1], gstools.Exponential(dim=1))
+    >>> mean.round(6), variance.round(3)
+    (array([1., 2.]), array([0.   , 0.832]))
+    """
+    values, targets = np.asarray(values, dtype=float), as_coordinates(targets)
+    survey = Survey.from_arrays(coordinates, values.mean(axis=1) if values.ndim == 2 else values)
+    if targets.shape[1] != survey.space.dim:
+        raise ValueError(
+            f"The targets have the shape {targets.shape}, but the data {survey.coordinates.shape}."
+        )
+    covariance = survey.space.covariance(model)
+    solver = Solver(covariance, survey.sites, survey.values, survey.drift, neighbors, radius)
+    supports, drift = survey.space.embed(targets)[:, None], np.ones((len(targets), 1))
+    fields = survey.sites.average(values.reshape(len(values), -1))
+    mean, variance = solver.interpolate(fields, supports, drift, nugget, n_jobs)
+    return mean.reshape(len(targets), *values.shape[1:]), variance

@@ -1,0 +1,171 @@
+"""Regular grids of targets, and predictions on them as xarray objects."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.geostat.rasters import Raster, reference_system, reproject
+from mssr_stats.geostat.survey import Survey
+from mssr_stats.runtime import TooLargeError, require_memory
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+MAX_CELLS = 50_000_000
+_CELLS_ALONG = {1: 500, 2: 200, 3: 40}
+
+
+class Grid:
+    """Cell centres: of a raster if there is one, and otherwise of a round step over the data.
+
+    Attributes:
+        targets: The cells to predict, in the data's coordinates, labelled by their flat position.
+    """
+
+    def __init__(
+        self,
+        survey: Survey,
+        resolution: float | Sequence[float] | None = None,
+        bounds: Sequence[float] | None = None,
+        like: str | os.PathLike[str] | None = None,
+    ) -> None:
+        space, layers = survey.space, list(survey.rasters.layers.values()) if survey.rasters else []
+        self.rasters = ([] if like is None else [Raster(like)]) + (layers if space.dim == 2 else [])
+        self.names, self.description = list(space.names), survey.formula
+        self.crs = own = survey.rasters.crs if survey.rasters else None
+        if own is None and space.latlon:
+            self.crs = "EPSG:4326"
+            own = reference_system(self.crs) if self.rasters else None
+        template = self.rasters[0] if self.rasters else None
+        if template is None:
+            self.axes, self.steps = _axes(*_data_box(survey), resolution, bounds, snapped=True)
+        else:
+            if space.dim != 2:
+                raise ValueError(f"A raster's grid needs two coordinates, not {space.dim}.")
+            self.axes, self.steps = _raster_axes(template, resolution, bounds)
+            self.crs = template.crs or self.crs
+            if own is None and template.crs is not None and template.crs.is_geographic:
+                raise ValueError(f"{like} is in degrees. Pass latlon=True, or the data's crs.")
+        self.in_data_crs = own is None or own == self.crs
+        self.names = self.names if self.in_data_crs else ["x", "y"]
+
+        cells = np.column_stack([a.ravel() for a in np.meshgrid(*self.axes[::-1], indexing="ij")])
+        cells, kept = cells[:, ::-1], np.ones(len(cells), bool)
+        if template is not None:
+            for raster in self.rasters:
+                kept &= np.isfinite(raster.sample(cells, template.crs))
+            cells = reproject(cells, template.crs, own)
+        self.targets = pd.DataFrame(cells[kept], np.flatnonzero(kept), list(space.names))
+
+    def dataset(self, table: pd.DataFrame) -> xr.Dataset:
+        """Return the columns of a table on `targets` as maps, the first coordinate last."""
+        import xarray as xr
+
+        shape = [len(axis) for axis in self.axes[::-1]]
+        maps = np.full((table.shape[1], np.prod(shape)), np.nan)
+        maps[:, table.index] = table.to_numpy().T
+        axes = zip(self.names, self.axes, self.steps, strict=True)
+        grid = xr.Dataset(
+            {name: (self.names[::-1], maps[i].reshape(shape)) for i, name in enumerate(table)},
+            {name: (name, axis, {"step": step}) for name, axis, step in axes},
+            {"formula": self.description},
+        )
+        if self.crs is not None:
+            grid.attrs["crs"] = self.crs if isinstance(self.crs, str) else self.crs.to_wkt()
+        if self.rasters and self.rasters[0].nodata is not None:
+            grid.attrs["nodata"] = self.rasters[0].nodata
+        grid.encoding["inputs"] = [raster.path for raster in self.rasters]
+        grid.encoding["in_data_crs"] = self.in_data_crs
+        return grid
+
+
+def _data_box(survey: Survey) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the corners of the data and a round step for each axis."""
+    coordinates = survey.space.unwrap(survey.coordinates)
+    low, high = coordinates.min(axis=0), coordinates.max(axis=0)
+    spans = np.full(len(low), (high - low).max())
+    if len(low) == 3 and high[2] > low[2]:  # depth is often on another scale
+        spans[:2], spans[2] = (high - low)[:2].max() or spans[0], high[2] - low[2]
+    rough = spans / _CELLS_ALONG[len(low)]
+    choices = 10 ** np.floor(np.log10(rough))[:, None] * [1, 2, 2.5, 5, 10]
+    nearest = np.abs(np.log(choices / rough[:, None])).argmin(axis=1)
+    return low, high, choices[np.arange(len(low)), nearest]
+
+
+def _raster_axes(raster: Raster, resolution: Any, bounds: Any) -> tuple[list[np.ndarray], Any]:
+    transform, (height, width) = raster.transform, raster.shape
+    if transform.b or transform.d:
+        raise ValueError(f"{raster.path} is rotated. Warp it to north-up to use its grid.")
+    steps = np.array([transform.a, transform.e])
+    corners = np.array([transform.c, transform.f]) + np.array([[0, 0], steps * [width, height]])
+    low, high, steps = corners.min(axis=0), corners.max(axis=0), np.abs(steps)
+    if bounds is not None and resolution is None:  # keep to the raster's own cells
+        first, last = (_checked_bounds(bounds, 2) - low) / steps
+        bounds = np.r_[low + np.floor(first + 1e-6) * steps, low + np.ceil(last - 1e-6) * steps]
+    return _axes(low, high, steps, resolution, bounds, snapped=False)
+
+
+def _checked_bounds(bounds: Any, dim: int) -> np.ndarray:
+    box = np.asarray(bounds, dtype=float)
+    if box.shape != (2 * dim,) or not np.isfinite(box).all() or (box[:dim] >= box[dim:]).any():
+        raise ValueError(
+            f"bounds must be the {dim} lower limits and then the {dim} upper ones, as in "
+            f"(xmin, ymin, xmax, ymax), not {bounds!r}."
+        )
+    return box.reshape(2, dim)
+
+
+def _axes(
+    low: np.ndarray,
+    high: np.ndarray,
+    steps: np.ndarray,
+    resolution: Any,
+    bounds: Any,
+    snapped: bool,
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return the centres of cells that cover a box; `snapped` starts them at a whole step."""
+    if resolution is not None:
+        steps = positive_lengths(resolution, len(low), "resolution")
+    if bounds is not None:
+        low, high = _checked_bounds(bounds, len(low))
+    elif snapped:
+        low = np.floor(low / steps + 1e-6) * steps
+    counts = np.maximum(np.ceil((high - low) / steps - 1e-6), 1)
+    what, remedy = f"A grid of {counts.prod():,.0f} cells", "Set a coarser resolution, or bounds."
+    if counts.prod() > MAX_CELLS:
+        raise TooLargeError(f"{what} is past the limit of {MAX_CELLS:,}. {remedy}")
+    require_memory(120 * counts.prod(), what, remedy)
+    return [low[j] + (np.arange(n) + 0.5) * steps[j] for j, n in enumerate(counts)], steps
+
+
+def positive_lengths(lengths: Any, dim: int, name: str) -> np.ndarray:
+    """Return one length, or one for each coordinate, as an array (dim,)."""
+    array = np.atleast_1d(np.asarray(lengths, dtype=float))
+    if array.shape not in ((1,), (dim,)) or not ((array > 0) & (array < np.inf)).all():
+        raise ValueError(
+            f"{name} must be a positive length, or one for each of the {dim} coordinates, "
+            f"not {lengths!r}."
+        )
+    return np.broadcast_to(array, dim)
+
+
+def block_offsets(block: Any, dim: int) -> np.ndarray:
+    """Return the points (q, dim) that stand for a block: as given, or 4 along each side."""
+    if np.ndim(block) == 2:
+        offsets = np.asarray(block, dtype=float)
+        if (
+            offsets.shape[1] != dim
+            or not 0 < len(offsets) <= 4096
+            or not np.isfinite(offsets).all()
+        ):
+            raise ValueError(
+                f"block offsets need 1 to 4,096 rows of {dim} finite numbers, not {offsets.shape}."
+            )
+        return offsets
+    sides = positive_lengths(block, dim, "block")
+    return ((np.indices((4,) * dim).reshape(dim, -1).T + 0.5) / 4 - 0.5) * sides

@@ -1,0 +1,62 @@
+"""Fitting a family to an empirical variogram by weighted least squares."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.optimize import least_squares, nnls
+
+from mssr_stats.geostat.families import Family, grid_minima
+
+
+class WeightedSquares:
+    """The error `sum(pairs / distance^2 * (gamma - model(lag))^2)`, which is gstat's default.
+
+    The nugget and the partial sill enter linearly, so they are solved for (and kept from going
+    negative) inside the search over the other parameters.
+    """
+
+    def __init__(self, lags: np.ndarray, gamma: np.ndarray, pairs: np.ndarray, size: float) -> None:
+        """`lags` are vectors (n_bins, 3) and `size` is the extent of the data."""
+        self.size, distance = size, np.linalg.norm(lags, axis=1)
+        apart = distance > 0  # a bin of co-located pairs would have infinite weight
+        self.lags, self.n = lags[apart] / size, int(apart.sum())
+        root_weights = np.sqrt(pairs[apart]) / distance[apart]
+        self.unit = float(np.linalg.norm(root_weights * gamma[apart])) or 1.0
+        self.level = float(gamma[apart].max(initial=0)) or 1.0
+        self.root_weights = root_weights * self.level / self.unit
+        self.target = root_weights * gamma[apart] / self.unit
+
+    def minimize(
+        self, family: Family, isotropic: np.ndarray | None = None
+    ) -> tuple[np.ndarray, float, float, float]:
+        """Return the parameters, the partial sill, the nugget and the error."""
+
+        def residuals(parameters: np.ndarray) -> np.ndarray:
+            return self._linear_fit(family, parameters)[1]
+
+        best = family.start(0.0)
+        if not family.is_nugget:
+            low, high = family.bounds().T
+            shortest = np.linalg.norm(self.lags, axis=1).min()
+            ranges = np.linspace(max(np.log(shortest / 2), low[0]), high[0], 41)[:-1]
+            scores = np.array([np.sum(residuals(family.start(r)) ** 2) for r in ranges])
+            starts = [family.start(r) for r in ranges[grid_minima(scores, 3)]]
+            if isotropic is not None:
+                starts.append(np.r_[isotropic, np.zeros(family.n_strains)])
+            fits = [
+                least_squares(
+                    residuals, np.clip(start, low, high), bounds=(low, high),
+                    ftol=1e-13, xtol=1e-12, gtol=1e-13, max_nfev=100,
+                )
+                for start in starts
+            ]  # fmt: skip
+            best = min(fits, key=lambda fit: fit.cost).x
+        (nugget, var), misses = self._linear_fit(family, best)
+        return best, var * self.level, nugget * self.level, float(misses @ misses) * self.unit**2
+
+    def _linear_fit(self, family: Family, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distance = np.linalg.norm(self.lags @ family.stretch(parameters), axis=1)
+        rise = (1 - family.shaped(parameters).correlation(distance)) * family.template.var
+        design = self.root_weights[:, None] * np.column_stack([np.ones_like(rise), rise])
+        sills = nnls(design, self.target)[0]
+        return sills, design @ sills - self.target

@@ -1,0 +1,315 @@
+"""Fitting a family by maximum likelihood (ML) or restricted maximum likelihood (REML).
+
+With covariance `var * (R + ratio * I)`, the trend and `var` have closed forms and are profiled out.
+The optimiser sees the family's parameters followed by `log(ratio)`, and an exact gradient.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from mssr_stats.geostat.blocks import GIVEN, GROUP, Block, make_blocks
+from mssr_stats.geostat.covariance import FIT_BITS, Covariance, cubic, locate, tabulate
+from mssr_stats.geostat.families import LONGEST_RANGE, Family, grid_minima
+from mssr_stats.geostat.sites import Sites, Trend
+from mssr_stats.runtime import checkpoint, kernel
+
+EXACT_ROWS = 400
+MODELLED_ROWS = 5000
+_LOG_RATIO_BOUNDS = np.log([1e-6, 1e3])
+_STEP = 1e-5
+_INFEASIBLE = 1e10
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """A family's best parameters, with `log(ratio)` last."""
+
+    parameters: np.ndarray
+    var: float
+    nugget: float
+    loglik: float
+
+
+class Likelihood:
+    """The Gaussian likelihood of some rows: exact for few, a product of blocks for many.
+
+    Rows that repeat both the site and the value of another are left out, since a copy would pass
+    for proof that there is no nugget.
+    """
+
+    def __init__(
+        self,
+        sites: Sites,
+        values: np.ndarray,
+        drift: np.ndarray,
+        rng: np.random.Generator,
+        restricted: bool = True,
+    ) -> None:
+        rows = np.lexsort((values, sites.of_row))
+        rows = rows[np.r_[True, (np.diff(sites.of_row[rows]) != 0) | (np.diff(values[rows]) != 0)]]
+        blocks = make_blocks(sites.points[sites.of_row[rows]], rng, EXACT_ROWS, MODELLED_ROWS)
+        used = np.unique(np.concatenate([block.members for block in blocks]))
+        self.blocks = [Block(np.searchsorted(used, b.members), b.n_given) for b in blocks]
+        self.n_distinct, self.restricted, self.size = len(rows), restricted, sites.size
+        self.n = sum(len(block.members) - block.n_given for block in blocks)
+        rows = rows[used]
+        self.points = sites.points[sites.of_row[rows]] / sites.size
+
+        # An orthonormal design and a residual of unit variance keep the units out of everything.
+        trend = Trend.of(drift[rows])
+        basis, triangle = np.linalg.qr(trend.standardize(drift[rows]))
+        self.to_design = trend.to_original() @ np.linalg.inv(triangle)
+        self.least_squares = basis.T @ values[rows]
+        residual = values[rows] - basis @ self.least_squares
+        self.sd = float(np.sqrt(np.mean(residual**2))) or 1.0
+        self.columns = np.column_stack([basis, residual / self.sd])
+        self.p = basis.shape[1]
+        self.dof = self.n - self.p if restricted else self.n
+        self.constant = self.dof * np.log(2 * np.pi * np.e * self.sd**2)
+        if restricted:  # REML's value depends on the scale of the design as it was given
+            self.constant += 2 * np.log(np.abs(np.diag(triangle)) * trend.scale[trend.kept]).sum()
+
+    def describe(self, n_rows: int) -> list[str]:
+        """Return sentences on the copies left out and on the approximation, if there are any."""
+        lines = []
+        if copies := n_rows - self.n_distinct:
+            lines.append(
+                f"{copies:,} row(s) that repeat a site and its value count once in the fit."
+            )
+        if len(self.blocks) > 1:
+            sample = f", on a subsample of {self.n:,} rows" if self.n < self.n_distinct else ""
+            lines.append(
+                f"The likelihood is a nearest-neighbour (Vecchia) approximation{sample}: groups of "
+                f"{GROUP} rows, each given up to {GIVEN} neighbours."
+            )
+        return lines
+
+    def maximize(self, family: Family, isotropic: Optimum | None = None) -> Optimum:
+        """Fit a family from a grid of ranges, or from the optimum of its isotropic version."""
+        objective = _Objective(self, family)
+        if family.is_nugget:
+            best = np.zeros(2)
+        else:
+            if isotropic is None:
+                starts = self._starts(objective)
+            else:
+                starts = [np.insert(isotropic.parameters, -1, np.zeros(family.n_strains))]
+                # A nugget that vanished gives no gradient, yet anisotropy can bring it back.
+                starts[0][-1] = max(starts[0][-1], min(np.log(1e-3), starts[0][-1] + 3))
+            best = min((objective.descend(start) for start in starts), key=objective.value)
+        state = objective.state(best)
+        var = state.squares / self.dof * self.sd**2
+        nugget = var * float(np.exp(best[-1]))
+        return Optimum(best, var, nugget, -(objective.value(best) + self.constant) / 2)
+
+    def _starts(self, objective: _Objective) -> list[np.ndarray]:
+        family = objective.family
+        rugged = family.has_edge and len(self.blocks) == 1
+        shortest = min(0.02, 1 / self.n_distinct ** (1 / family.template.dim))
+        ranges = np.linspace(np.log(shortest), 0, 6)
+        grid = [np.r_[family.start(r), np.log(ratio)] for r in ranges for ratio in (0.03, 0.5)]
+        best = min(grid, key=objective.value)
+        if not rugged:
+            return [best]
+        # Follow the ridge on which the slope at the origin keeps its ratio to the nugget.
+        best = objective.descend(best)
+        steps = np.arange(np.log(2 * shortest), np.log(LONGEST_RANGE / 4), 0.08) - best[0]
+        ridge = np.tile(best, (len(steps), 1))
+        ridge[:, 0] += steps
+        ridge[:, -1] = np.clip(ridge[:, -1] - steps, *_LOG_RATIO_BOUNDS)
+        scores = np.array([objective.value(point) for point in ridge])
+        return [best, *ridge[grid_minima(scores, 3)]]
+
+    def trend(self, covariance: Covariance) -> tuple[np.ndarray, np.ndarray]:
+        """Return the generalised least squares coefficients, and their covariance over the sill."""
+        noise = np.full(len(self.points), max(covariance.nugget, 1e-7))
+        points = self.points @ (self.size * covariance.stretch)
+        state = _State(self, covariance.table, covariance.bits, points, noise)
+        root = self.to_design @ state.mixing[:-1, :-1]
+        coefficients = self.least_squares - self.sd * state.mixing[:-1, -1]
+        return self.to_design @ coefficients, root @ root.T
+
+    def information(self, family: Family, optimum: Optimum) -> np.ndarray:
+        """Return the Fisher information, I_ij = tr(C^-1 dC_i C^-1 dC_j) / 2 beside F'C^-1 F.
+
+        The parameters have no units: the trend on an orthonormal design in standard deviations of
+        the residual, the logarithm of the sill, the nugget's share of the sill, and the family's.
+        """
+        objective = _Objective(self, family)
+        state = objective.state(optimum.parameters)
+        ratio = np.exp(optimum.parameters[-1])
+        free = 0 if family.is_nugget else len(optimum.parameters) - 1
+        steps = objective.steps(optimum.parameters)[:free]
+        moved = [
+            objective.inputs(optimum.parameters + step * np.eye(free + 1)[i])
+            for i, step in enumerate(steps)
+        ]
+        here = objective.inputs(optimum.parameters)
+        m = family.n_params
+        information = np.zeros((self.p + m, self.p + m))
+        for block, whitener in zip(self.blocks, state.whiteners, strict=True):
+            matrix = block.correlations(*here)
+            changes = [matrix, (1 + ratio) * ((1 + ratio) * np.eye(len(matrix)) - matrix)][:m]
+            changes += [
+                (block.correlations(*inputs) - matrix) / step
+                for inputs, step in zip(moved, steps, strict=True)
+            ]
+            rows = whitener[block.n_given :] @ np.array(changes) @ whitener.T
+            rows[:, :, : block.n_given] *= np.sqrt(2)  # these entries stand twice in the trace
+            information[self.p :, self.p :] += rows.reshape(m, -1) @ rows.reshape(m, -1).T / 2
+        information[: self.p, : self.p] = state.gram * len(self.points) * self.sd**2 / optimum.var
+        return information
+
+
+class _State:
+    """The factorised blocks at one set of parameters, and the trend fitted through them."""
+
+    def __init__(
+        self, data: Likelihood, table: np.ndarray, bits: int, points: np.ndarray, noise: np.ndarray
+    ) -> None:
+        checkpoint()
+        self.whiteners = [block.whitener(table, bits, points, noise) for block in data.blocks]
+        parts = list(zip(data.blocks, self.whiteners, strict=True))
+        self.whitened = [w @ data.columns[block.members] for block, w in parts]
+        self.log_det = (
+            -2 * np.log(np.concatenate([w.diagonal()[b.n_given :] for b, w in parts])).sum()
+        )
+        modelled = [z[b.n_given :] for b, z in zip(data.blocks, self.whitened, strict=True)]
+        triangle = np.linalg.qr(np.concatenate(modelled), mode="r")
+        design = triangle[:-1, :-1]
+        self.gram = design.T @ design
+        self.squares = max(float(triangle[-1, -1] ** 2), 1e-300)
+        if data.restricted:
+            self.log_det += 2 * np.log(np.abs(np.diag(design))).sum()
+        # `whitened @ mixing` holds an orthonormal design, then the residual.
+        triangle[-1, -1] = 1
+        self.mixing = np.linalg.inv(triangle)
+
+
+class _Objective:
+    """Minus twice the profile log-likelihood of one family, up to a constant."""
+
+    def __init__(self, data: Likelihood, family: Family) -> None:
+        self.data, self.family = data, family
+        self.bounds = np.vstack([family.bounds(), _LOG_RATIO_BOUNDS])
+        self._tables: dict[bytes, np.ndarray] = {}
+
+    def inputs(self, parameters: np.ndarray) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
+        points = self.data.points @ self.family.stretch(parameters)
+        noise = np.full(len(points), np.exp(parameters[-1]))
+        return self.table(parameters), FIT_BITS, points, noise
+
+    def table(self, parameters: np.ndarray) -> np.ndarray:
+        key = parameters[1 : 1 + len(self.family.shapes)].tobytes()
+        if key not in self._tables:
+            table = tabulate(self.family.shaped(parameters).correlation)
+            self._tables[key] = table * self.family.template.var
+        return self._tables[key]
+
+    def steps(self, parameters: np.ndarray) -> np.ndarray:
+        """Return steps for finite differences that stay within the bounds."""
+        return np.where(parameters + _STEP > self.bounds[:, 1], -_STEP, _STEP)
+
+    def state(self, parameters: np.ndarray) -> _State:
+        return _State(self.data, *self.inputs(parameters))
+
+    def deviance(self, state: _State) -> float:
+        return float(state.log_det + self.data.dof * np.log(state.squares / self.data.dof))
+
+    def value(self, parameters: np.ndarray) -> float:
+        try:
+            return self.deviance(self.state(parameters))
+        except np.linalg.LinAlgError:
+            return _INFEASIBLE
+
+    def value_and_gradient(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """The gradient is the sum over blocks of tr(G dC); one G serves every parameter."""
+        data, family = self.data, self.family
+        table, bits, points, noise = self.inputs(parameters)
+        try:
+            state = _State(data, table, bits, points, noise)
+        except np.linalg.LinAlgError:
+            return _INFEASIBLE, np.zeros_like(parameters)
+        mixing = state.mixing * np.r_[np.ones(data.p), np.sqrt(data.dof / state.squares)]
+        mixing = mixing if data.restricted else mixing[:, -1:]
+        by_metric, by_table, trace = np.zeros((3, 3)), np.zeros_like(table), 0.0
+        for block, whitener, whitened in zip(
+            data.blocks, state.whiteners, state.whitened, strict=True
+        ):
+            u, own = whitened @ mixing, whitener[block.n_given :]
+            u[: block.n_given] *= 2
+            sensitivity = own.T @ (own - u[block.n_given :] @ (u.T @ whitener))
+            trace += _contract(sensitivity, table, bits, points[block.members], by_metric, by_table)
+
+        gradient = np.empty_like(parameters)
+        gradient[-1] = trace * noise[0]
+        gradient[0] = -2 * np.trace(by_metric)
+        back = np.linalg.inv(family.stretch(parameters))
+        for i, step in list(enumerate(self.steps(parameters)))[1:-1]:
+            move = step * np.eye(len(parameters))[i]
+            if i <= len(family.shapes):
+                gradient[i] = np.vdot(by_table, self.table(parameters + move) - table) / step
+            else:
+                change = family.stretch(parameters + move) - family.stretch(parameters - move)
+                gradient[i] = np.vdot(by_metric, back @ change) / step
+        return self.deviance(state), gradient
+
+    def descend(self, start: np.ndarray) -> np.ndarray:
+        """Return the local minimum below `start`."""
+        level = self.value(start)
+
+        def scaled(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            # The first step of L-BFGS-B is the gradient itself, which must not leap to a bound.
+            value, gradient = self.value_and_gradient(parameters)
+            return (value - level) / self.data.n, gradient / self.data.n
+
+        tolerance = 1e-8 if len(self.data.blocks) == 1 else 1e-4
+        options = {"ftol": tolerance / self.data.n, "gtol": 10 * tolerance**0.75 / self.data.n}
+        return minimize(
+            scaled, start, jac=True, method="L-BFGS-B", bounds=self.bounds,
+            options=options | {"maxfun": 150},
+        ).x  # fmt: skip
+
+
+@kernel
+def _contract(
+    sensitivity: np.ndarray,
+    table: np.ndarray,
+    bits: int,
+    points: np.ndarray,
+    by_metric: np.ndarray,
+    by_table: np.ndarray,
+) -> float:
+    """Add the derivatives of sum(G * C) by the metric of the points and by the table's entries.
+
+    Returns the derivative by the noise, which is the trace of G.
+    """
+    trace = xx = xy = xz = yy = yz = zz = 0.0
+    for i in range(len(points)):
+        trace += sensitivity[i, i]
+        for j in range(i):
+            x = points[i, 0] - points[j, 0]
+            y = points[i, 1] - points[j, 1]
+            z = points[i, 2] - points[j, 2]
+            squared = x * x + y * y + z * z
+            c, t = locate(squared, bits)
+            g = sensitivity[i, j] + sensitivity[j, i]
+            by_table[c, 0] += g
+            by_table[c, 1] += g * t
+            by_table[c, 2] += g * t * t
+            by_table[c, 3] += g * t * t * t
+            # A cell is 2^-bits as wide as the power of two below it.
+            per_width = ((1 << bits) + ((np.int64(c) - 1) & ((1 << bits) - 1)) + t) / (
+                squared + 1e-200
+            )
+            g *= per_width * cubic(table[c, 1], 2 * table[c, 2], 3 * table[c, 3], 0.0, t)
+            xx, xy, xz = xx + g * x * x, xy + g * x * y, xz + g * x * z
+            yy, yz, zz = yy + g * y * y, yz + g * y * z, zz + g * z * z
+    for i, row in enumerate(((xx, xy, xz), (xy, yy, yz), (xz, yz, zz))):
+        for j in range(3):
+            by_metric[i, j] += row[j]
+    return trace

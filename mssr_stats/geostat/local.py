@@ -1,0 +1,204 @@
+"""The Kriging equations in small neighbourhoods, many targets at a time.
+
+The last axis of every work array runs over targets, so the innermost loops of the Cholesky
+factorisation fill the processor's vector lanes however small a system is. The equations are those
+of `dense.DenseSystem`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mssr_stats.geostat.covariance import Covariance, cubic, locate
+from mssr_stats.runtime import kernel
+
+_REDUNDANT = 1e-12  # a neighbour that the others predict this well gets no weight
+_COLLINEAR = 1e-12  # a drift term that keeps this share of its squared length is not estimated
+
+
+def local_weights(
+    covariance: Covariance,
+    points: np.ndarray,
+    noise: np.ndarray,
+    drift: np.ndarray,
+    neighbors: np.ndarray,
+    supports: np.ndarray,
+    target_drift: np.ndarray,
+    on_site: np.ndarray,
+    has_intercept: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Solve one system for each row of `neighbors` (m, k), in which -1 marks an empty place.
+
+    Returns the weights (m, k), the drop in variance and the variance of the predictor. The weights
+    ignore a drift term that the neighbourhood cannot tell from the earlier ones.
+    """
+    (m, k), p = neighbors.shape, drift.shape[1]
+    lanes = 64 if k <= 48 else 32 if k <= 256 else 8
+    weights, drop, spread = np.empty((m, k)), np.empty(m), np.empty(m)
+    _solve(
+        covariance.table, covariance.bits, points, noise, drift,
+        np.ascontiguousarray(neighbors), np.ascontiguousarray(supports), on_site, has_intercept,
+        np.zeros((k + p + 1, k, lanes)), np.zeros((k, 4, lanes)), np.zeros(lanes),
+        weights, drop, spread, np.array(target_drift, order="C"),
+    )  # fmt: skip
+    return weights, drop, spread
+
+
+@kernel
+def _solve(
+    table: np.ndarray,
+    bits: int,
+    points: np.ndarray,
+    noise: np.ndarray,
+    drift: np.ndarray,
+    neighbors: np.ndarray,
+    supports: np.ndarray,
+    on_site: np.ndarray,
+    has_intercept: bool,
+    work: np.ndarray,
+    near: np.ndarray,
+    total: np.ndarray,
+    weights: np.ndarray,
+    drop: np.ndarray,
+    spread: np.ndarray,
+    wanted: np.ndarray,
+) -> None:
+    """Rows of `work`: k of the matrix, p of drift, and the correlations with the target.
+
+    `near` holds the neighbours' three coordinates and a flag for those that exist. `wanted` is
+    the targets' drift, and is overwritten.
+    """
+    m, k = neighbors.shape
+    p, q, lanes = drift.shape[1], supports.shape[1], work.shape[2]
+    for first in range(0, m, lanes):
+        used = min(lanes, m - first)
+        for lane in range(used):
+            target = first + lane
+            for i in range(k):
+                site = max(neighbors[target, i], 0)
+                present = 1.0 if neighbors[target, i] >= 0 else 0.0
+                x, y, z = points[site, 0], points[site, 1], points[site, 2]
+                near[i, 0, lane], near[i, 1, lane], near[i, 2, lane] = x, y, z
+                near[i, 3, lane] = present
+                work[i, i, lane] = table[0, 0] + noise[site]
+                for j in range(p):
+                    # Measured from the target, a smooth drift stays distinct from the intercept.
+                    origin = wanted[target, j] if has_intercept and j > 0 else 0.0
+                    work[k + j, i, lane] = present * (drift[site, j] - origin)
+                shared = 0.0
+                for s in range(q):
+                    squared = (supports[target, s, 0] - x) ** 2 + (supports[target, s, 1] - y) ** 2
+                    c, t = locate(squared + (supports[target, s, 2] - z) ** 2, bits)
+                    shared += cubic(table[c, 0], table[c, 1], table[c, 2], table[c, 3], t)
+                own = noise[site] if on_site[target] == site else 0.0
+                work[k + p, i, lane] = present * (shared / q + own)
+            if has_intercept:
+                for j in range(1, p):
+                    wanted[target, j] = 0.0
+        _fill(table, bits, near, total, work)
+        _factor(work, total)
+        for lane in range(used):
+            target = first + lane
+            drop[target], spread[target] = _meet_drift(work, lane, wanted, target)
+        _back_substitute(work, total)
+        for lane in range(used):
+            for i in range(k):
+                weights[first + lane, i] = work[k + p, i, lane]
+
+
+@kernel
+def _fill(
+    table: np.ndarray, bits: int, near: np.ndarray, total: np.ndarray, work: np.ndarray
+) -> None:
+    """Write the correlations among the neighbours below the diagonal."""
+    for i in range(near.shape[0]):
+        for j in range(i):
+            for lane in range(len(total)):
+                total[lane] = (
+                    (near[i, 0, lane] - near[j, 0, lane]) ** 2
+                    + (near[i, 1, lane] - near[j, 1, lane]) ** 2
+                    + (near[i, 2, lane] - near[j, 2, lane]) ** 2
+                )
+            for lane in range(len(total)):
+                c, t = locate(total[lane], bits)
+                value = cubic(table[c, 0], table[c, 1], table[c, 2], table[c, 3], t)
+                work[i, j, lane] = value * near[i, 3, lane] * near[j, 3, lane]
+
+
+@kernel
+def _factor(work: np.ndarray, total: np.ndarray) -> None:
+    """Factor the matrix, leaving 1 / L_ii on the diagonal, and whiten the rows below it."""
+    k, lanes = work.shape[1], len(total)
+    for i in range(work.shape[0]):
+        for j in range(min(i + 1, k)):
+            for lane in range(lanes):
+                total[lane] = work[i, j, lane]
+            for s in range(j // 2):
+                for lane in range(lanes):
+                    total[lane] -= (
+                        work[i, 2 * s, lane] * work[j, 2 * s, lane]
+                        + work[i, 2 * s + 1, lane] * work[j, 2 * s + 1, lane]
+                    )
+            for s in range(j - j % 2, j):
+                for lane in range(lanes):
+                    total[lane] -= work[i, s, lane] * work[j, s, lane]
+            if j < i:
+                for lane in range(lanes):
+                    total[lane] *= work[j, j, lane]
+            else:
+                for lane in range(lanes):
+                    total[lane] = 1 / np.sqrt(total[lane]) if total[lane] > _REDUNDANT else 0.0
+            for lane in range(lanes):
+                work[i, j, lane] = total[lane]
+
+
+@kernel
+def _dot(work: np.ndarray, a: int, b: int, lane: int) -> float:
+    total = 0.0
+    for i in range(work.shape[1]):
+        total += work[a, i, lane] * work[b, i, lane]
+    return total
+
+
+@kernel
+def _meet_drift(
+    work: np.ndarray, lane: int, wanted: np.ndarray, target: int
+) -> tuple[float, float]:
+    """Move the whitened weights until they reproduce each drift term, by Gram-Schmidt.
+
+    The row of a term that cannot be estimated is set to zero.
+    """
+    k, p = work.shape[1], wanted.shape[1]
+    drop = _dot(work, k + p, k + p, lane)
+    for j in range(p):
+        length = _dot(work, k + j, k + j, lane)
+        for earlier in range(j):
+            along = _dot(work, k + j, k + earlier, lane)
+            wanted[target, j] -= along * wanted[target, earlier]
+            for i in range(k):
+                work[k + j, i, lane] -= along * work[k + earlier, i, lane]
+        left = _dot(work, k + j, k + j, lane)
+        shrink = u = 0.0
+        if left > _COLLINEAR * length + 1e-24:
+            shrink = 1 / np.sqrt(left)
+            wanted[target, j] *= shrink
+            u = wanted[target, j] - shrink * _dot(work, k + j, k + p, lane)
+        drop -= u * u
+        for i in range(k):
+            work[k + j, i, lane] *= shrink
+            work[k + p, i, lane] += u * work[k + j, i, lane]
+    return drop, _dot(work, k + p, k + p, lane)
+
+
+@kernel
+def _back_substitute(work: np.ndarray, total: np.ndarray) -> None:
+    """Turn the whitened weights in the last row into weights."""
+    last, k, lanes = work.shape[0] - 1, work.shape[1], len(total)
+    for i in range(k - 1, -1, -1):
+        for lane in range(lanes):
+            total[lane] = work[last, i, lane]
+        for j in range(i + 1, k):
+            for lane in range(lanes):
+                total[lane] -= work[j, i, lane] * work[last, j, lane]
+        for lane in range(lanes):
+            work[last, i, lane] = total[lane] * work[i, i, lane]

@@ -1,0 +1,64 @@
+"""Conditional simulation: an unconditional field, corrected by Kriging its values at the data."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from mssr_stats.geostat.blas import single_blas
+from mssr_stats.geostat.blocks import make_blocks
+from mssr_stats.geostat.covariance import Covariance
+from mssr_stats.geostat.sites import Sites
+from mssr_stats.geostat.solver import Solver
+from mssr_stats.runtime import progress, require_memory
+
+EXACT_POINTS = 4000
+_JITTER = 1e-8
+
+
+@single_blas()
+def kriging_errors(
+    solver: Solver,
+    points: np.ndarray,
+    drift: np.ndarray,
+    n_draws: int,
+    nugget: bool,
+    rng: np.random.Generator,
+    n_jobs: int,
+) -> np.ndarray:
+    """Return joint draws, (m, n_draws), of the truth less its prediction at points (m, 3)."""
+    sites, covariance = solver.sites, solver.covariance
+    n = len(sites)
+    require_memory(
+        40 * (n + len(points)) * n_draws,
+        f"{n_draws:,} draws at {len(points):,} targets",
+        "Ask for fewer draws at a time.",
+    )
+    everywhere = Sites.of(np.vstack([sites.points, points]))
+    at_data, at_targets = everywhere.of_row[:n], everywhere.of_row[n:]
+    field = _smooth_field(covariance, everywhere.points, n_draws, rng)
+    noise = np.sqrt(covariance.nugget) * rng.standard_normal(field.shape)
+    site_noise = noise[at_data] / np.sqrt(sites.counts)[:, None]
+    observed = field[at_data] + site_noise
+    if nugget:
+        # A new observation at a site scatters about that site's mean.
+        scatter = rng.standard_normal(observed.shape)
+        scatter *= np.sqrt(covariance.nugget * (1 - 1 / sites.counts))[:, None]
+        noise[at_data] = site_noise + scatter
+        field += noise
+    predicted = solver.interpolate(observed, points[:, None], drift, nugget, n_jobs)[0]
+    return (field[at_targets] - predicted) * np.sqrt(covariance.sill)
+
+
+def _smooth_field(
+    covariance: Covariance, points: np.ndarray, n_draws: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw the field without its nugget, block by block, each given its earlier neighbours."""
+    stretched, jitter = points @ covariance.stretch, np.full(len(points), _JITTER)
+    field = np.empty((len(points), n_draws))
+    for block in progress(make_blocks(stretched, rng, EXACT_POINTS), "Simulating"):
+        given, own = np.split(block.members, [block.n_given])
+        rows = block.whitener(covariance.table, covariance.bits, stretched, jitter)[len(given) :]
+        white = rng.standard_normal((len(own), n_draws)) - rows[:, : len(given)] @ field[given]
+        field[own] = solve_triangular(rows[:, len(given) :], white, lower=True, check_finite=False)
+    return field

@@ -1,0 +1,105 @@
+"""Observations as arrays, with co-located rows merged into sites."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from mssr_stats.geostat.space import extent, snap
+
+SAME_SITE = 1e-9  # of the data's extent
+
+
+@dataclass(frozen=True)
+class Sites:
+    """The distinct locations of some rows, in an order that keeps neighbours together."""
+
+    points: np.ndarray  # (n_sites, 3)
+    counts: np.ndarray  # (n_sites,) rows at each
+    of_row: np.ndarray  # (n_rows,) the site of each row
+    size: float  # the extent, or 1 for a single site
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> Sites:
+        """Merge points (n, 3) that lie within `SAME_SITE` times their extent of each other."""
+        size = extent(points) or 1.0
+        # Copies go first: a thousand rows at one place would make half a million pairs.
+        rounded = np.rint(points * (4 / (SAME_SITE * size)))
+        order = np.lexsort(rounded.T[::-1])
+        is_new = np.r_[True, np.diff(rounded[order], axis=0).any(axis=1)]
+        distinct = points[order[is_new]]
+        of_row = np.empty(len(points), dtype=np.intp)
+        of_row[order] = np.cumsum(is_new) - 1
+
+        pairs = search_tree(distinct).query_pairs(SAME_SITE * size, output_type="ndarray")
+        if len(pairs):
+            links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(distinct),) * 2)
+            group = connected_components(links, directed=False)[1]
+            distinct, of_row = distinct[np.unique(group, return_index=True)[1]], group[of_row]
+
+        order = search_tree(snap(distinct, size)).indices
+        of_row = np.argsort(order)[of_row]
+        return cls(distinct[order], np.bincount(of_row), of_row, size)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def average(self, rows: np.ndarray) -> np.ndarray:
+        """Return each site's mean of an array (n_rows, k)."""
+        n_rows = len(self.of_row)
+        shares = (1 / self.counts[self.of_row], (self.of_row, np.arange(n_rows)))
+        return csr_array(shares, shape=(len(self), n_rows)) @ rows
+
+
+def search_tree(points: np.ndarray) -> KDTree:
+    """Return a k-d tree of the kind that is quickest to build."""
+    return KDTree(points, leafsize=16, balanced_tree=False)
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A standardised, linearly independent version of the drift terms."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    kept: np.ndarray  # indices of the independent columns
+    combinations: np.ndarray  # (n_kept, p): every column in terms of the kept ones
+    has_intercept: bool
+
+    @classmethod
+    def of(cls, drift: np.ndarray) -> Trend:
+        """Analyse a design matrix (n, p). An intercept is recognised in its first column."""
+        has_intercept = drift.shape[1] > 0 and bool((drift[:, 0] == 1).all())
+        centre = np.zeros(drift.shape[1])
+        if has_intercept:
+            centre[1:] = (drift[:, 1:].min(axis=0) + drift[:, 1:].max(axis=0)) / 2
+        scale = np.abs(drift - centre).max(axis=0)
+        scale[scale == 0] = 1
+        triangle = np.linalg.qr((drift - centre) / scale, mode="r")
+        kept: list[int] = []
+        for j in range(drift.shape[1]):
+            singular = np.linalg.svd(triangle[:, [*kept, j]], compute_uv=False)
+            if len(singular) > len(kept) and singular[-1] > 1e-10 * singular[0]:
+                kept.append(j)
+        combinations = np.linalg.pinv(triangle[:, kept]) @ triangle
+        return cls(centre, scale, np.array(kept, dtype=np.intp), combinations, has_intercept)
+
+    def standardize(self, drift: np.ndarray) -> np.ndarray:
+        """Return the kept columns, standardised; NaN in rows whose trend the data leave open."""
+        scaled = (drift - self.centre) / self.scale
+        if len(self.kept) == drift.shape[1]:
+            return scaled
+        kept = scaled[:, self.kept]
+        kept[np.abs(kept @ self.combinations - scaled).max(axis=1) > 1e-6] = np.nan
+        return kept
+
+    def to_original(self) -> np.ndarray:
+        """Return the matrix (p, n_kept) that takes coefficients back to the design's columns."""
+        matrix = np.diag(1 / self.scale)
+        if self.has_intercept:
+            matrix[0] -= self.centre / self.scale
+        return matrix[:, self.kept]

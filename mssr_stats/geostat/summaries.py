@@ -1,0 +1,127 @@
+"""What the summary and the report of a Kriging predictor say."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.geostat import plots
+from mssr_stats.geostat.fitting import METHODS
+from mssr_stats.geostat.parameters import parameter_table, range_note
+from mssr_stats.geostat.validation import validation_scores
+from mssr_stats.report import Picture, Section, Summary, Table
+
+if TYPE_CHECKING:
+    from mssr_stats.geostat.predictor import Kriging
+
+_VALIDATED_ROWS = 5000
+_OUTLYING = 5.0  # standard errors
+
+
+def title(kriging: Kriging) -> str:
+    """Name the kind of Kriging and the response."""
+    survey = kriging.survey
+    kind = "Ordinary Kriging" if len(survey.terms) == 1 else "Universal Kriging"
+    return f"{kind if kriging.known is None else 'Simple Kriging'} of {survey.response}"
+
+
+def validation(kriging: Kriging) -> pd.DataFrame:
+    """Return leave-one-out results: of every row, or of a random few thousand."""
+    rows = np.arange(len(kriging.survey.values))
+    if len(rows) > _VALIDATED_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, _VALIDATED_ROWS, replace=False))
+    return kriging.leave_one_out(rows)
+
+
+def surface(kriging: Kriging, at: Any, required: bool = False) -> plots.Surface | None:
+    """Return the map to draw; None if the trend's covariates are known only at the data."""
+    survey = kriging.survey
+    if at is None:
+        if survey.unmapped_covariates() and not required:
+            return None
+        at = kriging.predict_grid()
+    if hasattr(at, "data_vars"):
+        names = list(at["mean"].dims[::-1])
+        table = at[["mean", "variance"]].to_dataframe().reset_index()
+        same = names == list(survey.space.names) and at.encoding.get("in_data_crs", True)
+        return plots.Surface(names, table[names].to_numpy(), table, same)
+    coordinates = survey.space.unwrap(survey.targets(at)[1])
+    return plots.Surface(list(survey.space.names), coordinates, kriging.predict(at), True)
+
+
+def summary(kriging: Kriging) -> Summary:
+    """Return the data used, the model, the trend and the leave-one-out scores."""
+    return Summary(
+        title(kriging),
+        [*kriging.survey.describe(), _neighborhood(kriging)],
+        *_model(kriging),
+        *_scores(kriging, validation(kriging)),
+    )
+
+
+def sections(kriging: Kriging, at: Any) -> list[Section]:
+    """Return the sections of the report."""
+    survey, selection = kriging.survey, kriging.selection
+    mapped, table = surface(kriging, at), validation(kriging)
+    caption = "The prediction and its standard error, on the formula's scale. Dots are the data."
+    if mapped is None:
+        caption = "The data. A map needs the trend's covariates at the places to predict."
+    result = [
+        Section("Map", Picture(plots.plot_maps(survey, mapped), caption)),
+        Section("Data", [*survey.describe(), _neighborhood(kriging)]),
+        Section(
+            "Model",
+            *_model(kriging),
+            Picture(
+                kriging.variogram.plot(selection or kriging.model), "The model in use is bold."
+            ),
+            Picture(kriging.variogram.by_direction().plot(kriging.model), "By direction.")
+            if not kriging.model.is_isotropic
+            else None,
+            kriging.variogram.describe(),
+        ),
+        Section("Validation", *_scores(kriging, table), Picture(plots.plot_validation(table))),
+    ]
+    if selection is not None:
+        method = [line for line in selection.description if line not in survey.describe()]
+        winners = Table(selection.winners, "Each criterion's winner (smaller is better)")
+        result.append(Section("Candidates", method, winners, selection.table))
+    return result
+
+
+def _neighborhood(kriging: Kriging) -> str:
+    count = kriging.solver.neighbors
+    sites = f"the nearest {count} of" if count else "all"
+    within = "" if kriging.radius is None else f", as far as {kriging.radius:g} away"
+    return f"Each prediction uses {sites} {len(kriging.survey.sites):,} sites{within}."
+
+
+def _model(kriging: Kriging) -> list[Any]:
+    model, fit, selection = kriging.model, kriging.fit, kriging.selection
+    heading, notes = f"Model: {model.name}, as given.", range_note(model)
+    if fit is not None:
+        heading, notes = f"Model: {fit.label}, fitted by {METHODS[fit.method]}.", notes + fit.notes
+    if selection is not None:
+        wins = [name for name in selection.winners.index if selection.best(name) is fit]
+        heading += f" It is the best of {len(selection.table)} candidates by {', '.join(wins)}."
+        notes += [line for line in selection.description if "Vecchia" in line]
+    if kriging.added_nugget:
+        notes.append(
+            f"The system was ill-conditioned, so a nugget of {kriging.added_nugget:.3g} "
+            f"({kriging.added_nugget / model.sill:.1g} of the sill) was added."
+        )
+    trend = "Trend, by generalised least squares" if kriging.known is None else "Trend, as given"
+    return [heading, parameter_table(model), notes, Table(kriging.trend(), trend)]
+
+
+def _scores(kriging: Kriging, table: pd.DataFrame) -> list[Any]:
+    sample = ", on a random sample of rows" * (len(table) < len(kriging.survey.values))
+    caption = f"Leave-one-out validation{sample} (honest variances give a mean z^2 near 1)"
+    outlying = table["z"].abs()[lambda z: z > _OUTLYING].sort_values(ascending=False)
+    note = (
+        f"{len(outlying):,} row(s) lie over {_OUTLYING:g} standard errors from their prediction, "
+        f"the furthest at index {', '.join(map(str, outlying.index[:5]))}. Check them for mistakes."
+    )
+    return [Table(validation_scores(table), caption), [note] * bool(len(outlying))]

@@ -1,0 +1,191 @@
+"""Located measurements, checked and ready for variograms and Kriging."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.formula import Design, design
+from mssr_stats.formula.columns import as_frame
+from mssr_stats.geostat.rasters import Rasters, read_coordinates
+from mssr_stats.geostat.sites import Sites, Trend
+from mssr_stats.geostat.space import Space
+
+FEWEST_SITES = 3
+
+
+@dataclass
+class Survey:
+    """The rows that are used: where they lie, their values, and the terms of their trend."""
+
+    coordinates: np.ndarray  # (n, dim), as the user gave them
+    values: np.ndarray  # (n,)
+    drift: np.ndarray  # (n, p)
+    space: Space
+    index: pd.Index
+    response: str = "value"
+    terms: Sequence[str] = ("Intercept",)
+    formula: str = "value ~ 1"
+    description: list[str] = field(default_factory=list)
+    design: Design | None = None
+    rasters: Rasters | None = None
+    dropped: int = 0
+    sites: Sites = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sites = Sites.of(self.space.embed(self.coordinates))
+
+    @classmethod
+    def from_arrays(cls, coordinates: Any, values: Any) -> Survey:
+        """Wrap finite planar coordinates (n, dim) and values (n,), with a constant mean."""
+        coordinates, values = as_coordinates(coordinates), np.asarray(values, dtype=float)
+        if values.shape != coordinates.shape[:1] or not len(values):
+            raise ValueError(
+                f"Expected coordinates (n, dim) and values (n,) with n > 0, but their shapes are "
+                f"{coordinates.shape} and {values.shape}."
+            )
+        if not (np.isfinite(coordinates).all() and np.isfinite(values).all()):
+            raise ValueError("The coordinates or values hold NaN or infinity. Remove those rows.")
+        space = Space.around(coordinates, "xyz"[: coordinates.shape[1]], latlon=False)
+        return cls(
+            coordinates, values, np.ones((len(values), 1)), space, pd.RangeIndex(len(values))
+        )
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: pd.DataFrame,
+        coords: str | Sequence[str],
+        latlon: bool | None,
+        rasters: Rasters | None = None,
+    ) -> Survey:
+        """Read the rows of a table that the formula and the coordinates can use."""
+        names = [coords] if isinstance(coords, str) else [str(name) for name in coords]
+        if len(set(names)) != len(names) or not 1 <= len(names) <= 3:
+            raise ValueError(f"coords must name 1 to 3 different columns, not {tuple(names)}.")
+        if rasters is not None:
+            data = rasters.complete(data, names)
+        parts = design(formula, data, role="trend", also=names)
+        coordinates = np.asarray(parts.also, dtype=float)
+        survey = cls(
+            coordinates,
+            np.ascontiguousarray(parts.response[:, 0], dtype=float),
+            np.asarray(parts.predictors, dtype=float),
+            Space.around(coordinates, names, latlon),
+            parts.index,
+            parts.response_names[0],
+            list(parts.predictor_names),
+            formula,
+            parts.describe()[:1],  # the rows used and dropped
+            parts,
+            rasters,
+            parts.n_rows - len(coordinates),
+        )
+        survey.require_sites(max(FEWEST_SITES, len(survey.terms) + 1), "Kriging or a variogram")
+        survey.require_variation()
+        return survey
+
+    def require_sites(self, fewest: int, job: str, remedy: str = "Add locations.") -> None:
+        """Raise unless there are at least `fewest` distinct locations."""
+        if len(self.sites) < fewest:
+            raise ValueError(
+                f"Too few points: {self.response!r} is known at {len(self.sites)} distinct "
+                f"location(s) of {self.space.names}. {job} with this formula needs at least "
+                f"{fewest}. {remedy}"
+            )
+
+    def require_variation(self) -> None:
+        """Raise if the response is constant, or is exactly its trend."""
+        if np.ptp(self.values) == 0:
+            raise ValueError(
+                f"{self.response!r} is constant: it is {self.values[0]:g} in all "
+                f"{len(self.values)} rows, so it has no variogram. Choose another response."
+            )
+        if np.abs(self.residuals()).max() < 1e-11 * np.ptp(self.values):
+            raise ValueError(
+                f"The trend reproduces {self.response!r} exactly, which leaves nothing to model. "
+                "Remove the term that repeats the response."
+            )
+
+    def points(self) -> np.ndarray:
+        """Return the point, (n, 3), of each row's site."""
+        return self.sites.points[self.sites.of_row]
+
+    def targets(
+        self, new: Any, offsets: np.ndarray | None = None
+    ) -> tuple[pd.Index, np.ndarray, np.ndarray]:
+        """Return the index, the coordinates and the drift of a table or an array of targets.
+
+        With a block's `offsets`, terms of the coordinates are averaged over the block. Other
+        covariates are taken to be the block's means already.
+        """
+        assert self.design is not None
+        names = list(self.space.names)
+        if isinstance(new, np.ndarray | list | tuple):
+            new = as_coordinates(new)
+            if new.shape[1] != len(names):
+                raise ValueError(f"The targets have shape {new.shape}, but the coords are {names}.")
+            new = pd.DataFrame(new, columns=names)
+        table = as_frame(new) if self.rasters is None else self.rasters.complete(new, names)
+        coordinates, design = read_coordinates(table, names), self.design
+        if offsets is None or not set(names) & set(self._trend_columns()):
+            return table.index, coordinates, np.asarray(design.new_predictors(table))
+        drift = np.zeros((len(table), len(self.terms)))
+        for offset in offsets:
+            moved = self.space.shift(coordinates, offset[None])[:, 0]
+            drift += design.new_predictors(table.assign(**dict(zip(names, moved.T, strict=True))))
+        return table.index, coordinates, drift / len(offsets)
+
+    def unmapped_covariates(self) -> list[str]:
+        """Return the columns of the trend that are neither coordinates nor rasters."""
+        mapped = {*self.space.names, *(self.rasters.layers if self.rasters else ())}
+        return [name for name in self._trend_columns() if name not in mapped]
+
+    def _trend_columns(self) -> list[str]:
+        predictors = self.design._predictors if self.design else None
+        variables = predictors.variables.values() if predictors else ()
+        return list(dict.fromkeys(name for variable in variables for name in variable.columns))
+
+    def residuals(self) -> np.ndarray:
+        """Return the residuals of the trend, fitted by ordinary least squares."""
+        basis = np.linalg.qr(Trend.of(self.drift).standardize(self.drift))[0]
+        return self.values - basis @ (basis.T @ self.values)
+
+    def describe(self) -> list[str]:
+        """Return sentences on the rows, the coordinates and any co-located rows."""
+        names = ", ".join(map(str, self.space.names))
+        units = " (longitude and latitude; distances are in km)" if self.space.latlon else ""
+        lines = [f"Formula: {self.formula}", f"Coordinates: {names}{units}.", *self.description]
+        if shared := int((self.sites.counts > 1).sum()):
+            lines.append(
+                f"{self.sites.counts[self.sites.counts > 1].sum():,} rows are co-located, at "
+                f"{shared:,} site(s). Kriging uses each site's mean, with the nugget divided by "
+                "its number of rows."
+            )
+        return lines
+
+    def arguments(self, **options: Any) -> str:
+        """Return the arguments of a call on these data, as code. None stands for a default."""
+        options = {"coords": self.space.names, "latlon": self.space.latlon or None, **options}
+        return f"{self.formula!r}, data, {keywords(**options)}"
+
+
+def keywords(**options: Any) -> str:
+    """Return the options that are not None as keyword arguments in code."""
+    return ", ".join(f"{name}={value!r}" for name, value in options.items() if value is not None)
+
+
+def as_coordinates(array: Any) -> np.ndarray:
+    """Return an array (n,) or (n, dim) as floats (n, dim)."""
+    coordinates = np.asarray(array, dtype=float)
+    coordinates = coordinates[:, None] if coordinates.ndim == 1 else coordinates
+    if coordinates.ndim != 2 or not 1 <= coordinates.shape[1] <= 3:
+        raise ValueError(
+            f"Coordinates need a row for each point and 1 to 3 columns, not {coordinates.shape}."
+        )
+    return coordinates
