@@ -25,7 +25,8 @@ KRIGE = 'krige(v ~ 1, data, SpatialPoints(at[1:2]), vgm(1, "Exp", 100, 0.1), deb
 LARGE = """
 import numpy as np, pandas as pd, mssr_stats as ms
 rng = np.random.default_rng(0)
-data, at = (pd.DataFrame(rng.uniform(0, 1000, (n, 2)), columns=["x", "y"]) for n in (400_000, 10**6))
+def sites(n): return pd.DataFrame(rng.uniform(0, 1000, (n, 2)), columns=["x", "y"])
+data, at = sites(400_000), sites(1_000_000)
 def truth(t): return np.sin(t.x / 40) * np.cos(t.y / 60) + 0.3 * np.sin((t.x + t.y) / 7)
 data["v"] = truth(data) + rng.normal(0, 0.2, len(data))
 found = ms.kriging("v ~ 1", data).predict(at)

@@ -33,13 +33,15 @@ class Referee:
         self.neighbors = _NEIGHBORS if len(sites) > _GLOBAL_SITES else None
         self.sites, self.values, self.drift = sites, survey.values, survey.drift
         self.rows = np.arange(self.n_rows)
+        if self.neighbors:  # a mean estimated in each neighbourhood would flatter a pure nugget
+            self.values, self.drift = survey.residuals(), survey.drift[:, :0]
         if self.neighbors and self.n_rows > _SCORED_ROWS:
             rows = rng.choice(np.argsort(sites.of_row, kind="stable"), _SCORED_ROWS, replace=False)
             lattice = snap(sites.points, sites.size)
             near = search_tree(lattice).query(lattice[sites.of_row[rows]], _NEIGHBORS + 1)[1]
             kept = np.flatnonzero(np.isin(sites.of_row, np.r_[near.ravel(), sites.of_row[rows]]))
             self.sites = Sites.of(sites.points[sites.of_row[kept]])
-            self.values, self.drift = survey.values[kept], survey.drift[kept]
+            self.values, self.drift = self.values[kept], self.drift[kept]
             self.rows = np.searchsorted(kept, rows)
 
     def score(self, model: CovModel) -> float:
