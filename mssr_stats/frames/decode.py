@@ -15,8 +15,9 @@ from .regions import parse_time
 
 # In these codecs a progressive frame is exactly one packet, so that frames can be counted and
 # timed without being decoded. All others are counted by decoding.
-_ONE_PACKET_A_FRAME = frozenset(
-    ["h264", "hevc", "vp9", "av1", "libdav1d", "mjpeg", "ffv1", "prores", "dnxhd", "png", "rawvideo", "huffyuv", "utvideo"]
+_ONE_PACKET_A_FRAME = (
+    *("h264", "hevc", "vp9", "av1", "libdav1d"),
+    *("mjpeg", "ffv1", "prores", "dnxhd", "png", "rawvideo", "huffyuv", "utvideo"),
 )
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws text files as video
 _BOTTOM_FIELD_FIRST = (3, 5)  # AV_FIELD_BB and AV_FIELD_BT

@@ -108,7 +108,8 @@ def jacobian(model: str, parameters: ArrayLike, points: ArrayLike) -> np.ndarray
     xy = np.asarray(points, dtype=float)
     homogeneous = np.column_stack([xy, np.ones(len(xy))])
     moved = homogeneous @ to_matrix(model, parameters).T
-    change = (homogeneous @ matrix_derivatives(model, parameters).T).swapaxes(0, 1)  # (n, 3, p)
+    derivatives = matrix_derivatives(model, parameters).transpose(2, 1, 0)
+    change = (homogeneous @ derivatives.reshape(3, -1)).reshape(len(xy), 3, -1)
     depth = moved[:, 2, None, None]
     return (change[:, :2] - moved[:, :2, None] / depth * change[:, 2:]) / depth
 

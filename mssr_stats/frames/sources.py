@@ -12,7 +12,9 @@ import numpy as np
 
 from .images import read_image
 
-IMAGE_SUFFIXES = frozenset([".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pnm", ".webp", ".jp2"])
+IMAGE_SUFFIXES = frozenset(
+    [".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pnm", ".webp", ".jp2"]
+)
 
 
 class Source(Protocol):
