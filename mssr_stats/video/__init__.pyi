@@ -1,5 +1,9 @@
+from .camera import CameraMotion as CameraMotion
+from .camera import camera_motion as camera_motion
 from .files import Clip as Clip
 from .files import open_clip as open_clip
 from .files import read as read
 from .files import write_image as write_image
 from .files import write_video as write_video
+from .stabilization import Stabilized as Stabilized
+from .stabilization import stabilize as stabilize

@@ -1,0 +1,58 @@
+"""mssr stabilize: remove camera shake from a video."""
+
+import argparse
+
+from .video_options import add_video_options, frame_position, open_video, video_inputs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="PATH",
+        help="a video (.mp4, .mov, or lossless .mkv, .avi), or a folder for PNG files",
+    )
+    parser.add_argument("--table", metavar="CSV", help="also write each frame's motion")
+    parser.add_argument(
+        "--valid", metavar="PATH", help="also write a video that is white where frames have data"
+    )
+    parser.add_argument(
+        "--model",
+        default="auto",
+        choices=("auto", "translation", "rigid", "similarity", "affine", "projective"),
+        help="the motion model (default: the simplest that fits each frame)",
+    )
+    parser.add_argument(
+        "--reference", metavar="FRAME", help="keep the view of this frame number or time"
+    )
+    parser.add_argument(
+        "--jobs", dest="n_jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
+    )
+    add_video_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..frames.warp import coverage
+    from ..frames.write import check_video_output, write_video
+    from ..runtime import atomic_output, check_output, progress
+    from ..video.camera import camera_motion
+    from ..video.stabilization import describe_motion, steady_frames
+
+    inputs = video_inputs(args)
+    targets = [check_video_output(path, inputs) for path in (args.out, args.valid) if path]
+    targets += [check_output(args.table, inputs)] if args.table else []
+    if len(set(targets)) < len(targets):
+        raise ValueError("--out, --valid and --table must have different names.")
+    clip = open_video(args)
+    motion = camera_motion(clip, args.model, frame_position(clip, args.reference, 0))
+
+    frames = (frame for frame, _ in steady_frames(clip, motion, args.n_jobs))
+    write_video(args.out, progress(frames, "Writing", len(clip), "frame"), like=clip, inputs=inputs)
+    if args.valid:
+        shown = True if clip.ignore is None else ~clip.ignore
+        masks = (coverage(m, clip.frame_shape, clip.ignore) & shown for m in motion.to_anchor)
+        write_video(args.valid, masks, like=clip, inputs=inputs)
+    if args.table:
+        with atomic_output(args.table, inputs) as draft:
+            motion.table.to_csv(draft)
+    print(describe_motion(motion, clip.frame_shape))

@@ -1,0 +1,247 @@
+"""The camera's motion between two frames, by a consensus of textured blocks (section 3.4)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from .. import criteria
+from ..frames.images import to_grey
+from ..frames.motion import (
+    MODELS,
+    fit_points,
+    n_parameters,
+    rescale,
+    shift_matrix,
+    transform,
+)
+from ..frames.warp import warp
+
+STILL = "still"  # the model with no parameters
+MIN_SIZE = 16
+
+_WORKING_PIXELS = 600_000  # larger frames are reduced by a whole factor
+_MAX_BLOCKS = 200
+_MIN_BLOCKS = 4
+_MIN_CORRELATION = 0.6
+_MIN_SHARE = 0.15  # of the blocks in view must agree
+_MIN_EXTENT = 0.35  # of the frame's diagonal: a smaller patch that agrees may be an object
+_AGREEMENT = 0.5  # pixels, for the first consensus
+_NEGLIGIBLE = 0.02  # pixels: no block is trusted further, and no smaller gain buys a parameter
+_TERMINATION = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.005)
+
+
+@dataclass(frozen=True)
+class Match:
+    """A frame's motion to a template, and the share of the blocks in view that agree on it."""
+
+    matrix: np.ndarray
+    model: str
+    share: float
+
+
+class View:
+    """A frame prepared for matching: grey, band-passed, and free of its units and brightness."""
+
+    def __init__(self, frame: np.ndarray, ignore: np.ndarray | None) -> None:
+        self.factor = int(np.ceil(np.sqrt(frame.shape[0] * frame.shape[1] / _WORKING_PIXELS)))
+        grey = to_grey(self._reduced(frame if frame.dtype == np.uint8 else to_grey(frame)))
+        self.ignore = None if ignore is None else self._reduced(ignore.astype(np.float32)) > 0
+        if self.ignore is not None and not self.ignore.all():
+            grey = np.where(self.ignore, grey[~self.ignore].mean(), grey)
+        detail = cv2.GaussianBlur(grey, (0, 0), 1.0) - cv2.blur(grey, (25, 25))
+        # The floor keeps the rounding error of a flat frame from passing for texture.
+        spread = max(float(np.abs(detail[::2, ::2]).mean()), 1e-5 * float(abs(grey[0, 0])), 1e-30)
+        detail *= 0.2 / spread
+        self.image = (128 + 127 * detail / (1 + np.abs(detail))).round().astype(np.uint8)
+        self.side = int(np.clip(min(grey.shape) // 12 * 2 + 1, 7, 15))
+
+    def _reduced(self, image: np.ndarray) -> np.ndarray:
+        if self.factor == 1:
+            return image
+        height, width = (max(size // self.factor, 1) for size in image.shape[:2])
+        whole = image[: height * self.factor, : width * self.factor]
+        return cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA)
+
+    @cached_property
+    def blocked(self) -> np.ndarray:
+        """Where a block's centre would put the block off the frame or on ignored pixels."""
+        reach = self.side // 2 + 1
+        blocked = np.ones(self.image.shape, bool)
+        blocked[reach:-reach, reach:-reach] = False
+        if self.ignore is not None:
+            square = np.ones((2 * reach + 3,) * 2, np.uint8)
+            blocked |= cv2.dilate(self.ignore.view(np.uint8), square).view(bool)
+        return blocked
+
+    def patches(self, centres: np.ndarray, image: np.ndarray | None = None) -> np.ndarray:
+        """Return the blocks at these centres, each with mean 0 and length 1."""
+        offsets = np.mgrid[: self.side, : self.side][::-1].reshape(2, -1).T - self.side // 2
+        positions = (centres[:, None] + offsets).astype(np.float32)
+        values = cv2.remap(
+            self.image if image is None else image, positions, None, cv2.INTER_LINEAR
+        ).astype(np.float32)
+        values -= values.mean(axis=1, keepdims=True)
+        return values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6)
+
+
+class Template:
+    """A frame's textured blocks, to be found again in later frames.
+
+    Each block keeps a record of how often it agreed with the consensus. So a fixed overlay, a
+    swaying tree, or an object that the template happened to show, soon loses its vote.
+    """
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+        height, width = view.image.shape
+        texture = cv2.cornerMinEigenVal(view.image, view.side)
+        texture[view.blocked] = 0
+        cell = max(view.side * 2 // 3, int(np.ceil(np.sqrt(height * width / _MAX_BLOCKS))))
+        cell = min(cell, height, width)
+        rows, columns = height // cell, width // cell
+        top, left = (height - rows * cell) // 2, (width - columns * cell) // 2
+        cells = texture[top : top + rows * cell, left : left + columns * cell]
+        cells = cells.reshape(rows, cell, columns, cell).swapaxes(1, 2).reshape(-1, cell * cell)
+        row, column = np.divmod(np.arange(len(cells)), columns)
+        y, x = np.divmod(cells.argmax(axis=1), cell)
+        strength = cells.max(axis=1)
+        textured = strength > 0.02 * np.percentile(strength, 80)
+        centres = np.column_stack([left + column * cell + x, top + row * cell + y])
+        self.centres = centres[textured].astype(np.float32)
+        self.record = np.full(len(self.centres), 0.5)
+        self.patches = view.patches(self.centres) if textured.any() else np.empty((0, 0))
+
+    def match(self, view: View, guess: np.ndarray, model: str) -> Match | None:
+        """Return the motion from `view` to the template, or None if too few blocks agree."""
+        if len(self.centres) < _MIN_BLOCKS:
+            return None
+        guess = rescale(guess, 1 / view.factor)
+        found = self._consensus(view, guess)
+        if found is None or found.share < 0.6:
+            again = self._consensus(
+                view, self._shifted(view, guess) if found is None else found.rough
+            )
+            if found is not None and (again is None or again.share < 0.4):
+                again = _better(again, self._consensus(view, self._shifted(view, guess)))
+            found = _better(found, again)
+        if found is None:
+            return None
+        self.record[found.in_view] += 0.1 * (
+            found.agrees[found.in_view] - self.record[found.in_view]
+        )
+        name, matrix = _simplest_model(found.source, found.target, found.weights, model)
+        return Match(matrix if name == STILL else rescale(matrix, view.factor), name, found.share)
+
+    def _shifted(self, view: View, guess: np.ndarray) -> np.ndarray:
+        """Correct a guess by phase correlation, which reaches further than the blocks do."""
+        window = cv2.createHanningWindow(view.image.shape[::-1], cv2.CV_32F)
+        moved, fixed = warp(view.image, guess, interpolation="linear"), self.view.image
+        shift, _ = cv2.phaseCorrelate(moved - np.float32(128), fixed - np.float32(128), window)
+        return shift_matrix(*np.nan_to_num(shift)) @ guess
+
+    def _consensus(self, view: View, guess: np.ndarray) -> _Consensus | None:
+        moved = warp(view.image, guess)
+        side = (view.side, view.side)
+        there, status, _ = cv2.calcOpticalFlowPyrLK(
+            self.view.image, moved, self.centres, None, None, None, side, 2, _TERMINATION
+        )
+        there = np.nan_to_num(there)
+        back = np.linalg.inv(guess)
+        source = transform(back, there)
+        correlation = (self.patches * view.patches(there, moved)).sum(axis=1)
+        in_view = _is_free(view, transform(back, self.centres))
+        usable = (status[:, 0] == 1) & (correlation > _MIN_CORRELATION) & _is_free(view, source)
+        if usable.sum() < _MIN_BLOCKS:
+            return None
+
+        source, target, votes = source[usable], self.centres[usable], self.record[usable] + 0.05
+        # The variance of a block's shift goes as its noise over its signal, (1 - r) / r.
+        variance = (1.01 - correlation[usable]) / correlation[usable]
+        rough, weights = _robust_fit(source, target, votes, variance)
+        agrees = np.zeros(len(self.centres), bool)
+        agrees[np.flatnonzero(usable)[weights > 0]] = True
+        share = agrees.sum() / max((in_view | agrees).sum(), 1)
+        if agrees.sum() < _MIN_BLOCKS or share < _MIN_SHARE:
+            return None
+        extent = np.hypot(*np.ptp(self.centres[agrees], axis=0)) / np.hypot(*view.image.shape)
+        if extent < _MIN_EXTENT or not 0.25 < np.linalg.det((rough @ back)[:2, :2]) < 4:
+            return None
+        kept = weights > 0
+        return _Consensus(source[kept], target[kept], weights[kept], rough, in_view, agrees, share)
+
+
+@dataclass(frozen=True)
+class _Consensus:
+    source: np.ndarray
+    target: np.ndarray
+    weights: np.ndarray
+    rough: np.ndarray
+    in_view: np.ndarray
+    agrees: np.ndarray
+    share: float
+
+
+def _better(first: _Consensus | None, second: _Consensus | None) -> _Consensus | None:
+    return first if second is None or (first and first.share > second.share) else second
+
+
+def _is_free(view: View, centres: np.ndarray) -> np.ndarray:
+    height, width = view.image.shape
+    x, y = np.clip(np.rint(np.nan_to_num(centres)), 0, [width - 1, height - 1]).astype(int).T
+    return ~view.blocked[y, x]
+
+
+def _robust_fit(
+    source: np.ndarray, target: np.ndarray, votes: np.ndarray, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the motion that most blocks agree on, and each block's weight in it.
+
+    Pairs of blocks propose similarities, and single blocks translations. The proposal with the
+    most votes starts a fit with Tukey's weights, whose scale shrinks to that of the residuals.
+    """
+    z, w = source @ np.array([1, 1j]), target @ np.array([1, 1j])
+    first, second = np.random.default_rng(0).integers(len(z), size=(2, 96))
+    apart = np.abs(z[first] - z[second]) > 8
+    apart[::4] = False
+    turn = np.where(apart, w[first] - w[second], 1) / np.where(apart, z[first] - z[second], 1)
+    gaps = np.abs(turn[:, None] * (z - z[first, None]) - (w - w[first, None]))
+    gap = gaps[np.argmin(np.minimum(gaps, _AGREEMENT) @ votes)]
+
+    near = gap < 2 * _AGREEMENT
+    models = ["similarity", "affine", "affine", "projective"]
+    for model in models:
+        unit = np.median(gap[near] / np.sqrt(variance[near]))
+        sd = np.hypot(unit * np.sqrt(variance), _NEGLIGIBLE)
+        weights = votes / sd**2 * np.clip(1 - (gap / np.minimum(4 * sd, 2)) ** 2, 0, None) ** 2
+        near = weights > 0
+        supported = "similarity" if near.sum() < 3 * n_parameters(model) else model
+        matrix = fit_points(supported, source, target, weights)
+        gap = np.linalg.norm(transform(matrix, source) - target, axis=1)
+    return matrix, weights
+
+
+def _simplest_model(
+    source: np.ndarray, target: np.ndarray, weights: np.ndarray, model: str
+) -> tuple[str, np.ndarray]:
+    """Fit `model`, or for "auto" the model with the least SBC of the blocks' shifts."""
+    if model != "auto":
+        return model, fit_points(model, source, target, weights)
+    share = weights / weights.sum()
+    n_values = 2 / (share**2).sum()  # two for each effective block
+    fits = {STILL: (0, np.eye(3))}
+    for name in MODELS:
+        if name == "translation" or 2 * n_parameters(name) <= n_values:
+            fits[name] = n_parameters(name), fit_points(name, source, target, weights)
+
+    def score(name: str) -> float:
+        count, matrix = fits[name]
+        squares = share @ ((transform(matrix, source) - target) ** 2).sum(axis=1)
+        loglik = -n_values / 2 * np.log(squares + (2 * _NEGLIGIBLE) ** 2)
+        return criteria.scores(loglik, count, n_values, 0.0, 0.0)[criteria.CRITERIA.index("SBC")]
+
+    best = min(fits, key=score)
+    return best, fits[best][1]

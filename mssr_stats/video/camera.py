@@ -1,0 +1,240 @@
+"""The camera's path through a clip: anchors against drift, pans and cuts."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+
+from .. import runtime
+from ..frames.clip import ClipOptions, Frames, open_clip
+from ..frames.motion import MODELS, Motion, transform
+from .blocks import MIN_SIZE, STILL, Match, Template, View
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MIN_OVERLAP = 0.6
+_LOOK_AHEAD = 5  # frames: a shorter break is a flash or something passing the lens, not a cut
+_BY_RICHNESS = (STILL, *MODELS)
+
+
+@dataclass(frozen=True)
+class Pose:
+    """Where one frame lies.
+
+    `to_anchor` takes it to the frame at position `anchor`, and `matrix` to the first frame of its
+    shot. A frame that is not `registered` repeats the pose before it.
+    """
+
+    matrix: np.ndarray
+    to_anchor: np.ndarray
+    anchor: int
+    shot: int
+    model: str = STILL
+    registered: bool = True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CameraMotion(Motion):
+    """The camera's motion. `matrices` lead to the reference, or after a cut to the shot's start.
+
+    Attributes
+    ----------
+    to_anchor : (T, 3, 3) array
+        Takes each frame to its anchor, the frame in whose view it is stabilised.
+    anchors : (T,) int array
+        The position of each frame's anchor. It changes in a pan and at a cut.
+    shots : (T,) int array
+        Counts the cuts before each frame.
+    models : list of str
+        The model chosen for each frame; ``"still"`` is no motion at all.
+    """
+
+    to_anchor: np.ndarray
+    anchors: np.ndarray
+    shots: np.ndarray
+    models: list[str] = field(default_factory=list)
+
+    def __getitem__(self, part: slice) -> CameraMotion:
+        """Return the motion of some frames; `reference` and `anchors` count from the first."""
+        first = range(len(self))[part].start
+        return replace(
+            self,
+            matrices=self.matrices[part],
+            reference=self.reference - first,
+            registered=None if self.registered is None else self.registered[part],
+            numbers=None if self.numbers is None else self.numbers[part],
+            to_anchor=self.to_anchor[part],
+            anchors=self.anchors[part] - first,
+            shots=self.shots[part],
+            models=self.models[part],
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row a frame: the parameters, whether it registered, its model and its shot."""
+        return super().table.assign(model=self.models, shot=self.shots)
+
+
+def camera_motion(
+    frames: Frames,
+    model: str = "auto",
+    reference: int = 0,
+    *,
+    progress: bool = True,
+    **options: Unpack[ClipOptions],
+) -> CameraMotion:
+    """Estimate the camera's motion without moving the frames, in constant memory.
+
+    The arguments are those of `stabilize`.
+    """
+    clip = open_clip(frames, min_frames=2, **options)
+    reference = check_reference(reference, len(clip))
+    poses = follow_camera(clip, model, clip.ignore)
+    label = "Stabilising" if progress else None
+    motion = collect_poses(runtime.progress(poses, label, len(clip), "frame"), clip.numbers)
+    if reference != 0:
+        shot = motion.shots == motion.shots[reference]
+        view = motion.anchors == motion.anchors[reference]
+        for matrices, members in ((motion.matrices, shot), (motion.to_anchor, view)):
+            moved = np.linalg.solve(matrices[reference], matrices[members])
+            matrices[members] = moved / moved[:, 2:, 2:]
+            matrices[reference] = np.eye(3)
+        motion.anchors[view] = motion.reference = reference
+    return motion
+
+
+def check_reference(reference: int, n_frames: int) -> int:
+    """Return the position of a reference frame, which may be counted from the end."""
+    if not isinstance(reference, int | np.integer) or not -n_frames <= reference < n_frames:
+        raise ValueError(
+            f"reference must be a position among the {n_frames} chosen frames, from 0 to "
+            f"{n_frames - 1}; got {reference!r}."
+        )
+    return int(reference) % n_frames
+
+
+def collect_poses(poses: Iterable[Pose], numbers: np.ndarray) -> CameraMotion:
+    """Gather the poses of consecutive frames."""
+    listed = list(poses)
+    models = [pose.model for pose in listed]
+    return CameraMotion(
+        np.array([pose.matrix for pose in listed]),
+        max(["translation", *models], key=_BY_RICHNESS.index),
+        registered=np.array([pose.registered for pose in listed]),
+        numbers=numbers,
+        to_anchor=np.array([pose.to_anchor for pose in listed]),
+        anchors=np.array([pose.anchor for pose in listed]),
+        shots=np.array([pose.shot for pose in listed]),
+        models=models,
+    )
+
+
+def follow_camera(
+    frames: Iterable[np.ndarray], model: str = "auto", ignore: np.ndarray | None = None
+) -> Iterator[Pose]:
+    """Yield each frame's pose, reading only a few frames ahead.
+
+    Every frame is matched with its anchor, not with the frame before, so errors do not add up.
+    """
+    if model not in ("auto", *MODELS):
+        raise ValueError(f"Unknown motion model {model!r}. Choose from auto, {', '.join(MODELS)}.")
+    stream = iter(frames)
+    ahead: deque[View] = deque()
+    anchor: _Anchor | None = None
+    position = 0
+    while True:
+        for frame in islice(stream, _LOOK_AHEAD + 1 - len(ahead)):
+            shape = _checked_shape(frame)
+            ahead.append(View(frame, ignore))
+        if not ahead:
+            return
+        runtime.checkpoint()
+        view = ahead.popleft()
+        if anchor is None:
+            anchor = _Anchor(view, position, 0, np.eye(3), model)
+        elif anchor.follow(view):
+            if _overlap(anchor.pose.to_anchor, shape) < _MIN_OVERLAP:
+                pose = anchor.pose
+                anchor = _Anchor(view, position, pose.shot, pose.matrix, model)
+                anchor.pose = replace(anchor.pose, model=pose.model)
+        elif _is_cut(anchor, view, ahead):
+            anchor = _Anchor(view, position, anchor.pose.shot + 1, np.eye(3), model)
+        yield anchor.pose
+        position += 1
+
+
+class _Anchor:
+    """A frame that later ones are matched with, and the pose of the latest of those."""
+
+    def __init__(
+        self, view: View, position: int, shot: int, to_shot: np.ndarray, model: str
+    ) -> None:
+        self.template, self.to_shot, self.model = Template(view), to_shot, model
+        self.pose = Pose(to_shot, np.eye(3), position, shot)
+        self.latest = view
+        self.spare: tuple[Template, np.ndarray] | None = None
+
+    def find(self, view: View) -> Match | None:
+        """Match a frame with the anchor, or with a later frame if the scene has changed since."""
+        guess = self.pose.to_anchor
+        if match := self.template.match(view, guess, self.model):
+            return match
+        if match := self._through_spare(view):
+            return match
+        tried = self.template if self.spare is None else self.spare[0]
+        if self.latest is tried.view:
+            return None
+        self.spare = Template(self.latest), guess
+        return self._through_spare(view)
+
+    def follow(self, view: View) -> bool:
+        """Move `pose` on to a frame, and say whether that registered."""
+        match = self.find(view)
+        if match is None:
+            self.pose = replace(self.pose, registered=False)
+            return False
+        matrix = self.to_shot @ match.matrix
+        anchor, shot = self.pose.anchor, self.pose.shot
+        self.pose = Pose(matrix / matrix[2, 2], match.matrix, anchor, shot, match.model)
+        self.latest = view
+        return True
+
+    def _through_spare(self, view: View) -> Match | None:
+        if self.spare is None:
+            return None
+        template, to_anchor = self.spare
+        match = template.match(view, np.linalg.solve(to_anchor, self.pose.to_anchor), self.model)
+        if match is None:
+            return None
+        model = max(match.model, self.pose.model, key=_BY_RICHNESS.index)
+        return Match(to_anchor @ match.matrix, model, match.share)
+
+
+def _is_cut(anchor: _Anchor, view: View, ahead: deque[View]) -> bool:
+    """A frame starts a shot if the next one matches it, and the old scene does not come back."""
+    if not ahead or Template(view).match(ahead[0], np.eye(3), anchor.model) is None:
+        return False
+    return all(anchor.find(later) is None for later in ahead)
+
+
+def _overlap(matrix: np.ndarray, shape: tuple[int, ...]) -> float:
+    """Return the share of a frame that its anchor shows, or the reverse if that is smaller."""
+    size = np.array(shape[1::-1])
+    points = (np.mgrid[:20, :20].reshape(2, -1).T + 0.5) * size / 20
+    moved = transform(np.stack([matrix, np.linalg.inv(matrix)]), points)
+    return float(((moved >= 0) & (moved <= size)).all(axis=2).mean(axis=1).min())
+
+
+def _checked_shape(frame: np.ndarray) -> tuple[int, ...]:
+    if min(frame.shape[:2]) < MIN_SIZE:
+        raise ValueError(
+            f"Frames of {frame.shape[1]} x {frame.shape[0]} are too small to follow the camera. "
+            f"They need at least {MIN_SIZE} pixels on each side."
+        )
+    return frame.shape
