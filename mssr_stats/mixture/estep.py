@@ -1,0 +1,167 @@
+"""The E-step: one pass over the rows, which leaves the sums that the M-step needs.
+
+Moments are those of the residual from the current mean, whitened by the current covariance. They
+are therefore near the identity whatever the data's units, and nothing cancels.
+"""
+
+import math
+from typing import Any
+
+from numba.extending import register_jitable
+
+from .lanes import add_products, anywhere, exp, lanes, log, maximum, sqrt, tile, where
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@register_jitable
+def prepare(fit: Any, work: Any) -> None:
+    """Make each component's whitening matrix and the constant of its log density."""
+    n_components, _, d = fit.coefficients.shape
+    axes, unit, whitener = fit.axes, fit.unit, work.whitener
+    for k in range(n_components + 1):
+        work.constant[k] = log(fit.weights[k])
+    for k in range(n_components):
+        for j in range(d):
+            sd = sqrt(fit.variances[k, j])
+            work.constant[k] -= log(sd * unit[j]) + _HALF_LOG_2PI
+            work.row[j] = 1.0 / sd
+        for i in range(d):
+            inverse = 1.0 / unit[i]
+            for j in range(d):
+                whitener[k, j, i] = axes[k, i, j] * inverse * work.row[j]
+
+
+@register_jitable
+def _integrate_gaps(work: Any, data: Any, g: int, t: int, k: int, q: int, d: int) -> Any:
+    """Condition a whitened residual on what was observed; return the log density's change.
+
+    A missing value lets the residual move along one column of the whitener. Given the rest, the
+    residual's mean is its part orthogonal to those columns, and its covariance projects on them.
+    """
+    gaps, features = work.gaps, work.features
+    change = tile(0.0)
+    for j in range(d):
+        value = data[g, t, 1 + q + j]
+        missing = value != value
+        if not anywhere(missing):
+            continue
+        for i in range(d):
+            gaps[k, j, i] = work.whitener[k, i, j]
+        for earlier in range(j):
+            other = data[g, t, 1 + q + earlier]
+            if anywhere(other != other):
+                overlap = tile(0.0)
+                for i in range(d):
+                    overlap += gaps[k, earlier, i] * gaps[k, j, i]
+                for i in range(d):
+                    gaps[k, j, i] -= overlap * gaps[k, earlier, i]
+        length = tile(0.0)
+        for i in range(d):
+            length += gaps[k, j, i] * gaps[k, j, i]
+        inverse = where(missing, 1.0 / sqrt(length), 0.0)
+        change += where(missing, _HALF_LOG_2PI - 0.5 * log(length), 0.0)
+        overlap = tile(0.0)
+        for i in range(d):
+            gaps[k, j, i] *= inverse
+            overlap += gaps[k, j, i] * features[k, q + i]
+        for i in range(d):
+            features[k, q + i] -= overlap * gaps[k, j, i]
+    return change
+
+
+@register_jitable
+def expect(
+    fit: Any,
+    work: Any,
+    data: Any,
+    offsets: Any,
+    posterior: Any,
+    problem: int,
+    diagonal: bool,
+    incomplete: bool,
+) -> None:
+    """Accumulate the log-likelihood and each component's weighted moments.
+
+    The columns of `data` are the row's weight, its design, its responses and, with a noise
+    component, the noise's log density. Unless they are empty, `offsets` are added to each row's
+    log weights, and `posterior` receives the responsibilities and then the log density.
+    """
+    n_components, q, d = fit.coefficients.shape
+    p = q + d
+    n_tables, n_tiles, n_columns = data.shape
+    n_shares = n_components + (n_columns > 1 + p)
+    g = problem % n_tables
+    coefficients, moments, counts, wins = fit.coefficients, fit.moments, fit.counts, fit.wins
+    residual, features, share, whitener = work.residual, work.features, work.share, work.whitener
+    prepare(fit, work)
+    sums = fit.loglik
+    for i in range(2 + 2 * (n_components + 1) + n_components * p * p):
+        sums[i] = 0.0
+    loglik, entropy = lanes(0.0), lanes(0.0)
+
+    for t in range(n_tiles):
+        for k in range(n_components):
+            for a in range(q):
+                features[k, a] = data[g, t, 1 + a]
+            for i in range(d):
+                value = data[g, t, 1 + q + i]
+                for a in range(q):
+                    value -= coefficients[k, a, i] * features[k, a]
+                residual[i] = where(value != value, 0.0, value) if incomplete else value
+            for j in range(d):
+                if diagonal:
+                    value = whitener[k, j, j] * residual[j]
+                else:
+                    value = tile(0.0)
+                    for i in range(d):
+                        value += whitener[k, j, i] * residual[i]
+                features[k, q + j] = value
+            density = tile(work.constant[k])
+            if incomplete:
+                density += _integrate_gaps(work, data, g, t, k, q, d)
+            distance = tile(0.0)
+            for j in range(q, p):
+                distance += features[k, j] * features[k, j]
+            share[k] = density - 0.5 * distance
+        if n_shares > n_components:
+            share[n_components] = work.constant[n_components] + data[g, t, 1 + p]
+        if offsets.shape[0]:
+            for k in range(n_shares):
+                share[k] += offsets[problem % offsets.shape[0], t, k]
+
+        top = share[0]
+        for k in range(1, n_shares):
+            top = maximum(top, share[k])
+        weight, total = data[g, t, 0], tile(0.0)
+        for k in range(n_shares):
+            wins[k] = add_products(wins[k], weight, where(share[k] >= top, 1.0, 0.0))
+            share[k] = exp(share[k] - top)
+            total += share[k]
+        doubt, inverse = log(total), 1.0 / total
+        entropy = add_products(entropy, weight, doubt)
+        loglik = add_products(loglik, weight, top + doubt)
+        if posterior.shape[0]:
+            for k in range(n_shares):
+                posterior[problem, t, k] = share[k] * inverse
+            posterior[problem, t, n_shares] = top + doubt
+        weight *= inverse
+        for k in range(n_shares):
+            counts[k] = add_products(counts[k], weight, share[k])
+
+        for k in range(n_components):
+            owned = weight * share[k]
+            for a in range(p):
+                weighted = owned * features[k, a]
+                for b in range(a, a + 1 if diagonal and a >= q else p):
+                    moments[k, a, b] = add_products(moments[k, a, b], weighted, features[k, b])
+            for j in range(d if incomplete else 0):
+                value = data[g, t, 1 + q + j]
+                for a in range(d if anywhere(value != value) else 0):
+                    weighted = owned * work.gaps[k, j, a]
+                    for b in range(a, d):
+                        so_far = moments[k, q + a, q + b]
+                        moments[k, q + a, q + b] = add_products(
+                            so_far, weighted, work.gaps[k, j, b]
+                        )
+    fit.loglik[0], fit.entropy[0] = loglik, entropy
