@@ -1,5 +1,7 @@
 from .bundled import load as load
 from .bundled import names as names
+from .bursts import SimulatedBurst as SimulatedBurst
+from .bursts import simulate_burst as simulate_burst
 from .groups import FOUR_GROUPS as FOUR_GROUPS
 from .groups import four_groups as four_groups
 from .pictures import picture as picture

@@ -1,0 +1,5 @@
+"""Super-resolution: one sharp image, and its uncertainty, from several blurred frames."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

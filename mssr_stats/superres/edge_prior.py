@@ -1,0 +1,146 @@
+"""The edge-adaptive prior: smooth along edges and in flat areas, free to jump across edges."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from mssr_stats.frames.alignment import smooth
+from mssr_stats.runtime import kernel
+from mssr_stats.superres.solver import frequencies
+
+_WINDOW = 0.7  # fine pixels over which the structure tensor is averaged
+_FLOOR = 0.07  # the least variance of a slope, as a share of the image's mean squared slope
+_ORIENTATION_DOUBT = 0.25  # the share of an edge's energy that may run along it, in the covariance
+_FLAT = 1e-8  # the mean squared slope given to an image that has none
+
+
+@dataclass(frozen=True)
+class EdgePrior:
+    """A Gaussian on the image's slopes g, with log density -strength/2 sum g' (J + c v I)^-1 g.
+
+    J is the structure tensor of an estimate of the image, v its mean squared slope, and c a small
+    floor. Slopes belong to cells of 2 x 2 pixels. `tensor`, shape (3, H - 1, W - 1), holds the
+    entries xx, xy and yy of each cell's precision.
+    """
+
+    tensor: np.ndarray
+    strength: float = 1.0
+
+    @classmethod
+    def around(
+        cls, image: np.ndarray, guide: np.ndarray | None = None, doubt: float = 0.0
+    ) -> "EdgePrior":
+        """Adapt the prior to the edges of `image`, and to those of a sharper `guide`."""
+        structure, level = _structure(image)
+        if guide is not None:
+            structure = (structure + _structure(guide)[0]) / 2
+        return cls(_invert(structure, _FLOOR, doubt, level))
+
+    @classmethod
+    def uniform(cls, image: np.ndarray) -> "EdgePrior":
+        """Return the prior that knows the size of the image's slopes, but not where they are."""
+        structure, level = _structure(image)
+        return cls(_invert(np.zeros_like(structure), 1.0, 0.0, level))
+
+    @classmethod
+    def for_covariance(
+        cls, image: np.ndarray, guide: np.ndarray | None, strength: float
+    ) -> "EdgePrior":
+        """Return the prior for the posterior's covariance, in which edges may also be crooked.
+
+        The directions were read from the estimate itself. Taken as known, they would make the
+        intervals on edges too narrow.
+        """
+        return replace(cls.around(image, guide, _ORIENTATION_DOUBT), strength=strength)
+
+    def precision(self, image: np.ndarray) -> np.ndarray:
+        """Return Q x."""
+        return _from_cells(_weighted(self.tensor, _to_cells(image), np.float32(self.strength)))
+
+    def perturbation(self, rng: np.random.Generator) -> np.ndarray:
+        """Return a draw with covariance Q, through each cell's Cholesky factor."""
+        xx, xy, yy = self.tensor * np.float32(self.strength)
+        white = rng.standard_normal(self.tensor.shape, np.float32)
+        lean = xy / np.sqrt(xx)
+        white[1] = lean * white[0] + np.sqrt((yy - lean**2).clip(0)) * white[1]
+        white[0] *= np.sqrt(xx)
+        white[2] *= np.sqrt((xx + yy - 2 * np.abs(xy)).clip(0))
+        return _from_cells(white)
+
+    def spectrum(self) -> np.ndarray:
+        """Return the spectrum of the stationary prior with the same mean precision."""
+        rows, columns = frequencies((self.tensor.shape[1] + 1, self.tensor.shape[2] + 1))
+        mean = self.strength * self.tensor[::2].mean(dtype=float)
+        return mean * (4 - 2 * np.cos(rows) - 2 * np.cos(columns))
+
+
+def _structure(image: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the structure tensor in units of the mean squared slope, and that unit."""
+    across, down, _ = _to_cells(image)
+    products = np.stack([smooth(p, _WINDOW) for p in (across * across, across * down, down * down)])
+    level = cv2.mean(products[0])[0] + cv2.mean(products[2])[0] + _FLAT
+    return products / np.float32(level), level
+
+
+@kernel(fastmath=True)
+def _invert(structure: np.ndarray, floor: float, doubt: float, level: float) -> np.ndarray:
+    """Invert each 2 x 2 tensor, after adding the floor and, along the edge, the doubt."""
+    tensor = np.empty_like(structure)
+    for y in range(structure.shape[1]):
+        for x in range(structure.shape[2]):
+            xx, xy, yy = structure[0, y, x], structure[1, y, x], structure[2, y, x]
+            mean, gap = (xx + yy) / 2, np.sqrt((xx - yy) ** 2 / 4 + xy * xy) + 1e-12
+            across = 1 / (level * (mean + gap + floor))
+            along = 1 / (level * (max(mean - gap, 0.0) + doubt * (mean + gap) + floor))
+            middle, tilt = (across + along) / 2, (across - along) / (2 * gap)
+            tensor[0, y, x] = middle + tilt * (xx - yy) / 2
+            tensor[1, y, x] = tilt * xy
+            tensor[2, y, x] = middle - tilt * (xx - yy) / 2
+    return tensor
+
+
+@kernel(fastmath=True)
+def _to_cells(image: np.ndarray) -> np.ndarray:
+    """Return each cell's slope across, slope down and twist."""
+    height, width = image.shape[0] - 1, image.shape[1] - 1
+    cells, half = np.empty((3, height, width), np.float32), np.float32(0.5)
+    for y in range(height):
+        top, bottom = image[y], image[y + 1]
+        for x in range(width):
+            falling, rising = bottom[x + 1] - top[x], top[x + 1] - bottom[x]
+            cells[0, y, x] = half * (falling + rising)
+            cells[1, y, x] = half * (falling - rising)
+            cells[2, y, x] = half * ((top[x] - top[x + 1]) + (bottom[x + 1] - bottom[x]))
+    return cells
+
+
+@kernel(fastmath=True)
+def _weighted(tensor: np.ndarray, cells: np.ndarray, strength: float) -> np.ndarray:
+    """Multiply cells by their precision. A twist is free where an edge runs along a diagonal."""
+    out = np.empty_like(cells)
+    for y in range(cells.shape[1]):
+        for x in range(cells.shape[2]):
+            xx, xy, yy = tensor[0, y, x], tensor[1, y, x], tensor[2, y, x]
+            across, down = strength * cells[0, y, x], strength * cells[1, y, x]
+            out[0, y, x] = xx * across + xy * down
+            out[1, y, x] = xy * across + yy * down
+            out[2, y, x] = (xx + yy - abs(xy + xy)) * strength * cells[2, y, x]
+    return out
+
+
+@kernel(fastmath=True)
+def _from_cells(cells: np.ndarray) -> np.ndarray:
+    """The adjoint of `_to_cells`."""
+    height, width = cells.shape[1:]
+    image, half = np.zeros((height + 1, width + 1), np.float32), np.float32(0.5)
+    for y in range(height):
+        across, down, twist = cells[0, y], cells[1, y], cells[2, y]
+        top, bottom = image[y], image[y + 1]
+        for x in range(width):
+            top[x] += half * (twist[x] - across[x] - down[x])
+            bottom[x] += half * (down[x] - across[x] - twist[x])
+        for x in range(width):
+            top[x + 1] += half * (across[x] - down[x] - twist[x])
+            bottom[x + 1] += half * (twist[x] + across[x] + down[x])
+    return image

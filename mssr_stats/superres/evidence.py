@@ -1,0 +1,230 @@
+"""Fit one channel of one tile: the posterior mean, and everything that it is conditional on.
+
+Each round solves for the mean, and then updates the noise, the prior, the weights and the motion.
+The noise and the prior's strength follow MacKay's fixed point for the evidence:
+
+    noise^2 = |y - A mean|^2 / (n - gamma)        strength = gamma / (mean' Q mean)
+
+Here gamma = trace(P^-1 A' W A) counts the parameters that the data determine. It is estimated as
+b' P^-1 b, for a random b with covariance A' W A.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from mssr_stats.superres import outliers
+from mssr_stats.superres.edge_prior import EdgePrior
+from mssr_stats.superres.observations import Observations
+from mssr_stats.superres.refinement import refined
+from mssr_stats.superres.solver import GaussianSystem, to_cosines
+from mssr_stats.superres.stationary_prior import StationaryPrior
+
+PRIORS = ("edge", "matern", "squared_exponential")
+NOISE_FLOOR = 0.004  # of the scene's standard deviation; about the rounding of 8-bit frames
+ROUNDS = 8
+MULT = 1.15
+TOL = 0.05
+DEBUG = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is known beforehand, in the units of the observations. None is to be estimated."""
+
+    prior: str = "edge"
+    noise: float | None = None
+    strength: float | None = None
+    length: float | None = None
+    robust: bool | Literal["all"] = True
+    refine: str | None = None  # the motion model to refine
+    order: str = "blur-warp"
+    rounds: int | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class ChannelFit:
+    """A Gaussian posterior: its mean, and what is needed to draw from it."""
+
+    data: Observations  # with the refined motion and exposure
+    trust: np.ndarray
+    image: np.ndarray
+    noise: float
+    strength: float
+    length: float | None
+    determined: float  # gamma
+    settings: Settings
+    guide: np.ndarray | None
+
+    def system(self) -> GaussianSystem:
+        """Return the system whose inverse is the posterior covariance."""
+        prior: EdgePrior | StationaryPrior
+        if self.length is None:
+            prior = EdgePrior.for_covariance(self.image, self.guide, self.strength)
+        else:
+            prior = StationaryPrior(
+                self.settings.prior, self.image.shape, self.length, self.strength
+            )
+        precisions = self.data.weights * self.trust / np.float32(self.noise**2)
+        return GaussianSystem(self.data.operator(self.settings.order), precisions, prior)
+
+    def residuals(self) -> np.ndarray:
+        """Return the observations less their prediction."""
+        return self.data.values - self.data.operator(self.settings.order).forward(self.image)
+
+
+class Fitter:
+    """The state of one fit, between rounds.
+
+    A colour-difference channel is given the brightness channel's fit as `leader`, and takes its
+    edges and its doubts from it.
+    """
+
+    def __init__(
+        self,
+        data: Observations,
+        settings: Settings,
+        start: np.ndarray | None = None,
+        leader: ChannelFit | None = None,
+    ) -> None:
+        self.data, self.settings, self.leader = data, settings, leader
+        self.guide = None if leader is None else leader.image
+        self.image = data.enlarged() if start is None else start
+        self.seen = data.weights > 0
+        self.count = max(int(self.seen.sum()), 1)
+        self.trust, variance = np.ones_like(data.weights), 0.0
+        if leader is None:
+            first, variance = outliers.first_trust(data, data.enlarged())
+            self._set_trust(first)
+        else:
+            self.trust, variance = leader.trust, leader.noise**2
+        self.noise = settings.noise or max(np.sqrt(variance), 0.02)
+
+        area = self.seen.mean(axis=(1, 2)).max() * data.values[0].size
+        self.determined = 0.5 * area
+        self.prior: EdgePrior | StationaryPrior
+        if settings.prior != "edge":
+            length = settings.length or (2.0 if settings.prior != "matern" else 8.0) * data.scale
+            self.prior = StationaryPrior(
+                settings.prior, data.fine_shape, length, settings.strength or 1.0
+            )
+        elif start is None and leader is None:
+            self.prior = self._balanced(EdgePrior.uniform(self.image), None)
+        else:
+            self.prior = self._balanced(EdgePrior.around(self.image, self.guide), settings.strength)
+
+        # A small problem needs several probes for the same accuracy of gamma.
+        known = (settings.noise, settings.strength, settings.length or settings.prior == "edge")
+        probes = 0 if all(known) else int(np.clip(1000 // max(area, 1), 1, 4))
+        signs = np.random.default_rng(settings.seed).integers(
+            0, 2, (probes, *data.values.shape), "i1"
+        )
+        self.signs = 2 * signs - 1
+        self.probes = np.zeros((probes, *data.fine_shape), np.float32)
+        self.responses = np.zeros_like(self.probes)
+
+    def solve(self, tolerance: float = TOL, limit: int = 25) -> None:
+        """Update the mean and gamma, given all else."""
+        self.operator = self.data.operator(self.settings.order)
+        self.precisions = self.data.weights * self.trust / np.float32(self.noise**2)
+        self.system = GaussianSystem(self.operator, self.precisions, self.prior)
+        self.image = self.system.mean(self.data.values, self.image, tolerance, limit)
+
+    def count_parameters(self) -> None:
+        """Estimate gamma under the system last solved."""
+        for signs, probe, response in zip(self.signs, self.probes, self.responses, strict=True):
+            probe[:] = self.operator.adjoint(np.sqrt(self.precisions) * signs)
+            response[:] = self.system.solve(probe, response, TOL, 15)
+        if len(self.probes):
+            self.determined = float((self.probes * self.responses).sum(dtype=float)) / len(
+                self.probes
+            )
+        elif isinstance(self.prior, EdgePrior):  # what the known strength implies
+            self.determined = self._energy(self.prior) / MULT
+        self.determined = float(np.clip(self.determined, 1e-3, 0.995 * self.count))
+
+    def resolved(self) -> np.ndarray:
+        """Return the share of each cosine that the data determine; the shares sum to gamma."""
+        pairs = zip(self.probes, self.responses, strict=True)
+        return np.mean(
+            [to_cosines(probe) * to_cosines(response) for probe, response in pairs], axis=0
+        )
+
+    def update(self) -> None:
+        """Update the noise, the weights, the motion and the prior, given the mean."""
+        data, settings = self.data, self.settings
+        residuals = data.values - self.operator.forward(self.image)
+        left = self._unfitted_share()
+        squares = residuals**2 * data.weights
+        if settings.noise is None:
+            freedom = (self.trust * left * self.seen).sum(dtype=float)
+            variance = (self.trust * squares).sum(dtype=float) / max(freedom, 1e-6)
+            self.noise = max(float(np.sqrt(variance)), NOISE_FLOOR)
+        if settings.refine and len(residuals) > 1:
+            slopes = self.operator.gradient(self.image)
+            self.data = refined(
+                data, settings.refine, residuals / np.maximum(left, 0.5), slopes, self.precisions
+            )
+        if settings.robust:
+            self._set_trust(outliers.trust(squares / (left * np.float32(self.noise**2)), self.seen))
+        if isinstance(self.prior, EdgePrior):
+            self.prior = self._balanced(EdgePrior.around(self.image, self.guide), settings.strength)
+        elif len(self.probes):
+            self.prior = self.prior.refitted(
+                self.image, self.resolved(), settings.strength, settings.length
+            )
+        if DEBUG:
+            print(
+                f"noise {self.noise:.4f} str {self.prior.strength:.3f} gamma {self.determined / self.count:.3f} trust {self.trust.mean((1, 2)).round(2)}"
+            )
+
+    def run(self, rounds: int) -> ChannelFit:
+        """Alternate between the mean and the rest, and end on a well converged mean."""
+        for _ in range(rounds):
+            self.solve()
+            self.count_parameters()
+            self.update()
+        self.solve(tolerance=0.01, limit=200)
+        length = None if isinstance(self.prior, EdgePrior) else self.prior.length
+        return ChannelFit(
+            self.data,
+            self.trust,
+            self.image,
+            self.noise,
+            self.prior.strength,
+            length,
+            self.determined,
+            self.settings,
+            self.guide,
+        )
+
+    def _set_trust(self, trust: np.ndarray) -> None:
+        if not self.settings.robust:
+            return
+        if self.settings.robust != "all":
+            trust[self.data.reference] = 1
+        self.trust = trust if self.leader is None else np.minimum(trust, self.leader.trust)
+
+    def _energy(self, prior: EdgePrior) -> float:
+        return float((self.image * prior.precision(self.image)).sum(dtype=float))
+
+    def _balanced(self, prior: EdgePrior, strength: float | None) -> EdgePrior:
+        """Give a prior of unit strength the known strength, or else MacKay's."""
+        if strength is None:
+            strength = float(
+                np.clip(MULT * self.determined / (self._energy(prior) + 1e-9), 1e-3, 1e2)
+            )
+        return replace(prior, strength=strength)
+
+    def _unfitted_share(self) -> np.ndarray:
+        """Return one less each observation's leverage.
+
+        A leverage is taken as c w / (1 + c w) for trust w, with c such that they sum to gamma.
+        """
+        sample = self.trust[self.seen][:: 1 + self.count // 4000]
+        odds = np.geomspace(1e-3, 1e3, 61, dtype=np.float32)
+        means = (1 - 1 / (1 + odds[:, None] * sample)).sum(axis=1) / max(len(sample), 1)
+        c = np.exp(np.interp(self.determined / self.count, means, np.log(odds)))
+        return 1 / (1 + np.float32(c) * self.trust)

@@ -1,0 +1,89 @@
+"""What a reconstruction method is given, and what it returns: one channel of one tile."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import cv2
+import numpy as np
+
+from mssr_stats.frames import spline
+from mssr_stats.frames.alignment import smooth
+from mssr_stats.superres.operator import ImagingOperator, to_fine
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Coarse pixels, and where they lie on the image to be reconstructed.
+
+    Attributes
+    ----------
+    values : (T, h, w) float32 array
+        Centred, and in units of the reference frame's standard deviation.
+    weights : (T, h, w) float32 array
+        Relative precisions. Zero marks what is not an observation.
+    positions : (T, h, w, 2) float32 array
+        Each value's (x, y), in coarse pixels of the image.
+    shape : (height, width)
+        The image's size in coarse pixels.
+    reference : int
+        The frame that defines the scene. Its positions are whole numbers.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray
+    positions: np.ndarray
+    shape: tuple[int, int]
+    scale: int
+    psf: float
+    reference: int = 0
+
+    @property
+    def fine_shape(self) -> tuple[int, int]:
+        """The image's size in fine pixels."""
+        return self.shape[0] * self.scale, self.shape[1] * self.scale
+
+    @property
+    def fine_positions(self) -> np.ndarray:
+        """Each value's (x, y) in fine pixels."""
+        return to_fine(self.positions, self.scale)
+
+    def operator(self, order: str = "blur-warp") -> ImagingOperator:
+        """Return the map from an image to `values`."""
+        return ImagingOperator(self.positions, self.shape, self.scale, self.psf, order)
+
+    def enlarged(self) -> np.ndarray:
+        """Return the reference frame on the fine grid, bicubic, with its gaps filled from others."""
+        mean, seen = self._binned(np.s_[self.reference])
+        if not seen.all():
+            others, seen_by_any = self._binned(np.s_[:])
+            mean = _filled(np.where(seen, mean, others), seen_by_any)
+        return cv2.resize(mean, self.fine_shape[::-1], interpolation=cv2.INTER_CUBIC)
+
+    def _binned(self, frames: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean of some frames' values nearest each coarse pixel, and where any are."""
+        used = (self.weights[frames] > 0) & spline.within(self.positions[frames], self.shape, 0.01)
+        x, y = np.rint(self.positions[frames][used]).astype(int).T
+        cells, size = y * self.shape[1] + x, self.shape[0] * self.shape[1]
+        counts = np.bincount(cells, minlength=size).reshape(self.shape)
+        sums = np.bincount(cells, self.values[frames][used], size).reshape(self.shape)
+        return (sums / np.maximum(counts, 1)).astype(np.float32), counts > 0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A method's image on the fine grid, its standard deviation if known, and facts to report."""
+
+    image: np.ndarray
+    sd: np.ndarray | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+def _filled(image: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Fill the unknown pixels smoothly from the known ones, through ever coarser copies."""
+    if known.all() or not known.any():
+        return image * known
+    share = cv2.pyrDown(known.astype(np.float32))
+    coarse = _filled(cv2.pyrDown(image * known) / np.maximum(share, 1e-6), share > 1e-3)
+    far = cv2.resize(coarse, image.shape[::-1])
+    near = smooth(image * known, 0.7) + 1e-3 * far
+    return np.where(known, image, near / (smooth(known.astype(np.float32), 0.7) + 1e-3))

@@ -1,0 +1,229 @@
+"""`reconstruct`: check the input, register it, and hand it to a method."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.motion import MODELS, Motion, to_matrix, to_parameters
+from mssr_stats.frames.regions import Box, box_slices, clip_box
+from mssr_stats.frames.registration import (
+    Registration,
+    check_mask,
+    check_matrices,
+    check_reference,
+    register,
+)
+from mssr_stats.runtime import require_memory
+from mssr_stats.superres.bayes import check_settings, run_bayes
+from mssr_stats.superres.blur import estimate_psf
+from mssr_stats.superres.burst import Burst
+from mssr_stats.superres.methods import METHODS, classical_method, run_classical
+from mssr_stats.superres.tiles import plan_tiles
+
+MAX_SCALE = 16
+MAX_PSF = 8.0
+_SMALLEST_FRAME = 4
+
+
+def reconstruct(
+    frames: Frames,
+    scale: int = 2,
+    method: str = "bayes",
+    psf: float | None = None,
+    motion: Motion | ArrayLike | str | None = None,
+    reference: int = 0,
+    *,
+    mask: ArrayLike | None = None,
+    box: Sequence[int] | None = None,
+    variances: ArrayLike | None = None,
+    initial: ArrayLike | None = None,
+    refine: bool | None = None,
+    random_state: int = 0,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **options: Any,
+) -> Any:
+    """Combine blurred, shifted frames into one sharp image of the reference frame.
+
+    Parameters
+    ----------
+    frames
+        An array ``(T, H, W)`` or ``(T, H, W, 3)``, a video file or a folder of images. `start`,
+        `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels, as in `video.read`.
+    scale
+        The whole number by which each side grows.
+    method
+        ``"bayes"``, ``"interpolation"``, ``"papoulis_gerchberg"``, ``"back_projection"``,
+        ``"robust"``, ``"pocs"``, ``"normalized_convolution"`` or ``"kriging"``.
+    psf
+        The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it.
+    motion
+        None chooses a model and registers the frames. A model's name registers them with it. A
+        `Motion`, or matrices ``(T, 3, 3)``, is taken as known.
+    reference
+        The position of the frame to reconstruct, among those chosen.
+    mask
+        ``(H, W)`` or ``(T, H, W)``, in each frame's own coordinates. False pixels are not used.
+    box
+        ``(x0, y0, x1, y1)`` in the reference frame: align and reconstruct only this.
+    variances
+        Each pixel's noise variance, shaped like `mask`, up to the factor `noise` squared. So
+        ``noise=1`` takes them as they stand (Cristani et al., eqs. 21 and 22).
+    initial
+        An earlier image on the same grid, from which fewer rounds are needed.
+    refine
+        Whether to refine the motion against the reconstruction. By default, unless it was given.
+    **options
+        For ``"bayes"``: `prior` (``"edge"``, ``"matern"`` or ``"squared_exponential"``); `noise`,
+        `strength` and `length`, which are estimated unless given; `robust` (False turns off the
+        weights against outliers, and ``"all"`` doubts the reference frame too); and `order`
+        (``"blur-warp"`` or ``"warp-blur"``). Other methods have options of their own.
+
+    Returns
+    -------
+    Posterior or Reconstruction
+        A `Posterior` for ``"bayes"``. Both have `image`, `motion`, `summary()` and `plot()`.
+
+    Examples
+    --------
+    >>> from mssr_stats.datasets import picture, simulate_burst
+    >>> burst = simulate_burst(picture("camera")[96:224, 192:320], scale=2, noise=0.01)
+    >>> post = reconstruct(burst.frames, scale=2, psf=0.4)
+    >>> post.image.shape, round(post.noise, 2)
+    ((64, 64), 0.01)
+    """
+    choice = {name: options.pop(name) for name in ClipOptions.__annotations__ if name in options}
+    clip = open_clip(frames, **choice)
+    reference = check_reference(reference, len(clip))
+    _check_model(clip, scale, method, psf)
+    height, width = clip.shape[1:3]
+    area = (0, 0, width, height) if box is None else clip_box(box, (height, width), "box")
+    _check_size(clip, area, scale)
+    if method == "bayes":
+        settings = check_settings(**options)
+    else:
+        if variances is not None or initial is not None or refine:
+            raise ValueError('variances, initial and refine belong to method="bayes".')
+        settings, classical = check_settings(), classical_method(method, options, random_state)
+    masks = None if mask is None else check_mask(mask, clip.shape[:3])
+    noise_map = None if variances is None else _check_variances(variances, clip.shape[:3])
+    start = None if initial is None else _check_initial(initial, clip, area, scale)
+
+    clip = clip.holding(clip.read())
+    if estimated := motion is None or isinstance(motion, str):
+        region = _region(masks, area, (height, width), reference)
+        found = register(clip, str(motion or "auto"), reference, region, n_jobs=n_jobs)
+    else:
+        found = _given_motion(motion, clip, reference)
+    if clip.ignore is not None:
+        masks = (
+            np.broadcast_to(~clip.ignore, clip.shape[:3]) if masks is None else masks & ~clip.ignore
+        )
+    burst = Burst(clip.read(), found, area, masks, noise_map)
+
+    refining = estimated if refine is None else refine
+    settings = replace(settings, refine=found.model if refining else None, seed=random_state)
+    if settings.noise is not None:
+        noise = settings.noise * np.sqrt(burst.variance_unit) / burst.units.noise_unit
+        settings = replace(settings, noise=float(noise))
+    if psf is None and METHODS.get(method, True):
+        psf = estimate_psf(burst, scale, settings)
+    tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
+    if method != "bayes":
+        return run_classical(method, classical, burst, tiles, psf, n_jobs, label)
+    return run_bayes(burst, tiles, psf or 0.0, settings, start, n_jobs, label)
+
+
+def _check_model(clip: Clip, scale: int, method: str, psf: float | None) -> None:
+    if method != "bayes" and method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. Choose from bayes, {', '.join(METHODS)}.")
+    if not isinstance(scale, int | np.integer) or not 1 <= scale <= MAX_SCALE:
+        raise ValueError(f"scale must be a whole number from 1 to {MAX_SCALE}; got {scale!r}.")
+    if psf is not None and (np.ndim(psf) or not 0 <= psf <= MAX_PSF):
+        raise ValueError(
+            f"psf is the blur's standard deviation in pixels of the frames, from 0 to {MAX_PSF:g}, "
+            f"or None to estimate it; got {psf!r}."
+        )
+    if min(clip.shape[1:3]) < _SMALLEST_FRAME:
+        raise ValueError(
+            f"Frames must be at least {_SMALLEST_FRAME} pixels on a side; got shape {clip.shape}. "
+            "The first axis counts the frames."
+        )
+
+
+def _check_size(clip: Clip, box: Box, scale: int) -> None:
+    width, height, channels = box[2] - box[0], box[3] - box[1], int(np.prod(clip.shape[3:]))
+    require_memory(
+        clip.nbytes
+        + width * height * (len(clip) * (48 + 12 * channels) + 40 * channels * scale**2),
+        f"Reconstructing {width} x {height} pixels at scale {scale} from {len(clip):,} frames",
+        "Choose fewer frames (start, stop, step or span), a region (roi or box) or a lower scale.",
+    )
+
+
+def _check_variances(variances: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    values = np.asarray(variances, float)
+    if values.shape not in (shape, shape[1:]):
+        raise ValueError(f"variances must have shape {shape[1:]} or {shape}; got {values.shape}.")
+    if not np.all(values > 0):
+        raise ValueError("variances must all be positive. Infinity leaves a pixel out.")
+    return np.broadcast_to(values, shape)
+
+
+def _check_initial(initial: ArrayLike, clip: Clip, box: Box, scale: int) -> np.ndarray:
+    image = np.asarray(initial, float)
+    shape = ((box[3] - box[1]) * scale, (box[2] - box[0]) * scale, *clip.shape[3:])
+    if image.shape != shape or not np.isfinite(image).all():
+        raise ValueError(f"initial must be a finite image of shape {shape}; got {image.shape}.")
+    return image
+
+
+def _region(
+    masks: np.ndarray | None, box: Box, shape: tuple[int, int], reference: int
+) -> np.ndarray | None:
+    """Return the mask to register on: the frames' own, and in the reference only the box."""
+    if box == (0, 0, shape[1], shape[0]):
+        return masks
+    inside = np.zeros(shape, bool)
+    inside[box_slices(box)] = True
+    if masks is None:
+        return inside
+    region = masks.copy()
+    region[reference] &= inside
+    return region
+
+
+def _given_motion(motion: Any, clip: Clip, reference: int) -> Registration:
+    """Return a known motion, anchored on the reference frame."""
+    matrices = check_matrices(motion.matrices if isinstance(motion, Motion) else motion, len(clip))
+    known = (
+        {f.name: getattr(motion, f.name) for f in fields(motion)}
+        if isinstance(motion, Motion)
+        else {}
+    )
+    known = {f.name: known[f.name] for f in fields(Registration) if f.name in known}
+    local = known.get("local")
+    if local is not None and (known["reference"] != reference or local.shape[:3] != clip.shape[:3]):
+        raise ValueError(
+            f"The optical flow was found for reference={known['reference']} and frames of shape "
+            f"{local.shape[:3]}. Give the same here, or register again."
+        )
+    anchored = np.linalg.solve(matrices[reference], matrices)
+    anchored /= anchored[:, 2:, 2:]
+    anchored[reference] = np.eye(3)
+    if not known:
+        fitting = (
+            m
+            for m in MODELS
+            if np.allclose(
+                [to_matrix(m, p) for p in to_parameters(m, anchored)], anchored, atol=1e-9
+            )
+        )
+        known["model"] = next(fitting, "projective")
+    return Registration(
+        **known | {"matrices": anchored, "reference": reference, "numbers": clip.numbers}
+    )
