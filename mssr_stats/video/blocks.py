@@ -144,7 +144,7 @@ class Template:
         return shift_matrix(*np.nan_to_num(shift)) @ guess
 
     def _consensus(self, view: View, guess: np.ndarray) -> _Consensus | None:
-        moved = warp(view.image, guess)
+        moved = warp(view.image, guess, interpolation="linear")  # OpenCV's cubic shifts edges
         side = (view.side, view.side)
         there, status, _ = cv2.calcOpticalFlowPyrLK(
             self.view.image, moved, self.centres, None, None, None, side, 2, _TERMINATION
@@ -231,10 +231,10 @@ def _simplest_model(
     if model != "auto":
         return model, fit_points(model, source, target, weights)
     share = weights / weights.sum()
-    n_values = 2 / (share**2).sum()  # two for each effective block
+    n_values = 1 / (share**2).sum()  # two shifts a block, but neighbours overlap and err alike
     fits = {STILL: (0, np.eye(3))}
     for name in MODELS:
-        if name == "translation" or 2 * n_parameters(name) <= n_values:
+        if name == "translation" or n_parameters(name) <= n_values:
             fits[name] = n_parameters(name), fit_points(name, source, target, weights)
 
     def score(name: str) -> float:
