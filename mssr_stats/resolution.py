@@ -12,6 +12,8 @@ _MAX_VALUES = 4096  # distinct values examined
 _FINEST = 1e-4  # of the median gap; a finer lattice causes no ties
 _DOUBLE = 2 * float(np.finfo(np.float64).eps)
 _SINGLE = float(np.finfo(np.float32).eps)
+# Whatever their type is now, values may have passed through float32 or 15 or 7 printed digits.
+_PRECISIONS = (_DOUBLE, 1e-14, _SINGLE, 1e-6)
 
 
 def recording_step(values: ArrayLike, weights: ArrayLike | None = None) -> float:
@@ -43,8 +45,16 @@ def recording_step(values: ArrayLike, weights: ArrayLike | None = None) -> float
     distinct, mass = distinct[first], np.add.reduceat(mass, first)  # 0.1 + 0.2 is 0.3
     if len(distinct) < 2:
         return 0.0
-    # Values may have passed through single precision whatever their type is now.
-    return max(_largest_step(distinct, mass, mean, eps * size) for eps in (_DOUBLE, _SINGLE))
+    gap = float(np.median(np.diff(distinct)))
+    finest = _FINEST * gap
+    if np.all(np.frexp(distinct)[0] * 2**24 % 1 == 0):  # float32's own grid is not a recording step
+        finest = max(finest, min(gap / 4, _SINGLE * size))
+    step = 0.0
+    for precision in _PRECISIONS:  # a looser precision must find a coarser lattice to count
+        step = (
+            _largest_step(distinct, mass, mean, precision * size, max(finest, 1.5 * step)) or step
+        )
+    return step
 
 
 def tally(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, Floats]:
@@ -60,11 +70,10 @@ def tally(values: ArrayLike, weights: ArrayLike | None = None) -> tuple[Floats, 
     return distinct, np.bincount(inverse, row_weights[keep]).astype(np.float64)
 
 
-def _largest_step(values: Floats, mass: Floats, mean: float, noise: float) -> float:
+def _largest_step(values: Floats, mass: Floats, mean: float, noise: float, finest: float) -> float:
     """Return the coarsest proposed lattice that holds; a difference is good to `noise`."""
-    finest = max(_FINEST * float(np.median(np.diff(values))), 20 * noise)
     for step, error, origin in sorted(set(_proposals(values, mass, noise)), reverse=True):
-        if step < finest:
+        if step < max(finest, 20 * noise):
             break
         step, error, on = _fit_lattice(values - origin, step, error, noise)
         nodes = np.round((values[on] - origin) / step)

@@ -1,8 +1,8 @@
 """The data sets that ship with the package."""
 
-from pathlib import Path
-
 import pandas as pd
+
+from mssr_stats.datasets.folder import data_folder
 
 _FACTORS = {  # each data set, with the columns that are factors in R
     "faithful": [],
@@ -33,9 +33,5 @@ def load(name: str) -> pd.DataFrame:
     """
     if name not in _FACTORS:
         raise ValueError(f"There is no data set {name!r}. Choose from {', '.join(_FACTORS)}.")
-    package = Path(__file__).resolve().parents[1]
-    folder = package / "_data"  # in a wheel; a checkout keeps the files beside the package
-    if not folder.is_dir():
-        folder = package.parent / "datasets"
-    table = pd.read_csv(folder / f"{name}.csv", float_precision="round_trip")
+    table = pd.read_csv(data_folder() / f"{name}.csv")
     return table.astype(dict.fromkeys(_FACTORS[name], "category"))

@@ -14,7 +14,7 @@ from mssr_stats.formula.columns import Floats, as_frame, get_column, is_missing,
 from mssr_stats.formula.result import Design, count_by_column, is_array
 from mssr_stats.formula.steps import Resolution, steps_and_notes
 from mssr_stats.formula.terms import Predictors, Responses, Scope
-from mssr_stats.formula.variables import Variable
+from mssr_stats.formula.variables import Variable, columns_of
 
 _EXAMPLES = {
     "mixture": "~ a + b",
@@ -49,11 +49,11 @@ def design(
         resolution: A recording step for all columns, or a mapping from columns or terms
             to steps, in place of the steps found in the data.
 
-    >>> table = {"id": [1, 2, 3, 4], "a": [1.5, 2.0, None, 4.5], "b": [10, 30, 20, 20]}
-    >>> print(*design("~ a + b", pd.DataFrame(table).dropna()).describe(), sep="\\n")
-    All 3 rows are used.
+    >>> table = {"id": [1, 2, 3, 4], "a": [1.5, 2.0, 2.5, 4.5], "b": [10, 30, 20, 20]}
+    >>> print(*design("~ .", table).describe(), sep="\\n")
+    All 4 rows are used.
     Columns used: a, b.
-    Left out: id (not in the formula).
+    Left out: id (row numbers).
     Recording steps: a 0.5, b 10.
     """
     if role not in _EXAMPLES:
@@ -74,7 +74,7 @@ def design(
     responses, predictors, label = _read_sides(left, right, role, scope)
 
     terms = list(predictors.variables.values()) if predictors else []
-    modelled, required = _columns_of(responses.variables), [*_columns_of(terms), *extra]
+    modelled, required = columns_of(responses.variables), [*columns_of(terms), *extra]
     used = list(dict.fromkeys([*(label.columns if label else []), *modelled, *required]))
     gaps = {name: is_missing(frame[name]) for name in dict.fromkeys([*modelled, *required])}
     row_weights = _read_weights(weights, frame)
@@ -144,17 +144,13 @@ def _read_sides(
     responses = Responses.parse(left, scope)
     if role == "trend" and len(responses.variables) > 1:
         raise ValueError(f"This formula takes one response; {syntax.spell(left)!r} gives several.")
-    scope.reserved.update(_columns_of(responses.variables))
+    scope.reserved.update(columns_of(responses.variables))
     predictors = Predictors.parse(right, scope)
     on_right = {variable.key for variable in predictors.variables.values()}
     for variable in responses.variables:
         if variable.key in on_right:
             raise ValueError(f"{variable.name!r} is on both sides of the '~'. Remove one.")
     return responses, predictors, None
-
-
-def _columns_of(variables: list[Variable]) -> list[str]:
-    return [name for variable in variables for name in variable.columns]
 
 
 def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> Floats | None:
@@ -211,7 +207,6 @@ def _check_predictors(matrix: Floats, names: list[str], weights: Floats | None) 
 
 
 def _read_labels(label: Variable, frame: pd.DataFrame) -> NDArray[Any]:
-    raw = frame[label.columns[0]] if label.expression is None else label.expression.evaluate(frame)
-    labels = np.array(raw, dtype=object)
+    labels = np.array(label.entries(frame), dtype=object)
     labels[label.missing(frame)] = None
     return labels

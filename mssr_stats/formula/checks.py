@@ -66,11 +66,21 @@ def _check_rank(
     spread = np.linalg.norm(triangle, axis=0)
     if (spread < 1e-12).any():
         return  # a column varies only in incomplete rows, so the complete ones prove nothing
-    rounding = np.spacing(np.maximum(np.abs(low), np.abs(high))) / (high - low) * len(rows) ** 0.5
+    root_n = len(rows) ** 0.5
+    rounding = np.spacing(np.maximum(np.abs(low), np.abs(high))) / (high - low) * root_n
     for j in range(1, len(spread)):
         slopes = np.abs(np.linalg.solve(triangle[:j, :j], triangle[:j, j]))
         noise = rounding[j] + slopes @ rounding[:j]
-        if abs(triangle[j, j]) > max(_COLLINEAR * spread[j], noise):
+        unexplained = abs(triangle[j, j])
+        if unexplained > max(_COLLINEAR * spread[j], noise):
+            continue
+        # Far outliers or far clusters also leave little unexplained, but not beside the spacing.
+        spacing = np.diff(np.unique(matrix[rows[:: len(rows) // 1000 + 1], j])) / (high - low)[j]
+        if (
+            unexplained > noise
+            and spacing.size
+            and unexplained > 0.01 * np.median(spacing) * root_n
+        ):
             continue
         partners = [names[i] for i in np.flatnonzero(slopes * spread[:j] > 1e-4 * spread[j])]
         raise ValueError(
@@ -82,8 +92,8 @@ def _check_rank(
 def column_notes(name: str, distinct: Floats, counts: Floats) -> list[str]:
     """Return sentences on a binary column, a ceiling, a floor or a pile at one value.
 
-    A pile holds at least 5 rows and 2% of all, and is far more frequent than the values
-    beside it. At either end of the range twice as frequent will do, since a tail should fall.
+    A pile is three times as frequent as the values beside it, beyond chance. At an end of the
+    range, where a tail should fall, half as much will do, and far from the rest any repeat does.
     """
     if len(distinct) == 2:
         return [
@@ -91,25 +101,28 @@ def column_notes(name: str, distinct: Floats, counts: Floats) -> list[str]:
             "describes; components may only reproduce its two values."
         ]
     notes, total, last = [], counts.sum(), len(distinct) - 1
-    for i in np.flatnonzero(counts >= max(5, 0.02 * total)):
-        beside = np.concatenate([counts[max(i - 5, 0) : i], counts[i + 1 : i + 6]])
+    for i in sorted({0, last, *np.flatnonzero(counts >= max(5, 0.02 * total))}):
         at_end = i in (0, last)
-        if at_end:
-            inner = 1 if i == 0 else last - 1
-            apart = abs(distinct[i] - distinct[inner]) > np.ptp(np.delete(distinct, i))
-            expected = (
-                0.0 if apart else 1.5 * beside[:3].max() if i == 0 else 1.5 * beside[-3:].max()
-            )
-        else:
-            expected = 3 * beside.max()
-        if counts[i] < expected + 2 * np.sqrt(expected):
+        reach, times = (3, 1.5) if at_end else (5, 3)
+        beside = np.concatenate([counts[max(i - reach, 0) : i], counts[i + 1 : i + 1 + reach]])
+        usual = times * beside.max(initial=0)
+        what, advice = "a pile", ""
+        if at_end and counts[i] >= 3 and _stands_apart(distinct if i == 0 else -distinct[::-1]):
+            advice = " If it is a code for a missing value, mark it as missing."
+        elif counts[i] < max(5, 0.005 * total, usual + 2 * np.sqrt(usual)):
             continue
-        what = "a pile"
-        if at_end and expected and distinct[i] != 0:
+        elif at_end and distinct[i] != 0:
             what = "a ceiling" if i else "a floor"
-        code = " If it is a code for a missing value, mark it as missing." if not expected else ""
         notes.append(
-            f"{name!r} has {what} at {distinct[i]:g}, with {counts[i] / total:.0%} of the rows; "
-            f"a component may describe only that value.{code}"
+            f"{name!r} has {what} at {distinct[i]:.10g}, with {100 * counts[i] / total:.3g}% "
+            f"of the rows; a component may describe only that value.{advice}"
         )
     return notes
+
+
+def _stands_apart(distinct: Floats) -> bool:
+    """Tell whether the first of these rising values lies far below the others."""
+    if len(distinct) < 3:
+        return False
+    gap, others = distinct[1] - distinct[0], distinct[1:]
+    return bool(gap > 0.25 * np.ptp(others) and gap > 5 * np.median(np.diff(others)))

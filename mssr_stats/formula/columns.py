@@ -1,6 +1,7 @@
 """A user's table and its columns: finding them, and reading them as numbers."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 # Meant as a quantity, though not a number: "<0.5", "1,5", "12%", "$1,200.50".
-_QUANTITY = r"[<>≤≥~]?=?\s*[-+−]?[$€£]?\s*(?:\d+(?:[ ,.']\d{3})*(?:[.,]\d+)?|[.,]\d+)\s*[%€*]?"
+_QUANTITY = r"[<>≤≥~]?=?\s*[-+\u2212]?[$€£]?\s*(?:\d+(?:[ ,.']\d{3})*(?:[.,]\d+)?|[.,]\d+)\s*[%€*]?"
+_SAMPLE = 20_000  # entries that tell text from numbers
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -90,7 +92,9 @@ def kind_of(column: pd.Series) -> str:
         return "numeric" if column.dtype.kind in "iuf" else others.get(column.dtype.kind, "text")
     if pd.api.types.infer_dtype(column) == "boolean":
         return "logical"
-    counts = column[present].astype(str).str.strip().value_counts()
+    counts = (
+        column[present].iloc[:: present.sum() // _SAMPLE + 1].astype(str).str.strip().value_counts()
+    )
     entries = counts.index.to_series()
     numbers = (_parse(entries).notna() | entries.str.fullmatch(_QUANTITY)).to_numpy(dtype=bool)
     mostly = 2 * counts[numbers].sum() >= counts.sum()
@@ -128,6 +132,18 @@ def to_numbers(column: pd.Series) -> Floats:
     return values
 
 
+def level_name(level: object) -> str:
+    """Return a level as text, since 1, 1.0 and "1" differ only in how a file was read."""
+    return str(level).removesuffix(".0") if isinstance(level, float | np.floating) else str(level)
+
+
+def as_factor(column: pd.Series) -> pd.Categorical:
+    """Return a column as a factor whose levels are the names of the values present, in order."""
+    found = pd.Categorical(column).remove_unused_categories()
+    codes, names = pd.factorize(np.array([level_name(v) for v in found.categories], dtype=object))
+    return pd.Categorical.from_codes(np.append(codes, -1)[found.codes], pd.Index(names))
+
+
 def where(marked: NDArray[np.bool_], index: pd.Index) -> str:
     """Say how many rows are marked, and which comes first."""
     count, label = int(marked.sum()), index[int(marked.argmax())]
@@ -160,6 +176,8 @@ def _stray_message(column: pd.Series, stray: NDArray[np.bool_]) -> str:
             "An entry beyond a detection limit is censored, and dropping it would bias the "
             "result. Replace it with a number, such as half of a lower limit"
         )
+    elif all(re.fullmatch(r"-?[\d.]*\d,[\d,.]+", entry) for entry in entries):
+        remedy = "Read the file with read_table or mssr, naming its decimal mark with --decimal"
     else:
         remedy = "Correct it, or leave the cell empty if the value is missing"
     return (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mssr_stats.formula.columns import get_column, to_numbers
+from mssr_stats.formula.columns import as_factor, get_column, level_name, to_numbers
 from mssr_stats.formula.syntax import Tokens, spell
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -25,11 +25,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "pmin": lambda x, y: np.minimum(x, y),
     "pmax": lambda x, y: np.maximum(x, y),
 }
-_UFUNCS = {
-    name: getattr(np, name)
-    for name in "log2 log10 log1p exp expm1 sqrt abs sign floor sin cos tan tanh".split()
-} | {"ceiling": np.ceil, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan}
-_UFUNCS["asinh"] = np.arcsinh
+_UFUNCS: dict[str, np.ufunc] = {
+    **{f.__name__: f for f in (np.log2, np.log10, np.log1p, np.exp, np.expm1, np.sqrt)},
+    **{f.__name__: f for f in (np.sign, np.floor, np.sin, np.cos, np.tan, np.tanh)},
+    **{"abs": np.abs, "ceiling": np.ceil},
+    **{"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "asinh": np.arcsinh},
+}
 _STATISTICS: dict[str, Callable[..., Any]] = {
     "mean": np.nanmean,
     "median": np.nanmedian,
@@ -141,11 +142,10 @@ class Expression:
                 return to_numbers(frame[self.columns[int(name[1:])]])
             case ast.Compare(ast.Name(id=name), [ast.Eq() | ast.NotEq() as op], [ast.Constant(v)]):
                 column = frame[self.columns[int(name[1:])]]
-                values = column.astype(str).to_numpy() if isinstance(v, str) else None
-                if values is None and isinstance(column.dtype, pd.CategoricalDtype):
-                    values = column.to_numpy()
-                values = to_numbers(column) if values is None else values
-                return _OPERATORS[type(op)](values, v).astype(np.float64)
+                if isinstance(v, str) or isinstance(column.dtype, pd.CategoricalDtype):
+                    equal = as_factor(column).isin([level_name(v)]).astype(np.float64)
+                    return equal if isinstance(op, ast.Eq) else 1 - equal
+                return self._apply(op, [node.left, *node.comparators], frame)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return self._apply(op, [left, right], frame)
             case ast.BoolOp(op, [first, *rest]):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mssr_stats.formula.columns import Floats, as_frame, get_column, listing
 from mssr_stats.formula.terms import Predictors, Responses
-from mssr_stats.formula.variables import Variable
+from mssr_stats.formula.variables import columns_of
 
 
 @dataclass(repr=False, eq=False)
@@ -59,6 +59,11 @@ class Design:
     def __repr__(self) -> str:
         return f"<Design {self.formula!r}: {len(self.rows):,} of {self.n_rows:,} rows>"
 
+    @property
+    def predictor_columns(self) -> list[str]:
+        """The columns of the table that the predictors are made from."""
+        return columns_of(self._predictors.variables.values() if self._predictors else [])
+
     def describe(self) -> list[str]:
         """Return plain-text sentences on the rows, columns and steps; `notes` is separate."""
         n_kept = len(self.rows)
@@ -87,19 +92,17 @@ class Design:
 
     def new_response(self, new: Any) -> Floats:
         """Return the modelled variables for every row of `new`, with NaN where missing."""
-        return self._responses.matrix(self._frame_for(new, self._responses.variables))
+        return self._responses.matrix(self._frame_for(new, columns_of(self._responses.variables)))
 
     def new_predictors(self, new: Any) -> Floats | None:
         """Return the predictors for every row of `new`; an incomplete row is NaN but for its 1."""
         if self._predictors is None:
             return None
-        variables = list(self._predictors.variables.values())
-        return self._predictors.matrix(self._frame_for(new, variables))[0]
+        return self._predictors.matrix(self._frame_for(new, self.predictor_columns))[0]
 
-    def _frame_for(self, new: Any, variables: list[Variable]) -> pd.DataFrame:
+    def _frame_for(self, new: Any, needed: list[str]) -> pd.DataFrame:
         """Match columns by name, or by position where either table is a plain array."""
         frame = as_frame(new)
-        needed = list(dict.fromkeys(name for variable in variables for name in variable.columns))
         if needed and (is_array(new) or (self._from_array and not set(needed) <= set(frame))):
             layouts = [needed, self._table_columns]
             for layout in reversed(layouts) if self._from_array else layouts:

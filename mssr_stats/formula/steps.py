@@ -7,7 +7,7 @@ import pandas as pd
 
 from mssr_stats.formula.checks import column_notes
 from mssr_stats.formula.columns import Floats, kind_of, listing, to_numbers
-from mssr_stats.formula.variables import Variable
+from mssr_stats.formula.variables import Variable, columns_of
 from mssr_stats.resolution import recording_step, tally
 
 Resolution = float | Mapping[str, float] | None
@@ -17,16 +17,15 @@ def steps_and_notes(
     variables: list[Variable], frame: pd.DataFrame, weights: Floats | None, resolution: Resolution
 ) -> tuple[Floats, list[str]]:
     """Return each variable's step, and sentences on the columns that they are made from."""
-    columns = [
-        name
-        for name in dict.fromkeys(name for variable in variables for name in variable.columns)
-        if kind_of(frame[name]) in ("numeric", "logical")
-    ]
+    columns = [n for n in columns_of(variables) if kind_of(frame[n]) in ("numeric", "logical")]
     given = _given_steps(resolution, columns, [variable.name for variable in variables])
     raw, notes = {}, []
     for name in columns:
-        distinct, counts = tally(to_numbers(frame[name]), weights)
+        values = to_numbers(frame[name])
+        distinct, counts = tally(values, weights)
         raw[name] = given[name] if name in given else recording_step(distinct, counts)
+        if weights is not None and (weights % 1).any():  # a heavy row is not a pile of rows
+            distinct, counts = tally(values[weights > 0])
         notes += column_notes(name, distinct, counts)
     steps = []
     for variable in variables:

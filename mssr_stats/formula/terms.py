@@ -1,5 +1,6 @@
 """One side of a formula: which variables it names, and the matrix that they make."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,8 +11,9 @@ import pandas as pd
 from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import Floats, get_column, kind_of, listing, numbers_rows
 from mssr_stats.formula.variables import Variable
+from mssr_stats.runtime import require_memory
 
-MAX_LEVELS = 1000
+MAX_COLUMNS = 5000
 _FACTOR_KINDS = ("text", "categorical", "logical")
 _OPERATORS = {":": ":", "*": "*", "/": "/", "^": "**", "**": "**", "%in%": " in "}
 _OPERATORS |= {symbol: symbol for symbol in "+-()"}
@@ -159,12 +161,10 @@ class Predictors:
 def _reason_to_skip(column: pd.Series, factors: bool) -> str | None:
     kind = kind_of(column)
     if kind == "numeric":
-        if numbers_rows(column):
-            return "it only numbers the rows"
-        return None
+        return "row numbers" if numbers_rows(column) else None
     if factors and kind in _FACTOR_KINDS:
-        return "it names the rows" if 2 * column.nunique() > column.count() else None
-    return f"it is {kind}"
+        return "row names" if 2 * column.nunique() > column.count() else None
+    return "empty" if kind == "empty" else f"not numeric: {kind}"
 
 
 def _listed_variables(tokens: syntax.Tokens, scope: Scope) -> list[Variable]:
@@ -175,11 +175,8 @@ def _listed_variables(tokens: syntax.Tokens, scope: Scope) -> list[Variable]:
         return scope.dot(factors=False)
     if (inner := syntax.arguments(tokens, "cbind")) is not None:
         return [Variable.parse(argument, scope.frame) for argument in inner]
-    if (
-        text.startswith("(")
-        and len(syntax.split(tokens, "+", "-", *_OPERATORS.keys() - set("()"))) == 1
-    ):
-        return Responses.parse(tokens[1:-1], Scope(scope.frame, scope.reserved)).variables
+    if (inner := syntax.arguments([syntax.Token("name", ""), *tokens], "")) and len(inner) == 1:
+        return Responses.parse(inner[0], Scope(scope.frame, scope.reserved)).variables  # (a + b)
     if len(list(syntax.atoms(tokens))) > 1:
         raise ValueError(
             f"Cannot read {text!r} as a variable to model. Join variables with '+', put "
@@ -192,6 +189,11 @@ def _expand(algebra: str, typed: str) -> list[str]:
     """Return the terms besides the intercept, main effects first."""
     if re.fullmatch(r"(v\d+|1)( \+ (v\d+|1))*|\(v\d+( \+ v\d+)*\)", algebra):
         return list(dict.fromkeys(re.findall(r"v\d+", algebra)))
+    powers = [int(power) for power in re.findall(r"\*\* (\d+)", algebra)]
+    n_variables = len(set(re.findall(r"v\d+", algebra)))
+    crossings = sum(powers) * math.log2(max(n_variables, 1))
+    if max(crossings, max(term.count(" * ") for term in algebra.split("+"))) > 16:
+        raise ValueError(f"{typed!r} makes too many interactions. List the ones that you need.")
     from formulaic import Formula
     from formulaic.errors import FormulaicError
 
@@ -223,11 +225,6 @@ def _factor(variable: Variable, frame: pd.DataFrame) -> pd.Categorical:
             f"{variable.name!r} is constant: its only level is {listing(levels)}. "
             "Remove it from the formula."
         )
-    if len(levels) > MAX_LEVELS:
-        raise ValueError(
-            f"{variable.name!r} has {len(levels):,} levels, and the limit is {MAX_LEVELS:,}. "
-            "Merge levels, or remove it from the formula."
-        )
     return values
 
 
@@ -245,6 +242,19 @@ def _model_matrix(
             table[name] = value
         else:
             blocks[name] = dict(enumerate(value.T, start=1))
+    widths = {name: len(block) for name, block in blocks.items()}
+    widths |= {name: len(table[name].cat.categories) for name in table.select_dtypes("category")}
+    n_columns = sum(math.prod(widths.get(name, 1) for name in term.split(":")) for term in terms)
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The predictors make about {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Merge the levels of factors, or use fewer interactions."
+        )
+    require_memory(
+        3 * 8 * n_rows * n_columns,
+        f"A matrix of {n_rows:,} rows by {n_columns:,} predictors",
+        "Merge the levels of factors, or use fewer interactions.",
+    )
     matrix = model_matrix(
         " + ".join(terms), table, context=blocks, na_action="ignore", output="numpy"
     )

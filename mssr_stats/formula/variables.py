@@ -1,5 +1,6 @@
 """One variable of a formula: a column or an expression, read as numbers or as a factor."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mssr_stats.formula import syntax
-from mssr_stats.formula.columns import Floats, get_column, is_missing, listing, to_numbers, where
+from mssr_stats.formula.columns import (
+    Floats,
+    as_factor,
+    get_column,
+    is_missing,
+    listing,
+    to_numbers,
+    where,
+)
 from mssr_stats.formula.expressions import Expression
 
 
@@ -59,7 +68,7 @@ class Variable:
             raise ValueError(f"The term {self.name!r} does not give a number for each row.")
         values, missing = values.astype(np.float64), self.missing(frame)
         values[missing] = np.nan
-        undefined = ~np.isfinite(values.reshape(len(frame), -1)).all(axis=1) & ~missing
+        undefined = ~np.isfinite(np.column_stack([values])).all(axis=1) & ~missing
         if undefined.any():
             row = int(undefined.argmax())
             inputs = " and ".join(f"{name!r} is {frame[name].iloc[row]}" for name in self.columns)
@@ -70,23 +79,24 @@ class Variable:
             )
         return values
 
+    def entries(self, frame: pd.DataFrame) -> pd.Series:
+        """Return the variable's values of any type, missing where a column is."""
+        raw = frame[self.columns[0]] if self.expression is None else self.expression.evaluate(frame)
+        return pd.Series(raw).mask(self.missing(frame))
+
     def categories(self, frame: pd.DataFrame) -> pd.Categorical:
         """Return the variable as a factor; a level not seen at first is an error."""
-        raw = frame[self.columns[0]] if self.expression is None else self.expression.evaluate(frame)
-        found = pd.Categorical(pd.Series(raw).mask(self.missing(frame))).remove_unused_categories()
-        # Levels are matched as text, since 1, 1.0 and "1" differ only in how a file was read.
-        names = pd.Index([_level_name(level) for level in found.categories], dtype=object)
+        found = as_factor(self.entries(frame))
         if self.levels is None:
-            self.levels = names.unique()
-        positions = self.levels.get_indexer(names)
-        if (positions < 0).any():
+            self.levels = found.categories
+        if len(unseen := found.categories.difference(self.levels)):
             raise ValueError(
-                f"{self.name!r} has the level {listing(names[positions < 0])}, which the fit "
-                f"did not see. Its levels are {listing(self.levels)}."
+                f"{self.name!r} has the level {listing(unseen)}, which the fit did not see. "
+                f"Its levels are {listing(self.levels)}."
             )
-        return pd.Categorical.from_codes(np.append(positions, -1)[found.codes], self.levels)
+        return found.set_categories(self.levels)
 
 
-def _level_name(level: object) -> str:
-    whole = isinstance(level, float | np.floating) and float(level).is_integer()
-    return str(level).removesuffix(".0") if whole else str(level)
+def columns_of(variables: Iterable[Variable]) -> list[str]:
+    """Return the columns that the variables read, each once, in order."""
+    return list(dict.fromkeys(name for variable in variables for name in variable.columns))

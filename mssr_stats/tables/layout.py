@@ -9,14 +9,14 @@ Rows = list[list[str]]
 
 SPACES = r"\s+"
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "<NA>", "."]
-_NUMBER = re.compile(r"[-+−]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[<>]?[-+\u2212]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?")
 
 
 def number_pattern(decimal: str) -> str:
     """Return a regular expression for a number, with or without marks between its thousands."""
     point = re.escape(decimal)
     grouped = rf"[1-9]\d{{0,2}}(?:[{',' if decimal == '.' else '.'}' \xa0\u202f]\d{{3}})+"
-    return rf"[-+−]?(?:(?:{grouped}|\d+)(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
+    return rf"[-+\u2212]?(?:(?:{grouped}|\d+)(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
 
 
 def split_rows(lines: list[str], sep: str) -> tuple[Rows, list[int]]:
@@ -61,48 +61,31 @@ def find_separator(lines: list[str]) -> str:
 def find_header(rows: Rows, ends: list[int]) -> int:
     """Return the position of the row of names, which may have a title and notes above it."""
     filled = [i for i, row in enumerate(rows) if any(row)]
-    body = [rows[i] for i in filled[len(filled) // 2 :]]
-    cells = Counter(j for row in body for j, cell in enumerate(row) if cell not in MISSING)
-    numbers = Counter(j for row in body for j, cell in enumerate(row) if _NUMBER.fullmatch(cell))
-    numeric = [j for j in numbers if 2 * numbers[j] > cells[j]]
+    body = [cell for i in filled[len(filled) // 2 :] for cell in _cells(rows[i])]
+    sizes = Counter(j for j, _ in body)
+    numbers = Counter(j for j, cell in body if _NUMBER.fullmatch(cell))
+    numeric = {j for j in numbers if 2 * numbers[j] > sizes[j]}
 
-    def n_cells(i: int) -> int:
-        return sum(map(bool, rows[i]))
-
-    def in_numeric(i: int) -> list[str]:
-        return [rows[i][j] for j in numeric if j < len(rows[i]) and rows[i][j] not in MISSING]
-
-    def is_data(i: int) -> bool:
-        return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in in_numeric(i)) > len(in_numeric(i))
+    def share_of_numbers(i: int) -> float:
+        found = [bool(_NUMBER.fullmatch(cell)) for j, cell in _cells(rows[i]) if j in numeric]
+        return sum(found) / max(len(found), 1)
 
     # A header may lack one name, over the row names; a title has fewer cells still.
-    least = max(min(len(cells), 2), len(cells) - 1, 1)
-    wide = [
-        i
-        for i in filled
-        if n_cells(i) >= least
-        and not (rows[i][0][:1] == "#" and i < filled[-1] and _above_names(rows, i))
-    ]
-    if not numeric:
-        return (wide or filled)[0]
-    start = next((i for i in filled if is_data(i) and n_cells(i) > min(2, len(cells) - 1)), None)
-    start = next((i for i in filled if is_data(i)), filled[-1]) if start is None else start
-    above = [i for i in filled if i < start and in_numeric(i) and not is_data(i)]
-    if not above:
-        first = filled[0] if n_cells(filled[0]) >= min(len(cells), 2) else start
-        counting = rows[first][-len(numeric) :] == [str(j) for j in range(len(numeric))]
-        if (counting and len(numeric) > 1) or not is_data(first):  # pandas' names 0, 1, 2, ...
-            return first
-        raise ValueError(
-            f"line {ends[first]} holds numbers where the column names should be. Add a line of "
-            f"names, or, if these are the names, say so with --skip {ends[first] - 1} "
-            f"(skip={ends[first] - 1})."
-        )
-    named = [i for i in above if i in wide] or above[-1:]
-    most = max(map(n_cells, named))
-    *others, header = [i for i in named if n_cells(i) == most]
-    if header - 1 in others and len(cells) > 1:
-        first, second = ends[header - 1], ends[header]
+    least = max(min(len(sizes), 2), len(sizes) - 1, 1)
+    wide = [i for i in filled if sum(map(bool, rows[i])) >= least] or filled
+    start = next((i for i in wide if share_of_numbers(i) > 0.5), None)
+    if start is None:
+        return wide[0]
+    above = [i for i in wide if i < start]
+    above = [i for i in above if not rows[i][0].startswith("#")] or above[-1:]
+    if not above:  # few names or none
+        words = [i for i in filled if i < start and not share_of_numbers(i)]
+        return words[-1] if words else _numbers_as_names(rows, ends, start)
+    entries = set(body)
+    clean = [i for i in above if not share_of_numbers(i) and not entries & set(_cells(rows[i]))]
+    *others, header = clean or above[:1]
+    if others and all(map(any, rows[others[-1] : header])):
+        first, second = ends[others[-1]], ends[header]
         raise ValueError(
             f"lines {first} and {second} could both be the column names. Choose with --skip "
             f"{first - 1} or --skip {second - 1} (skip=), and delete any line of units."
@@ -110,10 +93,20 @@ def find_header(rows: Rows, ends: list[int]) -> int:
     return header
 
 
-def _above_names(rows: Rows, i: int) -> bool:
-    """Tell whether the next row with content has no numbers, as a header under a comment."""
-    following = next(row for row in rows[i + 1 :] if any(row))
-    return not any(map(_NUMBER.fullmatch, following))
+def _cells(row: list[str]) -> list[tuple[int, str]]:
+    return [(j, cell) for j, cell in enumerate(row) if cell not in MISSING]
+
+
+def _numbers_as_names(rows: Rows, ends: list[int], i: int) -> int:
+    """Accept pandas' names 0, 1, 2, ...; other numbers may be the first row of data."""
+    names = [cell for cell in rows[i] if cell]
+    if len(names) > 1 and names == [str(j) for j in range(len(names))]:
+        return i
+    raise ValueError(
+        f"line {ends[i]} holds numbers where the column names should be. Add a line of names, "
+        f"or give the number of lines above the names with --skip (skip=): {ends[i] - 1} if "
+        "these are the names."
+    )
 
 
 def find_decimal(rows: Rows, sep: str) -> str:
@@ -123,7 +116,7 @@ def find_decimal(rows: Rows, sep: str) -> str:
     only_point, only_comma, either = point - comma, comma - point, sorted(point & comma)
     if only_point or only_comma:
         mark = "." if len(only_point) >= len(only_comma) else ","
-        if not (only_point and only_comma and either):
+        if (mark == "." and len(only_comma) < 2) or not (only_point and only_comma and either):
             return mark
     # Undecided cells are read the usual way for the separator, unless they go against it.
     usual = "," if sep == ";" else "."

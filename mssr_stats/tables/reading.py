@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.tables import layout
-from mssr_stats.tables.writing import FORMULA_START
+from mssr_stats.tables.writing import unescape
 
-_SAMPLE_LINES = 1000
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 200_000
 _SEPARATORS = {"tab": "\t", r"\t": "\t", "space": layout.SPACES, " ": layout.SPACES}
 _OTHER_FORMATS = (".xls", ".ods", ".numbers", ".rds", ".rda", ".rdata", ".sav", ".dta", ".parquet")
 _TOTAL = r"(?i)(grand )?(totals?|sum|mean|average):?"
@@ -69,8 +69,9 @@ def read_table(
         )
         raise ValueError(f"Cannot read {file}: {problem}") from error
     except (pd.errors.ParserError, csv.Error) as error:
+        detail = str(error).split("error: ")[-1].strip()
         problem = (
-            f"the rows under the header do not form a table ({str(error).split('error: ')[-1].strip()}). "
+            f"the rows under the header do not form a table ({detail}). "
             "Look for a stray separator or quote, or set --sep or --skip (sep=, skip=)."
         )
         raise ValueError(f"Cannot read {file}: {problem}") from error
@@ -87,7 +88,8 @@ def _read_text(
     except LookupError:
         raise ValueError(f"the encoding {encoding!r} is unknown. Try cp1252 or utf-16.") from None
     with opener(file, "rt", encoding=encoding) as stream:
-        lines = [line.lstrip("\ufeff") for line in islice(stream, (skip or 0) + _SAMPLE_LINES)]
+        lines = [line.lstrip("\ufeff") for line in islice(stream, (skip or 0) + 50)]
+        lines += stream.readlines(_SAMPLE_CHARACTERS)[: _SAMPLE_LINES - 50]
     if any("\0" in line for line in lines):
         raise UnicodeError
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # Excel's hint
@@ -113,12 +115,11 @@ def _read_text(
         decimal=decimal,
         na_values=layout.MISSING,
         keep_default_na=False,
-        float_precision="round_trip",
     )
     blank = body.isna().all(axis=1)
     if blank.any():  # a row of NA is an observation, but a row of bare separators is not
-        first_cells = parse(converters={0: str}).iloc[:, 0]
-        body = body[~(blank & (first_cells.fillna("").str.strip() == ""))]
+        first_cells = parse(usecols=[0], dtype=str, na_filter=False)[0]
+        body = body[~(blank & (first_cells.str.strip() == ""))]
     return body, names, decimal
 
 
@@ -135,7 +136,9 @@ def _align_names(names: list[str], rows: layout.Rows, ends: list[int], sep: str)
     longer = all(len(row) == len(names) + 1 for row, _ in filled)
     if longer and any(row[-1] for row, _ in filled):
         first = [row[0] for row, _ in filled]
-        if len(set(first)) == len(first) and not any("." in x and x[0].isdigit() for x in first):
+        numbers = pd.to_numeric(pd.Series(first), errors="coerce")
+        counting = (numbers % 1 == 0).all() and numbers.is_monotonic_increasing
+        if len(set(first)) == len(first) and (counting or numbers.isna().any()):
             names = ["", *names]
     for row, end in filled:
         if any(row[len(names) :]) or (sep == layout.SPACES and len(row) < len(names)):
@@ -155,26 +158,28 @@ def _read_sheet(
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError("it is not an xlsx workbook. Save it again as xlsx or CSV.") from error
     with book:
-        cells = book.parse(_choose_sheet(book, sheet), header=None, dtype=object, na_filter=False)
-    cells = cells.fillna("#error")  # pandas gives NaN only for a cell such as #DIV/0!
+        name = _choose_sheet(book, sheet)
+        cells = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+    cells = cells.fillna("")  # a cell such as #N/A
     top = cells.head((skip or 0) + _SAMPLE_LINES).to_numpy().tolist()
     rows = [[str(cell).strip() for cell in row] for row in top]
     header = _header_row(rows, list(range(1, len(rows) + 1)), skip)
     typed = [[cell.strip() for cell in row if isinstance(cell, str)] for row in top[header + 1 :]]
     body = cells.iloc[header + 1 :]
-    body = body[(body != "").any(axis=1)]
-    body = body.mask(body.isin([*layout.MISSING, "#error"])).infer_objects()
+    body = body[(body.map(str).map(str.strip) != "").any(axis=1)]
+    body = body.mask(body.isin(layout.MISSING)).infer_objects()
     return body, rows[header], decimal or layout.find_decimal(typed, ",")
 
 
 def _choose_sheet(book: pd.ExcelFile, sheet: str | int | None) -> str:
     sheets = [str(name) for name in book.sheet_names]
     if sheet is None:
-        sizes = {name: book.parse(name, header=None, nrows=50).count().sum() for name in sheets}
+        sizes = {name: s: pd.read_excel(book, s, header=None, nrows=50).count().sum() for s in sheets}
         tables = [name for name in sheets if 4 * sizes[name] >= max(*sizes.values(), 1)] or sheets
         if len(tables) > 1:
             warnings.warn(
-                f"Reading the sheet {tables[0]!r}. Choose another of {tables} with --sheet (sheet=).",
+                f"Reading the sheet {tables[0]!r}. "
+                f"Choose another of {tables} with --sheet (sheet=).",
                 stacklevel=4,
             )
         return tables[0]
@@ -204,7 +209,7 @@ def _tidy(body: pd.DataFrame, names: list[str], decimal: str) -> pd.DataFrame:
         if first.dtype.kind != "f" or (first % 1 == 0).all():
             labels = first.astype(np.int64) if first.dtype.kind == "f" else first
             body.index, kept = pd.Index(labels.to_numpy()), kept[1:]
-    columns = [re.sub(f"^'(?={FORMULA_START})", "", names[j]) or f"column{j + 1}" for j in kept]
+    columns = [unescape(names[j]) or f"column{j + 1}" for j in kept]
     return body[kept].set_axis(columns, axis=1)
 
 
@@ -223,8 +228,7 @@ def _clean_text(column: pd.Series, decimal: str) -> pd.Series:
     """
     codes, entries = pd.factorize(column)
     number = re.compile(layout.number_pattern(decimal))
-    plain = str.maketrans(dict.fromkeys(".,' \xa0\u202f", "") | {decimal: ".", "−": "-"})
-    escape = re.compile(f"^'(?={FORMULA_START})")
+    plain = str.maketrans(dict.fromkeys(".,' \xa0\u202f", "") | {decimal: ".", "\u2212": "-"})
 
     def clean(entry: Any) -> Any:
         if not isinstance(entry, str):
@@ -232,7 +236,7 @@ def _clean_text(column: pd.Series, decimal: str) -> pd.Series:
         entry = entry.strip()
         if entry in layout.MISSING:
             return np.nan
-        return entry.translate(plain) if number.fullmatch(entry) else escape.sub("", entry)
+        return entry.translate(plain) if number.fullmatch(entry) else unescape(entry)
 
     cleaned = pd.Series([*map(clean, entries.tolist()), np.nan], dtype=object)
     if pd.api.types.infer_dtype(cleaned) != "boolean":

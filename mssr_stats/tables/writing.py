@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from mssr_stats.runtime import atomic_output
 
 # What a spreadsheet takes for a formula; a signed number is not one.
-FORMULA_START = r"\s*(?:[=@]|[-+](?![\d.]*(?:[eE][-+]?\d+)?$))"
+_FORMULA_START = r"\s*(?:[=@]|[-+](?![\d.]*(?:[eE][-+]?\d+)?$))"
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 
@@ -46,14 +45,19 @@ def write_table(
 
 
 def _escape(text: str) -> str:
-    return f"'{text}" if re.match(FORMULA_START, text) else text
+    return f"'{text}" if re.match(_FORMULA_START, text) else text
+
+
+def unescape(text: str) -> str:
+    """Remove the apostrophe that `write_table` puts before text that looks like a formula."""
+    return text[1:] if text.startswith("'") and re.match(_FORMULA_START, text[1:]) else text
 
 
 def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", text)  # XML forbids these
 
 
-def _map_text(frame: pd.DataFrame, change: Any) -> pd.DataFrame:
+def _map_text(frame: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
     """Apply a function to every piece of text in the names and the cells."""
     flat = [
         " ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame.columns
