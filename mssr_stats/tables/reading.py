@@ -174,7 +174,7 @@ def _read_sheet(
 def _choose_sheet(book: pd.ExcelFile, sheet: str | int | None) -> str:
     sheets = [str(name) for name in book.sheet_names]
     if sheet is None:
-        sizes = {name: s: pd.read_excel(book, s, header=None, nrows=50).count().sum() for s in sheets}
+        sizes = {s: pd.read_excel(book, s, header=None, nrows=50).count().sum() for s in sheets}
         tables = [name for name in sheets if 4 * sizes[name] >= max(*sizes.values(), 1)] or sheets
         if len(tables) > 1:
             warnings.warn(
