@@ -1,3 +1,6 @@
+from .background.fitting import fit_background as fit_background
+from .background.methods import METHODS as METHODS
+from .background.result import Background as Background
 from .camera import CameraMotion as CameraMotion
 from .camera import camera_motion as camera_motion
 from .files import Clip as Clip
@@ -5,5 +8,10 @@ from .files import open_clip as open_clip
 from .files import read as read
 from .files import write_image as write_image
 from .files import write_video as write_video
+from .scoring import compare_methods as compare_methods
+from .scoring import score_background as score_background
+from .scoring import score_masks as score_masks
+from .segmentation.segmenter import iter_segment as iter_segment
+from .segmentation.segmenter import segment as segment
 from .stabilization import Stabilized as Stabilized
 from .stabilization import stabilize as stabilize

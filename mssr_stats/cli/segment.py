@@ -1,0 +1,62 @@
+"""`mssr segment`: the masks of a video's moving objects."""
+
+import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from .background import add_model_options
+from .options import add_run_options
+from .video_options import add_video_options, open_video, video_inputs
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument(
+        "--out", required=True, metavar="PATH", help="a video file, or a folder for PNG files"
+    )
+    parser.add_argument(
+        "--probabilities", action="store_true", help="write probabilities, 0 to 255, not masks"
+    )
+    add_video_options(parser)
+    add_model_options(parser)
+    add_run_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Write the masks as they come, and say how much moved."""
+    import numpy as np
+
+    from ..frames.write import check_video_output, write_video
+    from ..video.segmentation.segmenter import iter_segment
+
+    inputs = video_inputs(args)
+    check_video_output(args.out, inputs)
+    clip = open_video(args)
+    maps = iter_segment(
+        clip,
+        args.method,
+        probabilities=args.probabilities,
+        stabilize=args.stabilize,
+        criterion=args.criterion,
+        learning_rate=args.learning_rate,
+        n_jobs=args.n_jobs,
+    )
+    shares = []
+
+    def counted() -> Iterator["np.ndarray"]:
+        for picture in maps:
+            shares.append(np.count_nonzero(picture > 0.5) / picture.size)
+            yield np.rint(255 * picture).astype(np.uint8) if args.probabilities else picture
+
+    write_video(args.out, counted(), like=clip, inputs=inputs)
+    print(f"Segmented frames {clip.numbers[0]} to {clip.numbers[-1]} into {args.out}.")
+    if any(shares):
+        print(
+            f"Objects appear in {np.count_nonzero(shares):,} of {len(shares):,} frames, and cover "
+            f"most in frame {clip.numbers[np.argmax(shares)]}: {max(shares):.1%} of the picture."
+        )
+    else:
+        print(f"Nothing moves in these {len(shares):,} frames.")

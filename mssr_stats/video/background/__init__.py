@@ -1,0 +1,1 @@
+"""Background models: the mixture selected at each pixel, and the classical baselines."""

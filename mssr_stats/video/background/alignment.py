@@ -1,0 +1,144 @@
+"""Whether to stabilise, and frames laid on a common canvas."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ...frames.clip import Clip
+from ...frames.motion import corners, rescale, shift_matrix, transform
+from ...frames.warp import coverage, largest_shift, warp
+from ..blocks import MIN_SIZE
+from ..camera import CameraMotion, camera_motion
+from .images import brightness, quantile, shrink
+from .levels import spread
+
+_TRIAL_FRAMES = 12
+_TRIAL_PIXELS = 80_000
+_EDGES = 200
+_GAIN = 0.9  # the spread must fall to this share
+_NEGLIGIBLE = 0.1  # pixels
+
+
+@dataclass
+class Canvas:
+    """A grid of `shape` on which `matrices` lay the frames. Without matrices they lie as they are."""
+
+    shape: tuple[int, ...]
+    matrices: np.ndarray | None
+    ignore: np.ndarray | None
+
+    @classmethod
+    def around(
+        cls,
+        matrices: np.ndarray,
+        shown: np.ndarray,
+        shape: tuple[int, ...],
+        ignore: np.ndarray | None,
+    ) -> Canvas:
+        """Return the canvas that holds all of the frames at the positions `shown`."""
+        points, size = transform(matrices[shown], corners(shape)), np.array(shape[1::-1])
+        low = np.rint(points.min(axis=(0, 1))).clip(-size // 2, 0)
+        high = np.rint(points.max(axis=(0, 1))).clip(size - 1, size + size // 2)
+        width, height = (high - low + 1).astype(int).tolist()
+        return cls((height, width), shift_matrix(*-low) @ matrices, ignore)
+
+    def place(self, frame: np.ndarray, t: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return frame t (H, W, channels) on the canvas, and where it has data (None: everywhere)."""
+        if self.matrices is None:
+            return frame, None if self.ignore is None else ~self.ignore
+        moved = np.atleast_3d(warp(frame, self.matrices[t], self.shape))
+        return moved, coverage(self.matrices[t], frame.shape, self.ignore, self.shape)
+
+    def align(self, frame: np.ndarray, t: int, dtype: type = np.float32) -> np.ndarray:
+        """Return a float copy of frame t on the canvas, with NaN where it has no data."""
+        moved, valid = self.place(frame.astype(dtype), t)
+        if valid is not None:
+            moved[~valid] = np.nan
+        return moved
+
+    def restore(self, image: np.ndarray, t: int, frame_shape: tuple[int, ...]) -> np.ndarray:
+        """Return a map on the canvas in frame t's own coordinates."""
+        if self.matrices is None:
+            return image
+        return warp(image, np.linalg.inv(self.matrices[t]), frame_shape, "linear")
+
+
+def find_motion(clip: Clip, stabilize: bool | None, progress: bool = False) -> CameraMotion | None:
+    """Return the camera's motion, or None if it is not wanted or there is plainly none."""
+    if stabilize is None:
+        stabilize = min(clip.frame_shape[:2]) >= MIN_SIZE and not _is_fixed(clip)
+    return camera_motion(clip, progress=progress) if stabilize else None
+
+
+def _is_fixed(clip: Clip) -> bool:
+    """Say whether the scene's strongest edges stay put in every frame, at little cost.
+
+    At an edge, change / gradient is the shift. Its median over a quarter of the picture shows a
+    small motion, and the median of its size a large one or a cut. Objects may spoil one quarter.
+    """
+    greys = [brightness(np.atleast_3d(f).astype(np.float32)) for f in clip[spread(len(clip), 9)]]
+    usual = quantile(np.stack(greys), 0.5)
+    height, width = usual.shape
+    pixels, slopes = [], []
+    for gradient in np.gradient(usual):
+        strength = np.abs(gradient) if clip.ignore is None else np.abs(gradient) * ~clip.ignore
+        for rows in np.array_split(np.arange(height), 2):
+            for columns in np.array_split(np.arange(width), 2):
+                quarter = (rows[:, None] * width + columns).ravel()
+                strong = np.argsort(strength.ravel()[quarter], stable=True)[-len(quarter) // 5 :]
+                pixels.append(quarter[strong[np.linspace(0, len(strong) - 1, _EDGES).astype(int)]])
+                slopes.append(gradient.ravel()[pixels[-1]])
+    at, slope = np.array(pixels), np.array(slopes)
+    expected = usual.ravel()[at]
+    for frame in clip:
+        seen = brightness(frame.reshape(height * width, -1)[at].astype(np.float32))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shifts = np.nan_to_num((seen / np.median(seen / expected) - expected) / slope)
+        moved = np.abs(np.median(shifts, axis=1)) > 2 * _NEGLIGIBLE
+        moved |= np.median(np.abs(shifts), axis=1) > 1
+        if moved.reshape(2, 4).any(axis=0).sum() > 1:
+            return False
+    return True
+
+
+def runs(labels: np.ndarray) -> list[np.ndarray]:
+    """Return the positions of each run of equal labels.
+
+    >>> runs(np.array([4, 4, 7]))
+    [array([0, 1]), array([2])]
+    """
+    return np.split(np.arange(len(labels)), np.flatnonzero(np.diff(labels)) + 1)
+
+
+def steadier(clip: Clip, motion: CameraMotion, shot: np.ndarray) -> bool:
+    """Say whether aligning the frames of a shot lowers their spread over time.
+
+    Warping blurs a little and can follow a large object by mistake, so it has to earn its place.
+    """
+    view = max(runs(motion.anchors[shot]), key=len) + shot[0]
+    shifts = [largest_shift(matrix, clip.frame_shape) for matrix in motion.to_anchor[view]]
+    if max(shifts) < _NEGLIGIBLE:
+        return False
+    trial = np.union1d(view[spread(len(view), _TRIAL_FRAMES)], view[np.argsort(shifts)[-2:]])
+    factor = max(1, round(np.sqrt(np.prod(clip.frame_shape[:2]) / _TRIAL_PIXELS)))
+    greys = [shrink(brightness(np.atleast_3d(f).astype(np.float32)), factor) for f in clip[trial]]
+    before = np.stack([cv2.GaussianBlur(grey, (0, 0), 1.0) for grey in greys])
+    ignore = clip.ignore
+    if ignore is not None:
+        ignore = np.atleast_3d(shrink(ignore.astype(np.float32), factor))[..., 0] > 0
+    canvas = Canvas(before.shape[1:], rescale(motion.to_anchor[trial], 1 / factor), ignore)
+    after = np.stack([canvas.align(grey[..., None], t)[..., 0] for t, grey in enumerate(before)])
+    known = ~np.isnan(after).any(axis=0)
+    if ignore is not None:
+        known &= ~ignore
+    return bool(known.any() and _spread(after, known) < _GAIN * _spread(before, known))
+
+
+def _spread(frames: np.ndarray, known: np.ndarray) -> float:
+    """Return the mean root of the change from the median: objects count little, edges do."""
+    change = frames[:, known] - quantile(frames, 0.5)[known]
+    change -= np.median(change[:, ::7], axis=1, keepdims=True)
+    return float(np.sqrt(np.abs(change)).mean() ** 2)

@@ -1,0 +1,49 @@
+"""The names of the background methods, and the models behind the online ones."""
+
+from . import baselines
+from .baselines import Recursive
+from .stauffer_grimson import StaufferGrimson
+
+METHODS = (
+    "mixture",
+    "stauffer_grimson",
+    "median",
+    "mean",
+    "approximate_median",
+    "running_average",
+    "previous_frame",
+    "fixed_frame",
+)
+CRITERION = "ICOMP_PEU"
+
+_ONLINE: dict[str, type[Recursive | StaufferGrimson]] = {
+    "stauffer_grimson": StaufferGrimson,
+    "mean": baselines.Mean,
+    "approximate_median": baselines.ApproximateMedian,
+    "running_average": baselines.RunningAverage,
+    "previous_frame": baselines.PreviousFrame,
+    "fixed_frame": baselines.FixedFrame,
+}
+
+
+def check_method(method: str, stabilize: bool | None, learning_rate: float | None) -> None:
+    """Refuse an unknown method, and settings that it cannot take."""
+    if method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
+    if stabilize not in (None, True, False):
+        raise ValueError(f"stabilize must be True, False or None (decide); got {stabilize!r}.")
+    if learning_rate is None:
+        return
+    if method not in ("running_average", "stauffer_grimson"):
+        raise ValueError(
+            f"The {method} method has no learning rate; running_average and stauffer_grimson do."
+        )
+    if not 0 < learning_rate <= 1:
+        raise ValueError(f"learning_rate must be above 0 and at most 1; got {learning_rate}.")
+
+
+def online_model(
+    method: str, step: float, learning_rate: float | None = None
+) -> Recursive | StaufferGrimson:
+    """Return a new model that learns frame by frame; `step` is one grey level of the frames."""
+    return _ONLINE[method](step, learning_rate)

@@ -1,0 +1,176 @@
+"""Which samples of each pixel show the background, judged from the pixel's neighbours.
+
+One pixel's history cannot tell a parked car from the road. Its neighbours can: objects are
+compact regions that change together, and their outlines are edges.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ...runtime import checkpoint
+from .images import brightness, disk, match_light, quantile
+
+_COARSE_PIXELS = 24_000  # the evidence is regional, so a small copy of the frames holds it
+_QUIET_SHARE = 0.3
+_CHANGED = 4.0  # times the pixel's usual residual
+_ROUNDS = 3
+_SHARPER = 1.25
+_RETURNS = 4
+
+
+@dataclass
+class Occupancy:
+    """`clean` (T, h, w) is True where a sample shows the background, whose image is `plate`."""
+
+    clean: np.ndarray
+    plate: np.ndarray
+
+
+def coarse_factor(shape: tuple[int, ...]) -> int:
+    """Return the factor by which frames of this shape are shrunk for `find_occupancy`."""
+    return max(1, round(np.sqrt(shape[0] * shape[1] / _COARSE_PIXELS)))
+
+
+def find_occupancy(frames: np.ndarray, rounding: float) -> Occupancy:
+    """Find the clean samples of aligned frames (T, h, w, channels), in levels, NaN where missing.
+
+    `rounding` is the recording step in levels. The steps are:
+
+    1. Start from each pixel's median over the frames in which its surroundings are quietest.
+    2. Mark the regions of each frame that differ from this plate by much more than usual.
+    3. Release a region that keeps returning to one place and colour: it blinks or sways.
+    4. A still region whose outline is sharper in the plate than in the frame is a ghost: the
+       object is in the plate, and the frame shows the background. Repair the plate and repeat.
+    """
+    plate = quantile(frames, 0.5)
+    frames = np.stack([match_light(frame, plate) for frame in frames])
+    seen = ~np.isnan(frames[..., 0])
+    reach = int(np.sqrt(plate[..., 0].size) / 8) | 1
+    plate = quantile(frames, 0.5)
+    for _ in range(2):
+        unrest = _pool(_residuals(frames, plate), reach)
+        quiet = seen & (unrest <= quantile(unrest, _QUIET_SHARE, seen))
+        plate = quantile(frames, 0.5, quiet)
+
+    clean = quiet
+    for turn in range(_ROUNDS):
+        checkpoint()
+        residuals = _residuals(frames, plate)
+        pooled = _pool(residuals, 3)
+        tolerance = _tolerance(pooled, clean, rounding)
+        changed = _regions(pooled, tolerance) & seen
+        changed &= ~_recurring(frames, changed, tolerance)
+        ghosts = _ghosts(frames, plate, changed, residuals, tolerance)
+        haunted = ghosts.sum(axis=0) >= max(min(3, len(frames) // 4), len(frames) // 16, 1)
+        margin = disk(2)
+        occupied = np.stack([cv2.dilate(m.view(np.uint8), margin) for m in changed & ~ghosts])
+        clean = np.where(haunted, ghosts, seen & (occupied == 0))
+        clean = np.where(clean.any(axis=0), clean, quiet)
+        plate = quantile(frames, 0.5, clean)
+        if turn and not haunted.any():
+            break
+    return Occupancy(clean, plate)
+
+
+def _residuals(frames: np.ndarray, plate: np.ndarray) -> np.ndarray:
+    """Return the mean absolute difference from the plate, (T, h, w), and 0 where missing."""
+    return np.stack([np.fmax(brightness(np.abs(frame - plate)), 0) for frame in frames])
+
+
+def _pool(maps: np.ndarray, width: int) -> np.ndarray:
+    return np.stack([cv2.blur(image, (width, width)) for image in maps])
+
+
+def _tolerance(pooled: np.ndarray, clean: np.ndarray, rounding: float) -> np.ndarray:
+    """Return the pooled residual above which a pixel has changed."""
+    usual = np.fmax(quantile(pooled, 0.5, clean), 0)
+    return _CHANGED * np.maximum(usual, max(float(np.median(usual)), rounding / 2, 0.5))
+
+
+def _regions(pooled: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    """Return the compact changed regions, allowing for frames that are noisier than the rest."""
+    regions = []
+    for residual in pooled:
+        ratio = residual / tolerance
+        noise = max(1.0, _CHANGED * float(np.quantile(ratio[::4, ::4], _QUIET_SHARE)))
+        above = (ratio > noise).view(np.uint8)
+        above = cv2.morphologyEx(above, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+        regions.append(cv2.morphologyEx(above, cv2.MORPH_CLOSE, disk(2)))
+    return np.stack(regions).view(bool)
+
+
+def _recurring(frames: np.ndarray, changed: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    """Return the changed samples that are a second state of the background.
+
+    The state must come back several times, in one colour, and mostly all at once: a stream of
+    like objects also comes back, but fills only a part of its lane at a time.
+    """
+    recurring = np.zeros_like(changed)
+    restless = (changed[1:] & ~changed[:-1]).sum(axis=0) + changed[0] >= _RETURNS
+    if not restless.any():
+        return recurring
+    samples, active = frames[:, restless], changed[:, restless]
+    state = quantile(samples[:, None], 0.5, active[:, None])[0]
+    same = active & (brightness(np.abs(samples - state)) < 2 * tolerance[restless])
+    count, labels = cv2.connectedComponents(restless.view(np.uint8))
+    region = labels[restless]
+    lit, alike = (
+        np.stack([np.bincount(region, row, count) for row in on]) for on in (active, same)
+    )
+    area, total = np.bincount(region, minlength=count), lit.sum(axis=0)
+    in_place = (2 * (lit**2).sum(axis=0) > area * total) & (2 * alike.sum(axis=0) > total)
+    recurring[:, restless] = same & in_place[region]
+    return recurring
+
+
+def _ghosts(
+    frames: np.ndarray,
+    plate: np.ndarray,
+    changed: np.ndarray,
+    residuals: np.ndarray,
+    tolerance: np.ndarray,
+) -> np.ndarray:
+    """Return the changed regions that stand still and whose outline belongs to the plate."""
+    ghosts = np.zeros_like(changed)
+    for t in np.flatnonzero(changed.any(axis=(1, 2))):
+        count, labels = cv2.connectedComponents(changed[t].view(np.uint8))
+        inside = labels[changed[t]]
+        steady = np.zeros(count)
+        for other in {max(t - 1, 0), min(t + 1, len(frames) - 1)} - {t}:
+            gap = brightness(np.abs(frames[t][changed[t]] - frames[other][changed[t]]))
+            steady = np.maximum(steady, np.bincount(inside, gap < 2 * tolerance[changed[t]], count))
+        still = steady > 0.75 * np.bincount(inside, minlength=count)
+        if still.any():
+            core = still[labels] & (residuals[t] > tolerance)
+            in_frame, in_plate = _outline_contrast(core, labels, count, frames[t], plate)
+            ghosts[t] = (still & (in_plate > _SHARPER * in_frame))[labels]
+    return ghosts
+
+
+def _outline_contrast(
+    core: np.ndarray, labels: np.ndarray, count: int, *images: np.ndarray
+) -> list[np.ndarray]:
+    """Return, for each image, the contrast across the outline of each labelled region.
+
+    The gradients are smoothed along the outline, which keeps an edge and averages out texture.
+    """
+    solid = cv2.morphologyEx(core.view(np.uint8), cv2.MORPH_CLOSE, disk(2))
+    across_x, across_y = _gradients(solid.astype(np.float32))
+    outline = ((across_x != 0) | (across_y != 0))[..., 0]
+    across_x, across_y = across_x[outline], across_y[outline]
+    region = cv2.dilate(labels.astype(np.float32), disk(2))[outline].astype(int)
+    slopes = np.stack(
+        [
+            brightness(np.abs(dx[outline] * across_x + dy[outline] * across_y))
+            for dx, dy in map(_gradients, images)
+        ]
+    )
+    known = ~np.isnan(slopes).any(axis=0)
+    return [np.bincount(region[known], slope[known], count) for slope in slopes]
+
+
+def _gradients(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    dx, dy = cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)
+    return np.atleast_3d(dx), np.atleast_3d(dy)

@@ -1,0 +1,124 @@
+"""What `fit_background` returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from ...report import Summary
+    from ...selection import Selection
+    from .tiles import Histories
+
+
+@dataclass(eq=False, repr=False)
+class Background:
+    """A video's background. The maps, from `n_components` on, belong to the mixture method.
+
+    Attributes
+    ----------
+    image : (H, W) or (H, W, 3) float array
+        In the input's units.
+    method : str
+    frames : int array
+        The source's numbers of the frames that were used.
+    matrices : (len(frames), 3, 3) array or None
+        Takes each of those frames to `image`, if they were stabilised.
+    white : float
+        The value that stands for white.
+    n_components : (H, W) int array
+        The number of components selected at each pixel; 0 where the pixel is ignored.
+    family : (H, W) str array
+        The covariance family selected at each pixel.
+    weights, means : (H, W, 3) and (H, W, 3, channels) arrays
+        Of the components, heaviest first. An absent component has weight 0.
+    component : (H, W) int array
+        Which of them was taken as the background.
+    """
+
+    image: np.ndarray
+    method: str
+    frames: np.ndarray
+    matrices: np.ndarray | None
+    white: float
+    description: list[str] = field(default_factory=list)
+    criterion: str | None = None
+    n_components: np.ndarray | None = None
+    family: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    means: np.ndarray | None = None
+    component: np.ndarray | None = None
+    _histories: Histories | None = None
+
+    def __repr__(self) -> str:
+        return f"<Background: {self.method}, {self.image.shape}, from {len(self.frames)} frames>"
+
+    def history(self, row: int, col: int) -> pd.DataFrame:
+        """Return the values to which a pixel's mixtures were fitted, indexed by frame number."""
+        import pandas as pd
+
+        values, seen = self._mixtures("pixel histories").at(row, col)
+        names = ["grey"] if values.shape[1] == 1 else ["red", "green", "blue"]
+        return pd.DataFrame(values[seen], pd.Index(self.frames[seen], name="frame"), names)
+
+    def pixel(self, row: int, col: int) -> Selection:
+        """Return the full `Selection` of one pixel. Its winner is the one in the maps."""
+        return self._mixtures("selection at a pixel").select(row, col)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """How many pixels chose each model: the number of components by the family."""
+        import pandas as pd
+
+        families = self._mixtures("table of models").families
+        counts = {
+            name: np.bincount(np.asarray(self.n_components)[self.family == name], minlength=4)[1:]
+            for name in families
+        }
+        return pd.DataFrame(counts, pd.RangeIndex(1, 4, name="n_components"))
+
+    def summary(self) -> Summary:
+        """Describe the frames used and the models that the pixels chose."""
+        from ...report import Summary, Table
+
+        shares = None
+        if self._histories is not None:
+            table = self.table
+            caption = f"Percentage of pixels that chose each model under {self.criterion}"
+            shares = Table(100 * table / table.to_numpy().sum(), caption, decimals=1)
+        return Summary(f"Background by {self.method.replace('_', ' ')}", self.description, shares)
+
+    def plot(self, kind: str | None = None, ax: Any = None) -> Figure | Any:
+        """Show the ``"image"``, the ``"n_components"`` map or the ``"family"`` map.
+
+        Without `kind` it returns a figure of all that the method has, and otherwise the axes.
+        """
+        from .plots import plot_background
+
+        return plot_background(self, kind, ax)
+
+    def report(
+        self, path: str | os.PathLike[str], call: str = "", inputs: Iterable[object] = ()
+    ) -> Path:
+        """Write the summary and the pictures as one HTML page, never over one of `inputs`."""
+        from ...report import Section, write_page
+
+        summary = self.summary()
+
+        def sections() -> list[Section]:
+            return [Section("Background", self.plot()), Section("Fit", *summary.blocks)]
+
+        return write_page(path, summary.title, sections, call=call, inputs=inputs)
+
+    def _mixtures(self, what: str) -> Histories:
+        if self._histories is None:
+            raise ValueError(f'The {self.method} method has no {what}. Use method="mixture".')
+        return self._histories

@@ -1,0 +1,187 @@
+"""Model selection at every pixel: the mixture engine, run on tiles of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...mixture.batch import select_many
+from ...mixture.families import CLOSED_FORM, family_names
+from ...runtime import job_map, kernel
+from .components import likeliest, pack
+from .images import enlarge
+
+if TYPE_CHECKING:
+    from ...selection import Selection
+
+_TILE_SAMPLES = 150_000
+_SAME_COLOUR = 25.0  # a squared Mahalanobis distance
+
+
+@dataclass
+class Histories:
+    """The samples `frames` (T, H, W, channels) of every pixel, and how their model is selected.
+
+    `valid` (T, H, W) is False at missing samples, and `step` is the recording step.
+    """
+
+    frames: np.ndarray
+    valid: np.ndarray | None
+    step: float
+    criterion: str
+
+    @property
+    def floor(self) -> np.ndarray:
+        """The least variance of each channel."""
+        return np.full(self.frames.shape[3], self.step**2 / 2)
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        """The covariance families that are tried."""
+        return family_names(CLOSED_FORM, self.frames.shape[3])
+
+    def at(self, row: int, col: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return one pixel's samples (T, channels), and which of them are valid."""
+        count, height, width = self.frames.shape[:3]
+        whole = all(isinstance(index, int | np.integer) for index in (row, col))
+        if not (whole and -height <= row < height and -width <= col < width):
+            raise ValueError(
+                f"There is no pixel at row {row!r}, column {col!r}. The frames have {height} rows "
+                f"and {width} columns, counted from 0."
+            )
+        valid = np.ones(count, bool) if self.valid is None else self.valid[:, row, col]
+        return self.frames[:, row, col].astype(float), valid
+
+    def select(self, row: int, col: int) -> Selection:
+        """Return one pixel's full selection."""
+        from ...mixture.batch import select_one
+
+        samples, valid = self.at(row, col)
+        if not valid.any():
+            raise ValueError(f"The pixel at row {row}, column {col} is ignored, and has no model.")
+        return select_one(samples, valid.astype(float), self.floor, criterion=self.criterion)
+
+
+@dataclass
+class PixelMixtures:
+    """The mixture selected at each pixel, heaviest component first, and its background.
+
+    A pixel without samples has no components, and NaN in `image`.
+    """
+
+    n_components: np.ndarray  # (H, W)
+    family: np.ndarray  # (H, W)
+    weights: np.ndarray  # (H, W, 3)
+    means: np.ndarray  # (H, W, 3, channels)
+    covariances: np.ndarray  # (H, W, 3, channels, channels)
+    component: np.ndarray  # (H, W)
+    image: np.ndarray  # (H, W, channels)
+
+
+def select_pixels(
+    histories: Histories,
+    n_jobs: int,
+    label: str | None = None,
+    clean: np.ndarray | None = None,
+    factor: int = 1,
+) -> PixelMixtures:
+    """Select every pixel's mixture.
+
+    The background is the heaviest component or, given the `clean` samples on a grid `factor` times
+    coarser, the component that holds most of those.
+    """
+    count, height, width = histories.frames.shape[:3]
+    rows = max(1, _TILE_SAMPLES // (count * width))
+    tiles = []
+    for top in range(0, height, rows):
+        band = np.s_[:, top : top + rows]
+        valid = None if histories.valid is None else histories.valid[band]
+        part = replace(histories, frames=histories.frames[band], valid=valid)
+        blocks = None if clean is None else clean[:, top // factor : (top + rows) // factor + 1]
+        tiles.append(_Tile(part, blocks, factor, top % factor))
+    parts = job_map(_select_tile, tiles, n_jobs, label)
+    return PixelMixtures(*_joined(parts))
+
+
+@dataclass
+class _Tile:
+    histories: Histories
+    clean: np.ndarray | None
+    factor: int
+    skip: int  # the rows of the first block that lie above the tile
+
+
+def _joined(parts: list[PixelMixtures]) -> Iterator[np.ndarray]:
+    for field in fields(PixelMixtures):
+        yield np.concatenate([vars(part).pop(field.name) for part in parts])
+
+
+def _select_tile(tile: _Tile) -> PixelMixtures:
+    histories = tile.histories
+    count, height, width, d = histories.frames.shape
+    samples = np.array(histories.frames.transpose(1, 2, 0, 3), float, order="C").reshape(
+        -1, count, d
+    )
+    valid = None if histories.valid is None else histories.valid.reshape(count, -1).T
+    weights = None if valid is None else valid.astype(float, order="C")
+    fit = select_many(samples, weights, histories.floor, criterion=histories.criterion)
+    component = np.zeros(len(samples), np.uint8)
+    image = np.where(fit.n_components[:, None] > 0, fit.means[:, 0], np.nan)
+    if tile.clean is not None:
+        clean = enlarge(tile.clean, tile.factor, (tile.skip + height, width))[:, tile.skip :]
+        clean = clean.reshape(count, -1).T
+        # Counted in steps from the heaviest mean, the numbers suit single precision.
+        origin = np.nan_to_num(image)
+        components = pack(
+            fit.weights,
+            (fit.means - origin[:, None]) / histories.step,
+            fit.covariances / histories.step**2,
+        )
+        clean = np.ascontiguousarray(clean if valid is None else clean & valid)
+        _average_background(samples, clean, components, histories.step, component, image)
+    maps = [fit.n_components, np.array([*fit.families, ""])[fit.family]]
+    maps += [values.astype(np.float32) for values in (fit.weights, fit.means, fit.covariances)]
+    return PixelMixtures(
+        *(m.reshape(height, width, *m.shape[1:]) for m in [*maps, component, image])
+    )
+
+
+@kernel
+def _average_background(
+    samples: np.ndarray,
+    clean: np.ndarray,
+    components: np.ndarray,
+    step: float,
+    component: np.ndarray,
+    image: np.ndarray,
+) -> None:
+    """Find the component with most clean samples, and move `image` to the mean of those.
+
+    A criterion often splits skewed noise in two, so the clean samples of the other components
+    count as well where they lie within the chosen one's reach.
+    """
+    n_pixels, count, d = samples.shape
+    colours, owners, support = np.zeros((count, 3)), np.zeros(count, np.intp), np.zeros(3, np.intp)
+    for p in range(n_pixels):
+        support[:] = 0
+        for t in range(count):
+            if clean[p, t]:
+                for c in range(d):
+                    colours[t, c] = (samples[p, t, c] - image[p, c]) / step
+                red, green, blue = colours[t, 0], colours[t, 1], colours[t, 2]
+                owners[t] = likeliest(components[p], red, green, blue, 1.0, 0.0)[0]
+                support[owners[t]] += 1
+        k = component[p] = support.argmax()
+        chosen = components[p, k : k + 1]
+        total = reds = greens = blues = 0.0
+        for t in range(count):
+            red, green, blue = colours[t, 0], colours[t, 1], colours[t, 2]
+            if clean[p, t] and (
+                owners[t] == k or likeliest(chosen, red, green, blue, 1.0, 0.0)[2] < _SAME_COLOUR
+            ):
+                total, reds, greens, blues = total + 1, reds + red, greens + green, blues + blue
+        for c in range(d if total else 0):
+            image[p, c] += step * (reds, greens, blues)[c] / total

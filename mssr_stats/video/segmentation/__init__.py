@@ -1,0 +1,1 @@
+"""Masks of moving objects: each frame scored against the background of its window."""

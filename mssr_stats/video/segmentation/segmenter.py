@@ -1,0 +1,180 @@
+"""`segment`: the masks of a whole video, window by window."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Unpack
+
+import cv2
+import numpy as np
+
+from ... import runtime
+from ...criteria import criterion_name
+from ...frames.clip import Clip, ClipOptions, FrameArray, Frames, open_clip
+from ..background.levels import Levels
+from ..background.methods import CRITERION, check_method
+from ..camera import CameraMotion
+from .masks import foreground_probability
+from .scene import Scene
+from .subtraction import Subtractor
+from .windows import View, Window, find_views, read_windows, working_factor
+
+_TRAINING_FRAMES = 64
+
+
+def segment(
+    frames: Frames,
+    method: str = "mixture",
+    *,
+    probabilities: bool = False,
+    stabilize: bool | None = None,
+    motion: CameraMotion | None = None,
+    criterion: str = CRITERION,
+    learning_rate: float | None = None,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **options: Unpack[ClipOptions],
+) -> FrameArray:
+    """Find the moving objects in every frame.
+
+    The default method has nothing to tune. It aligns the frames if the camera moves, selects
+    mixtures for the background from the samples that show it, and scores each frame against them,
+    allowing for shadows and changes of light. It sees a window of up to 400 frames at once.
+
+    Parameters
+    ----------
+    frames : array, path or Clip
+    method : str
+        One of the methods of `fit_background`.
+    probabilities : bool
+        Return each pixel's probability of showing an object. The mask is where it exceeds 1/2.
+        For the classical methods it is the changed share of the pixel's neighbourhood.
+    stabilize : bool, optional
+        Align the frames always or never. By default they are aligned where that helps.
+    motion : CameraMotion, optional
+        The camera's motion, if `stabilize` has found it already.
+    criterion : str
+        The criterion that selects the mixtures.
+    learning_rate : float, optional
+        For ``"running_average"`` (0.05) and ``"stauffer_grimson"`` (0.01).
+    n_jobs, progress
+        Threads, and whether a long job shows a progress bar.
+    **options
+        `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
+
+    Returns
+    -------
+    (T, H, W) array
+        bool, or float32 for probabilities, in each input frame's own coordinates. Its `numbers`
+        are the frames' numbers in the source.
+
+    Examples
+    --------
+    >>> frames = np.random.default_rng(0).normal(100, 2, (12, 40, 80)).round()
+    >>> for t in range(12):
+    ...     frames[t, 10:22, 6 * t : 6 * t + 12] = 200
+    >>> masks = segment(frames)
+    >>> masks.shape, bool(masks[5, 16, 36]), bool(masks[5, 16, 60])
+    ((12, 40, 80), True, False)
+    """
+    clip = open_clip(frames, min_frames=2, **options)
+    count, height, width = clip.shape[:3]
+    dtype = np.dtype(np.float32 if probabilities else bool)
+    runtime.require_memory(
+        count * height * width * dtype.itemsize,
+        f"Holding the masks of {count:,} frames of {width} x {height}",
+        "Use iter_segment or `mssr segment`, which stream, or choose fewer frames (start, stop, "
+        "step or span) or a region (roi).",
+    )
+    stream = iter_segment(
+        clip,
+        method,
+        probabilities=probabilities,
+        stabilize=stabilize,
+        motion=motion,
+        criterion=criterion,
+        learning_rate=learning_rate,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
+    return clip.label(np.fromiter(stream, np.dtype((dtype, (height, width))), count))
+
+
+def iter_segment(
+    frames: Frames,
+    method: str = "mixture",
+    *,
+    probabilities: bool = False,
+    stabilize: bool | None = None,
+    motion: CameraMotion | None = None,
+    criterion: str = CRITERION,
+    learning_rate: float | None = None,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **options: Unpack[ClipOptions],
+) -> Iterator[np.ndarray]:
+    """Yield the masks of `segment` one by one, in memory that does not grow with the video."""
+    check_method(method, stabilize, learning_rate)
+    criterion = criterion_name(criterion)
+    clip = open_clip(frames, min_frames=2, **options)
+    if motion is not None and not (isinstance(motion, CameraMotion) and len(motion) == len(clip)):
+        raise ValueError(
+            f"motion must be what stabilize or camera_motion found for these {len(clip)} frames; "
+            f"got {motion!r}."
+        )
+    levels = Levels.of(clip)
+    windows = read_windows(clip, levels, motion)
+    if method == "mixture":
+        job = partial(_score_window, stabilize, levels.rounding, criterion, n_jobs)
+        results = runtime.job_stream(job, windows, 1)
+    else:
+        subtractor = Subtractor(method, levels.rounding, learning_rate)
+        results = map(partial(_subtract_window, stabilize, subtractor), windows)
+    return _at_full_size(results, clip, probabilities, "Segmenting" if progress else None)
+
+
+def _score_window(
+    stabilize: bool | None, rounding: float, criterion: str, n_jobs: int, window: Window
+) -> list[np.ndarray]:
+    def score(scene: Scene, view: View, t: int) -> np.ndarray:
+        frame = view.canvas.align(window.frames[t], t)
+        return _in_frame(foreground_probability(scene, frame), window, view, t)
+
+    maps = []
+    for view in find_views(window, stabilize):
+        scene = Scene.fit(view.samples(window, _TRAINING_FRAMES), rounding, criterion, n_jobs)
+        maps += runtime.thread_map(partial(score, scene, view), view.shown, n_jobs)
+    return maps
+
+
+def _subtract_window(
+    stabilize: bool | None, subtractor: Subtractor, window: Window
+) -> list[np.ndarray]:
+    return [
+        _in_frame(share, window, view, t)
+        for view in find_views(window, stabilize)
+        for t, share in zip(view.shown, subtractor.shares(window, view), strict=True)
+    ]
+
+
+def _in_frame(probability: np.ndarray, window: Window, view: View, t: int) -> np.ndarray:
+    """Return probabilities on a canvas in frame t's coordinates, in 255ths."""
+    return cv2.convertScaleAbs(
+        view.canvas.restore(probability, t, window.frames.shape[1:3]), alpha=255
+    )
+
+
+def _at_full_size(
+    results: Iterator[list[np.ndarray]], clip: Clip, probabilities: bool, label: str | None
+) -> Iterator[np.ndarray]:
+    height, width = clip.frame_shape[:2]
+    factor = working_factor(clip.frame_shape)
+    with runtime.progress(None, label, len(clip), "frame") as bar:
+        for maps in results:
+            bar.update(len(maps))
+            while maps:
+                chance = cv2.resize(maps.pop(0), None, fx=factor, fy=factor)[:height, :width]
+                if clip.ignore is not None:
+                    chance[clip.ignore] = 0
+                yield chance / np.float32(255) if probabilities else chance > 127

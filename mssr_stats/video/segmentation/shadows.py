@@ -1,0 +1,85 @@
+"""Tell a change of light on the background, such as a shadow, from an object."""
+
+import cv2
+import numpy as np
+
+from ..background.images import brightness
+from .scene import Scene
+
+_DEEPEST = 0.3  # of the usual light; below it too little colour and texture are left to judge
+_FAINT = 0.85
+_DARK = 4.0  # levels added to both sides of a ratio, to steady it near black
+_PATCH = 7
+_SQUARE = np.ones((3, 3), np.uint8)
+
+
+def find_relit(scene: Scene, frame: np.ndarray, changed: np.ndarray, noise: float) -> np.ndarray:
+    """Return the `changed` pixels that show the background under more or less light.
+
+    Such a pixel obeys frame = a * plate + noise, with `a` smooth. One pixel is enough for a faint
+    change. A deep one needs a whole patch that fits, and spreads from there to its rim.
+    """
+    shown, usual = brightness(frame), brightness(scene.plate)
+    ratio = (np.fmax(shown, 0) + _DARK) / (np.fmax(usual, 0) + _DARK)
+    sharp = cv2.medianBlur(ratio, 3).clip(_DEEPEST, 1 / _DEEPEST)
+    fits = changed & (scene.score(frame, sharp, changed, noise)[0] < 0)
+    if not fits.any():
+        return fits
+
+    patch = (_PATCH, _PATCH)
+    near = cv2.dilate(fits.view(np.uint8), np.ones(patch, np.uint8)).view(bool)
+    smooth = cv2.blur(ratio, patch).clip(_DEEPEST, 1 / _DEEPEST)
+    misfit = cv2.blur(scene.score(frame, smooth, near, noise)[1], patch)
+    seeds = (fits & (misfit < frame.shape[2])).view(np.uint8)
+    seeds = grown = cv2.morphologyEx(seeds, cv2.MORPH_OPEN, _SQUARE)
+    for _ in range(_PATCH):
+        grown = cv2.dilate(grown, _SQUARE) & fits
+    relit = grown.view(bool) | (fits & (sharp > _FAINT) & (sharp < 1 / _FAINT))
+    if seeds.any():
+        relit &= ~_plain_objects(relit, seeds.view(bool), changed, shown, usual, sharp)
+    return relit
+
+
+def _plain_objects(
+    relit: np.ndarray,
+    seeds: np.ndarray,
+    changed: np.ndarray,
+    shown: np.ndarray,
+    usual: np.ndarray,
+    ratio: np.ndarray,
+) -> np.ndarray:
+    """Return the relit regions that are really plain objects of the background's hue.
+
+    Light keeps the ground's texture and an object hides it. On plain ground a region with a sharp
+    outline is a shadow only if it is dark and joins something that could cast it.
+    """
+    count, labels = cv2.connectedComponents(relit.view(np.uint8))
+    region = labels[seeds]
+    size = np.bincount(region, minlength=count)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(region, np.nan_to_num(values), count) / np.maximum(size, 1)
+
+    grain = _detail(shown)[seeds]
+    expected = (_detail(usual) * ratio)[seeds]
+    shared, power, expected_power = mean(grain * expected), mean(grain**2), mean(expected**2)
+    kept = shared > np.maximum(0.5 * expected_power, 0.3 * np.sqrt(power * expected_power))
+    hidden = (expected_power > np.maximum(0.5 * power, 0.25)) & (shared < 0.25 * expected_power)
+
+    depth = mean(ratio[seeds]) - 1
+    beside = cv2.dilate((~changed).view(np.uint8), _SQUARE).view(bool) & relit
+    rim = np.bincount(labels[beside], minlength=count)
+    drop = np.bincount(labels[beside], cv2.morphologyEx(ratio, cv2.MORPH_GRADIENT, _SQUARE)[beside])
+    abrupt = np.pad(drop, (0, count - len(drop))) >= 0.6 * np.abs(depth) * rim
+
+    n_blobs, blobs = cv2.connectedComponents(changed.view(np.uint8))
+    solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE).view(bool)
+    casts = np.bincount(blobs[solid], minlength=n_blobs) > 0.1 * np.bincount(
+        blobs[changed], None, n_blobs
+    )
+    cast = (depth < 0) & (mean(casts[blobs[seeds]]) > 0.5)
+    return ((size > 0) & ~kept & (hidden | (abrupt & ~cast)))[labels]
+
+
+def _detail(image: np.ndarray) -> np.ndarray:
+    return image - cv2.blur(image, (5, 5))

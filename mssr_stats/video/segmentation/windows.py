@@ -1,0 +1,112 @@
+"""A video cut into windows that fit in memory, and each window into views with one background."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from ...frames.clip import Clip, open_clip
+from ...frames.motion import rescale
+from ...runtime import checkpoint
+from ..background.alignment import Canvas, find_motion, runs, steadier
+from ..background.images import brightness, shrink
+from ..background.levels import Levels, spread
+from ..camera import CameraMotion
+
+MAX_PIXELS = 720 * 576
+"""Larger frames are shrunk by a whole factor until they have at most this many pixels."""
+
+_WINDOW_FRAMES = 400
+_WINDOW_BYTES = 400e6
+
+
+@dataclass
+class Window:
+    """Consecutive frames (T, H, W, channels) at the working size, in levels.
+
+    `motion` is the camera's motion if the caller gave it.
+    """
+
+    frames: np.ndarray
+    ignore: np.ndarray | None
+    motion: CameraMotion | None
+
+
+@dataclass
+class View:
+    """The frames `shown` share a background, which is learned from the frames `known`."""
+
+    shown: np.ndarray
+    known: np.ndarray
+    canvas: Canvas
+
+    def samples(self, window: Window, count: int) -> np.ndarray:
+        """Return at most `count` frames spread over the view, on its canvas."""
+        chosen = self.known[spread(len(self.known), count)]
+        samples = np.empty((len(chosen), *self.canvas.shape, window.frames.shape[3]), np.float32)
+        for i, t in enumerate(chosen):
+            checkpoint()
+            samples[i] = self.canvas.align(window.frames[t], t)
+        return samples
+
+
+def working_factor(shape: tuple[int, ...]) -> int:
+    """Return the factor by which frames of this shape are shrunk.
+
+    >>> working_factor((480, 720)), working_factor((1080, 1920))
+    (1, 3)
+    """
+    return int(np.ceil(np.sqrt(shape[0] * shape[1] / MAX_PIXELS)))
+
+
+def read_windows(clip: Clip, levels: Levels, motion: CameraMotion | None) -> Iterator[Window]:
+    """Yield the clip in windows of about equal length, decoding each frame once."""
+    factor = working_factor(clip.frame_shape)
+    shape = (*(-(-size // factor) for size in clip.frame_shape[:2]), levels.channels)
+    longest = min(_WINDOW_FRAMES, int(_WINDOW_BYTES / (2 * np.prod(shape))))
+    ignore = clip.ignore
+    if ignore is not None:
+        ignore = shrink(ignore[..., None].astype(np.float32), factor)[..., 0] > 0
+    if motion is not None:
+        matrices, to_anchor = (rescale(m, 1 / factor) for m in (motion.matrices, motion.to_anchor))
+        motion = replace(motion, matrices=matrices, to_anchor=to_anchor)
+    stream = iter(clip)
+    for part in np.array_split(np.arange(len(clip)), -(-len(clip) // longest)):
+        frames = np.empty((len(part), *shape), np.float16)
+        for t, frame in enumerate(islice(stream, len(part))):
+            frames[t] = shrink(levels(frame), factor)
+        yield Window(frames, ignore, None if motion is None else motion[part[0] : part[-1] + 1])
+        del frames
+
+
+def find_views(window: Window, stabilize: bool | None) -> list[View]:
+    """Split a window at its cuts and along its pans, and align it where that helps."""
+    shape, ignore = window.frames.shape[1:3], window.ignore
+    still = Canvas(shape, None, ignore)
+    everything = np.arange(len(window.frames))
+    if stabilize is False:
+        return [View(everything, everything, still)]
+    grey = np.empty(window.frames.shape[:3], np.uint16)
+    for t, frame in enumerate(window.frames):
+        grey[t] = (64 * brightness(frame.astype(np.float32))).clip(0, 2**16 - 1)
+    clip = open_clip(grey, ignore=ignore)
+    motion = window.motion or find_motion(clip, stabilize)
+    if motion is None:
+        return [View(everything, everything, still)]
+    views = []
+    for shot in runs(motion.shots):
+        if not (stabilize or steadier(clip, motion, shot)):
+            views.append(View(shot, shot, still))
+            continue
+        for run in runs(motion.anchors[shot]):
+            shown = shot[run]
+            # In a pan the edges of a view are seen best from the frames before and after it.
+            known = shot[max(run[0] - len(run), 0) : run[-1] + 1 + len(run)]
+            to_view = motion.to_anchor[shown[0]] @ np.linalg.inv(motion.matrices[shown[0]])
+            views.append(
+                View(shown, known, Canvas.around(to_view @ motion.matrices, shown, shape, ignore))
+            )
+    return views
