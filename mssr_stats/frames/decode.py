@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -20,7 +21,6 @@ _ONE_PACKET_A_FRAME = (
     *("mjpeg", "ffv1", "prores", "dnxhd", "png", "rawvideo", "huffyuv", "utvideo"),
 )
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws text files as video
-_BOTTOM_FIELD_FIRST = (3, 5)  # AV_FIELD_BB and AV_FIELD_BT
 _CONVERSION = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -107,7 +107,7 @@ class VideoFile:
         self._format = [["rgb24", "rgb48le"], ["gray", "gray16le"]][grey][deep]
         self._coded_size = (first.width, first.height)
         self._fields = 2 if first.interlaced_frame else 1
-        self._first_parity = int(stream.codec_context.field_order in _BOTTOM_FIELD_FIRST)
+        self._first_parity = _first_parity(first) if first.interlaced_frame else 0
         self._aspect = float(stream.sample_aspect_ratio or 1)
         display = first.side_data.get("DISPLAYMATRIX")
         self._display = (
@@ -134,10 +134,10 @@ class VideoFile:
             and len(set(stamps)) == len(stamps)
         ):
             entries = sorted(entry for entry in packets if entry[0] >= first.pts)
-            if self._cut:  # frames shown before the last ones may have been stored after them
-                entries = _before_gap(entries)
         else:
             entries = self._scan_frames()
+        if self._cut and all(stamp is not None for stamp, _ in entries):
+            entries = _before_gap(entries)
         if not entries:
             raise ValueError(self._damage_message(0))
 
@@ -148,8 +148,10 @@ class VideoFile:
             self._keys = np.union1d(0, np.flatnonzero([is_key for _, is_key in entries]))
             times = (self._stamps - stamps[0]) * float(stream.time_base or 1)
         else:
+            self._stamps, times = None, np.arange(len(entries)) / rate
+        if self._stamps is None or container.format.name == "mpeg":
+            # Program streams stamp only some frames, and the rest differently after a seek.
             self._stamps, self._keys = None, np.array([0])
-            times = np.arange(len(entries)) / rate
         periods = np.diff(times, append=times[-1] + 1 / rate)
         offsets = np.outer(periods, np.arange(self._fields) / self._fields)
         self.times: np.ndarray | None = (times[:, None] + offsets).ravel()
@@ -161,7 +163,7 @@ class VideoFile:
         entries = []
         with self._open() as (container, stream):
             try:
-                for frame in container.decode(stream):
+                for frame in _whole_frames(container, stream):
                     if frame.is_corrupt:
                         self._cut = True
                         break
@@ -190,7 +192,7 @@ class VideoFile:
     ) -> Iterator[tuple[int, av.VideoFrame]]:
         """Yield numbered frames from `position` on, and raise at the first bad or missing one."""
         try:
-            for frame in container.decode(stream):
+            for frame in _whole_frames(container, stream):
                 if self._stamps is not None and frame.pts is not None:
                     if frame.pts < self._stamps[position]:
                         continue
@@ -234,6 +236,30 @@ class VideoFile:
         if abs(b) > abs(a):
             picture, a, d = picture.swapaxes(0, 1), c, b
         return np.ascontiguousarray(picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+
+def _whole_frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    """Decode up to the end of the file, or up to a packet that is cut short."""
+    for packet in container.demux(stream):
+        if packet.is_corrupt:
+            yield from stream.decode(None)
+            return
+        yield from packet.decode()
+
+
+def _first_parity(frame: av.VideoFrame) -> int:
+    """Return 0 if the top field of a frame is the earlier one, and 1 if the bottom one is.
+
+    PyAV does not show that flag, and the stream's tag is often missing. So a copy of the frame,
+    with each line set to its parity, goes through FFmpeg's filter that separates fields.
+    """
+    probe = frame.reformat(64, 64, "gray")
+    probe.planes[0].update((np.arange(64, dtype=np.uint8) % 2).repeat(probe.planes[0].line_size))
+    graph = av.filter.Graph()
+    source = graph.add_buffer(width=64, height=64, format=probe.format, time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("separatefields"), graph.add("buffersink")).configure()
+    graph.vpush(probe)
+    return int(graph.vpull().to_ndarray()[0, 0])
 
 
 def _scan_packets(container: InputContainer, stream: av.VideoStream) -> tuple[list[tuple], bool]:

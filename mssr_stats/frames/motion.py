@@ -189,6 +189,16 @@ def motion_error(estimate: ArrayLike, truth: ArrayLike, shape: tuple[int, ...]) 
     return np.sqrt((gap**2).sum(axis=-1).mean(axis=-1))
 
 
+def check_reference(reference: int, n_frames: int) -> int:
+    """Return the position of a reference frame, which may be counted from the end."""
+    if not isinstance(reference, int | np.integer) or not -n_frames <= reference < n_frames:
+        raise ValueError(
+            f"reference must be the position of one of the {n_frames} chosen frames, "
+            f"from 0 to {n_frames - 1}; got {reference!r}."
+        )
+    return int(reference) % n_frames
+
+
 @dataclass(eq=False, repr=False)
 class Motion:
     """How each frame of a clip lies on its reference frame.

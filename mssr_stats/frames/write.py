@@ -100,6 +100,7 @@ def write_video(
     first = np.asarray(first)
     _check_picture(first)
     white = white or white_level(first)
+    inputs = [*inputs, None if like is None else like.name]
     pictures = _of_one_size(chain([first], stream), first.shape)
     with atomic_output(path, inputs, _is_folder(path)) as draft:
         if draft.is_dir():

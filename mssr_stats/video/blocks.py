@@ -22,14 +22,16 @@ from ..frames.warp import warp
 
 STILL = "still"  # the model with no parameters
 MIN_SIZE = 16
+FAIR_SHARE = 0.4  # with fewer blocks agreeing, other ways to a match are tried too
 
 _WORKING_PIXELS = 600_000  # larger frames are reduced by a whole factor
 _MAX_BLOCKS = 200
 _MIN_BLOCKS = 4
 _MIN_CORRELATION = 0.6
+_GOOD_SHARE = 0.6
 _MIN_SHARE = 0.15  # of the blocks in view must agree
 _MIN_EXTENT = 0.35  # of the frame's diagonal: a smaller patch that agrees may be an object
-_AGREEMENT = 0.5  # pixels, for the first consensus
+_AGREEMENT = 0.5  # pixels
 _NEGLIGIBLE = 0.02  # pixels: no block is trusted further, and no smaller gain buys a parameter
 _TERMINATION = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.005)
 
@@ -52,12 +54,12 @@ class View:
         self.ignore = None if ignore is None else self._reduced(ignore.astype(np.float32)) > 0
         if self.ignore is not None and not self.ignore.all():
             grey = np.where(self.ignore, grey[~self.ignore].mean(), grey)
-        detail = cv2.GaussianBlur(grey, (0, 0), 1.0) - cv2.blur(grey, (25, 25))
+        self.side = int(np.clip(min(grey.shape) // 12 * 2 + 1, 7, 15))
+        detail = cv2.GaussianBlur(grey, (0, 0), 1.0) - cv2.blur(grey, (2 * self.side - 5,) * 2)
         # The floor keeps the rounding error of a flat frame from passing for texture.
         spread = max(float(np.abs(detail[::2, ::2]).mean()), 1e-5 * float(abs(grey[0, 0])), 1e-30)
         detail *= 0.2 / spread
         self.image = (128 + 127 * detail / (1 + np.abs(detail))).round().astype(np.uint8)
-        self.side = int(np.clip(min(grey.shape) // 12 * 2 + 1, 7, 15))
 
     def _reduced(self, image: np.ndarray) -> np.ndarray:
         if self.factor == 1:
@@ -121,13 +123,11 @@ class Template:
             return None
         guess = rescale(guess, 1 / view.factor)
         found = self._consensus(view, guess)
-        if found is None or found.share < 0.6:
-            again = self._consensus(
-                view, self._shifted(view, guess) if found is None else found.rough
-            )
-            if found is not None and (again is None or again.share < 0.4):
-                again = _better(again, self._consensus(view, self._shifted(view, guess)))
-            found = _better(found, again)
+        if found is not None and found.share < _GOOD_SHARE:
+            found = _better(found, self._consensus(view, found.rough))
+        for start in (guess, np.eye(3)):
+            if found is None or found.share < FAIR_SHARE:
+                found = _better(found, self._consensus(view, self._shifted(view, start)))
         if found is None:
             return None
         self.record[found.in_view] += 0.1 * (
@@ -138,10 +138,11 @@ class Template:
 
     def _shifted(self, view: View, guess: np.ndarray) -> np.ndarray:
         """Correct a guess by phase correlation, which reaches further than the blocks do."""
-        window = cv2.createHanningWindow(view.image.shape[::-1], cv2.CV_32F)
-        moved, fixed = warp(view.image, guess, interpolation="linear"), self.view.image
-        shift, _ = cv2.phaseCorrelate(moved - np.float32(128), fixed - np.float32(128), window)
-        return shift_matrix(*np.nan_to_num(shift)) @ guess
+        images = warp(view.image, guess, interpolation="linear"), self.view.image
+        moved, fixed = (image[::2, ::2] - np.float32(128) for image in images)  # smooth already
+        window = np.sqrt(cv2.createHanningWindow(moved.shape[::-1], cv2.CV_32F).clip(0))
+        shift, _ = cv2.phaseCorrelate(moved, fixed, window)
+        return shift_matrix(*2 * np.nan_to_num(shift)) @ guess
 
     def _consensus(self, view: View, guess: np.ndarray) -> _Consensus | None:
         moved = warp(view.image, guess, interpolation="linear")  # OpenCV's cubic shifts edges
@@ -163,11 +164,14 @@ class Template:
         variance = (1.01 - correlation[usable]) / correlation[usable]
         rough, weights = _robust_fit(source, target, votes, variance)
         agrees = np.zeros(len(self.centres), bool)
-        agrees[np.flatnonzero(usable)[weights > 0]] = True
+        gap = np.linalg.norm(transform(rough, source) - target, axis=1)
+        agrees[np.flatnonzero(usable)[gap < _AGREEMENT]] = True
         share = agrees.sum() / max((in_view | agrees).sum(), 1)
         if agrees.sum() < _MIN_BLOCKS or share < _MIN_SHARE:
             return None
-        extent = np.hypot(*np.ptp(self.centres[agrees], axis=0)) / np.hypot(*view.image.shape)
+        # A patch shows in the blocks up to about a block's side around it.
+        span = np.ptp(np.percentile(self.centres[agrees], [5, 95], axis=0), axis=0) - view.side
+        extent = np.hypot(*span.clip(0)) / np.hypot(*view.image.shape)
         if extent < _MIN_EXTENT or not 0.25 < np.linalg.det((rough @ back)[:2, :2]) < 4:
             return None
         kept = weights > 0

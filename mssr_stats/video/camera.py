@@ -12,8 +12,8 @@ import numpy as np
 
 from .. import runtime
 from ..frames.clip import ClipOptions, Frames, open_clip
-from ..frames.motion import MODELS, Motion, transform
-from .blocks import MIN_SIZE, STILL, Match, Template, View
+from ..frames.motion import MODELS, Motion, check_reference, transform
+from .blocks import FAIR_SHARE, MIN_SIZE, STILL, Match, Template, View
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,16 +109,6 @@ def camera_motion(
     return motion
 
 
-def check_reference(reference: int, n_frames: int) -> int:
-    """Return the position of a reference frame, which may be counted from the end."""
-    if not isinstance(reference, int | np.integer) or not -n_frames <= reference < n_frames:
-        raise ValueError(
-            f"reference must be a position among the {n_frames} chosen frames, from 0 to "
-            f"{n_frames - 1}; got {reference!r}."
-        )
-    return int(reference) % n_frames
-
-
 def collect_poses(poses: Iterable[Pose], numbers: np.ndarray) -> CameraMotion:
     """Gather the poses of consecutive frames."""
     listed = list(poses)
@@ -183,15 +173,16 @@ class _Anchor:
     def find(self, view: View) -> Match | None:
         """Match a frame with the anchor, or with a later frame if the scene has changed since."""
         guess = self.pose.to_anchor
-        if match := self.template.match(view, guess, self.model):
-            return match
-        if match := self._through_spare(view):
-            return match
+        matches = [self.template.match(view, guess, self.model)]
+        if not _is_fair(matches[-1]):
+            matches.append(self._through_spare(view))
         tried = self.template if self.spare is None else self.spare[0]
-        if self.latest is tried.view:
-            return None
-        self.spare = Template(self.latest), guess
-        return self._through_spare(view)
+        if not _is_fair(matches[-1]) and self.latest is not tried.view:
+            kept, self.spare = self.spare, (Template(self.latest), guess)
+            matches.append(self._through_spare(view))
+            if _choose(matches) is not matches[-1]:
+                self.spare = kept
+        return _choose(matches)
 
     def follow(self, view: View) -> bool:
         """Move `pose` on to a frame, and say whether that registered."""
@@ -214,6 +205,17 @@ class _Anchor:
             return None
         model = max(match.model, self.pose.model, key=_BY_RICHNESS.index)
         return Match(to_anchor @ match.matrix, model, match.share)
+
+
+def _is_fair(match: Match | None) -> bool:
+    return match is not None and match.share >= FAIR_SHARE
+
+
+def _choose(matches: list[Match | None]) -> Match | None:
+    """Take the most direct match that has at least half the support of the best."""
+    found = [match for match in matches if match is not None]
+    best = max((match.share for match in found), default=0)
+    return next((match for match in found if match.share >= best / 2), None)
 
 
 def _is_cut(anchor: _Anchor, view: View, ahead: deque[View]) -> bool:

@@ -1,0 +1,190 @@
+"""Reading files that PyAV wrote directly, with the tags and faults that real ones have."""
+
+import pickle
+import re
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from mssr_stats import video
+
+FORMATS = {
+    "b_frames.mp4": ("libx264", {"g": "12", "bf": "3"}),
+    "open_gop.mp4": ("libx264", {"g": "12", "bf": "3", "x264-params": "open-gop=1"}),
+    "hevc.mov": ("libx265", {"x265-params": "keyint=12:log-level=none:pools=none"}),
+    "h264.mkv": ("libx264", {"g": "12"}),
+    "h264.ts": ("libx264", {"g": "12"}),
+    "h264.avi": ("libx264", {"g": "12"}),
+    "raw.h264": ("libx264", {"g": "12"}),
+    "mpeg4.avi": ("mpeg4", {"g": "12", "bf": "2"}),
+    "mpeg2.mpg": ("mpeg2video", {"g": "12", "bf": "2"}),
+    "vp9.webm": ("libvpx-vp9", {"g": "12", "deadline": "realtime"}),
+}
+
+
+def numbered(count, shape=(48, 64)):
+    """Frames whose top rows spell their number in binary, above some texture."""
+    texture = np.random.default_rng(0).integers(60, 200, (shape[0] + count, shape[1], 1), np.uint8)
+    frames = np.stack([texture[n : n + shape[0]].repeat(3, axis=2) for n in range(count)])
+    bits = np.arange(count)[:, None] >> np.arange(8) & 1
+    frames[:, :16, :64] = (30 + 190 * bits).repeat(8, axis=1)[:, None, :, None]
+    return frames
+
+
+def numbers_in(frames):
+    return ((frames[:, 8, 4:64:8, 0] > 128) @ (1 << np.arange(8))).tolist()
+
+
+def encode(path, frames, codec="libx264", options=None, stamps=None, setup=None, muxer=None):
+    with av.open(str(path), "w", options=muxer) as container:
+        stream = container.add_stream(codec, 25, options or {})
+        stream.height, stream.width = frames.shape[1:3]
+        tick = stream.codec_context.time_base = Fraction(1, 25 if stamps is None else 1000)
+        if setup:
+            setup(stream)
+        for number, picture in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+            frame.pts, frame.time_base = number if stamps is None else stamps[number], tick
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_seeking_finds_the_frames_that_decoding_counts(tmp_path, name):
+    path = encode(tmp_path / name, numbered(70), *FORMATS[name])
+    whole = video.read(path)
+    assert numbers_in(whole) == whole.numbers.tolist() == list(range(70))
+    clip = pickle.loads(pickle.dumps(video.open_clip(path)))
+    for number in (11, 12, 13, 23, 35, 47, 69):
+        np.testing.assert_array_equal(clip[number], whole[number])
+    np.testing.assert_array_equal(video.read(path, 5, None, 29), whole[5::29])
+    part = video.read(path, span=("00:01.2", 2))
+    assert numbers_in(part) == part.numbers.tolist() == list(range(30, 50))
+
+
+def test_a_span_does_not_decode_what_comes_before(tmp_path):
+    path = encode(tmp_path / "a.mp4", numbered(70), options={"g": "12"})
+    spoil(path, 15)
+    assert numbers_in(video.read(path, span=(2, None))) == list(range(50, 70))
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_variable_frame_rate(tmp_path, suffix):
+    stamps = np.cumsum([0] + [20] * 20 + [200] * 9).tolist()
+    path = encode(tmp_path / f"a{suffix}", numbered(30), stamps=stamps)
+    assert numbers_in(video.read(path)) == list(range(30))
+    assert numbers_in(video.read(path, span=(0.38, 0.9))) == [19, 20, 21, 22]
+    video.write_video(tmp_path / f"b{suffix}", video.open_clip(path))
+    assert video.open_clip(tmp_path / f"b{suffix}").times * 1000 == pytest.approx(stamps)
+
+
+@pytest.mark.parametrize("degrees", [90, 180, -90])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_rotation_tag(tmp_path, degrees, mirrored):
+    plain = video.read(encode(tmp_path / "a.mp4", numbered(3)))
+    path = encode(
+        tmp_path / "b.mp4",
+        numbered(3),
+        setup=lambda stream: stream.set_display_rotation(degrees, hflip=mirrored),
+    )
+    expected = np.rot90(plain, degrees // 90, axes=(1, 2))
+    np.testing.assert_array_equal(video.read(path), expected[:, :, ::-1] if mirrored else expected)
+
+
+@pytest.mark.parametrize(
+    ("aspect", "shape"), [(Fraction(2), (48, 128)), (Fraction(3, 4), (64, 64))]
+)
+def test_pixels_come_square(tmp_path, aspect, shape):
+    def setup(stream):
+        stream.codec_context.sample_aspect_ratio = aspect
+
+    assert video.read(encode(tmp_path / "a.mp4", numbered(3), setup=setup)).shape[1:3] == shape
+
+
+@pytest.mark.parametrize(("colour_range", "black", "white"), [(1, 16, 235), (2, 0, 255)])
+def test_colour_range(tmp_path, colour_range, black, white):
+    planes = np.full((3, 32, 32), 128, np.uint8)
+    planes[0, :8], planes[0, 8:16], planes[0, 16:] = black, white, black + (white - black) // 4
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", 25, width=32, height=32, pix_fmt="yuv444p")
+        frame = av.VideoFrame.from_ndarray(planes, format="yuv444p")
+        frame.color_range = stream.codec_context.color_range = colour_range
+        container.mux([*stream.encode(frame), *stream.encode()])
+    assert video.read(tmp_path / "a.mkv")[0, [4, 12, 20], 5, 1].tolist() == [0, 255, 63]
+
+
+def test_channels_come_in_rgb_order(tmp_path):
+    frames = np.zeros((3, 32, 32, 3), np.uint8) + np.uint8([200, 100, 30])
+    assert video.read(encode(tmp_path / "a.mp4", frames))[1, 9, 9] == pytest.approx(
+        [200, 100, 30], abs=3
+    )
+
+
+@pytest.mark.parametrize("top_first", [True, False])
+def test_interlaced_video_is_split_into_fields(tmp_path, top_first):
+    fields = numbered(40)
+    woven = fields[::2].copy()
+    woven[:, int(top_first) :: 2] = fields[1::2, int(top_first) :: 2]
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25, {"flags": "+ildct+ilme", "crf": "5", "g": "6"})
+        stream.height, stream.width = 48, 64
+        graph = av.filter.Graph()
+        graph.link_nodes(
+            graph.add_buffer(width=64, height=48, format="rgb24", time_base=Fraction(1, 25)),
+            graph.add("setfield", "tff" if top_first else "bff"),
+            graph.add("buffersink"),
+        ).configure()
+        for number, picture in enumerate(woven):
+            frame = av.VideoFrame.from_ndarray(picture, format="rgb24")
+            frame.pts = number
+            graph.push(frame)
+            container.mux(stream.encode(graph.pull()))
+        container.mux(stream.encode())
+    clip = video.open_clip(tmp_path / "a.mp4")
+    assert clip.shape == fields.shape and clip.fps == pytest.approx(50)
+    assert numbers_in(clip.read()) == list(range(40))
+    assert numbers_in(clip[27:31].read()) == [27, 28, 29, 30]
+
+
+def spoil(path, packet_number):
+    with av.open(str(path)) as container:
+        packet = list(container.demux(video=0))[packet_number]
+    content = bytearray(path.read_bytes())
+    content[packet.pos : packet.pos + packet.size] = b"\xff" * packet.size
+    path.write_bytes(content)
+
+
+def last_good_frame(path):
+    with pytest.raises(ValueError, match=rf"{path.name}.*last good frame") as caught:
+        video.read(path)
+    return int(re.search(r"last good frame is (\d+)", str(caught.value))[1])
+
+
+@pytest.mark.parametrize("name", ["b_frames.mp4", "h264.mkv", "mpeg4.avi", "vp9.webm"])
+def test_a_cut_file_names_its_last_good_frame(tmp_path, name):
+    muxer = {"movflags": "faststart"} if name.endswith("mp4") else None
+    path = encode(tmp_path / name, numbered(70), *FORMATS[name], muxer=muxer)
+    whole = video.read(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    last = last_good_frame(path)
+    assert 10 < last < 60
+    np.testing.assert_array_equal(video.read(path, stop=last + 1), whole[: last + 1])
+
+
+def test_damage_in_the_middle_names_the_last_good_frame(tmp_path):
+    path = encode(tmp_path / "a.mp4", numbered(70), options={"g": "12"})
+    whole = video.read(path)
+    spoil(path, 30)
+    last = last_good_frame(path)
+    assert 22 < last < 34
+    np.testing.assert_array_equal(video.read(path, stop=last + 1), whole[: last + 1])
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "notes.mp4", "table.csv", "empty.avi"])
+def test_a_file_that_is_not_video(tmp_path, name):
+    (tmp_path / name).write_text("" if "empty" in name else "some words, 1, 2\n" * 500)
+    with pytest.raises(ValueError, match=f"{name} is not a video"):
+        video.read(tmp_path / name)
