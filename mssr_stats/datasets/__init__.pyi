@@ -4,6 +4,8 @@ from .bursts import SimulatedBurst as SimulatedBurst
 from .bursts import simulate_burst as simulate_burst
 from .groups import FOUR_GROUPS as FOUR_GROUPS
 from .groups import four_groups as four_groups
+from .letters import Letters as Letters
+from .letters import simulate_letters as simulate_letters
 from .pictures import picture as picture
 from .road import RoadScene as RoadScene
 from .road import road_scene as road_scene

@@ -1,3 +1,8 @@
+from .distillation.clusters import Cluster as Cluster
+from .distillation.clusters import Clustering as Clustering
+from .distillation.result import Distillation as Distillation
+from .distillation.result import distill as distill
+from .distillation.targets import Target as Target
 from .operator import ImagingOperator as ImagingOperator
 from .posterior import Posterior as Posterior
 from .reconstruction import Registration as Registration

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
 
-from .features import FLOOR, smooth
+from .features import COARSEST, FINEST, FLOOR, smooth
 from .transformed import Spectra, align
 
 NEIGHBOURHOOD = 1.2  # pixels
 RECURRING = 0.5  # the share of the local detail that must be common to a target's frames
+CLEAR = 0.75  # a share that the chance alignment of smooth clutter seldom reaches
+FEW = 6  # frames
 FRINGE = 0.35  # the share that is enough next to such a place
+HALO = (
+    0.01  # the band-pass spreads a target over blank ground, with less sharp detail than this share
+)
 SPECK = 0.15  # a part of a target is at least this large beside the largest
 SAMPLING = (
     0.1  # the share of the local detail that aliasing may change between two views of a target
@@ -25,13 +31,13 @@ WARP = 0.005  # the prior scale of the turn (radians) and zoom between two views
 class Appearance:
     """The mean and variance of a cluster's detail, aligned to a fraction of a pixel."""
 
-    count: int
+    levels: np.ndarray  # the cluster's frames before the band-pass
     mean: np.ndarray  # (n_channels, height, width)
     variance: np.ndarray
     shifts: np.ndarray  # (count, 2), from the mean to each frame
 
     @classmethod
-    def of(cls, frames: np.ndarray, shifts: np.ndarray) -> Appearance:
+    def of(cls, levels: np.ndarray, frames: np.ndarray, shifts: np.ndarray) -> Appearance:
         """Measure the detail of frames whose shifts are known to half a pixel."""
         frames = smooth(frames, ANTIALIAS, "nearest")
         offsets = np.zeros((len(frames), 2))
@@ -41,18 +47,38 @@ class Appearance:
             offsets = np.clip(offsets - offsets.mean(axis=0), -1, 1)
             moved = align(frames, shifts + offsets)
         variance = moved.var(axis=0, ddof=min(1, len(frames) - 1))
-        return cls(len(frames), moved.mean(axis=0), variance, shifts + offsets)
+        return cls(levels, moved.mean(axis=0), variance, shifts + offsets)
 
     @property
+    def count(self) -> int:
+        """The number of frames."""
+        return len(self.levels)
+
+    @cached_property
     def signal(self) -> np.ndarray:
         """The local energy of the mean's detail, less its sampling noise."""
         return np.maximum(_local(self.mean**2 - self.variance / self.count), 0)
 
-    @property
+    @cached_property
     def recurrence(self) -> np.ndarray:
         """The share of the local detail that all frames have in common: 0 on clutter and on a blank wall."""
         signal = self.signal
         return signal / (signal + _local(self.variance) + FLOOR)
+
+    @property
+    def allowance(self) -> np.ndarray:
+        """The local squared difference that another view of this target could show.
+
+        Among many frames a few always look alike, so a small cluster's variance is raised.
+        """
+        return (
+            (1 + (FEW / self.count) ** 2) * _local(self.variance) + SAMPLING * self.signal + FLOOR
+        )
+
+    @property
+    def faint(self) -> bool:
+        """Whether what recurs is both weak and small, as the chance alignment of clutter is."""
+        return bool(self.recurrence.max() < CLEAR and np.mean(self.recurrence > RECURRING) < 0.5)
 
     def refine(self, frames: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """Return the sub-pixel shifts of further frames."""
@@ -72,10 +98,13 @@ class Appearance:
         centre = np.unravel_index((recurrence * self.signal).argmax(), recurrence.shape)
         to_middle = np.array(recurrence.shape) // 2 - centre  # so that no edge cuts the target
         recurrence = np.roll(recurrence, to_middle, axis=(0, 1))
-        parts, count = ndimage.label(recurrence > FRINGE)
+        sharp = _local((self.mean - smooth(self.mean, 0.8)) ** 2)
+        detailed = np.roll(sharp > HALO * sharp.max(), to_middle, axis=(0, 1))
+        parts, count = ndimage.label((recurrence > FRINGE) & detailed)
         mass = np.bincount(
             parts.ravel(), (recurrence * (recurrence > RECURRING)).ravel(), count + 1
         )
+        mass[0] = 0
         return np.roll(((mass > 0) & (mass >= SPECK * mass.max()))[parts], -to_middle, axis=(0, 1))
 
     def certainty(self, region: np.ndarray) -> float:
@@ -86,13 +115,15 @@ class Appearance:
         )
 
 
-def novelty(first: Appearance, second: Appearance) -> float:
-    """Return how far `second` is from showing what `first` shows, at the place where it is furthest.
+def separation(first: Appearance, second: Appearance) -> float:
+    """Return how much two clusters' targets differ, at the place where they differ most.
 
-    It is the local squared difference of the means, after the best shift and a slight turn or zoom,
-    over what aliasing and the variance within `first` allow. Places count only as far as the
-    frames of both clusters have them in view.
+    It is the local squared difference of the means, after the best shift and a slight turn or
+    zoom, over what aliasing and the variance within the steadier cluster allow. Only what both
+    have in view counts, so the band-pass, which errs near a frame's edge, comes after subtracting.
     """
+    if second.recurrence.sum() > first.recurrence.sum():
+        first, second = second, first
     precision = _precision(first.variance)
     spectra = Spectra.of(second.mean[None], steps=2)
     offset = spectra.shift_at(
@@ -103,32 +134,50 @@ def novelty(first: Appearance, second: Appearance) -> float:
             _offsets(align(second.mean[None], offset), first.mean, precision), -0.5, 0.5
         )
     mean, variance = align(np.array([second.mean, second.variance]), offset)
-    agreement = _local(mean * first.mean * precision)
-    anchor = np.array(np.unravel_index(agreement.argmax(), agreement.shape))
-    away = _displacements(anchor, agreement.shape)
-    shared = _in_view(anchor + first.shifts, away) * _in_view(anchor + offset + second.shifts, away)
-    residual = _without_warp(mean - first.mean, (mean + first.mean) / 2, precision * shared, away)
-    error = first.variance / first.count + np.maximum(variance, 0) / second.count
-    difference = _local((residual**2 - 2 * error) * shared**2)
-    allowed = _local(first.variance) + SAMPLING * first.signal + FLOOR
-    return float(np.max(difference / allowed, where=first.recurrence > RECURRING, initial=0.0))
-
-
-def _displacements(anchor: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Return how far each row, and each column, lies from `anchor`, the shorter way round."""
-    return [
-        (np.arange(size) - at + size // 2) % size - size // 2
-        for at, size in zip(anchor, shape, strict=True)
-    ]
-
-
-def _in_view(anchors: np.ndarray, away: list[np.ndarray]) -> np.ndarray:
-    """Return the share of frames, with their anchors here, that hold each pixel without wrapping around."""
-    rows, columns = (
-        np.abs(((at[:, None] + 0.5) % len(step) + step) / len(step) - 0.5) < 0.5
-        for at, step in zip(anchors.T, away, strict=True)
+    second = replace(
+        second, mean=mean, variance=np.maximum(variance, 0), shifts=second.shifts + offset
     )
-    return rows.T.astype(float) @ columns / len(anchors)
+
+    agreement = _local(first.mean * second.mean * precision)
+    anchor = np.array(np.unravel_index(agreement.argmax(), agreement.shape))
+    away = [
+        (np.arange(size) - at + size // 2) % size - size // 2
+        for at, size in zip(anchor, agreement.shape, strict=True)
+    ]
+    (one, in_one), (other, in_other) = (
+        _unwrapped_mean(look, anchor, away) for look in (first, second)
+    )
+    shared = in_one * in_other
+    difference = one - other
+    difference -= smooth(difference * shared, COARSEST) / (smooth(shared, COARSEST) + 1e-6)
+    difference = _without_warp(difference, (first.mean + second.mean) / 2, precision * shared, away)
+    error = first.variance / first.count + second.variance / second.count
+    excess = _local((difference**2 - 2 * error) * shared**2)
+    return max(
+        float(np.max(excess / look.allowance, where=look.recurrence > CLEAR, initial=0.0))
+        for look in (first, second)
+    )
+
+
+def _unwrapped_mean(
+    look: Appearance, anchor: np.ndarray, away: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean level at steps `away` from `anchor`, and the share of frames that see each pixel."""
+    sd = np.hypot(FINEST, ANTIALIAS)
+    kernels = []
+    for at, steps in zip((anchor + look.shifts).T, away, strict=True):
+        size = len(steps)
+        distance = np.arange(-2 * size, 2 * size) + ((at + 0.5) % size - 0.5)[:, None]
+        taps = np.where(np.abs(distance) < 4, np.exp(-0.5 * (distance / sd) ** 2), 0) / (
+            sd * np.sqrt(2 * np.pi)
+        )
+        kernels.append(
+            taps.astype(np.float32).take(2 * size + steps[:, None] - np.arange(size), axis=1)
+        )
+    rows, columns = kernels
+    total = (rows[:, None] @ look.levels @ columns.mT[:, None]).sum(axis=0)
+    weight = rows.sum(axis=2).T @ columns.sum(axis=2)
+    return total / (weight + 1e-6), weight / look.count
 
 
 def _without_warp(

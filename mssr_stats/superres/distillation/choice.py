@@ -42,7 +42,7 @@ def select_clusters(
     )
     spectra = Spectra.of(sample.frames, sample.detail.steps)
     rng, label = np.random.default_rng(random_state), "Clustering" if progress else None
-    found = search(spectra, most if wanted else 1, most, rng, n_jobs, label)
+    found = search(spectra, sample.levels, most if wanted else 1, most, rng, n_jobs, label)
     fits = [fit for size, fit in found.items() if not wanted or size in wanted]
     if not fits:
         raise ValueError(

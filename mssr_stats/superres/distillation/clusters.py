@@ -32,7 +32,8 @@ class Sample:
     keys: np.ndarray  # (len(clip),); frames are ordered by these, and repeats share one
     positions: np.ndarray  # of the sampled frames in the clip
     unit: float  # the standard deviation of their detail
-    frames: np.ndarray  # their detail, in that unit
+    levels: np.ndarray  # the sampled frames at the working size, in that unit
+    frames: np.ndarray  # their detail, likewise
 
     @classmethod
     def of(cls, clip: Clip, most: int) -> Sample:
@@ -44,10 +45,20 @@ class Sample:
         positions = distinct[
             np.linspace(0, len(distinct) - 1, min(most, len(distinct))).round().astype(int)
         ]
-        frames = np.array([detail(frame) for frame in clip[np.sort(positions)]])
-        frames = frames[stats.rankdata(positions, "ordinal") - 1]
+        levels = np.array([detail.levels(frame) for frame in clip[np.sort(positions)]])
+        levels = levels[stats.rankdata(positions, "ordinal").astype(int) - 1]
+        frames = detail.band_pass(levels)
         unit = float(np.sqrt(np.mean(frames**2) * frames.shape[1])) or 1.0
-        return cls(clip, detail, keys, positions, unit, (frames / unit).astype(np.float32))
+        levels -= levels.mean(axis=(0, 2, 3), keepdims=True)
+        return cls(
+            clip,
+            detail,
+            keys,
+            positions,
+            unit,
+            (levels / unit).astype(np.float32),
+            (frames / unit).astype(np.float32),
+        )
 
 
 @dataclass(eq=False)
@@ -65,6 +76,7 @@ class Cluster:
     recurrence : from 0 to 1, the share of the local detail that the frames have in common.
     region, box : the target's pixels and a box round them; `box` is None if nothing recurs.
     certainty : the size of the target's detail over its standard error.
+    faint : whether clutter, aligned by chance, could recur as well as this does.
     """
 
     frames: np.ndarray = field(repr=False)
@@ -75,6 +87,7 @@ class Cluster:
     region: np.ndarray = field(repr=False)
     box: Box | None
     certainty: float
+    faint: bool
     _sample: Sample = field(repr=False)
 
     @property
@@ -132,7 +145,9 @@ class Clustering:
             for cluster, look in fit.looks.items()
             if len(members := np.flatnonzero(labels == cluster))
         ]
-        self.clusters = sorted(found, key=lambda cluster: -cluster.certainty)
+        self.clusters = sorted(
+            found, key=lambda cluster: (not cluster.box, cluster.faint, -cluster.certainty)
+        )
         self.n_clusters = len(self.clusters)
         self.labels = np.empty(len(labels), dtype=int)
         for label, cluster in enumerate(self.clusters):
@@ -234,6 +249,7 @@ def _describe(
         region[enlarge],
         box,
         certainty,
+        look.faint,
         sample,
     )
 

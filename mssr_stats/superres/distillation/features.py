@@ -6,12 +6,13 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from ..burst import _OPPONENT as OPPONENT
+
 FINEST = 0.4  # pixels; finer detail is mostly aliasing, and changes with the sub-pixel shift
 COARSEST = 2.5  # pixels; coarser detail is mostly lighting, and ties neighbouring pixels together
 FLOOR = 0.02  # the least variance, as a share of the detail's
 MAX_POSITIONS = 20_000  # about this many shifts are tried: pixels times sub-pixel phases
 MAX_STEPS = 4  # sub-pixel phases along each axis
-OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
 
 
 def smooth(images: np.ndarray, sd: float, mode: str = "wrap") -> np.ndarray:
@@ -39,20 +40,25 @@ class Detail:
                 hidden, return_distances=False, return_indices=True
             )
 
-    def __call__(self, frame: np.ndarray) -> np.ndarray:
-        """Return one frame's detail as (n_channels, height, width), in the frame's units."""
+    def levels(self, frame: np.ndarray) -> np.ndarray:
+        """Return one frame at the working size, as (n_channels, height, width)."""
         small = self._reduced(frame)
-        channels = self._filled(
+        return self._filled(
             small[None] if small.ndim == 2 else np.einsum("dc,hwc->dhw", OPPONENT, small)
         )
-        channels = channels - channels[:, :1, :1]  # so that a flat frame has exactly no detail
-        return self._filled(
-            smooth(channels, FINEST, "nearest") - smooth(channels, COARSEST, "nearest")
-        )
+
+    def band_pass(self, levels: np.ndarray) -> np.ndarray:
+        """Return the detail of one frame's levels, or of several."""
+        levels = levels - levels[..., :1, :1]  # so that a flat frame has exactly no detail
+        return self._filled(smooth(levels, FINEST, "nearest") - smooth(levels, COARSEST, "nearest"))
+
+    def __call__(self, frame: np.ndarray) -> np.ndarray:
+        """Return one frame's detail, in the frame's units."""
+        return self.band_pass(self.levels(frame))
 
     def _reduced(self, frame: np.ndarray) -> np.ndarray:
         whole = frame[: self.shape[0] * self.factor, : self.shape[1] * self.factor].astype(float)
         return cv2.resize(whole, self.shape[::-1], interpolation=cv2.INTER_AREA)
 
     def _filled(self, channels: np.ndarray) -> np.ndarray:
-        return channels if self._nearest is None else channels[:, *self._nearest]
+        return channels if self._nearest is None else channels[..., *self._nearest]

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from ...runtime import progress, thread_map
-from .appearance import Appearance, novelty
+from .appearance import Appearance, separation
 from .features import FLOOR, smooth
 from .starts import (
     N_RIVALS,
@@ -21,15 +21,16 @@ from .starts import (
     predictive,
     propose,
 )
-from .transformed import Assignment, Spectra, Templates, align, e_step, m_step, run_em
+from .transformed import Assignment, Spectra, Templates, align, e_step, run_em
 
 MIN_FRAMES = 3  # in a cluster
 N_FOLDS = 5
 N_SEEDS = 3  # frames whose patches are tried for each new cluster
 N_STARTS = 3
-WARM_UP = 8  # iterations
+WARM_UP = 6  # rounds
+SETTLED = 0.02  # the share of frames that may still change cluster when they end
 PATIENCE = 2  # numbers of clusters tried beyond the best
-DISTINCT = 1.75  # the least separation of two different targets
+DISTINCT = 1.0  # the least separation of two different targets
 STRAY = 0.01  # the prior probability that a held-out frame belongs to no cluster
 
 
@@ -60,6 +61,7 @@ class Fit:
 
 def search(
     spectra: Spectra,
+    levels: np.ndarray,
     least: int,
     most: int,
     rng: np.random.Generator,
@@ -76,7 +78,7 @@ def search(
     kept: list[Proposal] = []
 
     def consider(n_clusters: int, starts: list[Templates]) -> None:
-        for found in thread_map(partial(fit, spectra), starts, n_jobs):
+        for found in thread_map(partial(fit, spectra, levels), starts, n_jobs):
             if len(found.templates) == n_clusters:
                 fits[n_clusters] = max(fits.get(n_clusters, found), found, key=lambda one: one.rank)
 
@@ -96,52 +98,60 @@ def search(
     return fits
 
 
-def fit(spectra: Spectra, start: Templates) -> Fit:
+def fit(spectra: Spectra, levels: np.ndarray, start: Templates) -> Fit:
     """Run EM from `start`.
 
     A frame always fits a mean that it helped to form, so plain EM hardly moves a frame once it
-    is placed. The first iterations therefore use the shrunken templates, and the last are exact.
+    is placed. The first rounds therefore place each frame by templates made without it.
     """
-    before = None
+    assignment, _ = e_step(spectra, start)
+    labels, shifts = assignment.labels, assignment.own_shifts
     for _ in range(WARM_UP):
-        assignment, posteriors = e_step(spectra, start)
-        templates = m_step(spectra, assignment.responsibilities, posteriors, FLOOR)
-        state = np.column_stack([assignment.labels, assignment.own_shifts])
-        if before is not None and np.mean(np.any(state != before, axis=1)) <= 0.02:
+        _, chosen, moved = cross_validate(spectra, labels, shifts)
+        if np.bincount(chosen, minlength=len(start)).min() < MIN_FRAMES:
             break
-        start, before = predictive(templates), state
-    templates, assignment = run_em(spectra, templates, FLOOR)
-    aligned, labels = align(spectra.frames, assignment.own_shifts), assignment.labels
-    looks = {
-        int(cluster): Appearance.of(
-            spectra.frames[labels == cluster], assignment.own_shifts[labels == cluster]
-        )
-        for cluster in np.unique(labels)
-    }
-    pairs = [
-        (max(novelty(looks[a], looks[b]), novelty(looks[b], looks[a])), (a, b))
-        for a, b in combinations(looks, 2)
-    ]
-    separation, closest = min(pairs, default=(np.inf, ()))
-    return Fit(
-        templates, assignment, looks, held_out_loglik(spectra, aligned, labels), separation, closest
-    )
+        before, labels, shifts = labels, chosen, moved
+        if np.mean(labels != before) <= SETTLED:
+            break
+    templates, assignment = run_em(spectra, _by_label(align(spectra.frames, shifts), labels), FLOOR)
+    labels, shifts = assignment.labels, assignment.own_shifts
+    looks = {}
+    for cluster in np.unique(labels).tolist():
+        rows = labels == cluster
+        looks[cluster] = Appearance.of(levels[rows], spectra.frames[rows], shifts[rows])
+    pairs = [(separation(looks[a], looks[b]), (a, b)) for a, b in combinations(looks, 2)]
+    held_out = cross_validate(spectra, labels, shifts)[0]
+    return Fit(templates, assignment, looks, held_out, *min(pairs, default=(np.inf, ())))
 
 
-def held_out_loglik(spectra: Spectra, aligned: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return each frame's log-likelihood, over all clusters and shifts, under the other folds' templates."""
+def cross_validate(
+    spectra: Spectra, labels: np.ndarray, shifts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each frame's log-likelihood, best cluster and best shift under the other folds' templates."""
+    aligned = align(spectra.frames, shifts)
     folds = np.empty(len(labels), dtype=int)
     folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % N_FOLDS
-    loglik = np.log(STRAY) + clutter_log_density(spectra)
+    loglik, chosen, moved = (
+        np.log(STRAY) + clutter_log_density(spectra),
+        labels.copy(),
+        shifts.copy(),
+    )
     for fold in np.unique(folds):
         test, train = np.flatnonzero(folds == fold), folds != fold
-        parts = [
-            moments(aligned[train & (labels == cluster)]) for cluster in np.unique(labels[train])
-        ]
-        if parts:
-            assignment, _ = e_step(spectra.take(test), predictive(concatenate(parts)))
+        if train.any():
+            assignment, _ = e_step(
+                spectra.take(test), predictive(_by_label(aligned[train], labels[train]))
+            )
             loglik[test] = np.logaddexp(loglik[test], np.log1p(-STRAY) + assignment.loglik)
-    return loglik
+            chosen[test], moved[test] = (
+                np.unique(labels[train])[assignment.labels],
+                assignment.own_shifts,
+            )
+    return loglik, chosen, moved
+
+
+def _by_label(aligned: np.ndarray, labels: np.ndarray) -> Templates:
+    return concatenate([moments(aligned[labels == cluster]) for cluster in np.unique(labels)])
 
 
 def _as_proposals(spectra: Spectra, found: Fit) -> list[Proposal]:

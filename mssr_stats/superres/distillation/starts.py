@@ -34,7 +34,9 @@ class Proposal:
 def moments(aligned: np.ndarray) -> Templates:
     """Return the one-cluster template of aligned frames."""
     return Templates(
-        np.array([float(len(aligned))]), aligned.mean(axis=0)[None], aligned.var(axis=0)[None]
+        np.array([float(len(aligned))]),
+        aligned.mean(axis=0)[None],
+        np.maximum(aligned.var(axis=0), FLOOR)[None],
     )
 
 

@@ -1,0 +1,99 @@
+"""Pictures of clusters and targets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.patches import Rectangle
+
+from ...report import new_figure, series_style
+from .clusters import Cluster
+from .targets import Target
+
+PANEL = 2.7  # inches
+
+
+def plot_clusters(clusters: list[Cluster]) -> Any:
+    """Draw a row for each cluster, like the paper's Figures 2, 3 and 6."""
+    figure, axes = _grid([cluster.variance for cluster in clusters], 3)
+    for label, (cluster, row) in enumerate(zip(clusters, axes, strict=True)):
+        _picture(
+            row[0], cluster.mean, cluster.mean, f"Cluster {label}: mean of {len(cluster.frames)}"
+        )
+        _map(row[1], cluster.variance, "Contextual variance")
+        _map(row[2], cluster.recurrence, "Share of detail that recurs", top=1.0)
+        if cluster.box is not None:
+            x0, y0, x1, y1 = np.subtract(cluster.box, 0.5)
+            for ax in row:
+                ax.add_patch(
+                    Rectangle(
+                        (x0, y0),
+                        x1 - x0,
+                        y1 - y0,
+                        fill=False,
+                        color="#56b4e9",
+                        linewidth=1.5,
+                        clip_on=False,
+                    )
+                )
+    return figure
+
+
+def plot_targets(targets: list[Target]) -> Any:
+    """Draw a row for each target, like the paper's Figure 8."""
+    figure, axes = _grid([target.before for target in targets], 4)
+    for label, (target, row) in enumerate(zip(targets, axes, strict=True)):
+        _picture(row[0], target.before, target.image, f"Target {label}: one frame")
+        _picture(row[1], target.bicubic(), target.image, "Bicubic")
+        _picture(row[2], target.image, target.image, f"Distilled from {len(target.frames)}")
+        _map(row[3], np.atleast_3d(target.sd).mean(axis=2), "Standard deviation")
+    return figure
+
+
+def plot_noise(targets: list[Target]) -> Any:
+    """Draw the noise level of each target's pixels."""
+    columns = min(len(targets), 4)
+    rows = -(-len(targets) // columns)
+    figure = new_figure((PANEL + 0.5) * columns, PANEL * rows)
+    for label, target in enumerate(targets):
+        _map(figure.add_subplot(rows, columns, label + 1), target.noise, f"Target {label}")
+    return figure
+
+
+def plot_labels(frames: pd.DataFrame) -> Any:
+    """Draw each frame's cluster along the clip."""
+    count = frames["cluster"].max() + 1
+    figure = new_figure(3 * PANEL + 1, 0.9 + 0.3 * count)
+    ax = figure.add_subplot(
+        xlabel="frame", ylabel="cluster", yticks=range(count), ylim=(count - 0.5, -0.5)
+    )
+    for (label, used), group in frames.groupby(["cluster", "used"]):
+        style = series_style(label) | {"fillstyle": "full" if used else "none"}
+        ax.plot(group.index, group["cluster"], linestyle="none", markersize=4, **style)
+    return figure
+
+
+def _grid(images: list[np.ndarray], columns: int) -> tuple[Any, np.ndarray]:
+    heights = [PANEL * np.clip(image.shape[0] / image.shape[1], 0.4, 1.4) + 0.3 for image in images]
+    figure = new_figure(PANEL * columns + 1, sum(heights))
+    return figure, figure.subplots(len(images), columns, squeeze=False, height_ratios=heights)
+
+
+def _picture(ax: Any, image: np.ndarray, like: np.ndarray, title: str) -> None:
+    low, high = np.quantile(like, [0.002, 0.998])
+    shown = np.clip((image - low) / (high - low or 1.0), 0, 1)
+    ax.imshow(shown, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    _frame(ax, title)
+
+
+def _map(ax: Any, values: np.ndarray, title: str, top: float | None = None) -> None:
+    drawn = ax.imshow(values, cmap="magma", vmin=0, vmax=top, interpolation="nearest")
+    ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0, 0.05, 1)))
+    _frame(ax, title)
+
+
+def _frame(ax: Any, title: str) -> None:
+    ax.set(xticks=[], yticks=[])
+    ax.set_title(title, fontsize="medium")

@@ -1,0 +1,250 @@
+"""`distill`, and what it returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from ... import report
+from ...criteria import criterion_name
+from ...frames.clip import Clip, ClipOptions, Frames, open_clip
+from ...report import Picture, Section, Summary, Table
+from ...runtime import progress as progress_bar
+from ...selection import Selection
+from ..bayes import check_settings
+from ..reconstruction import _check_model as check_model
+from .choice import SCORES, USUAL_MOST, select_clusters
+from .clusters import Clustering
+from .targets import VARIANCES, Target, sharpen
+
+HELD_BYTES = 5e8  # a clip up to this size is decoded once; a larger one is streamed in each pass
+TITLE = "Distilled targets"
+
+
+def distill(
+    frames: Frames,
+    scale: int = 4,
+    n_clusters: int | Iterable[int] | None = None,
+    *,
+    psf: float | None = None,
+    variances: str = "residual",
+    prior: str = "edge",
+    criterion: str = "held_out",
+    random_state: int = 0,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **options: Unpack[ClipOptions],
+) -> Distillation:
+    """Find the targets that recur in a set of frames, and super-resolve each (Cristani et al., 2004).
+
+    A transformed mixture of Gaussians groups the frames and aligns each group, whatever their
+    order. A group's target is the detail that its frames have in common.
+
+    Parameters
+    ----------
+    frames
+        An array ``(T, H, W)`` or ``(T, H, W, 3)``, a video file or a folder of images. `start`,
+        `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels, as in `video.read`.
+    scale
+        The whole number by which each side of a target grows.
+    n_clusters
+        The number of groups, or several to choose from. None tries 1, 2, ... while that pays.
+    psf
+        The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it.
+    variances
+        How far each pixel is trusted: ``"residual"`` by the reconstruction's residuals at that
+        place, ``"contextual"`` by the cluster's variance as in the paper, or ``"single"`` for one
+        noise level.
+    prior
+        As in `reconstruct`. The paper's is ``"squared_exponential"``.
+    criterion
+        ``"held_out"``, ``"AIC"`` or ``"SBC"``: what chooses the number of clusters.
+
+    Examples
+    --------
+    >>> from mssr_stats.datasets import simulate_letters
+    >>> found = distill(simulate_letters("rk", n_frames=24).frames, scale=4, psf=0.35)
+    >>> [(len(target.frames), target.image.shape) for target in found.targets]
+    [(12, (32, 32)), (12, (32, 32))]
+    """
+    clip = open_clip(frames, min_frames=2, **options)
+    check_model(clip, scale, "bayes", psf)
+    check_settings(prior)
+    criterion = criterion_name(criterion, SCORES)
+    if variances not in VARIANCES:
+        raise ValueError(f"variances must be one of {', '.join(VARIANCES)}; got {variances!r}.")
+    if clip.nbytes <= HELD_BYTES:
+        clip = clip.holding(clip.read())
+
+    selection = select_clusters(clip, n_clusters, criterion, random_state, n_jobs, progress)
+    shown = [(cluster, cluster.box) for cluster in selection.best().clusters if cluster.box]
+    shown = [(cluster, box) for cluster, box in shown if not cluster.faint] or shown
+    targets = [
+        sharpen(clip, cluster, box, scale, psf, variances, prior, random_state, n_jobs)
+        for cluster, box in progress_bar(
+            shown, "Reconstructing" if progress else None, unit="target"
+        )
+    ]
+    call = (
+        f"ms.superres.distill(frames, scale={scale}, n_clusters={n_clusters!r}, psf={psf}, "
+        f"variances={variances!r}, prior={prior!r}, criterion={criterion!r}, random_state={random_state})"
+    )
+    return Distillation(clip, selection, targets, variances, call)
+
+
+class Distillation:
+    """The targets of a set of frames.
+
+    Attributes
+    ----------
+    targets : list of `Target`, the most certain first.
+    labels : each input frame's cluster. Target k comes from cluster k; clusters in which
+        nothing recurs come last, and have no target.
+    clusters : list of `Cluster`, with their mean and contextual variance images.
+    selection : the `Selection` over the number of clusters.
+    numbers : each input frame's number in its source.
+    """
+
+    def __init__(
+        self,
+        clip: Clip,
+        selection: Selection[Clustering],
+        targets: list[Target],
+        variances: str,
+        call: str,
+    ) -> None:
+        self.selection, self.targets, self.variances, self.call = (
+            selection,
+            targets,
+            variances,
+            call,
+        )
+        self.labels, self.clusters = selection.best().labels, selection.best().clusters
+        self.numbers, self._clip = clip.numbers, clip
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each target. The reference frame and the box are counted as in the source."""
+        rows = [
+            (
+                len(target.cluster.frames),
+                len(target.frames),
+                self.numbers[target.reference],
+                *np.add(target.box, 2 * self._clip.roi[:2]),
+                target.certainty,
+                target.posterior.psf,
+                np.median(target.noise),
+            )
+            for target in self.targets
+        ]
+        columns = [
+            "n_frames",
+            "n_used",
+            "reference",
+            "x0",
+            "y0",
+            "x1",
+            "y1",
+            "certainty",
+            "psf",
+            "noise",
+        ]
+        return pd.DataFrame(rows, columns=columns).rename_axis("target")
+
+    def frame_table(self) -> pd.DataFrame:
+        """Return a row for each frame: its cluster, its target's shift and match, and whether it was used."""
+        values = np.empty((len(self.labels), 3))
+        for cluster in self.clusters:
+            values[cluster.frames] = np.column_stack([cluster.shifts, cluster.match])
+        table = pd.DataFrame(values, pd.Index(self.numbers, name="frame"), ["dx", "dy", "match"])
+        table.insert(0, "cluster", self.labels)
+        used = [frame for target in self.targets for frame in target.frames]
+        return table.assign(used=np.isin(np.arange(len(table)), used))
+
+    def summary(self) -> Summary:
+        """Say what was found."""
+        return Summary(TITLE, *self._findings())
+
+    def plot(self) -> Any:
+        """Show each target before and after, with its standard deviation; return the figure."""
+        from .plots import plot_targets
+
+        if not self.targets:
+            raise ValueError(
+                "There is no target to plot. selection.best().plot() shows the clusters."
+            )
+        return plot_targets(self.targets)
+
+    def sections(self) -> list[Section]:
+        """Return the sections of the report: the targets, then each stage that led to them."""
+        from .plots import plot_labels, plot_noise
+
+        sections = [Section("Result", *self._findings())]
+        if self.targets:
+            caption = (
+                "The standard deviation is conditional on the estimated motion, blur and noise."
+            )
+            sections.append(Section("Before and after", Picture(self.plot(), caption)))
+        sections += [
+            Section(
+                "Clusters",
+                Picture(
+                    self.selection.best().plot(),
+                    "Each cluster's frames, aligned on its reference frame. The box holds the detail that they share.",
+                ),
+                Picture(
+                    plot_labels(self.frame_table()), "Hollow marks are frames that were not used."
+                ),
+            ),
+            Section(
+                "Number of clusters",
+                self.selection.description,
+                Table(self.selection.table, "Smaller scores are better.", 1),
+                Picture(self.selection.plot(), "A ring marks each criterion's winner."),
+            ),
+        ]
+        if self.targets and self.variances != "single":
+            caption = f"The noise level given to each pixel, from the {self.variances} variances."
+            sections.append(
+                Section("Trust in each pixel", Picture(plot_noise(self.targets), caption))
+            )
+        return sections
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained HTML page, and return its path."""
+        return report.write_page(
+            path, TITLE, self.sections, call=self.call, inputs=[self._clip.name]
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _findings(self) -> list[Any]:
+        count, (height, width) = len(self.targets), self._clip.shape[1:3]
+        opening = (
+            f"{count or 'No'} target{'s' * (count > 1)} in {len(self.labels):,} frames of {width} x {height}, "
+            f"from {len(self.clusters)} cluster{'s' * (len(self.clusters) > 1)} (by {self.selection.criterion})."
+        )
+        notes = list(self.selection.notes)
+        for label, cluster in enumerate(self.clusters):
+            if label >= count:
+                notes.append(
+                    f"No detail clearly recurs in the {len(cluster.frames):,} frames of cluster {label}."
+                )
+            elif cluster.faint:
+                notes.append(
+                    f"Target {label} is faint: clutter that is aligned by chance can look like this."
+                )
+        if len(self.clusters) == USUAL_MOST:
+            notes.append(
+                f"There may be more than {USUAL_MOST} targets. Give a range as n_clusters to try more."
+            )
+        return [opening, Table(self.table) if count else None, notes]
