@@ -3,10 +3,6 @@
 import cv2
 import numpy as np
 
-from .levels import WHITE
-
-SATURATED = WHITE - 3
-_LIGHT_PIXELS = 1500
 _ROWS_AT_ONCE = 16
 
 
@@ -57,54 +53,3 @@ def quantile(stack: np.ndarray, share: float, chosen: np.ndarray | None = None) 
         rank = (np.maximum(count - 1, 0) * share).astype(int)
         result[rows] = np.take_along_axis(values, rank, -1)[..., 0]
     return result
-
-
-def match_light(frame: np.ndarray, plate: np.ndarray, factor: int = 1) -> np.ndarray:
-    """Return the frame as it would be under the light of `plate`, which is `factor` times smaller.
-
-    Each channel follows frame = gain * plate + offset, fitted robustly so that objects do not
-    count. Where saturation hides the true value and the two could be equal, they are made equal.
-    """
-    stride = max(1, round(np.sqrt(plate[..., 0].size / _LIGHT_PIXELS)))
-    seen, known = (
-        image[stride // 2 :: stride, stride // 2 :: stride].reshape(-1, frame.shape[2]).T
-        for image in (shrink(frame, factor), plate)
-    )
-    usable = ((seen < SATURATED) & (known < SATURATED) & (seen > 0)).all(axis=0)
-    if usable.sum() < 16:
-        return frame
-    gain, offset = _fit_light(seen[:, usable], known[:, usable])
-    width = frame.shape[1]  # whole rows broadcast much faster than three channels
-    rows = frame.reshape(len(frame), -1) - np.tile(offset, width)
-    rows /= np.tile(gain, width)
-    matched = rows.reshape(frame.shape)
-    if factor > 1:
-        plate = plate.repeat(factor, 0)[: len(frame)].repeat(factor, 1)[:, :width]
-    if gain.max() * WHITE + offset.max() > WHITE + 3:
-        np.copyto(matched, plate, where=(frame >= SATURATED) & (matched < plate))
-    if gain.min() * WHITE + offset.min() < SATURATED:
-        np.copyto(matched, plate, where=(plate >= SATURATED) & (matched > plate))
-    return matched
-
-
-def _fit_light(seen: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fit gain and offset to pixels (channels, n) by Tukey's biweight, from the best of 3 starts."""
-    middle, third = seen.shape[1] // 2, seen.shape[1] // 3
-    ratio = np.partition((seen + 1) / (np.abs(known) + 1), middle)[:, middle, None]
-    shift = np.partition(seen - known, middle)[:, middle, None]
-    fits = np.stack([known, ratio * known, known + shift])
-    errors = np.abs(seen - fits).sum(axis=1)
-    error = errors[np.partition(errors, third)[:, third].argmin()]
-    for _ in range(3):
-        reach = 5 * np.partition(error, third)[third] + 1
-        weights = np.maximum(1 - (error / reach) ** 2, 0) ** 2
-        weights /= weights.sum()
-        mean_seen, mean_known = seen @ weights, known @ weights
-        x, y = known - mean_known[:, None], seen - mean_seen[:, None]
-        # The ratio of the spreads is unbiased when both images are noisy or one is blurred less.
-        # A flat scene says nothing about the offset, and is drawn towards a pure gain.
-        pure = (mean_seen + 1) / (np.abs(mean_known) + 1)
-        pull = reach**2
-        gain = np.sqrt((y**2 @ weights + pull * pure**2) / (x**2 @ weights + pull)).clip(0.1, 10)
-        error = np.abs(y - gain[:, None] * x).sum(axis=0)
-    return gain.astype(np.float32), (mean_seen - gain * mean_known).astype(np.float32)

@@ -10,12 +10,13 @@ import cv2
 import numpy as np
 
 from ...runtime import checkpoint
-from .images import brightness, disk, match_light, quantile
+from .images import brightness, disk, quantile
+from .light import match_light
 
 _COARSE_PIXELS = 24_000  # the evidence is regional, so a small copy of the frames holds it
 _QUIET_SHARE = 0.3
 _CHANGED = 4.0  # times the pixel's usual residual
-_ROUNDS = 3
+_ROUNDS = 5
 _SHARPER = 1.25
 _RETURNS = 4
 
@@ -44,11 +45,10 @@ def find_occupancy(frames: np.ndarray, rounding: float) -> Occupancy:
     4. A still region whose outline is sharper in the plate than in the frame is a ghost: the
        object is in the plate, and the frame shows the background. Repair the plate and repeat.
     """
-    plate = quantile(frames, 0.5)
+    plate = quantile(frames, 0.5) if len(frames) > 2 else frames[0]
     frames = np.stack([match_light(frame, plate) for frame in frames])
     seen = ~np.isnan(frames[..., 0])
     reach = int(np.sqrt(plate[..., 0].size) / 8) | 1
-    plate = quantile(frames, 0.5)
     for _ in range(2):
         unrest = _pool(_residuals(frames, plate), reach)
         quiet = seen & (unrest <= quantile(unrest, _QUIET_SHARE, seen))
@@ -97,7 +97,7 @@ def _regions(pooled: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
         noise = max(1.0, _CHANGED * float(np.quantile(ratio[::4, ::4], _QUIET_SHARE)))
         above = (ratio > noise).view(np.uint8)
         above = cv2.morphologyEx(above, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-        regions.append(cv2.morphologyEx(above, cv2.MORPH_CLOSE, disk(2)))
+        regions.append(cv2.morphologyEx(above, cv2.MORPH_CLOSE, disk(1)))
     return np.stack(regions).view(bool)
 
 
@@ -141,34 +141,37 @@ def _ghosts(
         for other in {max(t - 1, 0), min(t + 1, len(frames) - 1)} - {t}:
             gap = brightness(np.abs(frames[t][changed[t]] - frames[other][changed[t]]))
             steady = np.maximum(steady, np.bincount(inside, gap < 2 * tolerance[changed[t]], count))
-        still = steady > 0.75 * np.bincount(inside, minlength=count)
+        area = np.bincount(inside, minlength=count)
+        still = steady > 0.75 * area if len(frames) > 2 else area > 0
         if still.any():
             core = still[labels] & (residuals[t] > tolerance)
             in_frame, in_plate = _outline_contrast(core, labels, count, frames[t], plate)
-            ghosts[t] = (still & (in_plate > _SHARPER * in_frame))[labels]
+            ghosts[t] = (still & (in_plate > _SHARPER * np.abs(in_frame)))[labels]
     return ghosts
 
 
 def _outline_contrast(
-    core: np.ndarray, labels: np.ndarray, count: int, *images: np.ndarray
-) -> list[np.ndarray]:
-    """Return, for each image, the contrast across the outline of each labelled region.
+    core: np.ndarray, labels: np.ndarray, count: int, frame: np.ndarray, plate: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return how much of the step at each region's outline lies in the frame, and in the plate.
 
-    The gradients are smoothed along the outline, which keeps an edge and averages out texture.
+    Gradients across the outline count only along the region's own change of colour, and with
+    their sign, so that texture averages out.
     """
-    solid = cv2.morphologyEx(core.view(np.uint8), cv2.MORPH_CLOSE, disk(2))
+    solid = cv2.morphologyEx(core.view(np.uint8), cv2.MORPH_CLOSE, disk(1))
     across_x, across_y = _gradients(solid.astype(np.float32))
     outline = ((across_x != 0) | (across_y != 0))[..., 0]
     across_x, across_y = across_x[outline], across_y[outline]
+    change = np.atleast_3d(cv2.blur(np.where(core[..., None], frame - plate, 0), (5, 5)))[outline]
+    change /= np.linalg.norm(change, axis=1, keepdims=True) + 1e-6
     region = cv2.dilate(labels.astype(np.float32), disk(2))[outline].astype(int)
-    slopes = np.stack(
-        [
-            brightness(np.abs(dx[outline] * across_x + dy[outline] * across_y))
-            for dx, dy in map(_gradients, images)
-        ]
+    in_frame, in_plate = (
+        ((dx[outline] * across_x + dy[outline] * across_y) * change).sum(axis=1)
+        for dx, dy in (_gradients(frame), _gradients(plate))
     )
-    known = ~np.isnan(slopes).any(axis=0)
-    return [np.bincount(region[known], slope[known], count) for slope in slopes]
+    known = ~np.isnan(in_frame + in_plate)
+    region = region[known]
+    return np.bincount(region, in_frame[known], count), -np.bincount(region, in_plate[known], count)
 
 
 def _gradients(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

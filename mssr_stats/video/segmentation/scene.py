@@ -8,8 +8,9 @@ import numpy as np
 
 from ...runtime import kernel, thread_map
 from ..background.components import likeliest, pack
-from ..background.images import enlarge, match_light, quantile, shrink
+from ..background.images import enlarge, quantile, shrink
 from ..background.levels import WHITE
+from ..background.light import match_light
 from ..background.occupancy import coarse_factor, find_occupancy
 from ..background.tiles import Histories, PixelMixtures, select_pixels
 
@@ -51,7 +52,8 @@ class Scene:
         cell = max(4, round(np.sqrt(plate[..., 0].size / _CELLS)))
         residuals = _cell_residuals(frames, plate, cell)
         known = ~np.isnan(residuals[..., 0])
-        step = max(rounding, 0.5)
+        step = max(rounding, 1.0)
+        residuals = np.rint(residuals / step) * step  # few distinct values make a quick fit
         mixtures = select_pixels(
             Histories(np.nan_to_num(residuals), known, step, criterion), n_jobs
         )

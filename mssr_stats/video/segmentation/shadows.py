@@ -10,6 +10,7 @@ _DEEPEST = 0.3  # of the usual light; below it too little colour and texture are
 _FAINT = 0.85
 _DARK = 4.0  # levels added to both sides of a ratio, to steady it near black
 _PATCH = 7
+_EVEN = 1.15  # the most by which light varies over a patch
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
@@ -21,16 +22,15 @@ def find_relit(scene: Scene, frame: np.ndarray, changed: np.ndarray, noise: floa
     """
     shown, usual = brightness(frame), brightness(scene.plate)
     ratio = (np.fmax(shown, 0) + _DARK) / (np.fmax(usual, 0) + _DARK)
-    sharp = cv2.medianBlur(ratio, 3).clip(_DEEPEST, 1 / _DEEPEST)
-    fits = changed & (scene.score(frame, sharp, changed, noise)[0] < 0)
+    sharp = cv2.medianBlur(ratio, 5).clip(_DEEPEST, 1 / _DEEPEST)
+    evidence, misfit = scene.score(frame, sharp, changed, noise)
+    fits = changed & (evidence < 0)
     if not fits.any():
         return fits
 
-    patch = (_PATCH, _PATCH)
-    near = cv2.dilate(fits.view(np.uint8), np.ones(patch, np.uint8)).view(bool)
-    smooth = cv2.blur(ratio, patch).clip(_DEEPEST, 1 / _DEEPEST)
-    misfit = cv2.blur(scene.score(frame, smooth, near, noise)[1], patch)
-    seeds = (fits & (misfit < frame.shape[2])).view(np.uint8)
+    patch = np.ones((_PATCH, _PATCH), np.uint8)
+    even = cv2.dilate(sharp, patch) < _EVEN * cv2.erode(sharp, patch)
+    seeds = (fits & even & (cv2.blur(misfit, patch.shape) < frame.shape[2])).view(np.uint8)
     seeds = grown = cv2.morphologyEx(seeds, cv2.MORPH_OPEN, _SQUARE)
     for _ in range(_PATCH):
         grown = cv2.dilate(grown, _SQUARE) & fits

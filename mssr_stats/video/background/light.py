@@ -1,0 +1,93 @@
+"""Changes of exposure and of broad, soft light, taken out of a frame."""
+
+import cv2
+import numpy as np
+
+from .images import shrink
+from .levels import WHITE
+
+_SATURATED = WHITE - 3
+_GRID_POINTS = 1500
+_FIELD_ROUNDS = 8
+_FIELD_WIDTH = 1.5  # grid points
+
+
+def match_light(frame: np.ndarray, plate: np.ndarray, factor: int = 1) -> np.ndarray:
+    """Return the frame as it would be under the light of `plate`, which is `factor` times smaller.
+
+    The model is frame = gain * field * plate + offset, with a gain and an offset for each channel
+    and one smooth field. It is fitted on a sparse grid, robustly, so that objects do not count.
+    Where saturation hides a value and the two images could be equal, they are made equal.
+    """
+    stride = max(1, round(np.sqrt(plate[..., 0].size / _GRID_POINTS)))
+    rows, columns = (min(stride // 2, size - 1) for size in plate.shape[:2])
+    grid = np.s_[rows::stride, columns::stride]
+    seen, known = (
+        image[grid].transpose(2, 0, 1).copy() for image in (shrink(frame, factor), plate)
+    )
+    usable = ((seen < _SATURATED) & (known < _SATURATED)).all(axis=0) & (seen > 0).any(axis=0)
+    if usable.sum() < 16:
+        return frame
+    gain, offset, reach = _fit_exposure(seen[:, usable], known[:, usable])
+    field = _fit_field((seen - offset[:, None, None]) / gain[:, None, None], known, usable, reach)
+
+    height, width, channels = frame.shape
+    lines = frame.reshape(height, -1) - np.tile(offset, width)  # faster than by three channels
+    lines /= np.tile(gain, width)
+    matched = lines.reshape(frame.shape)
+    matched *= np.atleast_3d(cv2.resize(np.dstack([1 / field] * channels), (width, height)))
+    if factor > 1:
+        plate = plate.repeat(factor, 0)[:height].repeat(factor, 1)[:, :width]
+    hidden = np.flatnonzero((frame >= _SATURATED) | (plate >= _SATURATED))
+    value, usual = matched.take(hidden), plate.take(hidden)
+    possible = np.where(value < usual, frame.take(hidden), usual) >= _SATURATED
+    matched.put(hidden, np.where(possible & ~np.isnan(value), usual, value))
+    return matched
+
+
+def _biweight(error: np.ndarray, reach: float) -> np.ndarray:
+    return np.maximum(1 - (error / reach) ** 2, 0) ** 2
+
+
+def _fit_exposure(seen: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the gain, the offset and the error beyond which pixels (channels, n) were left out.
+
+    Tukey's biweight refines the best of three starts: no change, a gain, and an offset.
+    """
+    middle, third = seen.shape[1] // 2, seen.shape[1] // 3
+    ratio = np.partition((seen + 1) / (np.abs(known) + 1), middle)[:, middle, None]
+    shift = np.partition(seen - known, middle)[:, middle, None]
+    errors = np.abs(seen - np.stack([known, ratio * known, known + shift])).sum(axis=1)
+    error = errors[np.partition(errors, third)[:, third].argmin()]
+    for _ in range(3):
+        reach = float(5 * np.partition(error, third)[third] + len(seen))
+        weights = _biweight(error, reach)
+        weights /= weights.sum()
+        mean_seen, mean_known = seen @ weights, known @ weights
+        x, y = known - mean_known[:, None], seen - mean_seen[:, None]
+        # Unlike a regression's slope, the ratio of the spreads is not shrunk by the plate's noise.
+        # A plain scene says nothing about the offset, and is drawn towards a pure gain.
+        pure, pull = (mean_seen + 1) / (np.abs(mean_known) + 1), reach**2
+        gain = np.sqrt((y**2 @ weights + pull * pure**2) / (x**2 @ weights + pull)).clip(0.1, 10)
+        error = np.abs(y - gain[:, None] * x).sum(axis=0)
+    return gain, mean_seen - gain * mean_known, reach
+
+
+def _fit_field(seen: np.ndarray, known: np.ndarray, usable: np.ndarray, reach: float) -> np.ndarray:
+    """Return the local gain on a grid (channels, rows, columns).
+
+    Each round averages the points that the last one nearly explained. So the field creeps down
+    the soft slope of a cloud's shadow, and stops at the sharp outline of an object.
+    """
+    seen, known = np.where(usable, seen, 0), np.where(usable, known, 0)
+    sums = np.dstack([(seen * known).sum(axis=0), (known * known).sum(axis=0)])
+    prior = 0.02 * sums[..., 1].mean() + 1e-3
+    field = np.ones(usable.shape, np.float32)
+    for _ in range(_FIELD_ROUNDS):
+        weights = _biweight(np.abs(seen - field * known).sum(axis=0), reach)
+        local = cv2.GaussianBlur(sums * weights[..., None], (0, 0), _FIELD_WIDTH)
+        around = cv2.blur(field, (5, 5))
+        field, before = (local[..., 0] + prior * around) / (local[..., 1] + prior), field
+        if np.abs(field - before).max() < 0.01:
+            break
+    return field.clip(0.25, 4)
