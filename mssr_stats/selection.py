@@ -84,12 +84,15 @@ class Selection(Generic[Model]):
 
     def best(self, criterion: str | None = None) -> Model:
         """Return the fitted winner under `criterion`, or under the default one."""
+        return self._model(self._winner(criterion))
+
+    def _winner(self, criterion: str | None) -> int:
         name = self._criterion(criterion)
         ranked = self._ranked(name)
         if not ranked:
             reasons = "; ".join(self.table["status"].unique())
             raise ValueError(f"No candidate has a score under {name} ({reasons}).")
-        return self._model(ranked[0])
+        return ranked[0]
 
     def scores(self, criterion: str | None = None) -> pd.DataFrame:
         """Return one criterion's scores: the last key down the rows, the others across."""

@@ -1,1 +1,3 @@
-
+from .families import FAMILIES as FAMILIES
+from .model import MixtureModel as MixtureModel
+from .select import select_mixture as select_mixture

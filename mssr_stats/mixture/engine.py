@@ -30,6 +30,7 @@ SPURIOUS = {
 """The status for each code in `Fits["spurious"]`."""
 
 _NONE = np.zeros((0, 0, 0, TILE))
+_PARAMETERS = ("weights", "coefficients", "axes", "variances", "unit")
 _CALL_COST = 5e7  # vector operations in one kernel call: a fraction of a second
 _PART_TILES = 1024  # a longer pooled table is passed over in parts, on threads
 
@@ -54,6 +55,11 @@ def pack_pooled(columns: Sequence[np.ndarray]) -> np.ndarray:
         tiles[0, :whole, position] = column[: n_rows - rest].reshape(whole, TILE)
         tiles[0, whole:, position, :rest] = column[n_rows - rest :]
     return tiles
+
+
+def unpack_pooled(tiles: np.ndarray, n_rows: int) -> np.ndarray:
+    """Return the table (n_rows, columns) that `pack_pooled` would lay out as these tiles."""
+    return tiles[0].transpose(0, 2, 1).reshape(-1, tiles.shape[2])[:n_rows]
 
 
 def label_offsets(labels: np.ndarray, n_shares: int) -> np.ndarray:
@@ -165,14 +171,14 @@ class Fits:
 
     def load(self, parameters: Parameters) -> None:
         """Put the same parameters, of the same family and floor, into every lane."""
-        for name in ("weights", "coefficients", "axes", "variances", "unit"):
+        for name in _PARAMETERS:
             self[name][...] = getattr(parameters, name)[..., None]
         self.restart()
 
-    def parameters(self, row: int = 0, lane: int = 0) -> Parameters:
-        """Return a copy of one lane's parameters."""
-        names = ("weights", "coefficients", "axes", "variances", "unit")
-        return Parameters(*(self[name][row, ..., lane].copy() for name in names))
+    def parameters(self, lane: int = 0) -> list[Parameters]:
+        """Return a copy of the parameters in one lane of each row."""
+        parts = [self[name][..., lane].copy() for name in _PARAMETERS]
+        return [Parameters(*row) for row in zip(*parts, strict=True)]
 
     def take(self, rows: np.ndarray, lanes: np.ndarray | None = None) -> "Fits":
         """Return a copy of some rows; with `lanes`, that lane of each fills all eight."""
@@ -212,11 +218,21 @@ class Fits:
 
     def posterior(self, rows: Rows, offsets: np.ndarray = _NONE) -> np.ndarray:
         """Return the responsibilities and then the log density, packed like the rows."""
-        k, q, d = self.sizes
-        _, n_tiles, width, _ = rows.tiles.shape
-        out = aligned_zeros(len(self.values), n_tiles, k + width - q - d, TILE)
+        out = self._posterior_space(rows)
         self._call(self.values.copy(), self.rules, rows, rows.tiles, offsets, out, em.EXPECT)
         return out
+
+    def step(self, rows: Rows, tol: float, max_iter: int, offsets: np.ndarray) -> np.ndarray:
+        """Make one iteration of `run`, and return the posterior that its E-step found."""
+        out, halves = self._posterior_space(rows), em.EXPECT | em.MAXIMISE
+        arguments = (rows, rows.tiles, offsets, out, halves, (1, int(max_iter), 1), tol)
+        self._call(self.values, self.rules, *arguments)
+        return out
+
+    def _posterior_space(self, rows: Rows) -> np.ndarray:
+        k, q, d = self.sizes
+        _, n_tiles, width, _ = rows.tiles.shape
+        return aligned_zeros(len(self.values), n_tiles, k + width - q - d, TILE)
 
     def _arguments(self, values: np.ndarray) -> tuple[np.ndarray, ...]:
         fit_layout, _, work_layout, work_size = layouts(*self.sizes)

@@ -1,0 +1,87 @@
+"""`mssr select`: compare Gaussian mixtures of a table."""
+
+import argparse
+import re
+
+from .options import add_run_options, add_table_options, load_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add = parser.add_argument
+    add("data", metavar="DATA", help="a CSV, TSV or xlsx file, or a bundled set such as faithful")
+    add("formula", metavar="FORMULA", nargs="?", default="~ .", help='default: "~ ."')
+    add("--report", metavar="PAGE.html", help="write the criterion report")
+    add("--table", metavar="SCORES.csv", help="write every candidate's scores")
+    add("--labels", metavar="ROWS.csv", help="write the rows with the winner's components")
+    add = parser.add_argument_group("candidates").add_argument
+    add("--components", type=_sizes, default="1-9", help="such as 3, 1-9, 2,4,8 or bozdogan")
+    add("--families", nargs="+", metavar="CODE", help="such as EEE VVV (default: all)")
+    add("--criterion", default="SBC", help="the one whose winner is shown (default: SBC)")
+    add("--icomp-scale", choices=("standardized", "raw"), default="standardized")
+    add("--cv", type=int, metavar="FOLDS", help="add the cross-validated score")
+    add("--starts", type=int, default=8, metavar="N", help="starts a candidate (default: 8)")
+    add = parser.add_argument_group("untidy data").add_argument
+    add("--weights", metavar="COLUMN", help="row weights")
+    add("--weight-type", choices=("frequency", "survey"), default="frequency")
+    add("--missing", choices=("drop", "em"), default="drop", help="em keeps incomplete rows")
+    add("--noise", action="store_true", help="add a uniform component for outliers")
+    add("--prior", action="store_true", help="regularise the covariances")
+    add("--mixing", metavar="FORMULA", help='covariates in the mixing weights, such as "~ age"')
+    add("--resolution", nargs="+", metavar="[COLUMN=]STEP", help="recording steps; 0 is none")
+    add_table_options(parser)
+    add_run_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Fit the grid, print the comparison and the winner, and write the files asked for."""
+    from ..mixture import select_mixture
+    from ..runtime import check_output
+    from ..tables import write_table
+
+    paths = [path for path in (args.report, args.table, args.labels) if path is not None]
+    if len({check_output(path, [args.data]) for path in paths}) < len(paths):
+        raise ValueError("Two outputs have the same name. Give each a name of its own.")
+    data = load_table(args.data, args)
+    passed = ("weights", "weight_type", "missing", "noise", "prior", "mixing", "icomp_scale", "cv")
+    selection = select_mixture(
+        args.formula,
+        data,
+        args.components,
+        args.families and ",".join(args.families).split(","),
+        args.criterion,
+        resolution=_steps(args.resolution),
+        n_init=args.starts,
+        random_state=args.random_state,
+        n_jobs=args.n_jobs,
+        **{name: getattr(args, name) for name in passed},
+    )
+    selection.call = (
+        f"{args.call}\n\n# or, in Python, with the same table as `data`:\n{selection.call}"
+    )
+    if args.table:
+        write_table(selection.table, args.table)
+    if args.labels:
+        write_table(selection.best().augment(data), args.labels)
+    if args.report:
+        selection.report(args.report)
+    print(selection.summary(), selection.winner_summary(), sep="\n\n")
+
+
+def _sizes(text: str) -> list[int] | str:
+    if text.lower() == "bozdogan":
+        return text
+    spans = [re.fullmatch(r"(\d{1,4})(?:[-:](\d{1,4}))?", part.strip()) for part in text.split(",")]
+    if not all(spans):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 3, 1-9, 2,4,8 or bozdogan")
+    return [k for span in spans if span for k in range(int(span[1]), int(span[2] or span[1]) + 1)]
+
+
+def _steps(words: list[str] | None) -> float | dict[str, float] | None:
+    if words is None:
+        return None
+    try:
+        steps = {name: float(step) for name, _, step in (word.rpartition("=") for word in words)}
+    except ValueError:
+        raise ValueError("--resolution takes a step, or pairs such as waiting=1.") from None
+    return steps[""] if list(steps) == [""] else steps

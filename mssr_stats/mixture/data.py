@@ -1,0 +1,124 @@
+"""From a formula and a table to the arrays of a mixture, and the same for new rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..formula import Design, check_columns, design
+from ..formula.columns import as_frame
+from .options import check_choice
+from .problem import Table
+
+
+@dataclass(frozen=True)
+class ModelData:
+    """The rows and columns that a mixture is fitted to.
+
+    Attributes:
+        design: What the formula made of the user's table.
+        table: Its arrays, with the weights as the likelihood counts them.
+        mixing: The design of the covariates in the mixing weights, if there are any.
+        settings: The arguments of `MixtureModel` that say how the table was read.
+    """
+
+    design: Design
+    table: Table
+    mixing: Design | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def describe(self) -> list[str]:
+        """Return sentences on the rows, columns and weights."""
+        sentences = self.design.describe()
+        if self.mixing is not None:
+            sentences.append(f"The mixing weights follow {self.mixing.formula}.")
+            if self.mixing.dropped:
+                lost = self.mixing.n_rows - len(self.mixing.rows)
+                columns = ", ".join(self.mixing.dropped)
+                sentences.append(f"Before that, {lost:,} rows were dropped for gaps in {columns}.")
+        if self.design.weights is not None:
+            kind = self.settings.get("weight_type", "frequency").capitalize()
+            sentences.append(f"{kind} weights make N = {self.table.weights.sum():,.6g}.")
+        return sentences
+
+    def new_table(self, new: Any, with_response: bool = True) -> Table:
+        """Return the arrays for every row of `new`, with NaN where a value is missing."""
+        n_rows, d = len(as_frame(new)), self.table.response.shape[1]
+        return Table(
+            self.design.new_response(new) if with_response else np.full((n_rows, d), np.nan),
+            np.ones(n_rows),
+            self.table.steps,
+            self.design.new_predictors(new),
+            None if self.mixing is None else self.mixing.new_predictors(new),
+        )
+
+
+def model_data(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    weight_type: str = "frequency",
+    missing: str = "drop",
+    mixing: str | None = None,
+    resolution: float | Mapping[str, float] | None = None,
+) -> ModelData:
+    """Read a formula's columns from a table. The arguments are those of `select_mixture`."""
+    check_choice("weight_type", weight_type, ("frequency", "survey"))
+    gate = covariates = None
+    if mixing is not None:
+        gate = design(mixing, data, role="covariates", weights=weights)
+        data = as_frame(data).iloc[gate.rows]
+        weights = weights if isinstance(weights, str) else gate.weights
+    main = design(formula, data, weights=weights, missing=missing, resolution=resolution)  # type: ignore[arg-type]
+    counts = np.ones(len(main.rows)) if main.weights is None else main.weights
+    if weight_type == "survey":
+        counts = counts * (np.count_nonzero(counts) / counts.sum())
+    elif counts.sum() < 2:
+        raise ValueError(
+            f"The weights sum to {counts.sum():.3g}, and frequency weights count rows. "
+            'For shares or survey weights, pass weight_type="survey".'
+        )
+    if gate is not None and gate.predictors is not None:
+        covariates = gate.predictors[main.rows]
+        check_columns(covariates[:, 1:], gate.predictor_names[1:], counts)
+    settings = {
+        "formula": formula,
+        "weight_type": weight_type,
+        "missing": missing,
+        "mixing": mixing,
+        "resolution": resolution,
+    }
+    table = Table(main.response, counts, main.steps, main.predictors, covariates)
+    return ModelData(main, table, gate, settings)
+
+
+def every_column(frame: pd.DataFrame, **reading: Any) -> ModelData:
+    """Like `model_data`, with every column a variable whatever its name or values."""
+    frame = frame.rename(columns=lambda name: str(name).replace("`", "'"))
+    terms = [name if name.isidentifier() else f"`{name}`" for name in frame.columns]
+    return model_data("~ " + " + ".join(terms), frame, **reading)
+
+
+def given_columns(
+    values: np.ndarray, names: Sequence[str], weights: np.ndarray | None, steps: np.ndarray
+) -> ModelData:
+    """Return an array's data unchecked: here the floor makes even a constant column usable."""
+    n_rows, d = values.shape
+    stand_in = every_column(pd.DataFrame(np.eye(d + 1, d), columns=names))
+    counts = np.ones(n_rows) if weights is None else np.asarray(weights, float)
+    rows = np.flatnonzero(counts > 0)
+    real = replace(
+        stand_in.design,
+        response=values[rows],
+        weights=None if np.all(counts[rows] == 1) else counts[rows],
+        rows=rows,
+        index=pd.Index(rows),
+        n_rows=n_rows,
+        dropped={name: n_rows - len(rows) for name in names if len(rows) < n_rows},
+        steps=steps,
+        notes=[],
+    )
+    return replace(stand_in, design=real, table=Table(real.response, counts[rows], steps))
