@@ -61,7 +61,7 @@ def _check_rank(
     for start in range(0, len(rows), _BLOCK):
         block = (matrix[rows[start : start + _BLOCK]] - low) / (high - low)
         block = np.column_stack([np.ones(len(block)), block])
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([triangle, block]), mode="r"))
     triangle = triangle[1:, 1:]  # the factor of the centred columns
     spread = np.linalg.norm(triangle, axis=0)
     if (spread < 1e-12).any():
@@ -82,7 +82,7 @@ def _check_rank(
             and unexplained > 0.01 * np.median(spacing) * root_n
         ):
             continue
-        partners = [names[i] for i in np.flatnonzero(slopes * spread[:j] > 1e-4 * spread[j])]
+        partners = [names[int(i)] for i in np.flatnonzero(slopes * spread[:j] > 1e-4 * spread[j])]
         raise ValueError(
             f"Column {names[j]!r} is collinear with {listing(partners)}: it is a linear function "
             "of them and adds no information. Remove one of these from the formula."

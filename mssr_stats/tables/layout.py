@@ -83,7 +83,13 @@ def find_header(rows: Rows, ends: list[int]) -> int:
         return words[-1] if words else _numbers_as_names(rows, ends, start)
     entries = set(body)
     clean = [i for i in above if not share_of_numbers(i) and not entries & set(_cells(rows[i]))]
-    *others, header = clean or above[:1]
+    width = max(sizes) + 1
+    fitting = [
+        i
+        for i in clean
+        if not any(rows[i][width:]) and numeric - {0} <= {j for j, _ in _cells(rows[i])}
+    ]
+    *others, header = fitting or clean or above[:1]
     if others and all(map(any, rows[others[-1] : header])):
         first, second = ends[others[-1]], ends[header]
         raise ValueError(

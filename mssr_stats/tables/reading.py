@@ -241,5 +241,5 @@ def _clean_text(column: pd.Series, decimal: str) -> pd.Series:
     cleaned = pd.Series([*map(clean, entries.tolist()), np.nan], dtype=object)
     if pd.api.types.infer_dtype(cleaned) != "boolean":
         with contextlib.suppress(ValueError, TypeError):
-            cleaned = cleaned.astype(np.float64)
+            cleaned = pd.to_numeric(cleaned).astype(np.float64)
     return pd.Series(cleaned.to_numpy()[codes], column.index).infer_objects()

@@ -22,6 +22,7 @@ EXPECTED = pd.DataFrame(
     }
 )
 GERMAN = PLAIN.replace(",", ";").replace(".", ",")
+SPACED = PLAIN.replace(",,", ",NA,").replace("a b", '"a b"').replace(",", "   ")
 HEADER, *ROWS = PLAIN.splitlines()
 NUMBERED = "".join(f'"{i}",{row}\n' for i, row in enumerate(ROWS, start=1))
 SAVED = {
@@ -32,7 +33,7 @@ SAVED = {
     "tabs": PLAIN.replace(",", "\t"),
     "tabs and decimal commas": GERMAN.replace(";", "\t"),
     "bars": PLAIN.replace(",", "|"),
-    "spaces": PLAIN.replace(",,", ",NA,").replace("a b", '"a b"').replace(",", "   "),
+    "spaces": SPACED,
     "quoted thousands": PLAIN.replace("1200", '"1,200"'),
     "byte-order mark": "\ufeff" + PLAIN,
     "windows": PLAIN.replace("\n", "\r\n"),
@@ -44,6 +45,7 @@ SAVED = {
     "NA": PLAIN.replace(",,", ",NA,"),
     "title": "Survey of 2024\n" + PLAIN,
     "padded title and notes": "Survey;;\nYear;2024;\n;;\n" + GERMAN,
+    "title with spaces": "A short survey of sizes\nYear 2024 (draft) only\n" + SPACED,
     "comments": "# size, mass, kind\n" + PLAIN,
     "separator hint": "sep=;\n" + GERMAN,
     "write.csv": f'"",{HEADER}\n{NUMBERED}',
@@ -121,13 +123,17 @@ def test_a_missing_file(tmp_path):
 
 
 @pytest.mark.parametrize("text", [PLAIN, GERMAN])
-@pytest.mark.parametrize("word", ["<0.5", "lost", "#DIV/0!"])
+@pytest.mark.parametrize("word", ["<0.5", "lost", "#DIV/0!", "1_0"])
 @pytest.mark.parametrize("row", [0, 3])
 def test_a_stray_word_is_reported_when_its_column_is_used(read, text, word, row):
     lines, sep = text.splitlines(), text[5]
     lines[row + 1] = word + sep + lines[row + 1].partition(sep)[2]
     with pytest.raises(ValueError, match=rf"'größe'.*\('{word}'\).*index {row}"):
         design("~ . - mass", read("\n".join(lines)))
+
+
+def test_a_first_row_without_numbers_is_not_the_header(read):
+    assert read("site,soil,zinc\nu,clay,\nv,sand,1\nw,peat,2\n").shape == (3, 3)
 
 
 def test_one_column(read):
