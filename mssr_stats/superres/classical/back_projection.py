@@ -1,0 +1,46 @@
+"""Iterated back-projection (Keren, Peleg and Brada, 1988; Irani and Peleg, 1991)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from ..observations import Estimate, Observations
+from ..operator import LinearMap
+from .stopping import iterate
+
+RELAXATION = 1.5  # the iteration converges for any value under 2
+POWER_STEPS = 10
+
+
+def back_projection(
+    data: Observations, iterations: int | None = None, random_state: int = 0
+) -> Estimate:
+    """Simulate the frames, and spread their errors back over the image through the PSF.
+
+        f <- f + c sum_k A_k' (g_k - A_k f)
+
+    where c is inverse to the number of observations near each pixel. Nothing but stopping early
+    holds the noise down, so `iterations` is chosen on held-out pixels unless given.
+    """
+    return iterate(steps, data, iterations, random_state)
+
+
+def step_sizes(normal: LinearMap, data: Observations) -> np.ndarray:
+    """Return, for each pixel, the c that makes the largest eigenvalue of c A'A one."""
+    coverage = ndimage.gaussian_filter(normal(np.ones(data.fine_shape, np.float32)), data.scale)
+    sizes = 1 / np.maximum(coverage, 0.25 * coverage.max() + 1e-12)
+    vector = np.random.default_rng(0).random(data.fine_shape, np.float32)
+    for _ in range(POWER_STEPS):
+        vector = sizes * normal(vector / (np.linalg.norm(vector) or 1))
+    return sizes / (np.linalg.norm(vector) or 1)
+
+
+def steps(data: Observations) -> Iterator[np.ndarray]:
+    """Yield the enlarged reference frame, and then the image after each back-projection."""
+    operator = data.operator()
+    normal, observed = operator.normal(data.weights), operator.adjoint(data.weights * data.values)
+    sizes, image = RELAXATION * step_sizes(normal, data), data.enlarged()
+    while True:
+        yield image
+        image = image + sizes * (observed - normal(image))
