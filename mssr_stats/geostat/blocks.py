@@ -45,7 +45,11 @@ class Block:
 
 
 def make_blocks(
-    points: np.ndarray, rng: np.random.Generator, exact: int, most: int | None = None
+    points: np.ndarray,
+    rng: np.random.Generator,
+    exact: int,
+    most: int | None = None,
+    n_given: int = GIVEN,
 ) -> list[Block]:
     """Return blocks in their order of conditioning: a single one for up to `exact` points.
 
@@ -75,6 +79,6 @@ def make_blocks(
             # Everyone's nearest neighbour first, then everyone's second nearest, and so on.
             near = tree.query(ordered[first:last], GIVEN)[1].T.ravel()
             near = near[near < first]
-            given = near[np.sort(np.unique(near, return_index=True)[1])[:GIVEN]]
+            given = near[np.sort(np.unique(near, return_index=True)[1])[:n_given]]
             blocks.append(Block(order[np.r_[given, first:last]], len(given)))
     return blocks

@@ -105,7 +105,7 @@ class Family:
         """Return the GSTools model for data of extent `size`, its longest axis first."""
         dim = self.template.dim
         if self.is_nugget:
-            return type(self.template)(dim=dim, nugget=var + nugget)
+            return type(self.template)(dim=dim, nugget=nugget)
         model = copy.deepcopy(self.shaped(parameters))
         model.var, model.nugget, model.len_scale = var, nugget, size * np.exp(parameters[0])
         if self.n_strains:

@@ -20,7 +20,7 @@ from mssr_stats.runtime import checkpoint, kernel
 EXACT_ROWS = 400
 MODELLED_ROWS = 5000
 _LOG_RATIO_BOUNDS = np.log([1e-6, 1e3])
-_STEP = 1e-5
+_STEP, _LONG = 1e-5, 100
 _INFEASIBLE = 1e10
 
 
@@ -212,7 +212,7 @@ class _Objective:
 
     def steps(self, parameters: np.ndarray) -> np.ndarray:
         """Return steps for finite differences that stay within the bounds."""
-        return np.where(parameters + _STEP > self.bounds[:, 1], -_STEP, _STEP)
+        return np.where(parameters + 2 * _LONG * _STEP > self.bounds[:, 1], -_STEP, _STEP)
 
     def state(self, parameters: np.ndarray) -> _State:
         return _State(self.data, *self.inputs(parameters))
@@ -252,7 +252,9 @@ class _Objective:
         for i, step in list(enumerate(self.steps(parameters)))[1:-1]:
             move = step * np.eye(len(parameters))[i]
             if i <= len(family.shapes):
-                gradient[i] = np.vdot(by_table, self.table(parameters + move) - table) / step
+                # A long second-order step: a short one would magnify the table's rounding.
+                near, far = (self.table(parameters + k * _LONG * move) - table for k in (1, 2))
+                gradient[i] = np.vdot(by_table, 2 * near - far / 2) / (_LONG * step)
             else:
                 change = family.stretch(parameters + move) - family.stretch(parameters - move)
                 gradient[i] = np.vdot(by_metric, back @ change) / step
@@ -267,7 +269,7 @@ class _Objective:
             value, gradient = self.value_and_gradient(parameters)
             return (value - level) / self.data.n, gradient / self.data.n
 
-        tolerance = 1e-8 if len(self.data.blocks) == 1 else 1e-4
+        tolerance = 1e-10 if len(self.data.blocks) == 1 else 1e-4
         options = {"ftol": tolerance / self.data.n, "gtol": 10 * tolerance**0.75 / self.data.n}
         return minimize(
             scaled, start, jac=True, method="L-BFGS-B", bounds=self.bounds,

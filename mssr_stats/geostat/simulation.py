@@ -13,6 +13,7 @@ from mssr_stats.geostat.solver import Solver
 from mssr_stats.runtime import progress, require_memory
 
 EXACT_POINTS = 4000
+_GIVEN = 128  # more than a likelihood needs: seams between blocks would show in a map
 _JITTER = 1e-8
 
 
@@ -56,7 +57,7 @@ def _smooth_field(
     """Draw the field without its nugget, block by block, each given its earlier neighbours."""
     stretched, jitter = points @ covariance.stretch, np.full(len(points), _JITTER)
     field = np.empty((len(points), n_draws))
-    for block in progress(make_blocks(stretched, rng, EXACT_POINTS), "Simulating"):
+    for block in progress(make_blocks(stretched, rng, EXACT_POINTS, n_given=_GIVEN), "Simulating"):
         given, own = np.split(block.members, [block.n_given])
         rows = block.whitener(covariance.table, covariance.bits, stretched, jitter)[len(given) :]
         white = rng.standard_normal((len(own), n_draws)) - rows[:, : len(given)] @ field[given]

@@ -22,10 +22,12 @@ AUTOMATIC_NEIGHBORS = 32
 MAX_GLOBAL_SITES = 20_000
 MAX_NEIGHBORS = 500
 
-_NUGGET_LADDER = (1e-8, 1e-6, 1e-4)  # shares of the sill
-_SINGULAR = 1e-9
-_CONTRADICTED = 25.0
-_CHECKED_SITES = 2000
+# Shares of the sill: the nuggets that are tried, and leave-one-out variances that are too small.
+_NUGGET_LADDER = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2)
+_SINGULAR, _TIGHT = 1e-9, 1e-4
+_CONTRADICTED = 25.0  # the mean squared z-score
+_SWING = 0.1  # of the data's range
+_CHECKED_PAIRS = 500
 
 
 class Prediction(NamedTuple):
@@ -165,8 +167,8 @@ class Solver:
 
     def _condition(self) -> None:
         """Raise the nugget up the ladder until the system is well conditioned."""
-        ladder = [share for share in _NUGGET_LADDER if share > self.covariance.nugget]
-        for share in [self.covariance.nugget, *ladder]:
+        given = self.covariance.nugget
+        for share in [given, *(rung for rung in _NUGGET_LADDER if rung > given)]:
             self.covariance = replace(self.covariance, nugget=share)
             self._noise = share / self.sites.counts
             try:
@@ -174,7 +176,9 @@ class Solver:
                     self._dense = DenseSystem(
                         self.covariance, self._points, self._noise, self._site_drift
                     )
-                if share >= _NUGGET_LADDER[-1] or self._is_well_conditioned():
+                if given >= _TIGHT or share == _NUGGET_LADDER[-1]:
+                    return
+                if self._is_well_conditioned(max(_TIGHT, 10 * share)):
                     return
             except np.linalg.LinAlgError:
                 continue
@@ -183,21 +187,27 @@ class Solver:
             "that is valid in this many dimensions, or give it a nugget."
         )
 
-    def _is_well_conditioned(self) -> bool:
-        """Whether no site is all but determined by the others, unless the data bear that out."""
+    def _is_well_conditioned(self, tight_below: float) -> bool:
+        """Judge the system by leaving out each site (of many, those around the closest pairs).
+
+        It fails if it is singular to rounding. It also fails if it all but determines some sites
+        from the others, the data contradict that, and predictions swing outside the data.
+        """
         checked = np.arange(len(self.sites))
-        if not self.is_global and len(checked) > _CHECKED_SITES:
+        if not self.is_global and len(checked) > 4 * _CHECKED_PAIRS:
             gaps = self._tree.query(self._tree.data, [2])[0][:, 0]
-            checked = np.argsort(gaps, kind="stable")[:_CHECKED_SITES]
+            closest = np.argsort(gaps, kind="stable")[:_CHECKED_PAIRS]
+            checked = np.unique(self._tree.query(self._tree.data[closest], 4)[1])
         sums, drop = self._without_self(checked, 1, None)
         share = self.covariance.partial_sill + self._noise[checked] - drop
         if (share < _SINGULAR).any():
             return False
-        tight = share < _NUGGET_LADDER[-1]
-        errors = (sums[:, 0] - self._columns[checked, 0])[tight] ** 2 / share[tight]
-        observed = self._columns[:, 0].var()
-        sill = np.clip(self.covariance.sill, observed, 100 * observed)
-        return bool(observed == 0 or errors.sum() <= _CONTRADICTED * sill * len(checked))
+        values, tight = self._columns[:, 0], share < tight_below
+        errors = (sums[:, 0] - values[checked])[tight] ** 2 / share[tight]
+        sill = np.clip(self.covariance.sill, values.var(), 100 * values.var())
+        contradicted = errors.sum() > _CONTRADICTED * sill * len(checked) > 0
+        swing = np.abs(sums[:, 0] - np.clip(sums[:, 0], values.min(), values.max()))
+        return not (contradicted and (swing > _SWING * np.ptp(values)).any())
 
     def _without_self(
         self, left_out: np.ndarray, n_jobs: int, label: str | None

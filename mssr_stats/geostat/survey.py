@@ -68,6 +68,12 @@ class Survey:
         names = [coords] if isinstance(coords, str) else [str(name) for name in coords]
         if len(set(names)) != len(names) or not 1 <= len(names) <= 3:
             raise ValueError(f"coords must name 1 to 3 different columns, not {tuple(names)}.")
+        data = as_frame(data)
+        if len(data) < 2:
+            raise ValueError(
+                f"Too few points: the table has {len(data)} row(s) for {formula!r}, and a "
+                f"variogram needs at least {FEWEST_SITES}. Add locations."
+            )
         if rasters is not None:
             data = rasters.complete(data, names)
         parts = design(formula, data, role="trend", also=names)
@@ -133,7 +139,7 @@ class Survey:
             new = pd.DataFrame(new, columns=names)
         table = as_frame(new) if self.rasters is None else self.rasters.complete(new, names)
         coordinates, design = read_coordinates(table, names), self.design
-        if offsets is None or not set(names) & set(self._trend_columns()):
+        if offsets is None or not set(names) & set(design.predictor_columns):
             return table.index, coordinates, np.asarray(design.new_predictors(table))
         drift = np.zeros((len(table), len(self.terms)))
         for offset in offsets:
@@ -144,12 +150,8 @@ class Survey:
     def unmapped_covariates(self) -> list[str]:
         """Return the columns of the trend that are neither coordinates nor rasters."""
         mapped = {*self.space.names, *(self.rasters.layers if self.rasters else ())}
-        return [name for name in self._trend_columns() if name not in mapped]
-
-    def _trend_columns(self) -> list[str]:
-        predictors = self.design._predictors if self.design else None
-        variables = predictors.variables.values() if predictors else ()
-        return list(dict.fromkeys(name for variable in variables for name in variable.columns))
+        needed = self.design.predictor_columns if self.design else []
+        return [name for name in needed if name not in mapped]
 
     def residuals(self) -> np.ndarray:
         """Return the residuals of the trend, fitted by ordinary least squares."""

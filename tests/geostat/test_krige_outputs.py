@@ -1,0 +1,96 @@
+import gstools as gs
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import mssr_stats as ms
+from mssr_stats.cli import main
+
+QUICK = ["krige", "meuse", "log(zinc) ~ 1", "--model", "exp", "--no-anisotropy"]
+
+
+@pytest.fixture(scope="module")
+def kr(meuse):
+    return ms.kriging("log(zinc) ~ 1", meuse, model="exp", anisotropy=False)
+
+
+def test_the_plot_draws_the_model_that_was_fitted(kr):
+    ax = kr.variogram.plot(kr.selection)
+    lags, curve = ax.lines[0].get_data()
+    assert_allclose(curve, kr.model.variogram(lags), atol=1e-8)
+    assert_allclose(ax.collections[0].get_offsets(), kr.variogram.table[["distance", "gamma"]])
+    assert len(kr.variogram.plot_cloud().lines[0].get_xdata()) == kr.variogram.table["pairs"].sum()
+
+
+def test_the_maps_draw_the_predictions(kr, meuse_grid):
+    image = kr.plot_error(meuse_grid).images[0].get_array()
+    expected = kr.predict(meuse_grid.sort_values(["y", "x"]))["variance"] ** 0.5
+    assert_allclose(image.compressed(), expected)
+    grid = kr.predict_grid(200)
+    assert_allclose(kr.plot_map(grid).images[0].get_array(), grid["mean"])
+
+
+@pytest.mark.parametrize("dim", [1, 3])
+def test_plots_in_one_and_three_dimensions(dim, field):
+    model = gs.Exponential(dim=dim, len_scale=0.3, anis=0.5, nugget=0.1)
+    kr = ms.kriging("v ~ 1", field(model, 40), list("xyz"[:dim]), model)
+    titles = [ax.get_title() for ax in kr.plot(kr.predict_grid(0.1)).axes]
+    assert any(title.startswith("standard error of v") for title in titles)
+
+
+def test_reports_keep_a_users_text_as_text(meuse, tmp_path):
+    data, formula = meuse.rename(columns={"zinc": "<b>$z_"}), "log(`<b>$z_`) ~ sqrt(dist)"
+    kr = ms.kriging(formula, data, model="exp")
+    for result, pictures in ((kr, 4), (kr.selection, 3), (kr.variogram, 1)):
+        page = result.report(tmp_path / "page.html").read_text()
+        assert "<b>$z_" not in page and "&lt;b&gt;$z_" in page
+        assert page.count("data:image/png") == pictures
+
+
+def test_the_command_at_points(kr, meuse_grid, tmp_path, capsys):
+    at = meuse_grid[::50].reset_index(drop=True)
+    at.to_csv(tmp_path / "at.csv", sep=";", decimal=",", index=False)
+    files = {"out": "out.csv", "table": "scores.csv", "validation": "cv.csv", "report": "r.html"}
+    words = [f"--{option}={tmp_path / name}" for option, name in {"at": "at.csv", **files}.items()]
+    assert main([*QUICK, "--coords", "x", "y", "--original-scale", *words]) == 0
+    assert "Ordinary Kriging of log(zinc)" in capsys.readouterr().out
+    expected, found = kr.predict(at, original_scale=True), pd.read_csv(tmp_path / "out.csv")
+    assert list(found) == [*at, *expected]
+    assert_allclose(found[list(expected)], expected)
+    assert_allclose(pd.read_csv(tmp_path / "cv.csv")["z"], kr.cross_validate()["z"])
+    assert pd.read_csv(tmp_path / "scores.csv")["model"].tolist() == ["Exponential"]
+    assert "mssr krige meuse" in (tmp_path / "r.html").read_text()
+
+
+def test_the_command_on_a_grid(kr, tmp_path):
+    for name in ("map.csv", "map.nc"):
+        assert main([*QUICK, "--resolution", "200", "--out", str(tmp_path / name)]) == 0
+    table = pd.read_csv(tmp_path / "map.csv")
+    assert list(table) == ["x", "y", "mean", "variance"]
+    assert_allclose(table[["mean", "variance"]], kr.predict(table))
+    assert np.array_equal(
+        xr.load_dataset(tmp_path / "map.nc")["mean"], kr.predict_grid(200)["mean"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--at", "soil.csv", "--out", "soil.csv"], "replace an input"),
+        (["--out", "map.png"], "End its name in"),
+        (["--out", "a.csv", "--table", "a.csv"], "same name"),
+        (["--at", "soil.csv", "--resolution", "5"], "leave out"),
+        (["--coords", "east", "north"], "no column 'east'"),
+        (["--raster", "dem.tif"], "a name and a file"),
+        (["--raster", "dem=dem.tif"], "no raster file"),
+        (["--latlon"], "longitude"),
+    ],
+)
+def test_mistakes_give_one_message(words, message, meuse, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    meuse.to_csv("soil.csv", index=False)
+    assert main(["krige", "soil.csv", "zinc ~ 1", *words]) == 1
+    assert message in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["soil.csv"]
