@@ -20,6 +20,7 @@ _TRIAL_PIXELS = 80_000
 _EDGES = 200
 _GAIN = 0.9  # the spread must fall to this share
 _NEGLIGIBLE = 0.1  # pixels
+_TREMOR = 1 / 3  # pixels: the mixtures absorb that much
 
 
 @dataclass
@@ -97,7 +98,7 @@ def _is_fixed(clip: Clip) -> bool:
         seen = brightness(frame.reshape(height * width, -1)[at].astype(np.float32))
         with np.errstate(divide="ignore", invalid="ignore"):
             shifts = np.nan_to_num((seen / np.median(seen / expected) - expected) / slope)
-        moved = np.abs(np.median(shifts, axis=1)) > 2 * _NEGLIGIBLE
+        moved = np.abs(np.median(shifts, axis=1)) > _TREMOR
         moved |= np.median(np.abs(shifts), axis=1) > 1
         if moved.reshape(2, 4).any(axis=0).sum() > 1:
             return False

@@ -8,7 +8,7 @@ from .levels import WHITE
 
 _SATURATED = WHITE - 3
 _GRID_POINTS = 1500
-_FIELD_ROUNDS = 8
+_FIELD_ROUNDS = 12
 _FIELD_WIDTH = 1.5  # grid points
 
 
@@ -84,7 +84,7 @@ def _fit_field(seen: np.ndarray, known: np.ndarray, usable: np.ndarray, reach: f
     prior = 0.02 * sums[..., 1].mean() + 1e-3
     field = np.ones(usable.shape, np.float32)
     for _ in range(_FIELD_ROUNDS):
-        weights = _biweight(np.abs(seen - field * known).sum(axis=0), reach)
+        weights = _biweight(np.abs(seen - field * known).sum(axis=0), 1.5 * reach)
         local = cv2.GaussianBlur(sums * weights[..., None], (0, 0), _FIELD_WIDTH)
         around = cv2.blur(field, (5, 5))
         field, before = (local[..., 0] + prior * around) / (local[..., 1] + prior), field

@@ -18,6 +18,7 @@ _QUIET_SHARE = 0.3
 _CHANGED = 4.0  # times the pixel's usual residual
 _ROUNDS = 5
 _SHARPER = 1.25
+_ABRUPT = 0.25  # of a region's change, made in one step at its outline; soft light makes less
 _RETURNS = 4
 
 
@@ -54,7 +55,7 @@ def find_occupancy(frames: np.ndarray, rounding: float) -> Occupancy:
         quiet = seen & (unrest <= quantile(unrest, _QUIET_SHARE, seen))
         plate = quantile(frames, 0.5, quiet)
 
-    clean = quiet
+    clean, votes = quiet, max(min(3, len(frames) // 4), len(frames) // 16, 1)
     for turn in range(_ROUNDS):
         checkpoint()
         residuals = _residuals(frames, plate)
@@ -62,12 +63,15 @@ def find_occupancy(frames: np.ndarray, rounding: float) -> Occupancy:
         tolerance = _tolerance(pooled, clean, rounding)
         changed = _regions(pooled, tolerance) & seen
         changed &= ~_recurring(frames, changed, tolerance)
-        ghosts = _ghosts(frames, plate, changed, residuals, tolerance)
-        haunted = ghosts.sum(axis=0) >= max(min(3, len(frames) // 4), len(frames) // 16, 1)
-        margin = disk(2)
-        occupied = np.stack([cv2.dilate(m.view(np.uint8), margin) for m in changed & ~ghosts])
-        clean = np.where(haunted, ghosts, seen & (occupied == 0))
-        clean = np.where(clean.any(axis=0), clean, quiet)
+        occupied = np.stack([cv2.dilate(region.view(np.uint8), disk(2)) for region in changed])
+        clean = seen & (occupied == 0)
+        clean = np.where(clean.any(axis=0), clean, seen & (residuals < tolerance))
+        haunted = np.zeros_like(seen[0])
+        if turn < _ROUNDS - 1:
+            ghosts = _ghosts(frames, plate, changed, residuals, tolerance)
+            haunted = ghosts.sum(axis=0) >= votes
+            clean = np.where(haunted, ghosts, clean)
+        clean = np.where(clean.any(axis=0), clean, seen)
         plate = quantile(frames, 0.5, clean)
         if turn and not haunted.any():
             break
@@ -146,7 +150,9 @@ def _ghosts(
         if still.any():
             core = still[labels] & (residuals[t] > tolerance)
             in_frame, in_plate = _outline_contrast(core, labels, count, frames[t], plate)
-            ghosts[t] = (still & (in_plate > _SHARPER * np.abs(in_frame)))[labels]
+            depth = np.bincount(inside, residuals[t][changed[t]], count) / np.maximum(area, 1)
+            sharper = in_plate > np.maximum(_SHARPER * np.abs(in_frame), _ABRUPT * depth)
+            ghosts[t] = (still & sharper)[labels]
     return ghosts
 
 
@@ -171,7 +177,12 @@ def _outline_contrast(
     )
     known = ~np.isnan(in_frame + in_plate)
     region = region[known]
-    return np.bincount(region, in_frame[known], count), -np.bincount(region, in_plate[known], count)
+    unit = np.bincount(region, (across_x**2 + across_y**2)[known, 0], count) + 1e-6
+    unit *= np.sqrt(frame.shape[2])
+    return (
+        np.bincount(region, in_frame[known], count) / unit,
+        -np.bincount(region, in_plate[known], count) / unit,
+    )
 
 
 def _gradients(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

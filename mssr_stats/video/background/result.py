@@ -65,9 +65,10 @@ class Background:
         """Return the values to which a pixel's mixtures were fitted, indexed by frame number."""
         import pandas as pd
 
-        values, seen = self._mixtures("pixel histories").at(row, col)
-        names = ["grey"] if values.shape[1] == 1 else ["red", "green", "blue"]
-        return pd.DataFrame(values[seen], pd.Index(self.frames[seen], name="frame"), names)
+        histories = self._mixtures("pixel histories")
+        values, seen = histories.at(row, col)
+        numbers = pd.Index(self.frames[seen], name="frame")
+        return pd.DataFrame(values[seen], numbers, histories.names)
 
     def pixel(self, row: int, col: int) -> Selection:
         """Return the full `Selection` of one pixel. Its winner is the one in the maps."""

@@ -43,6 +43,11 @@ class Histories:
         """The covariance families that are tried."""
         return family_names(CLOSED_FORM, self.frames.shape[3])
 
+    @property
+    def names(self) -> list[str]:
+        """The channels' names."""
+        return ["grey"] if self.frames.shape[3] == 1 else ["red", "green", "blue"]
+
     def at(self, row: int, col: int) -> tuple[np.ndarray, np.ndarray]:
         """Return one pixel's samples (T, channels), and which of them are valid."""
         count, height, width = self.frames.shape[:3]
@@ -57,12 +62,19 @@ class Histories:
 
     def select(self, row: int, col: int) -> Selection:
         """Return one pixel's full selection."""
-        from ...mixture.batch import select_one
+        from ...mixture.single import select_one
 
         samples, valid = self.at(row, col)
         if not valid.any():
             raise ValueError(f"The pixel at row {row}, column {col} is ignored, and has no model.")
-        return select_one(samples, valid.astype(float), self.floor, criterion=self.criterion)
+        return select_one(
+            samples,
+            valid.astype(float),
+            self.floor,
+            criterion=self.criterion,
+            names=self.names,
+            title=f"Mixtures for the pixel at row {row}, column {col}",
+        )
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from ..background.light import match_light
 from .scene import Scene
 from .shadows import find_relit
 
@@ -19,8 +20,9 @@ _SURE = 0.9
 
 def foreground_probability(scene: Scene, frame: np.ndarray) -> np.ndarray:
     """Return the probability (H, W) that each pixel of an aligned frame shows an object."""
-    frame, noise = scene.normalize(frame)
-    evidence, misfit = scene.score(frame, noise=noise)
+    frame = match_light(frame, scene.plate)
+    noise = scene.noise(frame)
+    evidence, misfit = scene.score(frame, noise)
     changed = evidence > 0
     if changed.any():
         evidence[find_relit(scene, frame, changed, noise)] = _RELIT

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from ...runtime import kernel, thread_map
 from ..background.components import likeliest, pack
-from ..background.images import enlarge, quantile, shrink
+from ..background.images import brightness, enlarge, quantile, shrink
 from ..background.levels import WHITE
 from ..background.light import match_light
 from ..background.occupancy import coarse_factor, find_occupancy
@@ -33,6 +34,7 @@ class Scene:
     """
 
     plate: np.ndarray
+    edges: np.ndarray
     cell: int
     components: np.ndarray
 
@@ -59,24 +61,32 @@ class Scene:
         )
         colours = np.nan_to_num(shrink(plate, cell))
         floor = _NOISE_FLOOR * max(rounding, 1)
-        return cls(plate, cell, _components(mixtures, known.sum(axis=0), colours, floor))
+        components = _components(mixtures, known.sum(axis=0), colours, floor)
+        return cls(plate, _edges(plate), cell, components)
 
-    def normalize(self, frame: np.ndarray) -> tuple[np.ndarray, float]:
-        """Return the frame under the plate's light, and its noise variance over the usual one."""
-        frame = match_light(frame, self.plate)
+    def noise(self, frame: np.ndarray) -> np.ndarray:
+        """Return each pixel's variance in this frame over its usual one, at least 1.
+
+        It is a + b * edges: a frame may be grainier everywhere, or blurred or misaligned, which
+        shows at edges. Both come from low quantiles of the misfit, which objects do not reach.
+        """
+        noise = np.ones(frame.shape[:2], np.float32)
         some = np.zeros(frame.shape[:2], bool)
-        some[::5, ::5] = ~np.isnan(frame[::5, ::5, 0] + self.plate[::5, ::5, 0])
+        some[::4, ::4] = ~np.isnan(frame[::4, ::4, 0] + self.plate[::4, ::4, 0])
         if not some.any():
-            return frame, 1.0
-        misfit = self.score(frame, where=some)[1][some]
-        return frame, max(1.0, float(np.quantile(misfit, 0.3)) / _LOW_CHI_SQUARE[frame.shape[2]])
+            return noise
+        excess = self.score(frame, noise, where=some)[1][some] / _LOW_CHI_SQUARE[frame.shape[2]]
+        grain, edges = max(1.0, _low(excess)), self.edges[some]
+        strong = edges >= -_low(-edges)
+        blur = max(0.0, _low((excess[strong] - grain) / edges[strong]))
+        return grain + blur * self.edges
 
     def score(
         self,
         frame: np.ndarray,
+        noise: np.ndarray,
         light: np.ndarray = _UNCHANGED,
         where: np.ndarray = _EVERYWHERE,
-        noise: float = 1.0,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each pixel's log odds of an object, and its squared Mahalanobis distance.
 
@@ -86,6 +96,19 @@ class Scene:
         evidence, misfit = np.zeros((2, *frame.shape[:2]), np.float32)
         _score(frame, self.plate, light, where, self.components, self.cell, noise, evidence, misfit)
         return evidence, misfit
+
+
+def _low(values: np.ndarray) -> float:
+    """Return the 30% point."""
+    rank = int(0.3 * len(values))
+    return float(np.partition(values, rank)[rank])
+
+
+def _edges(plate: np.ndarray) -> np.ndarray:
+    """Return the mean squared gradient around each pixel."""
+    grey = brightness(plate)
+    squares = cv2.Sobel(grey, cv2.CV_32F, 1, 0) ** 2 + cv2.Sobel(grey, cv2.CV_32F, 0, 1) ** 2
+    return np.maximum(cv2.blur(np.nan_to_num(squares), (9, 9)), 1)
 
 
 def _cell_residuals(frames: np.ndarray, plate: np.ndarray, cell: int) -> np.ndarray:
@@ -133,12 +156,11 @@ def _score(
     where: np.ndarray,
     components: np.ndarray,
     cell: int,
-    noise: float,
+    noise: np.ndarray,
     evidence: np.ndarray,
     misfit: np.ndarray,
 ) -> None:
     height, width, d = frame.shape
-    spread = d * np.log(noise) / 2
     for row in range(height):
         for block in range(components.shape[1]):
             mixture = components[row // cell, block]
@@ -146,13 +168,15 @@ def _score(
                 if where.size and not where[row, column]:
                     continue
                 gain = light[row, column] if light.size else 1.0
-                red = frame[row, column, 0] - gain * plate[row, column, 0]
-                if np.isnan(red):
+                top = WHITE if gain > 1 else np.inf
+                red = frame[row, column, 0] - min(gain * plate[row, column, 0], top)
+                if np.isnan(frame[row, column, 0] + plate[row, column, 0]):
                     continue
                 green = blue = tint = 0.0
                 if d == 3:
-                    green = frame[row, column, 1] - gain * plate[row, column, 1]
-                    blue = frame[row, column, 2] - gain * plate[row, column, 2]
+                    green = frame[row, column, 1] - min(gain * plate[row, column, 1], top)
+                    blue = frame[row, column, 2] - min(gain * plate[row, column, 2], top)
                     tint = (_TINT * (gain - 1) * plate[row, column, 1]) ** 2
-                _, cost, distance = likeliest(mixture, red, green, blue, noise, tint)
-                evidence[row, column], misfit[row, column] = cost + spread, distance
+                factor = noise[row, column]
+                _, cost, misfit[row, column] = likeliest(mixture, red, green, blue, factor, tint)
+                evidence[row, column] = cost + d * np.log(factor) / 2 if factor > 1 else cost

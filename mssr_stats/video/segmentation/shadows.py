@@ -14,7 +14,9 @@ _EVEN = 1.15  # the most by which light varies over a patch
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
-def find_relit(scene: Scene, frame: np.ndarray, changed: np.ndarray, noise: float) -> np.ndarray:
+def find_relit(
+    scene: Scene, frame: np.ndarray, changed: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
     """Return the `changed` pixels that show the background under more or less light.
 
     Such a pixel obeys frame = a * plate + noise, with `a` smooth. One pixel is enough for a faint
@@ -23,7 +25,7 @@ def find_relit(scene: Scene, frame: np.ndarray, changed: np.ndarray, noise: floa
     shown, usual = brightness(frame), brightness(scene.plate)
     ratio = (np.fmax(shown, 0) + _DARK) / (np.fmax(usual, 0) + _DARK)
     sharp = cv2.medianBlur(ratio, 5).clip(_DEEPEST, 1 / _DEEPEST)
-    evidence, misfit = scene.score(frame, sharp, changed, noise)
+    evidence, misfit = scene.score(frame, noise, sharp, changed)
     fits = changed & (evidence < 0)
     if not fits.any():
         return fits

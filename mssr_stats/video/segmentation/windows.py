@@ -105,6 +105,8 @@ def find_views(window: Window, stabilize: bool | None) -> list[View]:
             shown = shot[run]
             # In a pan the edges of a view are seen best from the frames before and after it.
             known = shot[max(run[0] - len(run), 0) : run[-1] + 1 + len(run)]
+            found = known[np.asarray(motion.registered)[known]]
+            known = found if len(found) > 1 else known
             to_view = motion.to_anchor[shown[0]] @ np.linalg.inv(motion.matrices[shown[0]])
             views.append(
                 View(shown, known, Canvas.around(to_view @ motion.matrices, shown, shape, ignore))
