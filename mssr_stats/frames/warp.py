@@ -12,6 +12,7 @@ _INTERPOLATION = {
     "nearest": cv2.INTER_NEAREST,
     "linear": cv2.INTER_LINEAR,
     "cubic": cv2.INTER_CUBIC,
+    "lanczos": cv2.INTER_LANCZOS4,
 }
 _NATIVE = (np.uint8, np.uint16, np.float32, np.float64)
 

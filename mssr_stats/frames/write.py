@@ -33,7 +33,7 @@ def check_image_output(path: str | os.PathLike, inputs: Iterable[object] = ()) -
 
 def check_video_output(path: str | os.PathLike, inputs: Iterable[object] = ()) -> Path:
     """Refuse, before a long job, a path that `write_video` could not write."""
-    folder = _is_folder(path)
+    folder = is_folder(path)
     if not folder and Path(path).suffix.lower() not in VIDEO_OUTPUTS:
         raise ValueError(
             f"Cannot write a video to {path}. End the name with {', '.join(VIDEO_OUTPUTS)}, "
@@ -102,7 +102,7 @@ def write_video(
     white = white or white_level(first)
     inputs = [*inputs, None if like is None else like.name]
     pictures = _of_one_size(chain([first], stream), first.shape)
-    with atomic_output(path, inputs, _is_folder(path)) as draft:
+    with atomic_output(path, inputs, is_folder(path)) as draft:
         if draft.is_dir():
             numbers = count() if like is None else like.numbers
             for picture, number in zip(pictures, numbers, strict=like is not None):
@@ -114,7 +114,8 @@ def write_video(
             _encode(draft, pictures, first, white, rate, times)
 
 
-def _is_folder(path: str | os.PathLike) -> bool:
+def is_folder(path: str | os.PathLike) -> bool:
+    """Say whether an output path names a folder."""
     return not Path(path).suffix or os.path.isdir(path) or os.fspath(path).endswith(os.sep)
 
 

@@ -1,0 +1,111 @@
+"""The frames around a reference frame, with their masks and the camera's motion."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from ...frames.images import to_grey
+from ...frames.regions import Box
+from ..camera import CameraMotion
+
+
+@dataclass(eq=False)
+class Excerpt:
+    """Consecutive frames of one shot. Positions in it count from its first frame.
+
+    Attributes
+    ----------
+    first : int
+        The position of its first frame in the clip.
+    camera : (T, 3, 3) array
+        The background's motion, from each frame to the reference.
+    """
+
+    frames: list[np.ndarray]
+    masks: list[np.ndarray]
+    camera: np.ndarray
+    reference: int
+    first: int
+    ignore: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @property
+    def frame(self) -> np.ndarray:
+        """The reference frame."""
+        return self.frames[self.reference]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The frames' height and width."""
+        return self.frame.shape[0], self.frame.shape[1]
+
+    @cached_property
+    def grey(self) -> list[np.ndarray]:
+        """The frames' brightness, in units of the reference frame's spread."""
+        centre, spread = self.frame.mean(dtype=float), self.frame.std(dtype=float) or 1.0
+        return [to_grey((frame - centre) / spread) for frame in self.frames]
+
+
+def excerpts(
+    frames: Iterable[np.ndarray],
+    masks: Iterable[np.ndarray],
+    motion: CameraMotion,
+    ignore: np.ndarray | None,
+    references: Iterable[int],
+    reach: int,
+    offset: int = 0,
+) -> Iterator[Excerpt]:
+    """Yield the excerpt around each of some rising positions, reading every frame once.
+
+    `offset` is the position in the clip of the first of `frames`.
+    """
+    stream = zip(frames, masks, strict=True)
+    held: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=2 * reach + 1)
+    n_read = 0
+    for reference in references:
+        shot = motion.shots[reference]
+        first = max(reference - reach, int(motion.shots.searchsorted(shot)))
+        stop = min(reference + reach + 1, int(motion.shots.searchsorted(shot, side="right")))
+        while n_read < stop:
+            held.append(next(stream))
+            n_read += 1
+        pairs = list(held)[first - stop :]
+        camera = np.linalg.solve(motion.matrices[reference], motion.matrices[first:stop])
+        yield Excerpt(
+            [frame for frame, _ in pairs],
+            [mask for _, mask in pairs],
+            camera / camera[:, 2:, 2:],
+            reference - first,
+            offset + first,
+            ignore,
+        )
+
+
+def grown(mask: np.ndarray, radius: int) -> np.ndarray:
+    """Return a mask dilated by a disc, or eroded if the radius is negative."""
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * abs(radius) + 1,) * 2)
+    change = cv2.dilate if radius > 0 else cv2.erode
+    return change(np.ascontiguousarray(mask).view(np.uint8), disc).view(bool)
+
+
+def regions(mask: np.ndarray, least: int = 1) -> Iterator[np.ndarray]:
+    """Yield the connected parts of a mask that have at least `least` pixels, largest first."""
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    areas = statistics[1:, cv2.CC_STAT_AREA]
+    for label in np.argsort(-areas, kind="stable")[: np.count_nonzero(areas >= least)]:
+        yield labels == label + 1
+
+
+def box_around(mask: np.ndarray, margin: int = 0) -> Box:
+    """Return the box that holds a mask and a margin, within the frame."""
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    right, bottom = x + width + margin, y + height + margin
+    return max(x - margin, 0), max(y - margin, 0), min(right, mask.shape[1]), min(bottom, len(mask))

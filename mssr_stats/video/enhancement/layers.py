@@ -1,0 +1,165 @@
+"""Reconstruct the background, each object, and whatever is left, from the original frames."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from ...frames.alignment import smooth
+from ...frames.images import to_grey
+from ...frames.motion import corners, shift_matrix, transform
+from ...frames.regions import Box, box_slices
+from ...frames.registration import Registration, register
+from ...superres.reconstruction import reconstruct
+from ...superres.result import Reconstruction
+from .excerpt import Excerpt, box_around, grown
+from .tracks import Track
+
+MARGIN = 6  # pixels of its surroundings that are reconstructed with an object
+_BLUR_REACH = 2  # pixels beyond its mask that an object tints
+_MIN_FIT = 0.3  # of an object's pixels must fit for a frame to be used
+_SLACK = 0.3  # pixels; aliasing makes well aligned frames differ as if by about this shift
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How every layer is reconstructed. `options` go to `reconstruct`."""
+
+    scale: int
+    method: str
+    psf: float | None
+    n_jobs: int
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def run(self, frames: np.ndarray, motion: Registration, **arguments: Any) -> Reconstruction:
+        """Reconstruct with this recipe. Motion is refined where the method can do that."""
+        if self.method == "bayes":
+            arguments["refine"] = len(frames) > 1
+        else:
+            arguments = {name: arguments[name] for name in ("mask", "box") if name in arguments}
+        return reconstruct(
+            frames,
+            self.scale,
+            self.method,
+            self.psf,
+            motion,
+            motion.reference,
+            n_jobs=self.n_jobs,
+            progress=False,
+            **arguments | self.options,
+        )
+
+
+@dataclass(eq=False)
+class Layer:
+    """A sharp picture of a box of the reference frame, and the excerpt's frames that it used."""
+
+    box: Box
+    reconstruction: Reconstruction
+    frames: list[int]
+
+
+def background_layer(excerpt: Excerpt, recipe: Recipe, chosen: list[int], **extra: Any) -> Layer:
+    """Reconstruct the background alone. Behind the objects it comes from the other frames."""
+    free = np.stack([~grown(excerpt.masks[t], _BLUR_REACH) for t in chosen])
+    if excerpt.ignore is not None:
+        free &= ~excerpt.ignore
+    reference = chosen.index(excerpt.reference)
+    if free[reference].mean() < 0.02:  # objects fill the view
+        free[reference] = True
+    frames = np.stack([excerpt.frames[t] for t in chosen])
+    initial = excerpt.camera[chosen]
+    motion = register(frames, "auto", reference, free, initial=initial, n_jobs=recipe.n_jobs)
+    result = recipe.run(frames, motion, mask=free, **extra)
+    return Layer(result.box, result, [chosen[t] for t in result.frames])
+
+
+def object_layer(excerpt: Excerpt, track: Track, recipe: Recipe, **extra: Any) -> Layer:
+    """Reconstruct an object from the frames, and the pixels in them, where it still fits.
+
+    Every pixel of the reference frame takes part. So the layer is right all over its box, and
+    where no other frame fits it is what the reference frame alone gives.
+    """
+    box = box_around(track.region, MARGIN)
+    chosen = sorted(track.matrices)
+    matrices = np.stack([track.matrices[t] for t in chosen])
+    stage = _stage(box, matrices, excerpt.shape)
+    window, to_stage = box_slices(stage), shift_matrix(-stage[0], -stage[1])
+    frames = np.stack([excerpt.frames[t][window] for t in chosen])
+    region, reference = track.region[window], chosen.index(excerpt.reference)
+
+    core = grown(region, -1)
+    motion = register(
+        frames,
+        "auto",
+        reference,
+        core if core.sum() > 100 else region,
+        initial=to_stage @ matrices @ np.linalg.inv(to_stage),
+        n_jobs=recipe.n_jobs,
+    )
+    fitting, shares = _fitting_pixels(frames, motion, region)
+    if excerpt.ignore is not None:
+        fitting &= ~excerpt.ignore[window]
+    fitting[reference] = True
+    motion = replace(motion, registered=motion.registered & (shares >= _MIN_FIT))
+    staged = (box[0] - stage[0], box[1] - stage[1], box[2] - stage[0], box[3] - stage[1])
+    result = recipe.run(frames, motion, mask=fitting, box=staged, **extra)
+    return Layer(box, result, [chosen[t] for t in result.frames])
+
+
+def single_layer(excerpt: Excerpt, box: Box, recipe: Recipe, **extra: Any) -> Layer:
+    """Reconstruct a box from the reference frame alone."""
+    motion = Registration(np.eye(3)[None], "translation")
+    return Layer(
+        box, recipe.run(excerpt.frame[None], motion, box=box, **extra), [excerpt.reference]
+    )
+
+
+def _stage(box: Box, matrices: np.ndarray, shape: tuple[int, int]) -> Box:
+    """Return the box of the frames that holds an object's whole path, with room around it."""
+    outline = corners((box[3] - box[1], box[2] - box[0])) + box[:2]
+    path = transform(np.linalg.inv(matrices), outline).reshape(-1, 2)
+    edges = [*(path.min(axis=0) - 2 * MARGIN), *(path.max(axis=0) + 2 * MARGIN + 1)]
+    x0, y0, x1, y1 = np.clip(edges, 0, shape[::-1] * 2).astype(int).tolist()
+    return x0, y0, x1, y1
+
+
+def _fitting_pixels(
+    frames: np.ndarray, motion: Registration, region: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pixels of each frame that show what the reference does, and their share.
+
+    A pixel fits if it differs from the aligned reference by no more than noise and aliasing do.
+    """
+    reference = frames[motion.reference].astype(np.float32)
+    slope = smooth(sum(np.square(np.gradient(smooth(to_grey(reference), 0.6)))), 1.0)
+    maps = np.dstack([slope, region, grown(region, _BLUR_REACH)]).astype(np.float32)
+    box = box_around(region, MARGIN)
+    fitting, shares = np.zeros(frames.shape[:3], bool), np.ones(len(frames))
+    compared = {}
+    for t, frame in enumerate(frames):
+        own = _stage(box, motion.matrices[t : t + 1], region.shape)
+        if t != motion.reference and min(own[2] - own[0], own[3] - own[1]) > 0:
+            positions = motion.positions(t, own)
+            moved = cv2.remap(
+                reference, positions, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE
+            )
+            squares = np.atleast_3d(smooth(frame[box_slices(own)] - moved, 0.6) ** 2).mean(axis=2)
+            there = cv2.remap(maps, positions, None, cv2.INTER_LINEAR)
+            if (there[..., 1] > 0.5).any():
+                compared[t] = own, smooth(squares, 0.8), there
+        shares[t] = t == motion.reference
+    if compared:
+        noise = min(
+            np.median(squares[there[..., 1] > 0.5]) for _, squares, there in compared.values()
+        )
+        floor = 4 * noise + 1e-4 * reference[region].var()
+    for t, (own, squares, there) in compared.items():
+        fits = (squares <= floor + _SLACK**2 * there[..., 0]) & (there[..., 2] > 0.5)
+        fitting[t][box_slices(own)] = fits
+        zoom = abs(np.linalg.det(motion.matrices[t]))
+        shares[t] = (fits & (there[..., 1] > 0.5)).sum() * zoom / region.sum()
+    return fitting, shares

@@ -1,0 +1,253 @@
+"""What `enhance` returns: the enlarged frame, and its objects."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...frames.clip import Clip
+from ...frames.images import white_level
+from ...frames.regions import box_slices
+from ...frames.write import write_image
+from ...runtime import atomic_output
+from ...superres.posterior import Posterior
+from ...superres.result import Reconstruction
+from ...superres.tiles import relative
+from ..camera import CameraMotion
+from .composition import Composite, blend
+from .excerpt import Excerpt, box_around
+from .layers import Layer
+from .tracks import Track
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from ...report import Summary
+
+COLUMNS = ("frame", "object", "x0", "y0", "x1", "y1", "area", "dx", "dy", "n_frames", "model")
+_BORDER = 2  # pixels around an object's mask in its picture
+_FRAME_DRAWS = 16  # for the whole frame's standard deviation
+
+
+class MovingObject:
+    """One object of the reference frame, sharpened.
+
+    Attributes
+    ----------
+    box : (x0, y0, x1, y1)
+        Where it is in the reference frame, in that frame's pixels.
+    image : array
+        The box, enlarged.
+    mask : bool array
+        Its pixels in the box, at the frames' own resolution.
+    frames : list of int
+        The positions, among the chosen frames, of those that it was reconstructed from.
+    numbers : list of int
+        Their numbers in the source.
+    velocity : (dx, dy)
+        Its motion against the background in pixels a frame; NaN if one frame alone shows it.
+    reconstruction : Posterior or Reconstruction
+        The object's own result, for draws and intervals. It covers a slightly larger box.
+    """
+
+    def __init__(
+        self, clip: Clip, excerpt: Excerpt, track: Track, layer: Layer, image: np.ndarray
+    ) -> None:
+        self.box = box_around(track.region, _BORDER)
+        self.reconstruction = layer.reconstruction
+        self.image = image[box_slices(self.box, self.reconstruction.scale)].copy()
+        self.mask = track.region[box_slices(self.box)].copy()
+        self.frames = [excerpt.first + t for t in layer.frames]
+        self.numbers = clip.numbers[self.frames].tolist()
+        self.velocity = tuple(track.velocity(excerpt).tolist())
+        self._inside = relative(self.box, layer.box)
+
+    def __repr__(self) -> str:
+        return f"<MovingObject: box {self.box}, from {len(self.frames)} frames>"
+
+    @property
+    def sd(self) -> np.ndarray | None:
+        """The standard deviation of `image`, if the method has one. Computed when first asked for."""
+        sd = self.reconstruction.sd
+        return None if sd is None else sd[box_slices(self._inside, self.reconstruction.scale)]
+
+
+class Enhanced:
+    """An enlarged frame and its objects, in the input's units.
+
+    Attributes
+    ----------
+    image : (scale H, scale W) or (scale H, scale W, 3) float array
+    objects : list of MovingObject
+        Largest first.
+    frame : array
+        The reference frame as it came.
+    reference, number : int
+        Its position among the chosen frames, and its number in the source.
+    mask : (H, W) bool array
+        What segmentation found moving in it.
+    background : Posterior or Reconstruction
+        The scene without its objects; the picture is ``background.image``.
+    motion : CameraMotion
+        The camera's motion in the frames around the reference.
+    scale, method, psf
+        As given or estimated.
+    """
+
+    def __init__(
+        self,
+        clip: Clip,
+        excerpt: Excerpt,
+        motion: CameraMotion,
+        background: Layer,
+        composite: Composite,
+    ) -> None:
+        self.image, self.motion = composite.image, motion
+        self.frame, self.mask = excerpt.frame.copy(), excerpt.masks[excerpt.reference]
+        self.reference = excerpt.first + excerpt.reference
+        self.number = int(clip.numbers[self.reference])
+        self.background = result = background.reconstruction
+        self.scale, self.method, self.psf = result.scale, result.method, result.psf
+        self.objects = moving_objects(clip, excerpt, composite)
+        self.name, self.roi = clip.name, clip.roi
+        self.time = None if clip.times is None else float(clip.times[self.reference])
+        self._composite = composite
+
+    def __repr__(self) -> str:
+        height, width = self.image.shape[:2]
+        return f"<Enhanced: frame {self.number}, {width} x {height}, {len(self.objects)} objects>"
+
+    @cached_property
+    def sd(self) -> np.ndarray | None:
+        """The standard deviation of `image`, if the method has one. Computed when first asked for."""
+        base = _quick_sd(self.background)
+        if base is None:
+            return None
+        layers, count = self._composite.layers, len(self.objects)
+        parts: list[Any] = [layer.reconstruction.sd for layer in layers[:count]]
+        parts += [_quick_sd(layer.reconstruction) for layer in layers[count:]]
+        return blend(base, layers, parts, self._composite.weights, self.scale)
+
+    @property
+    def sources(self) -> np.ndarray:
+        """Where each pixel (H, W) mostly comes from.
+
+        0 is the background, 1, 2, ... are the objects, and -1 is the reference frame alone.
+        """
+        labels = np.zeros(self.mask.shape, int)
+        pairs = zip(self._composite.layers, self._composite.weights, strict=True)
+        for label, (layer, weight) in enumerate(pairs, 1):
+            labels[box_slices(layer.box)][weight > 0.5] = (
+                label if label <= len(self.objects) else -1
+            )
+        return labels
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row an object: its box, area, velocity, number of frames and motion model."""
+        return object_table(object_rows(self.number, self.objects))
+
+    def summary(self) -> Summary:
+        """Describe the frame, the background and the objects."""
+        from .report import summarise
+
+        return summarise(self)
+
+    def plot(self) -> Figure:
+        """Show the frame and its largest objects, before and after."""
+        from .report import before_and_after
+
+        return before_and_after(self)
+
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        sd: bool = True,
+        call: str = "",
+        inputs: Iterable[object] = (),
+    ) -> Path:
+        """Write an HTML page with the before and after pictures and each stage's result."""
+        from ...report import write_page
+        from .report import sections
+
+        title = f"Frame {self.number}, enlarged {self.scale} times"
+        return write_page(
+            path,
+            title,
+            lambda: sections(self, sd),
+            call=call,
+            libraries=("av", "opencv-python-headless"),
+            inputs=[*inputs, self.name],
+        )
+
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        sd: bool = True,
+        call: str = "",
+        inputs: Iterable[object] = (),
+    ) -> None:
+        """Write the pictures, their standard deviations, the table and the report into a folder.
+
+        The files are ``enhanced.png``, ``background.png``, ``object_1.png``, ..., ``objects.csv``
+        and ``report.html``, and with `sd` also ``enhanced_sd.npy``, ``object_1_sd.npy``, ...
+        """
+        check_folder(folder)
+        white = white_level(self.frame)
+        parts: dict[str, Enhanced | MovingObject] = {"enhanced": self}
+        parts |= {f"object_{label}": found for label, found in enumerate(self.objects, 1)}
+        with atomic_output(folder, [*inputs, self.name], folder=True) as draft:
+            write_image(draft / "background.png", self.background.image, white)
+            for name, part in parts.items():
+                write_image(draft / f"{name}.png", part.image, white)
+                if sd and part.sd is not None:
+                    write_image(draft / f"{name}_sd.npy", part.sd.astype(np.float32))
+            self.table.to_csv(draft / "objects.csv", index=False)
+            self.report(draft / "report.html", sd=sd, call=call)
+
+
+def check_folder(folder: str | os.PathLike[str]) -> None:
+    """Refuse a folder with an earlier result, whose objects would be mixed with the new ones."""
+    if (Path(folder).expanduser() / "enhanced.png").exists():
+        raise ValueError(f"{folder} holds an earlier result. Remove it, or choose another folder.")
+
+
+def moving_objects(clip: Clip, excerpt: Excerpt, composite: Composite) -> list[MovingObject]:
+    """Cut the objects out of a composed frame."""
+    pairs = zip(composite.tracks, composite.layers, strict=False)
+    return [MovingObject(clip, excerpt, track, layer, composite.image) for track, layer in pairs]
+
+
+def object_rows(number: int, objects: list[MovingObject]) -> list[list[Any]]:
+    """Return the objects of one frame as rows under `COLUMNS`."""
+    return [
+        [
+            number,
+            label,
+            *found.box,
+            int(found.mask.sum()),
+            *np.round(found.velocity, 2).tolist(),
+            len(found.frames),
+            found.reconstruction.motion.model,
+        ]
+        for label, found in enumerate(objects, 1)
+    ]
+
+
+def object_table(rows: list[list[Any]]) -> pd.DataFrame:
+    """Return rows of objects as a table."""
+    import pandas as pd
+
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def _quick_sd(result: Reconstruction) -> np.ndarray | None:
+    return result.standard_deviation(_FRAME_DRAWS) if isinstance(result, Posterior) else result.sd

@@ -1,0 +1,191 @@
+"""An enlarged video, from a window that slides along the clip (Figure 5.3).
+
+The camera's motion and the masks are found once. The background is reconstructed at key frames
+only, and the frames between two keys fade from one to the other, so that it does not flicker. Each
+object is reconstructed for every frame, from that frame's own window.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import runtime
+from ...frames.clip import Clip, Frames
+from ...frames.images import white_level
+from ...frames.motion import transform
+from ...frames.write import check_video_output, write_video
+from ..camera import CameraMotion, camera_motion
+from ..segmentation.segmenter import iter_segment
+from .composition import Plate, compose
+from .excerpt import Excerpt, excerpts
+from .layers import Recipe, background_layer
+from .result import moving_objects, object_rows, object_table
+from .still import REACH, background_frames, prepare
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OBJECT_REACH = 5  # frames on each side
+_ROUNDS = 3  # of reweighting for an object; more change little and are paid for every frame
+_MEMORY = 12  # frames for which an unseen object keeps its number
+
+
+@dataclass(eq=False, repr=False)
+class EnhancedFrame:
+    """One frame of an enlarged video: its `image`, its `number` in the source, and its objects."""
+
+    image: np.ndarray
+    number: int
+    rows: list[list[Any]]
+
+    def __repr__(self) -> str:
+        return f"<EnhancedFrame: frame {self.number}, {len(self.rows)} objects>"
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row an object. An object keeps its number from frame to frame."""
+        return object_table(self.rows)
+
+
+def iter_enhance(
+    frames: Frames,
+    scale: int = 2,
+    *,
+    method: str = "bayes",
+    psf: float | None = None,
+    random_state: int = 0,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **options: Any,
+) -> Iterator[EnhancedFrame]:
+    """Yield every frame enlarged, in memory that does not grow with the video.
+
+    The arguments are those of `enhance`.
+    """
+    return _stream(*prepare(frames, scale, method, psf, random_state, n_jobs, options), progress)
+
+
+def enhance_video(
+    frames: Frames,
+    path: str | os.PathLike[str],
+    scale: int = 2,
+    *,
+    method: str = "bayes",
+    psf: float | None = None,
+    random_state: int = 0,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """Write the enlarged video to `path`, and return a table of each frame's objects.
+
+    `path` is a video file or a folder, as in `write_video`. The other arguments are those of
+    `enhance`.
+    """
+    clip, recipe = prepare(frames, scale, method, psf, random_state, n_jobs, options)
+    check_video_output(path, [clip.name])
+    rows = []
+
+    def images() -> Iterator[np.ndarray]:
+        for frame in _stream(clip, recipe, progress):
+            rows.extend(frame.rows)
+            yield frame.image
+
+    write_video(path, images(), like=clip, white=white_level(clip[0]))
+    return object_table(rows)
+
+
+def _stream(clip: Clip, recipe: Recipe, progress: bool) -> Iterator[EnhancedFrame]:
+    motion = camera_motion(clip, progress=progress)
+    masks = iter_segment(clip, motion=motion, n_jobs=recipe.n_jobs, progress=False)
+    windows = excerpts(clip, masks, motion, clip.ignore, range(len(clip)), REACH)
+    results = runtime.job_stream(_enlarge, _jobs(clip, windows, motion, recipe), recipe.n_jobs)
+    numbering = _Numbering()
+    label = "Enhancing" if progress else None
+    for position, frame in enumerate(runtime.progress(results, label, len(clip), "frame")):
+        numbering.assign(frame.rows, position, motion)
+        yield frame
+
+
+_Job = tuple[Clip, Excerpt, list[tuple[Plate, float]], Recipe]
+
+
+def _jobs(
+    clip: Clip, windows: Iterable[Excerpt], motion: CameraMotion, recipe: Recipe
+) -> Iterator[_Job]:
+    """Yield each frame's window with the backgrounds of the keys before and after it."""
+    keys = _keys(motion.shots)
+    waiting: deque[Excerpt] = deque()
+    before: Plate | None = None
+    for position, excerpt in enumerate(windows):
+        if position not in keys:
+            waiting.append(excerpt)
+            continue
+        [after] = runtime.job_map(partial(_plate, recipe), [excerpt], recipe.n_jobs)
+        recipe = replace(recipe, psf=after.psf)
+        while waiting:
+            assert before is not None
+            share = 1 - len(waiting) / (after.position - before.position)
+            yield clip, waiting.popleft(), [(before, 1 - share), (after, share)], recipe
+        yield clip, excerpt, [(after, 1.0)], recipe
+        before = after
+
+
+def _keys(shots: np.ndarray) -> set[int]:
+    """Return positions at most `REACH` apart, with the first and last of every shot."""
+    keys = set()
+    for shot in np.split(np.arange(len(shots)), np.flatnonzero(np.diff(shots)) + 1):
+        count = -(-(len(shot) - 1) // REACH) + 1
+        keys.update(np.linspace(shot[0], shot[-1], count).round().astype(int).tolist())
+    return keys
+
+
+def _plate(recipe: Recipe, excerpt: Excerpt) -> Plate:
+    result = background_layer(
+        excerpt, recipe, background_frames(excerpt, 2), rounds=_ROUNDS
+    ).reconstruction
+    return Plate(result.image.astype(np.float32), excerpt.first + excerpt.reference, result.psf)
+
+
+def _enlarge(job: _Job) -> EnhancedFrame:
+    clip, excerpt, plates, recipe = job
+    composite = compose(excerpt, plates, recipe, _OBJECT_REACH, rounds=_ROUNDS)
+    number = int(clip.numbers[excerpt.first + excerpt.reference])
+    rows = object_rows(number, moving_objects(clip, excerpt, composite))
+    return EnhancedFrame(composite.image, number, rows)
+
+
+class _Numbering:
+    """Gives an object the number of the one that was heading for its place at its speed."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.recent: dict[int, tuple[int, np.ndarray, np.ndarray]] = {}
+
+    def assign(self, rows: list[list[Any]], position: int, motion: CameraMotion) -> None:
+        self.recent = {
+            label: seen
+            for label, seen in self.recent.items()
+            if position - seen[0] <= _MEMORY and motion.shots[seen[0]] == motion.shots[position]
+        }
+        free = dict(self.recent)
+        for row in rows:
+            box, velocity = np.reshape(row[2:6], (2, 2)), np.nan_to_num(row[7:9])
+            centre = transform(motion.matrices[position], box.mean(axis=0)[None])[0]
+            gaps = {
+                label: np.hypot(*(place + speed * (position - then) - centre))
+                + 4 * np.hypot(*(speed - velocity))
+                for label, (then, place, speed) in free.items()
+            }
+            label = min(gaps, key=gaps.__getitem__, default=0)
+            if not gaps or gaps[label] > 0.75 * np.hypot(*(box[1] - box[0])):
+                label = self.count = self.count + 1
+            free.pop(label, None)
+            row[1], self.recent[label] = label, (position, centre, velocity)

@@ -1,0 +1,124 @@
+"""One enlarged frame, with each moving object sharpened from its own frames."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ... import runtime
+from ...frames.clip import Clip, ClipOptions, Frames, open_clip
+from ...frames.motion import check_reference
+from ...superres.reconstruction import reconstruct
+from ..camera import camera_motion
+from ..segmentation.segmenter import iter_segment
+from .composition import Plate, compose
+from .excerpt import Excerpt, excerpts
+from .layers import Recipe, background_layer
+from .result import Enhanced
+
+REACH = 12  # frames on each side that may show an object or the background
+_CONTEXT = 150  # frames from which the background model is learned
+_HELD_BYTES = 400e6  # a context that is no larger is decoded only once
+_BACKGROUND_PIXELS = 8e6  # in all the frames that the background is reconstructed from
+
+
+def enhance(
+    frames: Frames,
+    scale: int = 2,
+    reference: int | None = None,
+    *,
+    method: str = "bayes",
+    psf: float | None = None,
+    random_state: int = 0,
+    n_jobs: int = -1,
+    progress: bool = True,
+    **options: Any,
+) -> Enhanced:
+    """Enlarge one frame of a video, sharpening its background and each moving object.
+
+    The clip is stabilised and segmented, and each object is followed and registered on its own
+    mask. Objects and background are reconstructed from the original frames, each from the pixels
+    where it still fits, and put together. There is no mask to draw and no threshold to set.
+
+    Parameters
+    ----------
+    frames : array, path or Clip
+    scale : int
+        The whole number by which each side grows.
+    reference : int, optional
+        The position, among the chosen frames, of the frame to enlarge. By default the middle one.
+    method : str
+        Any method of `superres.reconstruct`.
+    psf : float, optional
+        The blur's standard deviation in pixels of the frames. By default it is estimated.
+    random_state, n_jobs, progress
+        The seed, the threads, and whether a long job shows progress bars.
+    **options
+        `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`. Any others
+        go to the method.
+
+    Examples
+    --------
+    >>> import mssr_stats as ms
+    >>> scene = ms.datasets.road_scene(20, (48, 96), n_objects=1, colour=False)
+    >>> out = ms.video.enhance(scene.frames, scale=2, reference=10, psf=0.4)
+    >>> out.image.shape, len(out.objects)
+    ((96, 192), 1)
+    """
+    clip, recipe = prepare(frames, scale, method, psf, random_state, n_jobs, options)
+    reference = len(clip) // 2 if reference is None else check_reference(reference, len(clip))
+    first = max(min(reference - _CONTEXT // 2, len(clip) - _CONTEXT), 0)
+    context = clip[first : first + _CONTEXT]
+    if context.nbytes <= _HELD_BYTES:
+        context = context.holding(context.read())
+
+    motion = camera_motion(context, progress=progress)
+    masks = iter_segment(context, motion=motion, n_jobs=n_jobs, progress=progress)
+    excerpt = next(excerpts(context, masks, motion, clip.ignore, [reference - first], REACH, first))
+    del masks
+    with runtime.progress(None, "Reconstructing" if progress else None, 2, "stage") as bar:
+        background = background_layer(excerpt, recipe, background_frames(excerpt, 1))
+        result = background.reconstruction
+        bar.update()
+        plate = Plate(result.image.astype(np.float32), reference, result.psf)
+        composite = compose(excerpt, [(plate, 1.0)], replace(recipe, psf=result.psf), REACH)
+    return Enhanced(clip, excerpt, motion, background, composite)
+
+
+def prepare(
+    frames: Frames,
+    scale: int,
+    method: str,
+    psf: float | None,
+    random_state: int,
+    n_jobs: int,
+    options: dict[str, Any],
+) -> tuple[Clip, Recipe]:
+    """Open the clip, and refuse a mistaken or oversized request before any long work."""
+    choice = {name: value for name, value in options.items() if name in ClipOptions.__annotations__}
+    rest = {name: value for name, value in options.items() if name not in choice}
+    if own := sorted({"mask", "box", "motion", "initial", "variances"} & rest.keys()):
+        raise ValueError(
+            f"enhance finds {own[0]} by itself. Choose pixels with roi and ignore, or call "
+            "superres.reconstruct."
+        )
+    clip = open_clip(frames, min_frames=2, **choice)
+    trial = np.arange(64.0).reshape(1, 8, 8) % 7  # lets `reconstruct` judge the arguments
+    reconstruct(trial, scale, method, 0.5 if psf is None else psf, np.eye(3)[None], **rest)
+    height, width = clip.shape[1:3]
+    channels = int(np.prod(clip.shape[3:]))
+    runtime.require_memory(
+        height * width * (900 + channels * (150 + 70 * scale**2)),
+        f"Enhancing frames of {width} x {height} at scale {scale}",
+        "Choose a region (roi) or a lower scale.",
+    )
+    return clip, Recipe(int(scale), method, psf, n_jobs, rest | {"random_state": random_state})
+
+
+def background_frames(excerpt: Excerpt, step: int) -> list[int]:
+    """Return frames spread over an excerpt, `step` or more apart: fewer if they are large."""
+    most = max(_BACKGROUND_PIXELS / np.prod(excerpt.shape), 9)
+    step = max(min(step, len(excerpt) // 9), int(np.ceil(len(excerpt) / most)))
+    return list(range(excerpt.reference % step, len(excerpt), step))

@@ -1,0 +1,235 @@
+"""Follow the reference frame's objects through the frames around it.
+
+Objects are told apart by their motion, not by their outlines. So two that touch or cross in the
+reference frame, and share one region of its mask, still come out as two.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+import cv2
+import numpy as np
+
+from ...frames.alignment import Template, smooth
+from ...frames.motion import transform
+from ...frames.regions import Box, box_slices
+from ...frames.registration import positions_under
+from ...runtime import checkpoint, thread_map
+from .excerpt import Excerpt, box_around, grown, regions
+
+MAX_REGIONS = 32
+MIN_AREA = 24
+_MIN_PART = 0.1  # of a region, to count as an object of its own
+_MAX_PARTS = 4
+_AGREEMENT = 0.45  # of fine detail, for an object found where it was expected
+_SURPRISE_AGREEMENT = 0.6  # and for one found elsewhere
+_MAX_MISSES = 6  # frames in a row, while something passes in front
+_SLACK = 0.35  # pixels by which a motion may be off and still explain a pixel
+_DISTINCT = 1.0  # pixels a frame between the motions of two objects
+
+
+@dataclass(eq=False)
+class Track:
+    """An object's pixels in the reference frame, and its matrix from each frame that shows it."""
+
+    region: np.ndarray
+    matrices: dict[int, np.ndarray]
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        """The region's centroid, shape (1, 2)."""
+        return np.argwhere(self.region).mean(axis=0)[None, ::-1]
+
+    def velocity(self, excerpt: Excerpt, point: np.ndarray | None = None) -> np.ndarray:
+        """Return the motion of a point against the background, in pixels a frame; NaN if unseen."""
+        near = sorted(self.matrices, key=lambda t: abs(t - excerpt.reference))[:5]
+        if len(near) < 2:
+            return np.full(2, np.nan)
+        poses = [excerpt.camera[t] @ np.linalg.inv(self.matrices[t]) for t in near]
+        return np.polyfit(near, transform(poses, self.centre if point is None else point)[:, 0], 1)[
+            0
+        ]
+
+
+def find_tracks(excerpt: Excerpt, reach: int, n_jobs: int = -1) -> list[Track]:
+    """Return the reference frame's objects, largest first, each followed up to `reach` frames."""
+    mask = excerpt.masks[excerpt.reference]
+    mask = mask | grown(grown(mask, 2), -2)
+    if excerpt.ignore is not None:
+        mask &= ~excerpt.ignore
+    blobs = list(islice(regions(mask, MIN_AREA), MAX_REGIONS))
+    tracker = _Tracker(excerpt)
+    parts = [part for found in thread_map(tracker.split, blobs, n_jobs) for part in found]
+    parts = tracker.joined(sorted(parts, key=lambda part: -part.region.sum()))
+    return thread_map(lambda part: tracker.follow(part.region, reach, part), parts, n_jobs)
+
+
+class _Tracker:
+    def __init__(self, excerpt: Excerpt) -> None:
+        self.excerpt, self.grey, self.reference = excerpt, excerpt.grey, excerpt.reference
+        self.usable = None if excerpt.ignore is None else ~excerpt.ignore
+        self.noise = self._noise()
+
+    def follow(
+        self, region: np.ndarray, reach: int, hint: Track | None = None, model: str | None = None
+    ) -> Track:
+        """Align a region with ever further frames, each time starting where it is heading."""
+        core = grown(region, -1)
+        area = int(core.sum())
+        template = Template(self.grey[self.reference], core if area > 100 else region)
+        model = model or ("translation" if area < 100 else "similarity" if area < 400 else "affine")
+        matrices = {self.reference: np.eye(3)}
+        misses = {1: 0, -1: 0}
+        for distance in range(1, reach + 1):
+            for side in misses:
+                t = self.reference + side * distance
+                if not 0 <= t < len(self.grey) or misses[side] >= _MAX_MISSES:
+                    continue
+                checkpoint()
+                expected = len(matrices) > 1
+                guess = self._predict(matrices, t)
+                if hint is not None and t in hint.matrices:
+                    guess, expected = hint.matrices[t], True
+                found = self._locate(template, t, guess, expected, model, search=distance <= 2)
+                misses[side] = misses[side] + 1 if found is None else 0
+                if found is not None:
+                    matrices[t] = found
+        return Track(region, matrices)
+
+    def split(self, blob: np.ndarray) -> list[Track]:
+        """Take the dominant motion of a region, then that of what it leaves unexplained, and so on."""
+        box = box_around(blob, 4)
+        window = box_slices(box)
+        inside, least = blob[window], max(2 * MIN_AREA, int(_MIN_PART * blob.sum()))
+        still = Track(blob, dict(enumerate(self.excerpt.camera)))
+        tracks: list[Track] = []
+        costs: list[np.ndarray] = []
+        remaining = blob.copy()
+        for _ in range(_MAX_PARTS):
+            rough = self.follow(remaining, 1, model="translation")
+            core = remaining.copy()
+            core[window] &= _opened(self._misfit(rough, box) < 1)
+            track = self.follow(core if core.sum() >= least else remaining, 2, rough)
+            cost = self._misfit(track, box)
+            if len(track.matrices) > 1 and self._is_new(track, tracks):
+                tracks.append(track)
+                costs.append(cost)
+            before = remaining.sum()
+            remaining[window] &= _opened(remaining[window] & (cost > 1))
+            if not least <= remaining.sum() <= before - least:
+                break
+        if len(tracks) < 2:
+            return [Track(blob, tracks[0].matrices if tracks else {self.reference: np.eye(3)})]
+
+        # A shadow's ground, or a hole in the background model, moves with the camera.
+        moving = [k for k, track in enumerate(tracks) if self._is_new(track, [still])] or [0]
+        owner = np.argmin([smooth(np.log1p(cost).clip(0, 2), 2.0) for cost in costs], axis=0)
+        parts = []
+        for k in moving:
+            region = np.zeros_like(blob)
+            region[window] = inside & (owner == k)
+            region[window] = _solid(region[window], least // 2) & inside
+            others = np.min([cost for j, cost in enumerate(costs) if j != k], axis=0)
+            if (region[window] & (costs[k] < 1) & (others > 2)).sum() >= least / 2:
+                parts.append(Track(region, tracks[k].matrices))
+        if len(parts) < 2:
+            return [Track(blob, (parts[0] if parts else tracks[moving[0]]).matrices)]
+        return parts
+
+    def joined(self, parts: list[Track]) -> list[Track]:
+        """Join the parts that lie close together and move as one."""
+        wholes: list[Track] = []
+        for part in parts:
+            near = grown(part.region, 6)
+            for index, whole in enumerate(wholes):
+                if (near & whole.region).any() and self._gap(part, whole) < _DISTINCT / 4:
+                    wholes[index] = Track(whole.region | part.region, whole.matrices)
+                    break
+            else:
+                wholes.append(part)
+        return wholes
+
+    def _gap(self, track: Track, other: Track) -> float:
+        """Return how much faster a track moves than another's motion would carry it."""
+        gap = track.velocity(self.excerpt) - other.velocity(self.excerpt, track.centre)
+        return float(np.hypot(*gap))
+
+    def _is_new(self, track: Track, others: list[Track]) -> bool:
+        return all(self._gap(track, other) > _DISTINCT for other in others)
+
+    def _predict(self, matrices: dict[int, np.ndarray], t: int) -> np.ndarray:
+        """Extend the object's path against the background in a straight line."""
+        near = sorted(matrices, key=lambda known: abs(known - t))[:4]
+        last, first = (
+            self.excerpt.camera[k] @ np.linalg.inv(matrices[k]) for k in (near[0], near[-1])
+        )
+        pose = last + (last - first) * (t - near[0]) / (near[0] - near[-1] or 1)
+        return np.linalg.solve(pose if np.linalg.det(pose) > 0.05 else last, self.excerpt.camera[t])
+
+    def _locate(
+        self,
+        template: Template,
+        t: int,
+        guess: np.ndarray,
+        expected: bool,
+        model: str,
+        search: bool,
+    ) -> np.ndarray | None:
+        frame = template.surroundings(self.grey[t], self.usable, guess)
+        starts = [template.to_warp(guess)]
+        if not expected:
+            starts.insert(0, template.search(frame))
+        fit = template.align(frame, starts, model)
+        if template.agreement(frame, fit) > _AGREEMENT:
+            return template.to_matrix(fit.warp)
+        if expected and search:
+            fit = template.align(frame, [template.search(frame)], model)
+            if template.agreement(frame, fit) > _SURPRISE_AGREEMENT:
+                return template.to_matrix(fit.warp)
+        return None
+
+    def _misfit(self, track: Track, box: Box) -> np.ndarray:
+        """Return how badly a motion explains each pixel of a box; about 1 is the limit.
+
+        The better of the frames before and the frames after counts, since a pixel that is hidden
+        on one side is seldom hidden on the other.
+        """
+        own = smooth(self.grey[self.reference][box_slices(box)], 0.8)
+        slope = sum(np.square(np.gradient(own)))
+        allowed = smooth(slope, 1.2) * _SLACK**2 + (3 * self.noise) ** 2
+        best = np.full(own.shape, 100, np.float32)
+        for side in (1, -1):
+            near = [t for k in (1, 2) if (t := self.reference + side * k) in track.matrices]
+            if near:
+                gaps = [smooth(self._seen(t, track.matrices[t], box), 0.8) - own for t in near]
+                best = np.minimum(best, smooth(np.mean(np.square(gaps), axis=0), 1.2) / allowed)
+        return best
+
+    def _seen(self, t: int, matrix: np.ndarray, box: Box) -> np.ndarray:
+        """Return frame t on a box of the reference frame."""
+        positions = positions_under(np.linalg.inv(matrix), box)
+        return cv2.remap(
+            self.grey[t], positions, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )
+
+    def _noise(self) -> float:
+        """Return the typical smoothed difference between neighbouring frames' backgrounds."""
+        t = self.reference + 1 if self.reference + 1 < len(self.grey) else self.reference - 1
+        box = (0, 0, *self.excerpt.shape[::-1])
+        gap = smooth(self._seen(t, self.excerpt.camera[t], box) - self.grey[self.reference], 0.8)
+        return max(1.48 * float(np.median(np.abs(gap[::2, ::2]))), 0.01)
+
+
+def _opened(mask: np.ndarray) -> np.ndarray:
+    return grown(grown(mask, -1), 1)
+
+
+def _solid(mask: np.ndarray, least: int) -> np.ndarray:
+    """Drop a mask's crumbs."""
+    solid = np.zeros_like(mask)
+    for part in regions(mask, least):
+        solid |= part
+    return solid
