@@ -1,3 +1,5 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare_methods as compare_methods
 from .distillation.clusters import Cluster as Cluster
 from .distillation.clusters import Clustering as Clustering
 from .distillation.result import Distillation as Distillation
@@ -5,6 +7,8 @@ from .distillation.result import distill as distill
 from .distillation.targets import Target as Target
 from .operator import ImagingOperator as ImagingOperator
 from .posterior import Posterior as Posterior
+from .quality import psnr as psnr
+from .quality import ssim as ssim
 from .reconstruction import Registration as Registration
 from .reconstruction import reconstruct as reconstruct
 from .reconstruction import register as register

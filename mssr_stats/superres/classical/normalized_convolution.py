@@ -11,7 +11,7 @@ from .stopping import HoldOut
 
 SUPPORTS = (0.5, 1.0, 2.0, 4.0, 8.0)  # total applicability under a window; the paper's is 3
 ALPHA = 0.5  # the paper's limit on a window's eccentricity
-ROBUST_ROUNDS = 2
+ROBUST_ROUNDS = 3
 REACH = 3.0  # standard deviations of a window
 WIDEST = 2.0  # coarse pixels: the scale of a window where samples are missing
 RIDGE = 0.02  # on a plane's slopes, for windows whose samples lie on a line

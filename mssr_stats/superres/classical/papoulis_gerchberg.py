@@ -32,13 +32,11 @@ def papoulis_gerchberg(
             f"bandwidth must be above 0 and at most {min(data.scale, SPLIT)}; got {bandwidth}."
         )
     if bandwidth is None or iterations is None:
-        held, least = HoldOut.of(data, 0.0, random_state), np.inf
-        for width in [bandwidth] if bandwidth else [b for b in BANDWIDTHS if b <= data.scale]:
-            steps, error = held.best_step(partial(_projections, width))
-            if error >= least:
-                break
-            least, chosen = error, (width, steps if iterations is None else iterations)
-        bandwidth, iterations = chosen
+        held = HoldOut.of(data, 0.0, random_state)
+        widths = [bandwidth] if bandwidth else [b for b in BANDWIDTHS if b <= data.scale]
+        trials = {width: held.best_step(partial(_projections, width)) for width in widths}
+        bandwidth = min(trials, key=lambda width: trials[width][1])
+        iterations = trials[bandwidth][0] if iterations is None else iterations
     found = iterate(partial(_projections, bandwidth), data, iterations, random_state)
     return Estimate(found.image, details={"Bandwidth": float(bandwidth), **found.details})
 

@@ -11,10 +11,9 @@ from ..operator import ImagingOperator
 from .back_projection import steps as back_projection_steps
 from .stopping import HoldOut, iterate
 
-BOUND = 1.5  # times the noise's standard deviation
+BOUND = 1.0  # times the noise's standard deviation
 HEADROOM = 0.25  # a sharp image may pass the frames' range by this share of it
 MOST_STRIDE = 4
-RELAX = 1.0
 
 
 def pocs(
@@ -60,7 +59,7 @@ def _sweeps(tolerance: float, data: Observations) -> Iterator[np.ndarray]:
         yield image
         for camera, values, inverse_norms in groups:
             residuals = values - camera.forward(image)
-            image = image + RELAX * camera.adjoint(
+            image = image + camera.adjoint(
                 (residuals - residuals.clip(-tolerance, tolerance)) * inverse_norms
             )
         image = image.clip(observed.min() - room, observed.max() + room)
