@@ -50,11 +50,13 @@ def make_blocks(
     exact: int,
     most: int | None = None,
     n_given: int = GIVEN,
+    required: np.ndarray | None = None,
 ) -> list[Block]:
     """Return blocks in their order of conditioning: a single one for up to `exact` points.
 
     With more than `most` points, the same share of every level's groups is drawn, so that about
-    `most` points are modelled. Their neighbours still come from all the points.
+    `most` points are modelled. Their neighbours still come from all the points, and groups with a
+    point that is marked in `required` are always drawn.
     """
     n = len(points)
     if n <= exact:
@@ -71,7 +73,9 @@ def make_blocks(
         firsts = np.arange(start, stop, GROUP)
         if most is not None and n > most:
             wanted = min(len(firsts), max(_FEWEST_GROUPS, round(len(firsts) * most / n)))
-            firsts = np.sort(rng.choice(firsts, wanted, replace=False))
+            drawn = rng.choice(firsts, wanted, replace=False)
+            marked = [] if required is None else np.flatnonzero(required[order[start:stop]])
+            firsts = np.union1d(drawn, firsts[np.array(marked, dtype=int) // GROUP])
         ordered = lattice[order[:stop]]
         tree = search_tree(ordered)
         for first in firsts:

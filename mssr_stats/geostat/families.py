@@ -76,6 +76,20 @@ class Family:
         shapes = [np.log(getattr(self.template, name)) for name in self.shapes]
         return np.r_[log_range, shapes, np.zeros(self.n_strains)]
 
+    def starts_from(self, isotropic: np.ndarray) -> list[np.ndarray]:
+        """Return anisotropic parameters to start from: the isotropic ones, and in 3-D layers.
+
+        An isotropic fit to boreholes finds the vertical range, at which the holes are independent,
+        so no gradient leads from it to the horizontal one.
+        """
+        starts = [np.r_[isotropic, np.zeros(self.n_strains)]]
+        for log_ratio in range(1, 8) if self.template.dim == 3 else ():
+            start = starts[0].copy()
+            start[0] += 2 * log_ratio / 3  # which keeps the vertical range
+            start[len(isotropic) + 2] = -2 * log_ratio / np.sqrt(3)
+            starts.append(np.clip(start, *self.bounds().T))
+        return starts
+
     def bounds(self) -> np.ndarray:
         """Return the limits, (n, 2). A shape stays within 1/5 to 10 times its default."""
         limits = [np.log([_SHORTEST_RANGE, LONGEST_RANGE])]

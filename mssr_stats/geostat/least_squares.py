@@ -42,7 +42,8 @@ class WeightedSquares:
             scores = np.array([np.sum(residuals(family.start(r)) ** 2) for r in ranges])
             starts = [family.start(r) for r in ranges[grid_minima(scores, 3)]]
             if isotropic is not None:
-                starts.append(np.r_[isotropic, np.zeros(family.n_strains)])
+                grid = family.starts_from(isotropic)
+                starts.append(min(grid, key=lambda start: np.sum(residuals(start) ** 2)))
             fits = [
                 least_squares(
                     residuals, np.clip(start, low, high), bounds=(low, high),

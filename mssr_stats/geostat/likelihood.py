@@ -19,6 +19,7 @@ from mssr_stats.runtime import checkpoint, kernel
 
 EXACT_ROWS = 400
 MODELLED_ROWS = 5000
+_ROWS_A_TERM = 12
 _LOG_RATIO_BOUNDS = np.log([1e-6, 1e3])
 _STEP, _LONG = 1e-5, 100
 _INFEASIBLE = 1e10
@@ -51,7 +52,13 @@ class Likelihood:
     ) -> None:
         rows = np.lexsort((values, sites.of_row))
         rows = rows[np.r_[True, (np.diff(sites.of_row[rows]) != 0) | (np.diff(values[rows]) != 0)]]
-        blocks = make_blocks(sites.points[sites.of_row[rows]], rng, EXACT_ROWS, MODELLED_ROWS)
+        required = None
+        if len(rows) > MODELLED_ROWS and drift.shape[1] > 1:
+            # Rows are drawn by their leverage too, so that a subsample misses no rare class.
+            basis = np.linalg.qr(Trend.of(drift[rows]).standardize(drift[rows]))[0]
+            required = rng.random(len(rows)) < _ROWS_A_TERM * (basis * basis).sum(axis=1)
+        points = sites.points[sites.of_row[rows]]
+        blocks = make_blocks(points, rng, EXACT_ROWS, MODELLED_ROWS, required=required)
         used = np.unique(np.concatenate([block.members for block in blocks]))
         self.blocks = [Block(np.searchsorted(used, b.members), b.n_given) for b in blocks]
         self.n_distinct, self.restricted, self.size = len(rows), restricted, sites.size
@@ -97,9 +104,11 @@ class Likelihood:
             if isotropic is None:
                 starts = self._starts(objective)
             else:
-                starts = [np.insert(isotropic.parameters, -1, np.zeros(family.n_strains))]
                 # A nugget that vanished gives no gradient, yet anisotropy can bring it back.
-                starts[0][-1] = max(starts[0][-1], min(np.log(1e-3), starts[0][-1] + 3))
+                ratio = isotropic.parameters[-1]
+                ratio = max(ratio, min(np.log(1e-3), ratio + 3))
+                grid = [np.r_[s, ratio] for s in family.starts_from(isotropic.parameters[:-1])]
+                starts = [min(grid, key=objective.value)]
             best = min((objective.descend(start) for start in starts), key=objective.value)
         state = objective.state(best)
         var = state.squares / self.dof * self.sd**2

@@ -56,7 +56,9 @@ def plot_variogram(variogram: Variogram, models: Any, ax: Any) -> Any:
                 linewidth=1 if position else 2.5,
             )  # fmt: skip
         if curves:
-            ax.legend(fontsize="small", loc="lower right")
+            ax.legend(fontsize="small")
+    if len(table):  # a model may climb far above the bins
+        ax.set_ylim(0, min(ax.get_ylim()[1], 2 * table["gamma"].max()) or None)
     return _label_variogram(ax, variogram)
 
 
@@ -125,7 +127,7 @@ def plot_map(survey: Survey, surface: Surface | None, what: str, ax: Any) -> Any
                 ax.set_title(f"{ax.get_title()} at {report.plain(surface.names[2])} = {level:g}")
         palette = "viridis" if what == "mean" else "magma"
         colours = _draw_cells(ax, coordinates[placed, :2], values[placed], palette)
-        if surface.in_data_crs and len(survey.values) <= _DOTS_SHOWN:
+        if surface.in_data_crs and survey.space.dim == 2 and len(survey.values) <= _DOTS_SHOWN:
             ax.autoscale(False)
             size = np.clip(2500 / len(data), 2, 14)
             dots = {"c": observed, "norm": colours.norm} if what == "mean" else {"c": "white"}

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _POINTS_AT_A_TIME = 1 << 18
+_PLOTTED_PAIRS = 1e8
 
 
 def kriging(
@@ -89,7 +90,9 @@ def kriging(
     survey = Survey.from_formula(formula, data, coords, latlon, Rasters.of(rasters, crs, latlon))
     neighbor_count(neighbors, radius, len(survey.sites))  # refuse before any fitting
     known = _known_trend(mean, survey)
-    variogram = Variogram(survey, random_state=random_state, n_jobs=n_jobs)
+    variogram = Variogram(
+        survey, max_pairs=_PLOTTED_PAIRS, random_state=random_state, n_jobs=n_jobs
+    )
     options: dict[str, Any] = {"method": method, "criterion": criterion, "anisotropy": anisotropy}
     chosen = model
     if not isinstance(model, gstools.CovModel | VariogramFit | VariogramSelection):
@@ -97,12 +100,12 @@ def kriging(
     selection = chosen if isinstance(chosen, VariogramSelection) else None
     fit = chosen if selection is None else selection.best(criterion)
     result = Kriging(variogram, fit, selection, neighbors, radius, known, n_jobs)
-    given = {"model": model, **options} if chosen is not model else {"model": result.model}
+    given = {"model": model, **options} if chosen is not model else {}
     arguments = survey.arguments(
         **given, neighbors=neighbors, radius=radius, mean=mean, rasters=rasters, crs=crs,
         random_state=random_state or None,
     )  # fmt: skip
-    result.call = f"ms.kriging({arguments})"
+    result.call = f"ms.kriging({arguments}{'' if given else ', model=model'})"
     return result
 
 

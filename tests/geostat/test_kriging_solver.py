@@ -77,6 +77,15 @@ def test_a_class_that_is_constant_or_absent_nearby(field):
     assert effect == pytest.approx(5, abs=0.3)
 
 
+def test_a_rare_class_in_large_data_gets_its_coefficient():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.random((60_000, 2)), columns=["x", "y"]).assign(rare=0.0)
+    data.loc[:1, "rare"] = 1
+    data["v"] = np.sin(9 * data.x) + 5 * data.rare + rng.normal(0, 0.1, len(data))
+    kr = ms.kriging("v ~ rare", data, model=gs.Gaussian(dim=2, len_scale=0.3, nugget=0.01))
+    assert_allclose(kr.trend().loc["rare"], [5, 0.1 / 2**0.5], rtol=0.05)
+
+
 def test_soil_classes_on_meuse(meuse, meuse_grid, spherical):
     near, everything = (
         ms.kriging("log(zinc) ~ soil + ffreq", meuse, model=spherical, neighbors=k).predict(

@@ -101,6 +101,15 @@ def test_anisotropy_is_recovered(method, field):
     assert found["range ratio"] == pytest.approx(0.3, abs=0.12)
 
 
+def test_layers_are_found_from_boreholes(covariance_matrix):
+    rng, truth = np.random.default_rng(0), gs.Exponential(len_scale=[400, 400, 3], nugget=0.05)
+    holes = np.repeat(rng.uniform(0, 1000, (40, 2)), 20, axis=0)
+    points = np.c_[holes, np.tile(np.arange(20.0), 40)]
+    root = np.linalg.cholesky(covariance_matrix(truth, points, points) + 0.05 * np.eye(800))
+    model = select_variogram(points, root @ rng.normal(size=800), models="exp").best().model
+    assert_allclose(model.len_scale_vec, [400, 400, 3], rtol=0.5)
+
+
 def test_reml_at_2500_points_is_finite_and_near_the_exact_value(field, covariance_matrix):
     data = field(gs.Exponential(dim=2, var=100, len_scale=0.1, nugget=10), 2500)
     choice = ms.variogram("v ~ 1", data).select("Exponential", anisotropy=False)
