@@ -8,14 +8,17 @@ import numpy as np
 from ..criteria import CRITERIA, criterion_name, scores
 from ..runtime import kernel
 from ..selection import TIE
-from .engine import Fits, Rows, label_offsets, pack
-from .families import CLOSED_FORM, count_parameters, family_names, rows_needed, simplest
+from .crowd import Crowd, best_start
+from .engine import _NONE, Fits, Rows, label_offsets, pack
+from .families import CLOSED_FORM, count_parameters, family_names, rows_needed, scale_free, simplest
+from .grids import aligned_zeros
 from .kmeans import FARTHEST, kmeans_labels
 from .lanes import LANES
 
 _TOL, _MAX_ITER = 1e-3, 30
 _LLOYD_ROUNDS = 3
-_CHUNK = 256  # samples whose fits stay in the cache together
+_CHUNK = 512  # samples whose fits stay in the cache together
+_HALF, _MIX = np.uint64(32), np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass
@@ -42,23 +45,32 @@ class Choices:
 def _merge_equal(samples: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> None:
     """Move each sample's distinct rows to its front, with their summed weights, in place."""
     n_samples, n_rows, d = samples.shape
+    bits, slots = samples.view(np.uint64), np.zeros(4 * n_rows + 1, np.intp)  # a hash table
     for s in range(n_samples):
         found = 0
+        slots[:] = -1
         for t in range(n_rows):
             weight, weights[s, t] = weights[s, t], 0.0
             if weight > 0.0:
-                place = found
-                for other in range(found):
+                code = np.uint64(0)
+                for j in range(d):
+                    code = (
+                        code ^ (code >> _HALF) ^ bits[s, t, j] ^ (bits[s, t, j] >> _HALF)
+                    ) * _MIX
+                slot = np.intp(((code >> _HALF) * np.uint64(len(slots))) >> _HALF)
+                while slots[slot] >= 0:
                     same = True
                     for j in range(d):
-                        same &= samples[s, other, j] == samples[s, t, j]
+                        same &= samples[s, slots[slot], j] == samples[s, t, j]
                     if same:
-                        place = other
                         break
-                for j in range(d):
-                    samples[s, place, j] = samples[s, t, j]
-                weights[s, place] += weight
-                found += place == found
+                    slot = slot - 1 if slot else len(slots) - 1
+                if slots[slot] < 0:
+                    slots[slot] = found
+                    for j in range(d):
+                        samples[s, found, j] = samples[s, t, j]
+                    found += 1
+                weights[s, slots[slot]] += weight
         for t in range(found, n_rows):
             for j in range(d):
                 samples[s, t, j] = 0.0
@@ -76,6 +88,20 @@ def distinct_rows(
     return values, weights, counts
 
 
+def _parents(family: str, fitted: list[str], floor: np.ndarray) -> list[str]:
+    """Return the fitted families that are special cases of `family`, in the same units.
+
+    >>> _parents("VVI", ["EII", "VII", "EEI", "EEE"], np.ones(3))
+    ['EII', 'VII', 'EEI']
+    """
+    return [
+        other
+        for other in fitted
+        if all("IEV".index(a) <= "IEV".index(b) for a, b in zip(other, family, strict=True))
+        and (scale_free(other) == scale_free(family) or np.ptp(floor) == 0)
+    ]
+
+
 def fit_candidates(
     values: np.ndarray,
     weights: np.ndarray,
@@ -84,6 +110,9 @@ def fit_candidates(
     max_components: int,
 ) -> Iterator[tuple[str, int, Fits, np.ndarray]]:
     """Fit every candidate to every sample; yield its family, K, fits and criteria (6, P).
+
+    The simplest family starts from k-means, and each later one from the best fit of those nested
+    in it. That takes fewer iterations than k-means for all, and finds higher maxima on average.
 
     Sample s is lane s % 8 of row s // 8. Its criteria are NaN if the fit cannot win. The fits'
     coefficients are means, measured from the sample's first row.
@@ -100,16 +129,23 @@ def fit_candidates(
     spread[:n_samples] = np.sqrt(np.maximum(variance, floor))
     spread = spread.reshape(groups, LANES, d).transpose(0, 2, 1)
     points = (centred / np.sqrt(floor)).transpose(0, 2, 1).copy()
+    space = aligned_zeros(*rows.tiles.shape)
     for k in range(1, max_components + 1):
-        draws, rounds = np.full((n_samples, k), FARTHEST), np.full(n_samples, _LLOYD_ROUNDS)
-        offsets = pack(label_offsets(kmeans_labels(points, weights, draws, rounds), k))
-        done: dict[str, tuple[Fits, np.ndarray]] = {}
+        labels = np.zeros(weights.shape, np.intp)
+        if k > 1:
+            draws, rounds = np.full((n_samples, k), FARTHEST), np.full(n_samples, _LLOYD_ROUNDS)
+            labels = kmeans_labels(points, weights, draws, rounds)
+        done: dict[str, tuple[Crowd, np.ndarray]] = {}
         for family in families:
             model = simplest(family, k)
             if model not in done:
-                fits = Fits([model] * groups, k, floor, spread)
-                fits.start(rows, offsets)
-                fits.run(rows, _TOL, _MAX_ITER)
+                parents = _parents(model, list(done), floor) if k > 1 else []
+                if parents:
+                    fits = best_start([done[parent][0] for parent in parents], model)
+                else:
+                    fits = Crowd([model] * groups, k, floor, spread)
+                    fits.start(rows, pack(label_offsets(labels, k)) if k > 1 else _NONE)
+                fits.run_regrouped(rows, _TOL, _MAX_ITER, space)
                 names = ("loglik", "complexity", "entropy", "spurious")
                 loglik, complexity, entropy, spurious = (fits[p].ravel()[:n_samples] for p in names)
                 m = count_parameters(model, k, d)
