@@ -22,6 +22,8 @@ from .arrays import array_data, array_table, start_responsibilities
 from .data import ModelData, model_data
 from .families import family_names
 from .fitted import NOISE, Mixture
+from .inference import bootstrap, information, resolve, summary_blocks
+from .intervals import Bootstrap, Inference, Information
 from .options import Options, check_components, check_count, seed_of
 from .problem import Problem, Table
 from .search import fit_from, obstacle, search
@@ -245,16 +247,49 @@ class MixtureModel(DensityMixin, BaseEstimator):
         rows = rng.choice(len(used.weights), size, p=used.weights / used.weights.sum())
         return self.mixture_.simulate(used.take(rows), rng)
 
-    def summary(self) -> Summary:
-        """Return the model, its data, its fit statistics and its components."""
-        check_is_fitted(self)
-        title = summaries.title(self.mixture_)
-        return Summary(title, self.data_.describe(), *summaries.blocks(self.mixture_, self.data_))
+    def bootstrap(
+        self,
+        n_replicates: int = 999,
+        method: str = "nonparametric",
+        *,
+        level: float = 0.95,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+    ) -> Bootstrap:
+        """Return standard errors and percentile intervals from refits to bootstrap samples.
 
-    def tidy(self) -> pd.DataFrame:
-        """Return a row for each component: its weight, size, means and standard deviations."""
-        check_is_fitted(self)
-        return summaries.components(self.mixture_, self.data_)
+        `method` is "nonparametric" (rows drawn with replacement), "parametric" (rows drawn from
+        the model) or "weighted" (every row kept, with a random weight: best for small groups).
+        """
+        settings = (n_replicates, method, level, random_state, n_jobs)
+        return bootstrap(*self._fitted(), *settings)
+
+    def information(self, *, level: float = 0.95, robust: bool = False) -> Information:
+        """Return standard errors and intervals from the observed information.
+
+        `robust` gives the sandwich errors, which hold where the model is only an approximation.
+        Survey weights always get them.
+        """
+        return information(*self._fitted(), level, robust)
+
+    def summary(self, inference: Inference | str | bool | None = None) -> Summary:
+        """Return the model, its data, its fit statistics and its components.
+
+        `inference` adds standard errors and intervals: a result of `bootstrap` or `information`,
+        or "information", "sandwich" or a bootstrap's method. A regression has the information's
+        unless this is False.
+        """
+        blocks = summary_blocks(*self._fitted(), inference, self.n_jobs)
+        return Summary(summaries.title(self.mixture_), self.data_.describe(), *blocks)
+
+    def tidy(self, inference: Inference | str | bool = False) -> pd.DataFrame:
+        """Return a row for each component: its weight, size, means and standard deviations.
+
+        With `inference`, as in `summary`, each estimate has its `_se`, `_low` and `_high`.
+        """
+        errors = resolve(inference or False, *self._fitted(), self.n_jobs)
+        frame = summaries.components(self.mixture_, self.data_)
+        return frame if errors is None else summaries.with_errors(frame, errors.table)
 
     def glance(self) -> pd.DataFrame:
         """Return one row of fit statistics."""
@@ -294,7 +329,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         pictures = [
             Picture(self.plot(kind), text) for kind, text in plots.usual(self.data_).items()
         ]
-        blocks = summaries.blocks(self.mixture_, self.data_)
+        blocks = summary_blocks(*self._fitted())
         return [Section(heading, summaries.title(self.mixture_) + ".", *blocks, *pictures)]
 
     def report(self, path: str | os.PathLike[str], include: Iterable[Any] = ()) -> Path:
@@ -307,6 +342,10 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
         call = f"ms.{self!r}.fit(data)  # seed {self.options_.seed}"
         return write_page(path, summaries.title(self.mixture_), sections, call=call)
+
+    def _fitted(self) -> tuple[Mixture, ModelData, Options]:
+        check_is_fitted(self)
+        return self.mixture_, self.data_, self.options_
 
     def _keeps_index(self, X: Any) -> bool:
         return self.formula is not None and not is_array(X)

@@ -56,6 +56,13 @@ def check_components(value: Any) -> int:
     return int(value)
 
 
+def check_level(level: Any, usual: float = 0.95) -> float:
+    """Return a probability strictly between 0 and 1."""
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level is {level!r}. Give a number between 0 and 1, such as {usual}.")
+    return float(level)
+
+
 def seed_of(random_state: Any) -> int:
     """Return a seed for a number, a NumPy generator, or None (a fresh one)."""
     if random_state is None or isinstance(random_state, np.random.Generator):

@@ -16,8 +16,10 @@ from . import summaries
 from .data import ModelData, model_data
 from .families import family_names
 from .fitted import Mixture
+from .inference import summary_blocks
 from .options import MAX_COMPONENTS, Options, check_components, seed_of
 from .problem import Problem
+from .ratio import RatioTest, ratio_test
 from .search import n_parameters, search
 
 if TYPE_CHECKING:
@@ -39,10 +41,36 @@ class MixtureSelection(Selection["MixtureModel"]):
     options: Options
     mixtures: list[Mixture | str]
 
-    def winner_summary(self, criterion: str | None = None) -> Summary:
-        """Return the winner's fit statistics and components."""
+    def winner_summary(self, criterion: str | None = None, inference: Any = None) -> Summary:
+        """Return the winner's fit statistics and components, as `MixtureModel.summary` does."""
         mixture = cast(Mixture, self.mixtures[self._winner(criterion)]).by_weight()
-        return Summary(summaries.title(mixture), *summaries.blocks(mixture, self.data))
+        blocks = summary_blocks(mixture, self.data, self.options, inference)
+        return Summary(summaries.title(mixture), *blocks)
+
+    def likelihood_ratio_test(
+        self,
+        family: str | None = None,
+        n_replicates: int = 999,
+        *,
+        level: float = 0.05,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+    ) -> RatioTest:
+        """Test K components against K + 1 by parametric bootstrap, until one K is not rejected.
+
+        K rises through the range of the grid. `family` defaults to the winner's.
+
+        >>> import mssr_stats as ms
+        >>> sel = ms.select_mixture("~ waiting", ms.datasets.load("faithful"))
+        >>> sel.likelihood_ratio_test(n_replicates=99).n_components
+        2
+        """
+        family = family or self.table["family"].iat[self._winner(None)]
+        family = family_names(str(family), self.data.table.response.shape[1])[0]
+        least, most = self.table["n_components"].min(), self.table["n_components"].max()
+        sizes = range(least, max(most, least + 1))
+        settings = (n_replicates, level, random_state, n_jobs, self.call)
+        return ratio_test(self.data, self.options, family, sizes, *settings)
 
 
 def select_mixture(

@@ -7,8 +7,11 @@ import pandas as pd
 
 from ..report import Table
 from .data import ModelData
+from .estimates import KEYS
 from .families import describe_family
 from .fitted import NOISE, Mixture
+
+_MAX_SHOWN_COVARIANCES = 4
 
 
 def title(mixture: Mixture) -> str:
@@ -55,8 +58,87 @@ def components(mixture: Mixture, data: ModelData) -> pd.DataFrame:
     return pd.DataFrame(shares).join(pd.DataFrame(columns)).assign(floored=floored)
 
 
-def blocks(mixture: Mixture, data: ModelData) -> list[Any]:
-    """Return the body of a summary: fit statistics, sizes, parameters and cautions."""
+def with_errors(frame: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
+    """Follow each estimate in `components`' table by its `_se`, `_low` and `_high`."""
+    patterns = {"weight": "weight", "mean": "mean_{}", "sd": "sd_{}", "coefficient": "{}~{}"}
+    errors = errors[errors["parameter"].isin(list(patterns))]
+    groups = {
+        patterns[parameter].format(*names): rows.set_index("component").reindex(frame["component"])
+        for (parameter, *names), rows in errors.groupby(KEYS[1:], sort=False)
+    }
+    endings = {"": "estimate", "_se": "std_error", "_low": "conf_low", "_high": "conf_high"}
+    columns = {}
+    for name, values in frame.items():
+        columns[name] = values.to_numpy()
+        if name in groups:
+            columns |= {f"{name}{end}": groups[name][of].to_numpy() for end, of in endings.items()}
+    return pd.DataFrame(columns)
+
+
+def component_name(component: int) -> str:
+    """Return a component's number, or "noise"."""
+    return "noise" if component == NOISE else str(component)
+
+
+def quantity(parameter: str, variable: str, term: str) -> str:
+    """Spell out what an estimate is, such as "mean of waiting"."""
+    if parameter == "covariance":
+        return f"variance of {term}" if term == variable else f"covariance of {variable}, {term}"
+    patterns = {"weight": "weight", "coefficient": "{0} ~ {1}", "mixing": "log odds ~ {1}"}
+    return patterns.get(parameter, parameter + " of {0}").format(variable, term)
+
+
+def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
+    """Return `Inference.table` in statsmodels' style, with a table for each component.
+
+    Covariances between variables are shown up to four variables.
+    """
+    ends = f"[{(1 - level) / 2:.4g}", f"{(1 + level) / 2:.4g}]"
+
+    def styled(rows: pd.DataFrame, labels: Any, caption: str, tests: bool = False) -> Table:
+        columns = {"coef" if tests else "estimate": rows["estimate"], "std err": rows["std_error"]}
+        if tests:
+            columns["z"] = rows["statistic"].round(3)
+            columns["P>|z|"] = rows["p_value"].map("{:.3f}".format, na_action="ignore")
+        columns |= dict(zip(ends, (rows["conf_low"], rows["conf_high"]), strict=True))
+        return Table(pd.DataFrame(columns).set_axis(list(labels)), caption, _decimals(rows))
+
+    kind, tables = errors["parameter"], []
+    weights = errors[kind == "weight"]
+    if len(weights) > 1:
+        labels = [f"component {k}" if k != NOISE else "noise" for k in weights["component"]]
+        tables.append(styled(weights, labels, "Weights"))
+    few = errors.loc[kind == "sd", "variable"].nunique() <= _MAX_SHOWN_COVARIANCES
+    between = (kind == "covariance") & (errors["variable"] != errors["term"]) & few
+    for k, own in errors[kind.isin(["mean", "coefficient", "sd"]) | between].groupby("component"):
+        regression = own["parameter"] == "coefficient"
+        for name, rows in own[regression].groupby("variable", sort=False):
+            tables.append(styled(rows, rows["term"], f"Component {k}: {name}", tests=True))
+        rest = own[~regression]
+        labels = [quantity(*key) for key in rest[KEYS[1:]].itertuples(index=False)]
+        tables.append(
+            styled(rest, labels, f"Component {k}" + ": residuals" * bool(regression.any()))
+        )
+    for k, rows in errors[kind == "mixing"].groupby("component", sort=False):
+        name = "noise" if k == NOISE else f"component {k}"
+        caption = f"Mixing weights: log odds of {name} against component 0"
+        tables.append(styled(rows, rows["term"], caption, tests=True))
+    return tables
+
+
+def _decimals(rows: pd.DataFrame) -> int | None:
+    """Return the decimals that show two digits of each error; None where sizes are extreme."""
+    smallest = rows["std_error"].where(rows["std_error"] > 0).min()
+    if not 1e-6 < smallest < 1e6:
+        return None
+    return max(1 - int(np.floor(np.log10(smallest))), 3)
+
+
+def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -> list[Any]:
+    """Return the body of a summary: fit statistics, sizes, parameters and cautions.
+
+    `errors`, the blocks of an `Inference`, take the place of the bare parameters.
+    """
     fit = statistics(mixture).drop(columns=["family", "n_components", "n_iter", "converged"])
     fit["n"] = f"{mixture.n:,.10g}"
     sizes = components(mixture, data)[["component", "weight", "size"]].replace(
@@ -75,12 +157,15 @@ def blocks(mixture: Mixture, data: ModelData) -> list[Any]:
         )
         location = Table(by_component(mixture.coefficients, rows), "Coefficients")
     sds = np.sqrt(np.diagonal(mixture.parameters.covariances, axis1=1, axis2=2))
-    return [
-        Table(fit, "Fit (smaller criteria are better)", decimals=2),
-        Table(sizes, "Components (size counts the rows that each one wins)"),
+    bare = [
         location,
         Table(by_component(sds, names), "Standard deviations"),
         _gate_table(mixture, data),
+    ]
+    return [
+        Table(fit, "Fit (smaller criteria are better)", decimals=2),
+        Table(sizes, "Components (size counts the rows that each one wins)"),
+        *(errors or bare),
         _cautions(mixture) + data.design.notes,
     ]
 
