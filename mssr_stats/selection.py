@@ -17,8 +17,9 @@ Model = TypeVar("Model")
 TIE = 1e-6
 """Scores closer than this are equal."""
 
-_PLOTTED = ("AIC", "SBC", "ICOMP_IFIM", "ICOMP_PEU")
+_PLOTTED = ("AIC", "SBC", "ICOMP_IFIM", "ICOMP_PEU", "CV")
 _LISTED = 5
+_WEIGHTS = "Each candidate's share of the evidence: exp(-gap / 2), scaled to sum to 100."
 
 
 class Selection(Generic[Model]):
@@ -118,10 +119,14 @@ class Selection(Generic[Model]):
         return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("criterion")
 
     def ranking(self, criterion: str | None = None) -> pd.DataFrame:
-        """Return the distinct models from best to worst, with each one's gap to the winner."""
+        """Return the distinct models from best to worst, with each one's gap and weight."""
         name = self._criterion(criterion)
         ranked = self.table.iloc[self._ranked(name)][[*self.keys, "n_params", name]]
-        return ranked.assign(gap=ranked[name] - ranked[name].min())
+        ranked = ranked.assign(gap=ranked[name] - ranked[name].min())
+        if name in self._errors:
+            return ranked
+        evidence = np.exp(-0.5 * ranked["gap"])
+        return ranked.assign(weight=evidence / evidence.sum())
 
     def weights(self) -> pd.DataFrame:
         """Return each candidate's share of the evidence under each criterion.
@@ -132,11 +137,18 @@ class Selection(Generic[Model]):
         shares = pd.DataFrame(index=self.table.set_index(list(self.keys)).index)
         for name in self.criteria:
             if name not in self._errors and (ranked := self._ranked(name)):
-                values = self.table[name].to_numpy(float)
-                share = np.where(np.isnan(values), np.nan, 0.0)
-                share[ranked] = np.exp(-0.5 * (values[ranked] - values[ranked[0]]))
-                shares[name] = share / np.nansum(share)
+                share = np.where(self.table[name].isna(), np.nan, 0.0)
+                share[ranked] = self.ranking(name)["weight"]
+                shares[name] = share
         return shares
+
+    def plot_weights(self, ax: Any = None) -> Any:
+        """Plot the leading candidates' `weights`, with each winner framed; return the figure."""
+        shares = self.weights()
+        if shares.empty:
+            raise ValueError("No criterion gives weights here. Use `plot` for the scores.")
+        marked = shares == shares.max()
+        return report.plot_shares(shares, marked, "weight, in percent", ax, leading=True)
 
     def summary(self) -> Summary:
         """Return the data used, every criterion's winner, and the runners-up."""
@@ -149,7 +161,7 @@ class Selection(Generic[Model]):
         if criteria is None:
             scored = [name for name in self.criteria if self._ranked(name)]
             usual = [name for name in scored if name in _PLOTTED or name == self.criterion]
-            criteria = usual if len(scored) > len(_PLOTTED) else scored or self.criteria
+            criteria = usual if len(scored) >= len(_PLOTTED) else scored or self.criteria
         names = [
             self._criterion(c) for c in ([criteria] if isinstance(criteria, str) else criteria)
         ]
@@ -166,7 +178,11 @@ class Selection(Generic[Model]):
         return [
             Section("Result", *self._verdict()),
             *([Section("Data", self.description)] if self.description else []),
-            Section("Scores", Picture(self.plot(), "A ring marks each criterion's winner.")),
+            Section(
+                "Scores",
+                Picture(self.plot(), "A ring marks each criterion's winner."),
+                None if self.weights().empty else Picture(self.plot_weights(), _WEIGHTS),
+            ),
             *(self._details(self.best()) if self._details else []),
             Section(
                 "All candidates",

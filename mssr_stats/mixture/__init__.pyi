@@ -5,3 +5,7 @@ from .intervals import Information as Information
 from .model import MixtureModel as MixtureModel
 from .ratio import RatioTest as RatioTest
 from .select import select_mixture as select_mixture
+from .stability import CriterionStability as CriterionStability
+from .stability import criterion_stability as criterion_stability
+from .study import CriterionStudy as CriterionStudy
+from .study import criterion_study as criterion_study

@@ -17,7 +17,8 @@ from .data import ModelData, model_data
 from .families import family_names
 from .fitted import Mixture
 from .inference import summary_blocks
-from .options import MAX_COMPONENTS, Options, check_components, seed_of
+from .observations import Observations
+from .options import MAX_COMPONENTS, Options, check_components, check_count, seed_of
 from .problem import Problem
 from .ratio import RatioTest, ratio_test
 from .search import n_parameters, search
@@ -35,11 +36,13 @@ class MixtureSelection(Selection["MixtureModel"]):
         data: The rows and columns used.
         options: The settings that the candidates share.
         mixtures: Each candidate's fit as plain arrays, or why it has none.
+        cv: The number of folds behind the criterion CV, if it was asked for.
     """
 
     data: ModelData
     options: Options
     mixtures: list[Mixture | str]
+    cv: int | None = None
 
     def winner_summary(self, criterion: str | None = None, inference: Any = None) -> Summary:
         """Return the winner's fit statistics and components, as `MixtureModel.summary` does."""
@@ -114,6 +117,10 @@ def select_mixture(
     >>> sel.best().family, sel.best().n_components
     ('EEE', 3)
     """
+    if cv is not None:
+        cv = check_count("cv", cv, 2)
+    elif str(criterion).upper() == "CV":
+        raise ValueError("The criterion CV needs a number of folds, such as cv=10.")
     criterion = criterion_name(criterion, CRITERIA + ("CV",) * (cv is not None))
     options = Options(noise, prior, n_init, tol, max_iter, icomp_scale, seed_of(random_state))
     reading = {
@@ -127,15 +134,20 @@ def select_mixture(
     names = family_names(families, used.table.response.shape[1])
     table, mixtures = fit_grid(Problem(used.table, options), sizes, names, n_jobs, "Candidates")
     if cv is not None:
-        from .validation import cross_validate
+        from .validation import add_cross_validation
 
-        held_out = cross_validate(used.table, options, sizes, names, cv, n_jobs)
-        table.insert(
-            len(table.columns) - 1, "CV", np.where(table["status"] == "ok", held_out, np.nan)
-        )
+        add_cross_validation(table, Observations.of(used), options, cv, n_jobs)
     settings = {"weights": weights, **reading, "cv": cv, "criterion": criterion}
     call = _call(formula, sizes, None if families is None else names, options, settings)
-    return mixture_selection(table, mixtures, used, options, criterion, call)
+    selection = mixture_selection(table, mixtures, used, options, criterion, call)
+    if cv is not None:
+        selection.cv = cv
+        selection.description.append(
+            f"CV is minus twice the held-out log-likelihood of {cv} folds."
+        )
+        if lost := (table["CV"].isna() & (table["status"] == "ok")).sum():
+            selection.description.append(f"The folds leave too few rows for {lost} candidate(s).")
+    return selection
 
 
 def component_range(n_components: int | Iterable[int] | str, n: float) -> list[int]:

@@ -1,46 +1,83 @@
 """The cross-validated log-likelihood of a grid's candidates."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from ..runtime import progress
+from ..runtime import progress, require_memory
 from .fitted import Mixture
-from .options import Options, check_count
+from .observations import Observations, estimable, without_replacement
+from .options import Options
 from .problem import Problem, Table
 from .select import fit_grid
 
+_STREAM = 1  # sets the folds' random numbers apart from the starts'
 
-def cross_validate(
-    table: Table,
+
+@dataclass(frozen=True)
+class Fold:
+    """Each row's held-out weight, and the candidates as fitted to the rest."""
+
+    held: np.ndarray
+    mixtures: list[Mixture | str]
+
+
+def add_cross_validation(
+    candidates: pd.DataFrame,
+    observations: Observations,
+    options: Options,
+    n_folds: int,
+    n_jobs: int | None,
+) -> None:
+    """Give a table from `fit_grid` the column CV, minus twice the held-out log-likelihood.
+
+    A spurious maximum in a fold is scored like any other fit, since the held-out rows judge it.
+    The score is NaN if a fold leaves too few rows for the candidate.
+    """
+    sizes, families = (candidates[key].unique().tolist() for key in ("n_components", "family"))
+    total = np.where(candidates["status"] == "ok", 0.0, np.nan)
+    for fold in fit_folds(observations, options, sizes, families, n_folds, n_jobs):
+        rows = np.flatnonzero(fold.held)
+        test = observations.table.take(rows)
+        total += [fold.held[rows] @ log_density(fit, test) for fit in fold.mixtures]
+    candidates.insert(len(candidates.columns) - 1, "CV", -2 * total)
+
+
+def fit_folds(
+    observations: Observations,
     options: Options,
     sizes: Sequence[int],
     families: Sequence[str],
     n_folds: int,
     n_jobs: int | None,
-) -> np.ndarray:
-    """Return minus twice each candidate's held-out log-likelihood; NaN if a fold has no fit.
+) -> Iterator[Fold]:
+    """Deal the observations to folds at random, and search the grid afresh without each fold."""
+    if n_folds > observations.size:
+        raise ValueError(
+            f"cv is {n_folds}, more than the {observations.size} rows. Use fewer folds."
+        )
+    what = f"Cross-validation in {n_folds:,} folds"
+    require_memory(16 * n_folds * len(observations.counts), what, "Use fewer folds.")
+    rng = np.random.default_rng([options.seed, _STREAM])
 
-    Every fold is searched afresh, so nothing of the held-out rows reaches its fit. A row of
-    whole-number weight w counts as w rows, which may fall in different folds.
-    """
-    if check_count("cv", n_folds, 2) > np.count_nonzero(table.weights):
-        raise ValueError(f"cv is {n_folds}, more than the number of rows. Use fewer folds.")
-    rng = np.random.default_rng(options.seed)
-    order = rng.permutation(len(table.weights))
-    whole = np.all(table.weights == np.round(table.weights))
-    copies = np.where(whole, table.weights, table.weights > 0)
-    before = np.empty(len(order))
-    before[order] = np.cumsum(copies[order]) - copies[order]
-    total = np.zeros(len(sizes) * len(families))
-    for fold in progress(range(n_folds), "Folds"):
-        # The copies are numbered consecutively, and dealt to the folds in turn.
-        dealt = np.ceil((before + copies - fold) / n_folds) - np.ceil((before - fold) / n_folds)
-        held = dealt if whole else dealt * table.weights
-        training = Problem(replace(table, weights=table.weights - held), options)
-        test = table.take(np.flatnonzero(held), held[held > 0])
-        for position, fit in enumerate(fit_grid(training, sizes, families, n_jobs)[1]):
-            usable = isinstance(fit, Mixture) and fit.status == "ok"
-            total[position] += test.weights @ fit.posterior(test)[1] if usable else np.nan  # type: ignore[union-attr]
-    return -2 * total
+    def deal() -> list[Table]:
+        left, tables = observations.counts.copy(), []
+        for remaining in range(n_folds, 0, -1):
+            held = without_replacement(left, left.sum() // remaining, rng)
+            left -= held
+            tables.append(observations.sample(observations.counts - held))
+        return tables
+
+    whole = observations.weights(observations.counts)
+    for training in progress(estimable(deal, "Holding out a fold"), "Folds"):
+        mixtures = fit_grid(Problem(training, options), sizes, families, n_jobs)[1]
+        yield Fold(whole - training.weights, mixtures)
+
+
+def log_density(fit: Mixture | str, table: Table) -> np.ndarray:
+    """Return each row's log density under a candidate; NaN if it has no fit."""
+    if isinstance(fit, str) or not np.isfinite(fit.loglik):
+        return np.full(len(table.weights), np.nan)
+    return fit.posterior(table)[1]
