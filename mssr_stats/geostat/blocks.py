@@ -74,8 +74,9 @@ def make_blocks(
         if most is not None and n > most:
             wanted = min(len(firsts), max(_FEWEST_GROUPS, round(len(firsts) * most / n)))
             drawn = rng.choice(firsts, wanted, replace=False)
-            marked = [] if required is None else np.flatnonzero(required[order[start:stop]])
-            firsts = np.union1d(drawn, firsts[np.array(marked, dtype=int) // GROUP])
+            if required is not None:
+                drawn = np.r_[drawn, firsts[np.flatnonzero(required[order[start:stop]]) // GROUP]]
+            firsts = np.unique(drawn)
         ordered = lattice[order[:stop]]
         tree = search_tree(ordered)
         for first in firsts:

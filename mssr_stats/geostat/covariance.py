@@ -62,7 +62,7 @@ def locate(squared: float, bits: int) -> tuple[np.uint64, float]:
     pattern = np.float64(squared).view(np.int64)
     shift = 52 - bits
     cell = (pattern >> shift) - ((1023 + _LOWEST) << bits) + 1
-    cell = min(max(cell, 0), ((_HIGHEST - _LOWEST) << bits) + 1)
+    cell = np.minimum(np.maximum(cell, 0), ((_HIGHEST - _LOWEST) << bits) + 1)
     return np.uint64(cell), ((pattern << bits) & ((1 << 52) - 1)) * 2.0**-52
 
 

@@ -96,7 +96,7 @@ def variogram(
 
 def bin_edges(
     survey: Survey,
-    bins: int | Sequence[float] | None = None,
+    bins: Any = None,
     cutoff: float | None = None,
     width: float | None = None,
 ) -> np.ndarray:

@@ -76,7 +76,7 @@ class Likelihood:
         self.columns = np.column_stack([basis, residual / self.sd])
         self.p = basis.shape[1]
         self.dof = self.n - self.p if restricted else self.n
-        self.constant = self.dof * np.log(2 * np.pi * np.e * self.sd**2)
+        self.constant = self.dof * (1 + np.log(2 * np.pi * self.sd**2))
         if restricted:  # REML's value depends on the scale of the design as it was given
             self.constant += 2 * np.log(np.abs(np.diag(triangle)) * trend.scale[trend.kept]).sum()
 
@@ -188,7 +188,7 @@ class _State:
             -2 * np.log(np.concatenate([w.diagonal()[b.n_given :] for b, w in parts])).sum()
         )
         modelled = [z[b.n_given :] for b, z in zip(data.blocks, self.whitened, strict=True)]
-        triangle = np.linalg.qr(np.concatenate(modelled), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.concatenate(modelled), mode="r"))
         design = triangle[:-1, :-1]
         self.gram = design.T @ design
         self.squares = max(float(triangle[-1, -1] ** 2), 1e-300)

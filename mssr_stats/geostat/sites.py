@@ -79,7 +79,7 @@ class Trend:
             centre[1:] = (drift[:, 1:].min(axis=0) + drift[:, 1:].max(axis=0)) / 2
         scale = np.abs(drift - centre).max(axis=0)
         scale[scale == 0] = 1
-        triangle = np.linalg.qr((drift - centre) / scale, mode="r")
+        triangle = np.asarray(np.linalg.qr((drift - centre) / scale, mode="r"))
         kept: list[int] = []
         for j in range(drift.shape[1]):
             singular = np.linalg.svd(triangle[:, [*kept, j]], compute_uv=False)

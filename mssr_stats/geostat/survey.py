@@ -144,7 +144,8 @@ class Survey:
         drift = np.zeros((len(table), len(self.terms)))
         for offset in offsets:
             moved = self.space.shift(coordinates, offset[None])[:, 0]
-            drift += design.new_predictors(table.assign(**dict(zip(names, moved.T, strict=True))))
+            shifted = table.assign(**dict(zip(names, moved.T, strict=True)))
+            drift += np.asarray(design.new_predictors(shifted))
         return table.index, coordinates, drift / len(offsets)
 
     def unmapped_covariates(self) -> list[str]:
