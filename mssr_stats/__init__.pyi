@@ -6,9 +6,11 @@ from . import superres as superres
 from . import video as video
 from .geostat import kriging as kriging
 from .geostat import variogram as variogram
+from .mixture import MixtureClassifier as MixtureClassifier
 from .mixture import MixtureModel as MixtureModel
 from .mixture import criterion_stability as criterion_stability
 from .mixture import criterion_study as criterion_study
+from .mixture import select_discriminant as select_discriminant
 from .mixture import select_mixture as select_mixture
 from .selection import Selection as Selection
 from .tables import read_table as read_table

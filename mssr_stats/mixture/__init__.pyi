@@ -1,8 +1,15 @@
+from .classes.classifier import MixtureClassifier as MixtureClassifier
+from .classes.errors import CrossValidation as CrossValidation
+from .classes.select import DiscriminantSelection as DiscriminantSelection
+from .classes.select import select_discriminant as select_discriminant
+from .distribution import Distribution as Distribution
 from .families import FAMILIES as FAMILIES
 from .intervals import Bootstrap as Bootstrap
 from .intervals import Inference as Inference
 from .intervals import Information as Information
+from .merging import Merging as Merging
 from .model import MixtureModel as MixtureModel
+from .projection import Projection as Projection
 from .ratio import RatioTest as RatioTest
 from .select import select_mixture as select_mixture
 from .stability import CriterionStability as CriterionStability

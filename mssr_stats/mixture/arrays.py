@@ -13,7 +13,7 @@ from .problem import Table
 
 def array_data(model: Any, X: Any, sample_weight: Any) -> ModelData:
     """Return the data of a fit in which every column of `X` is a variable."""
-    if model.mixing is not None:
+    if getattr(model, "mixing", None) is not None:
         raise ValueError('`mixing` needs a formula for the variables too, such as "~ a + b".')
     values = _checked(model, X, reset=True, gaps=model.missing == "em")
     names = getattr(model, "feature_names_in_", [f"x{j + 1}" for j in range(values.shape[1])])

@@ -1,6 +1,7 @@
 """The engine's coordinates: centred responses and an orthonormal design."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
@@ -72,6 +73,17 @@ class NoiseBox:
         edges = (frames[best] * sides[best]).T * np.exp((size - sizes[best]) / d)
         log_density = -(np.log(sides[0]) + (size - sizes[0]) / d)
         return cls(frames[best] @ ends[best].mean(axis=0), edges, log_density)
+
+    def describe(self, n_rows: float) -> str:
+        """Return a sentence on the box, and on noise that takes as good as none of the rows."""
+        volume = Decimal(-self.log_density.sum()).exp()  # it may be beyond a float's range
+        sentence = f"The noise is uniform over a box of volume {volume:.5g}."
+        if n_rows < 0.5:
+            sentence += (
+                " It takes less than half a row, so these data show no outliers from this model: "
+                "without noise the fit is about the same, with two parameters fewer."
+            )
+        return sentence
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ def model_data(
     formula: str,
     data: Any,
     *,
+    role: str = "mixture",
     weights: Any = None,
     weight_type: str = "frequency",
     missing: str = "drop",
@@ -72,7 +73,7 @@ def model_data(
         gate = design(mixing, data, role="covariates", weights=weights)
         data = as_frame(data).iloc[gate.rows]
         weights = weights if isinstance(weights, str) else gate.weights
-    main = design(formula, data, weights=weights, missing=missing, resolution=resolution)  # type: ignore[arg-type]
+    main = design(formula, data, role=role, weights=weights, missing=missing, resolution=resolution)
     counts = np.ones(len(main.rows)) if main.weights is None else main.weights
     if weight_type == "survey":
         counts = counts * (np.count_nonzero(counts) / counts.sum())

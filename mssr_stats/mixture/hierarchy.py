@@ -110,7 +110,7 @@ def _agglomerate(
 def merge_tree(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return each cluster's parent: the n centred points, then the joins in their order."""
     n, d = points.shape
-    offset = float(weights @ (points**2).mean(axis=1) / weights.sum())
+    offset = float(weights @ (points**2).mean(axis=1) / weights.sum()) or 1.0
     blocks, fields = -(-n // LANES), _MEAN + d + d * d
     records = np.zeros((blocks * LANES, _MEAN + d))
     records[:, _SIZE] = 1.0

@@ -16,6 +16,7 @@ from .options import Options, check_choice, check_level, seed_of
 from .replicates import Replicator, check_replicates
 
 _SHORT = 0.05  # of log-likelihood: about a third of a standard error from the maximum
+_PEAK_TOL = 1e-10  # a row
 _FLAT = 1e-9  # information below this, for each row, is none
 
 
@@ -132,7 +133,7 @@ def summary_blocks(
 ) -> list[Any]:
     """Return the body of a model's summary, with the errors that `inference` asks for."""
     errors = resolve(inference, mixture, data, options, n_jobs)
-    return summaries.blocks(mixture, data, errors and errors.blocks())
+    return [*summaries.blocks(mixture, data, errors and errors.blocks()), options.describe()]
 
 
 def _at_maximum(
@@ -145,7 +146,8 @@ def _at_maximum(
             "Use fewer components, a simpler family or prior=True."
         )
     fit = Replicator.of(mixture, data, options)
-    peak = fit.with_fit(*fit.refit(fit.reweighted(fit.table.weights[None])))
+    whole = fit.reweighted(fit.table.weights[None])
+    peak = fit.with_fit(*fit.refit(whole, _PEAK_TOL * len(fit.table.weights)))
     if (gain := peak.mixture.loglik - mixture.loglik) < _SHORT:
         return fit, []
     return peak, [

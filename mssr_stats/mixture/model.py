@@ -20,12 +20,15 @@ from ..runtime import progress
 from . import plots, summaries
 from .arrays import array_data, array_table, start_responsibilities
 from .data import ModelData, model_data
+from .distribution import Distribution
 from .families import family_names
 from .fitted import NOISE, Mixture
 from .inference import bootstrap, information, resolve, summary_blocks
 from .intervals import Bootstrap, Inference, Information
-from .options import Options, check_components, check_count, seed_of
+from .merging import Merging
+from .options import Options, check_choice, check_components, check_count, seed_of
 from .problem import Problem, Table
+from .projection import Projection
 from .search import fit_from, obstacle, search
 
 
@@ -272,6 +275,33 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """
         return information(*self._fitted(), level, robust)
 
+    def merge(self, n_clusters: int | None = None) -> Merging:
+        """Return clusters made by merging overlapping components, for every number of them.
+
+        `n_clusters` fixes the number to use; None takes it from the entropy.
+        """
+        return Merging(*self._fitted()[:2], n_clusters)
+
+    def project(self, means_weight: float = 1.0) -> Projection:
+        """Return the directions that best separate the components, for plotting many variables.
+
+        With a `means_weight` of 1 only the means count, and K components give K - 1 directions
+        at most. With 0.5 differences in covariance count as much.
+        """
+        return Projection(*self._fitted()[:2], means_weight)
+
+    def distribution(self, variable: str | None = None) -> Distribution:
+        """Return one variable's fitted distribution, with its quantiles and a Q-Q plot."""
+        return Distribution(*self._fitted()[:2], variable)
+
+    def cdf(self, x: Any, variable: str | None = None) -> Any:
+        """Return the probability that the only variable, or the one named, is at most `x`."""
+        return self.distribution(variable).cdf(x)
+
+    def quantile(self, p: Any, variable: str | None = None) -> Any:
+        """Return the quantiles `p` of the only variable, or of the one named."""
+        return self.distribution(variable).quantile(p)
+
     def summary(self, inference: Inference | str | bool | None = None) -> Summary:
         """Return the model, its data, its fit statistics and its components.
 
@@ -315,13 +345,19 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """Plot the fit, and return the figure.
 
         Args:
-            kind: "classification", "uncertainty", "density" (a histogram or contours) or
-                "surface". A regression shows its lines.
+            kind: "classification", "uncertainty", "density" (a histogram or contours),
+                "surface", "projection" or, for one variable, "qq" and "cdf". A regression shows
+                its lines.
             variables: The names to show. More than two make a pairs plot; the default is the
                 first six.
             ax: Axes to draw on, for a plot of one panel.
         """
         check_is_fitted(self)
+        check_choice("kind", kind, (*plots.KINDS, "projection", "qq", "cdf"))
+        if kind == "projection":
+            return self.project().plot(ax=ax)
+        if kind in ("qq", "cdf"):
+            return self.distribution(variables).plot(kind, ax)
         return plots.plot_fit(self.mixture_, self.data_, kind, variables, ax)
 
     def sections(self, heading: str = "The model") -> list[Section]:
@@ -329,6 +365,13 @@ class MixtureModel(DensityMixin, BaseEstimator):
         pictures = [
             Picture(self.plot(kind), text) for kind, text in plots.usual(self.data_).items()
         ]
+        k, d = self.means_.shape
+        if self.data_.table.predictors is None and d == 1:
+            pictures += self.distribution().pictures()[:1]
+        elif (
+            self.data_.table.predictors is None and d > 3 and k > 1 and self.mixture_.status == "ok"
+        ):
+            pictures += self.project(0.5).pictures()
         blocks = summary_blocks(*self._fitted())
         return [Section(heading, summaries.title(self.mixture_) + ".", *blocks, *pictures)]
 

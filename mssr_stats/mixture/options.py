@@ -35,6 +35,13 @@ class Options:
             raise ValueError(f"noise is {self.noise!r}. Give True, False or a positive volume.")
         check_choice("prior", self.prior, (False, True))
 
+    def describe(self) -> list[str]:
+        """Return a sentence on the prior, if there is one."""
+        return [
+            "A conjugate prior regularises the fit: the estimates are posterior modes, and the "
+            "criteria use the log-likelihood at them."
+        ] * bool(self.prior)
+
 
 def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
     """Raise a ValueError unless `value` is one of `choices`."""

@@ -8,19 +8,17 @@ import numpy as np
 from ..report import new_axes, new_figure, plain, series_style
 from .data import ModelData
 from .fitted import NOISE, Mixture
-from .options import check_choice
+from .groups import ELLIPSE_SHARE, MAX_POINTS, drawn_rows, ellipse, variable_positions
 from .problem import Table
 
-_KINDS = ("classification", "uncertainty", "density", "surface")
-_MAX_POINTS = 5000
+KINDS = ("classification", "uncertainty", "density", "surface")
 _MAX_PAIRS = 6
-_ELLIPSE_SHARE = 0.9
 
 
 def usual(data: ModelData) -> dict[str, str]:
     """Return the kinds of plot that a report shows, with their captions."""
     n_rows, d = data.table.response.shape
-    some = f" A sample of {_MAX_POINTS:,} rows is drawn." * (n_rows > _MAX_POINTS)
+    some = f" A sample of {MAX_POINTS:,} rows is drawn." * (n_rows > MAX_POINTS)
     if data.table.predictors is not None:
         return {"classification": "Rows by their likeliest component, and its regression." + some}
     if d == 1:
@@ -29,7 +27,7 @@ def usual(data: ModelData) -> dict[str, str]:
             "uncertainty": "The chance that a value's likeliest component is wrong.",
         }
     some += f" The first {_MAX_PAIRS} variables are shown." * (d > _MAX_PAIRS)
-    ellipses = f"Each ellipse holds {_ELLIPSE_SHARE:.0%} of its component."
+    ellipses = f"Each ellipse holds {ELLIPSE_SHARE:.0%} of its component."
     kinds = {"classification": f"Rows by their likeliest component. {ellipses}{some}"}
     if d == 2:
         kinds["density"] = "Contours of the mixture's density."
@@ -45,11 +43,7 @@ class _Scene:
     kind: str
 
     def __post_init__(self) -> None:
-        weights = self.data.table.weights
-        rows = np.flatnonzero(weights > 0)
-        if len(rows) > _MAX_POINTS:
-            rows = np.random.default_rng(0).choice(rows, _MAX_POINTS, replace=False)
-        self.shown = self.data.table.take(rows)
+        self.shown = self.data.table.take(drawn_rows(self.data.table.weights))
         shares, _ = self.mixture.posterior(self.shown)
         self.labels, self.doubt = self.mixture.labels(shares), 1 - shares.max(axis=1)
         self.names = [plain(name) for name in self.data.design.response_names]
@@ -80,14 +74,13 @@ class _Scene:
 
 def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: Any) -> Any:
     """Draw one of the plots that `MixtureModel.plot` describes, and return the figure."""
-    check_choice("kind", kind, _KINDS)
     scene = _Scene(mixture, data, kind)
     if data.table.predictors is not None:
         if kind in ("density", "surface"):
             raise ValueError('A regression has the plots "classification" and "uncertainty".')
         return _regression(scene, variables, ax)
     names = data.design.response_names
-    chosen = _positions(variables, names) or list(range(min(len(names), _MAX_PAIRS)))
+    chosen = variable_positions(variables, names) or list(range(min(len(names), _MAX_PAIRS)))
     if kind == "surface":
         if len(chosen) < 2:
             raise ValueError('A surface needs two variables. For one, use kind="density".')
@@ -112,14 +105,6 @@ def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: A
     if ax.get_legend_handles_labels()[0]:
         ax.legend(title="component", fontsize="small")
     return ax.figure
-
-
-def _positions(variables: Any, names: list[str]) -> list[int]:
-    wanted = [] if variables is None else [variables] if isinstance(variables, str) else variables
-    for name in wanted:
-        if name not in names:
-            raise ValueError(f"There is no variable {name!r}. Choose from {', '.join(names)}.")
-    return [names.index(name) for name in wanted]
 
 
 def _one_variable(scene: _Scene, ax: Any, j: int, kind: str) -> None:
@@ -157,12 +142,9 @@ def _two_variables(scene: _Scene, ax: Any, i: int, j: int) -> None:
         ax.contour(x, y, density, levels, cmap="viridis", linewidths=1)
         return
     scene.scatter(ax, points[:, i], points[:, j])
-    angles = np.linspace(0, 2 * np.pi, 100)
-    circle = np.sqrt(-2 * np.log(1 - _ELLIPSE_SHARE)) * np.array([np.cos(angles), np.sin(angles)])
     for k, factor in enumerate(scene.mixture.parameters.factors):
-        outline = np.linalg.qr(factor[[i, j]].T, mode="r").T @ circle
         centre = scene.mixture.means[k, [i, j]]
-        ax.plot(*(outline + centre[:, None]), color=series_style(k)["color"], linewidth=1.2)
+        ax.plot(*ellipse(centre, factor[[i, j]]), color=series_style(k)["color"], linewidth=1.2)
         ax.plot(*centre, "k+", markersize=7)
 
 
@@ -189,7 +171,7 @@ def _pairs(scene: _Scene, chosen: list[int]) -> Any:
 
 def _regression(scene: _Scene, variables: Any, ax: Any) -> Any:
     """Draw each response against the only column behind the predictors, or its fitted value."""
-    chosen = _positions(variables, scene.data.design.response_names)
+    chosen = variable_positions(variables, scene.data.design.response_names)
     chosen = chosen or list(range(min(len(scene.names), _MAX_PAIRS if ax is None else 1)))
     if ax is None:
         figure = new_figure(

@@ -169,4 +169,5 @@ def _covariance(table: Table, space: Coordinates) -> np.ndarray:
     residuals = np.nan_to_num(table.response - space.centre)
     design, n = space.design(table.predictors, len(residuals)), table.weights.sum()
     residuals -= design @ ((design.T * table.weights) @ residuals / n)
-    return (residuals.T * table.weights) @ residuals / max(n - 1, 1)
+    covariance = (residuals.T * table.weights) @ residuals / max(n - 1, 1)
+    return covariance if n > len(covariance) else np.diag(np.diag(covariance))  # never singular

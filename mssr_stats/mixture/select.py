@@ -243,7 +243,7 @@ def mixture_selection(
         criteria=[name for name in (*CRITERIA, "CV") if name in table],
         criterion=criterion,
         title=title or f"{kind}: {data.design.formula}",
-        description=data.describe(),
+        description=data.describe() + options.describe(),
         notes=data.design.notes,
         call=call,
         size_key="n_components",

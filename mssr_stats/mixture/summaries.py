@@ -189,6 +189,8 @@ def _cautions(mixture: Mixture) -> list[str]:
             f"On the rounding floor: component {which}. Along some direction its variance is held "
             "at the least that the recording steps can support."
         )
+    if (box := mixture.coordinates.noise) is not None:
+        sentences.append(box.describe(mixture.shares[-1] * mixture.n))
     if not mixture.converged:
         sentences.append(f"EM stopped at {mixture.n_iter} iterations, before it converged.")
     return sentences

@@ -9,5 +9,5 @@ from .figures import offscreen as offscreen
 from .figures import plain as plain
 from .figures import series_style as series_style
 from .page import write_page as write_page
-from .shares import plot_shares as plot_shares
 from .result import Result as Result
+from .shares import plot_shares as plot_shares

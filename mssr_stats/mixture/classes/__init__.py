@@ -1,0 +1,1 @@
+"""Known labels: discriminant analysis and semi-supervised fits, on the mixture engine."""

@@ -1,0 +1,48 @@
+"""The plot of a classifier in one or two of its variables."""
+
+from typing import Any
+
+import numpy as np
+
+from ...report import new_axes, plain, series_style
+from ..data import ModelData
+from ..groups import Groups, drawn_rows, variable_positions
+from ..problem import Table
+from .labels import UNKNOWN, Labelled
+from .rule import Rule
+
+_GRID = 240
+
+
+def class_groups(rule: Rule, sample: Labelled) -> Groups:
+    """Return the rows to draw by class, with the misclassified ones marked."""
+    rows = drawn_rows(sample.table.weights)
+    shown = sample.take(rows)
+    wrong = (rule.probabilities(shown.table).argmax(axis=1) != shown.codes) & (
+        shown.codes != UNKNOWN
+    )
+    return Groups(rows, shown.codes, list(sample.classes), rule.owners, "class", "no label", wrong)
+
+
+def plot_regions(rule: Rule, data: ModelData, sample: Labelled, variables: Any, ax: Any) -> Any:
+    """Draw the classes, and for two variables the regions in which each is likeliest."""
+    names = data.design.response_names
+    chosen = variable_positions(variables, names) or list(range(len(names)))
+    if len(chosen) > 2:
+        raise ValueError("Name one or two `variables`, or none for the discriminant projection.")
+    ax, mixture, values = new_axes(ax), rule.mixture, sample.table.response[:, chosen]
+    groups = class_groups(rule, sample)
+    parts = (mixture.shares, mixture.means[:, chosen], mixture.parameters.factors[:, chosen])
+    groups.draw(ax, values, *parts, labels=[plain(names[j]) for j in chosen])
+    if len(chosen) == 2:
+        from matplotlib.colors import to_rgb
+
+        (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+        x, y = np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID))
+        grid = np.full((x.size, len(names)), np.nan)
+        grid[:, chosen] = np.column_stack([x.ravel(), y.ravel()])
+        winners = rule.probabilities(Table(grid, np.ones(x.size), sample.table.steps)).argmax(1)
+        colours = np.array([to_rgb(series_style(c)["color"]) for c in range(len(rule.families))])
+        place = {"extent": (left, right, bottom, top), "origin": "lower", "aspect": "auto"}
+        ax.imshow(colours[winners.reshape(x.shape)], alpha=0.12, zorder=0, **place)
+    return ax.figure

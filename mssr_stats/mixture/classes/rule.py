@@ -1,0 +1,61 @@
+"""A fitted classifier, as plain arrays."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..engine import Fits
+from ..fitted import Mixture
+from ..problem import Problem, Table
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A mixture whose components belong to classes. `MixtureClassifier` is the interface to it.
+
+    Attributes:
+        mixture: All the components, class by class. Its likelihood is that of rows and labels.
+        owners: Each component's class.
+        families: Each class's family.
+        joint: Whether the classes are the components of one family, or each has its own mixture.
+    """
+
+    mixture: Mixture
+    owners: np.ndarray
+    families: tuple[str, ...]
+    joint: bool
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each class's number of components."""
+        return np.bincount(self.owners)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each class's weight."""
+        return np.bincount(self.owners, self.mixture.shares)
+
+    def with_shares(self, shares: np.ndarray) -> "Rule":
+        """Return the rule for a population in which the classes have other weights."""
+        old = self.mixture.parameters
+        weights = old.weights * np.append((shares / self.shares)[self.owners], 0.0)
+        return replace(
+            self, mixture=replace(self.mixture, parameters=replace(old, weights=weights))
+        )
+
+    def probabilities(self, table: Table) -> np.ndarray:
+        """Return each row's probability of each class. Missing values are integrated out."""
+        starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
+        return np.add.reduceat(self.mixture.posterior(table)[0], starts, axis=1)
+
+
+def assessed(problem: Problem, fits: Fits, row: int, family: str, status: str = "ok") -> Mixture:
+    """Return one row of fits that have been run, with the complexity of a plain mixture."""
+    names = ("loglik", "entropy", "complexity", "iterations", "converged")
+    loglik, entropy, complexity, n_iter, converged = (float(fits[n][row, 0, 0]) for n in names)
+    return Mixture(
+        *(family, fits.take(np.array([row])).parameters()[0], problem.coordinates, problem.n),
+        *(int(fits.rules[row, 3]), loglik, entropy, complexity),
+        *(fits["wins"][row, :, 0].copy(), fits["floored"][row, :, 0] > 0),
+        *(int(n_iter), bool(converged), status if np.isfinite(loglik) else "the fit overflowed"),
+    )

@@ -1,0 +1,165 @@
+"""A mixture of its own for each class (Fraley and Raftery's MclustDA)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from ...criteria import CRITERIA
+from ...selection import Selection
+from ..engine import SPURIOUS, Parameters, pack_pooled, unpack_pooled
+from ..fitted import Mixture
+from ..options import Options
+from ..problem import Problem
+from ..search import _new_fits
+from ..select import fit_grid
+from .joint import condensed
+from .labels import Labelled
+from .rule import Rule, assessed
+
+_NEGLIGIBLE = 1e-3  # a row without a label joins a class's search above this probability
+_INNER_STEPS = 3  # of a class's own EM, between two sharings of the rows without a label
+
+
+@dataclass(frozen=True)
+class ClassGrid:
+    """One class's candidates: their scores on its own rows, and their fits."""
+
+    problem: Problem
+    table: pd.DataFrame
+    mixtures: list[Mixture | str]
+
+    def winners(self) -> list[Mixture | str]:
+        """Return each criterion's winner; if none is sound, an unsound fit or the reason."""
+        if not (self.table["status"] == "ok").any():
+            return [min(self.mixtures, key=lambda fit: isinstance(fit, str))] * len(CRITERIA)
+        keys = ("family", "n_components")
+        choice: Selection[Mixture | str] = Selection(
+            self.table, self.mixtures, keys=keys, criteria=CRITERIA, criterion="SBC", title=""
+        )
+        return [choice.best(name) for name in CRITERIA]
+
+
+def class_grids(
+    sample: Labelled,
+    sizes: Sequence[Sequence[int]],
+    families: Sequence[Sequence[str]],
+    options: Options,
+    n_jobs: int | None,
+    guide: Rule | None = None,
+) -> list[ClassGrid]:
+    """Search each class's labelled rows, and the others as far as a `guide` gives them to it."""
+    table, free, grids = sample.table, sample.free, []
+    shares = np.zeros((len(free), len(sample.classes)))
+    if guide is not None:
+        shares = guide.probabilities(table.take(free))
+    spans = np.nanmax(table.response, axis=0) - np.nanmin(table.response, axis=0)
+    for code, rows in enumerate(sample.members()):
+        likely = shares[:, code] > _NEGLIGIBLE
+        weights = np.r_[table.weights[rows], (table.weights[free] * shares[:, code])[likely]]
+        own = table.take(np.r_[rows, free[likely]], weights)
+        # A variable may be constant within a class, and then it needs a floor from outside.
+        constant = np.nanmax(own.response, axis=0) == np.nanmin(own.response, axis=0)
+        steps = np.where(constant & (own.steps == 0), 1e-6 * spans, own.steps)
+        problem = Problem(replace(own, steps=steps), options)
+        grids.append(ClassGrid(problem, *fit_grid(problem, sizes[code], families[code], n_jobs)))
+    return grids
+
+
+def combinations(sample: Labelled, grids: Sequence[ClassGrid]) -> list[Rule | str]:
+    """Return, for each criterion, the classifier made of every class's winner by it."""
+    whole = Problem(condensed(sample).table, grids[0].problem.options, searched=False)
+    found: dict[tuple[int, ...], Rule | str] = {}
+    choices = list(zip(*(grid.winners() for grid in grids), strict=True))
+    for choice in choices:
+        if (key := tuple(map(id, choice))) in found:
+            continue
+        parts = [part for part in choice if isinstance(part, Mixture)]
+        if len(parts) < len(choice):
+            code = next(at for at, part in enumerate(choice) if isinstance(part, str))
+            found[key] = f"class {sample.classes[code]}: {choice[code]}"
+        elif len(sample.free):
+            found[key] = _combined(whole, sample, *_refined(sample, grids, parts))
+        else:
+            found[key] = _combined(whole, sample, parts, np.empty((0, len(parts))))
+    return [found[tuple(map(id, choice))] for choice in choices]
+
+
+def _refined(
+    sample: Labelled, grids: Sequence[ClassGrid], parts: list[Mixture]
+) -> tuple[list[Mixture], np.ndarray]:
+    """Share the rows without a label among the classes, and carry each class's EM on, in turn.
+
+    Returns the classes' mixtures, and those rows' probabilities of the classes.
+    """
+    table, free, options = sample.table, sample.free, grids[0].problem.options
+    weights, members = table.weights[free], sample.members()
+    fits, packed = [], []
+    for grid, part, rows in zip(grids, parts, members, strict=True):
+        fits.append(_new_fits(grid.problem, [part.family], part.n_components))
+        fits[-1].load(part.parameters)
+        own = table.take(np.r_[free, rows])
+        packed.append(part.coordinates.rows(own.response, None, own.weights))
+    counts, previous = np.array([part.n for part in parts]), -np.inf
+    for step in range(options.max_iter + 1):
+        densities = [
+            unpack_pooled(fit.posterior(rows), len(free))[:, -1]
+            for fit, rows in zip(fits, packed, strict=True)
+        ]
+        scores = np.column_stack(densities) + np.log(counts)
+        shares = np.exp(scores - scores.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        counts = sample.counts + weights @ shares
+        for fit, rows, own, share in zip(fits, packed, members, shares.T, strict=True):
+            rows.tiles[:, :, :1] = pack_pooled([np.r_[weights * share, table.weights[own]]])
+            fit.restart()
+            fit.run(rows, options.tol, int(fit["iterations"][0, 0, 0]) + _INNER_STEPS)
+        loglik = sum(fit["loglik"][0, 0, 0] for fit in fits) + _label_terms(counts, weights, shares)
+        converged = abs(loglik - previous) <= options.tol * counts.sum()
+        if converged or step == options.max_iter:
+            break
+        previous = loglik
+    refined = []
+    for grid, part, fit, count in zip(grids, parts, fits, counts, strict=True):
+        status = SPURIOUS.get(int(fit["spurious"][0, 0, 0]), "ok")
+        mixture = assessed(grid.problem, fit, 0, part.family, status)
+        refined.append(replace(mixture, n=count, converged=bool(converged)))
+    return refined, shares
+
+
+def _label_terms(counts: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> float:
+    """Return what the classes' weighted log-likelihoods lack of that of the rows and labels."""
+    doubt = -(shares * np.log(np.maximum(shares, 1e-300))).sum(axis=1)
+    return float(counts @ np.log(counts / counts.sum()) + weights @ doubt)
+
+
+def _combined(whole: Problem, sample: Labelled, parts: list[Mixture], shares: np.ndarray) -> Rule:
+    """Return the classes' mixtures as one, in the coordinates of the whole table."""
+    parts, space = [part.by_weight() for part in parts], whole.coordinates
+    counts, weights = np.array([part.n for part in parts]), sample.table.weights[sample.free]
+    owners = np.repeat(np.arange(len(parts)), [part.n_components for part in parts])
+    fits = _new_fits(whole, ["VVV"], len(owners))
+    unit = fits["unit"][0, :, 0].copy()
+    factors = np.concatenate([part.parameters.factors for part in parts])
+    axes, sds, _ = np.linalg.svd(factors / unit[:, None])
+    mixing = np.concatenate([part.shares * part.n / counts.sum() for part in parts])
+    means = np.concatenate([part.means for part in parts]) - space.centre
+    fits.load(Parameters(np.append(mixing, 0.0), means[:, None], axes, sds**2, unit))
+    fits.rules[0, 3] = sum(part.n_params + 1 for part in parts) - 1
+    fits.run(space.rows(space.centre[None], None, np.ones(1)), 0.0, 0)  # for the complexity alone
+    faults = [
+        f"class {name}: {part.status}"
+        for name, part in zip(sample.classes, parts, strict=True)
+        if part.status != "ok"
+    ]
+    mixture = replace(
+        assessed(whole, fits, 0, "VVV" if len(unit) > 1 else "V", *faults[:1]),
+        loglik=sum(part.loglik for part in parts) + _label_terms(counts, weights, shares),
+        entropy=sum(part.entropy for part in parts) - float(weights @ np.log(shares.max(axis=1))),
+        wins=np.concatenate([*(part.wins[:-1] for part in parts), [0.0]]),
+        floored=np.concatenate([part.floored for part in parts]),
+        n_iter=max(part.n_iter for part in parts),
+        converged=all(part.converged for part in parts),
+    )
+    return Rule(mixture, owners, tuple(part.family for part in parts), False)

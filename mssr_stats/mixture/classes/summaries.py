@@ -1,0 +1,93 @@
+"""A fitted classifier as tables and sentences."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...report import Table
+from ..data import ModelData
+from ..families import describe_family
+from ..summaries import components
+from .candidates import PER_CLASS
+from .errors import confusion_block, confusion_table, error_rate, tally
+from .labels import Labelled
+from .rule import Rule
+
+
+def model_name(rule: Rule) -> str:
+    """Return the family that ties the classes, or "per class"."""
+    return rule.families[0] if rule.joint else PER_CLASS
+
+
+def title(rule: Rule) -> str:
+    """Return a heading that spells out the model."""
+    if not rule.joint:
+        return "Discriminant analysis with a Gaussian mixture for each class"
+    family = rule.families[0]
+    return f"Discriminant analysis {family} ({describe_family(family)}), one Gaussian a class"
+
+
+def statistics(rule: Rule, sample: Labelled) -> pd.DataFrame:
+    """Return one row of fit statistics, with the errors on the labelled rows."""
+    mixture, (counts, brier) = rule.mixture, tally(rule, sample)
+    row = {
+        "model": model_name(rule),
+        "n_components": mixture.n_components,
+        "n": sample.table.weights.sum(),
+        "loglik": mixture.loglik,
+        "n_params": mixture.n_params,
+        **mixture.criteria,
+        "error": error_rate(counts),
+        "brier": brier / counts.sum(),
+    }
+    return pd.DataFrame([row])
+
+
+def class_components(rule: Rule, data: ModelData, classes: np.ndarray) -> pd.DataFrame:
+    """Return a row for each component, with its class and its number within the class."""
+    frame = components(rule.mixture, data)
+    frame["component"] -= np.searchsorted(rule.owners, rule.owners)
+    frame.insert(0, "class", classes[rule.owners])
+    frame.insert(1, "family", np.array(rule.families)[rule.owners])
+    return frame
+
+
+def blocks(rule: Rule, data: ModelData, sample: Labelled) -> list[Any]:
+    """Return the body of a summary: fit statistics, classes, confusion, parameters, cautions."""
+    mixture, (counts, brier) = rule.mixture, tally(rule, sample)
+    fit = {"n": f"{mixture.n:,.10g}", "loglik": mixture.loglik, "n_params": mixture.n_params}
+    by_class = {
+        "n": sample.counts,
+        "weight": rule.shares,
+        "family": rule.families,
+        "n_components": rule.sizes,
+        "error": 1 - np.diag(counts) / counts.sum(axis=1),
+    }
+    parts = class_components(rule, data, sample.classes)
+    names = [
+        f"{label}" + f" {k}" * int(rule.sizes[owner] > 1)
+        for label, k, owner in zip(parts["class"], parts["component"], rule.owners, strict=True)
+    ]
+    sds = np.sqrt(np.diagonal(mixture.parameters.covariances, axis1=1, axis2=2))
+    variables = data.design.response_names
+    cautions = []
+    if mixture.floored.any():
+        which = ", ".join(np.array(names)[mixture.floored])
+        cautions.append(
+            f"On the rounding floor: {which}. Along some direction the variance is held at the "
+            "least that the recording steps can support."
+        )
+    if not mixture.converged:
+        cautions.append(f"EM stopped at {mixture.n_iter} iterations, before it converged.")
+    return [
+        Table(pd.DataFrame([fit | mixture.criteria]), "Fit (smaller criteria are better)", 2),
+        Table(pd.DataFrame(by_class, pd.Index(sample.classes, name="class")), "Classes"),
+        f"Of the labelled rows, {error_rate(counts):.2%} are misclassified, and the Brier score "
+        f"is {brier / counts.sum():.4f}. The fit has seen these rows, so new ones will tend to "
+        "fare worse: cross_validate() estimates by how much.",
+        confusion_block(confusion_table(counts, sample.classes), "the labelled rows"),
+        Table(pd.DataFrame(mixture.means.T, variables, names), "Means"),
+        Table(pd.DataFrame(sds.T, variables, names), "Standard deviations"),
+        cautions + data.design.notes,
+    ]

@@ -1,0 +1,35 @@
+"""What results with a summary and report sections have in common."""
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from .blocks import Picture, Section, Summary
+from .page import write_page
+
+
+class Result(ABC):
+    """A result that prints as its summary, and whose report is that summary and its plot."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Return the result as text and tables."""
+
+    @abstractmethod
+    def pictures(self) -> list[Picture]:
+        """Return the report's plots, with their captions."""
+
+    def sections(self) -> list[Section]:
+        """Return the section of a report."""
+        summary = self.summary()
+        return [Section(summary.title, *summary.blocks, *self.pictures())]
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained HTML page, and return its path."""
+        return write_page(path, self.summary().title, self.sections)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
