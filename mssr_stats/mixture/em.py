@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 from ..criteria import complexity as c1
 from ..runtime import kernel
 from .estep import expect, prepare
-from .families import EQUAL, IDENTITY, VARIES
+from .families import IDENTITY, VARIES
 from .grids import as_tiles
 from .lanes import absolute, across, anywhere, lanes, log, maximum, where
 from .mstep import maximise
@@ -87,18 +87,21 @@ def iterate(
 
 
 @register_jitable
-def _spurious(fit: Any, work: Any, volume: int, shape: int, orientation: int) -> Any:
+def _spurious(fit: Any, work: Any, rule: np.ndarray) -> Any:
     """Return why each lane's maximum is spurious, or 0.
 
-    Only a component that wins under 2(d + q) rows is suspect. It is spurious if it wins too few
-    to estimate what is its own, or if a covariance of its own is flat: on the floor, or along one
+    Only a fit with a small component, one that wins under 2(d + q) rows, is suspect. The fit then
+    needs two recorded values for each parameter. Unless all covariances are alike, the component
+    needs three for each parameter of its own, and must not be flat: on the floor, or along one
     axis 25 times below the mixture's mean covariance.
     """
     n_components, q, d = fit.coefficients.shape
-    alike = volume == EQUAL and shape != VARIES and orientation != VARIES
-    needed = q + (d if orientation == VARIES else 0 if alike else 1)
+    volume, shape, orientation, n_params = rule[0], rule[1], rule[2], rule[3]
+    n_own = (volume == VARIES) + (d - 1) * (shape == VARIES)
+    n_own += d * (d - 1) // 2 * (orientation == VARIES)
+    needed = min(3 * (q * d + n_own) / d, 2 * (d + q)) if n_own else q
     mean = work.matrix
-    most = lanes(0.0)
+    most, total = lanes(0.0), lanes(0.0)
     for i in range(d):
         for j in range(d):
             mean[i, j] = 0.0
@@ -106,6 +109,7 @@ def _spurious(fit: Any, work: Any, volume: int, shape: int, orientation: int) ->
                 mean[i, j] += fit.weights[k] * fit.covariances[k, i, j]
     for k in range(n_components):
         most = maximum(most, fit.wins[k])
+        total += fit.counts[k] + fit.prior_count[0]
     reason = lanes(0.0)
     for k in range(n_components):
         ratio = lanes(0.0)
@@ -115,12 +119,12 @@ def _spurious(fit: Any, work: Any, volume: int, shape: int, orientation: int) ->
                 for j in range(d):
                     along += work.whitener[k, axis, i] * mean[i, j] * work.whitener[k, axis, j]
             ratio = maximum(ratio, along)
-        collapsed = (fit.floored[k] > 0.0) & ((most if alike else fit.wins[k]) < 2 * (d + q))
-        small = fit.wins[k] < 2 * (d + q)
+        collapsed = (fit.floored[k] > 0.0) & ((fit.wins[k] if n_own else most) < 2 * (d + q))
         rows = maximum(fit.wins[k], fit.counts[k]) + fit.prior_count[0]
-        own = where(small & (collapsed | (ratio > _FLAT_RATIO)), FLAT, 0.0)
-        own = where(rows < needed - 0.5, TOO_SMALL, own)
-        reason = maximum(reason, where(small & (fit.counts[k] < 0.5), EMPTY, own))
+        own = where(collapsed | (ratio > _FLAT_RATIO), FLAT, 0.0)
+        own = where((rows < needed - 0.5) | (total * d < 2 * n_params - 0.5), TOO_SMALL, own)
+        own = where(fit.counts[k] < 0.5, EMPTY, own)
+        reason = maximum(reason, where(fit.wins[k] < 2 * (d + q), own, 0.0))
     return reason
 
 
@@ -172,7 +176,5 @@ def assess(
         prepare(fit, work)
         fit.spurious[0] = 0.0
         if n_components > 1 or anywhere(fit.weights[n_components] > 0.0):
-            fit.spurious[0] = _spurious(
-                fit, work, rules[problem, 0], rules[problem, 1], rules[problem, 2]
-            )
+            fit.spurious[0] = _spurious(fit, work, rules[problem])
         fit.complexity[0] = _complexity(fit, rules[problem, 3])

@@ -24,7 +24,7 @@ IMPOSSIBLE = -1e100
 
 SPURIOUS = {
     em.EMPTY: "a component is empty",
-    em.TOO_SMALL: "a component has too few rows for its covariance",
+    em.TOO_SMALL: "a component has too few rows for its parameters",
     em.FLAT: "spurious maximum: a tiny, nearly flat component",
 }
 """The status for each code in `Fits["spurious"]`."""

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from .engine import IMPOSSIBLE, SPURIOUS, Fits, pack_pooled, unpack_pooled
 from .families import count_parameters, rows_needed, scale_free, simplest
 from .fitted import Mixture
-from .gating import fit_gate, gate_information
+from .gating import fit_gates, gate_information
+from .heats import race_gates, trade_levels
 from .information import block_complexity
 from .lanes import LANES
 from .prior import pseudo_observations
 from .problem import Problem
+from .stack import Stack
 
-_RACE_TOL, _RACE_ITER = 3e-4, 40
+_RACE_TOL, _RACE_ITER = 3e-4, 24
+_FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
 _FINALISTS = 3  # finished in turn, while the leaders end as spurious maxima
-_ROUNDS = 2  # of new starts, while a family has no usable one
+_ROUNDS = 2  # of new starts, while a family has no usable one and there are rows to spare
 _EXACT_SWEEPS = 200
 
 
@@ -58,8 +62,9 @@ def search(
     barred = {name: obstacle(problem, name, n_components) for name in names.values()}
     pending = [name for name, reason in barred.items() if reason is None]
     found: dict[str, Mixture] = {}
-    batches = -(-problem.options.n_init // LANES)
-    for attempt in range(_ROUNDS):
+    batches = -(-problem.options.n_init // LANES) * (1 + (n_components <= _FEW_COMPONENTS))
+    sound_rows = 2 * n_components * (len(problem.coordinates.centre) + problem.coordinates.n_terms)
+    for attempt in range(_ROUNDS if problem.n >= 1.5 * sound_rows else 1):
         if pending and n_components == 1 and problem.coordinates.noise is None:
             fits = _new_fits(problem, pending, 1)
             fits.start(problem.rows, pack_pooled([np.zeros(len(problem.weights))]))
@@ -121,6 +126,7 @@ def _contest(
     )
     limit = min(_RACE_ITER, problem.options.max_iter)
     race.run(problem.sample, max(_RACE_TOL, problem.options.tol), limit, tick=tick)
+    race, gates = _heats(problem, race, families, batches[0])
     shape = (len(families), -1)
     spurious = race["spurious"].reshape(shape) > 0
     logliks = race["loglik"].reshape(shape)
@@ -133,16 +139,34 @@ def _contest(
         tried, entry = pending[worth], entry[worth]
         if not len(tried):
             break
-        fits = race.take(tried * len(batches) + entry // LANES, entry % LANES)
-        for stage in problem.stages:
+        fits = race.take(*np.divmod(tried * logliks.shape[1] + entry, LANES))
+        for stage in problem.stages if gates is None else ():
             fits.restart()
             fits.run(stage, 10 * problem.options.tol, problem.options.max_iter // 2, tick=tick)
         names = [families[position] for position in tried]
-        for name, mixture in zip(names, _finish(problem, fits, names, n_jobs, tick), strict=True):
+        starts = None if gates is None else gates[tried, entry]
+        finished = _finish(problem, fits, names, n_jobs, tick, starts)
+        for name, mixture in zip(names, finished, strict=True):
             if name not in found or mixture.status == "ok":
                 found[name] = mixture
         pending = np.array([at for at in pending if found[families[at]].status != "ok"], np.intp)
     return [families[position] for position in pending]
+
+
+def _heats(
+    problem: Problem, race: Fits, families: list[str], batch: int
+) -> tuple[Fits, np.ndarray | None]:
+    """Return the race after any further heats, and its gates (families, 8, terms, shares)."""
+    k, rows = race.sizes[0], np.arange(len(race.values)).reshape(len(families), -1)
+    new = [partial(_new_fits, problem, [family], k) for family in families]
+    for at in range(len(families) if len(problem.levels) and k > 1 else 0):
+        trade_levels(problem, race, rows[at], new[at])
+    if problem.covariates is None:
+        return race, None
+    heats = [race_gates(problem, race, *own, batch) for own in zip(rows, new, strict=True)]
+    race = race.take(rows[:, 0])
+    race.values[...] = [heat.values[0] for heat, _ in heats]
+    return race, np.array([gates for _, gates in heats])
 
 
 def _finish(
@@ -151,18 +175,19 @@ def _finish(
     families: Sequence[str],
     n_jobs: int | None,
     tick: Callable[[], object] | None = None,
+    gates: np.ndarray | None = None,
 ) -> list[Mixture]:
-    """Run pooled fits to convergence on the whole table."""
+    """Run pooled fits to convergence on the whole table, from their `gates` if they have any."""
     options = problem.options
     fits.restart()
-    fits.run(problem.rows, options.tol, options.max_iter, n_jobs=n_jobs, tick=tick)
     if problem.covariates is None:
+        fits.run(problem.rows, options.tol, options.max_iter, n_jobs=n_jobs, tick=tick)
         return _mixtures(problem, fits, families)
-    mixtures = []
+    mixtures, stack = [], Stack(problem.rows, problem.weights[None])
     for row, family in enumerate(families):
         own = fits.take(np.array([row]))
-        limit = options.max_iter + int(own["iterations"][0, 0, 0])
-        gate = fit_gate(own, problem.rows, problem.covariates, problem.weights, options.tol, limit)
+        start = None if gates is None else gates[row]
+        gate = fit_gates(own, stack, problem.covariates, start, options.tol, options.max_iter)[0]
         mixtures += _mixtures(problem, own, [family], gate)
     return mixtures
 
