@@ -114,7 +114,7 @@ def register(
     """
     clip = open_clip(frames, **options)
     count, height, width = clip.shape[:3]
-    reference = check_reference(reference, count)
+    reference = motion.check_reference(reference, count)
     candidates = _candidates(model, method, mask)
     masks = None if mask is None else check_mask(mask, (count, height, width))
     region = None if masks is None else masks[reference]
@@ -146,16 +146,6 @@ def register(
             found.standard_errors = burst.standard_errors(fits[best], "projective")[0]
     found.scores = {name: score - min(scores.values()) for name, score in scores.items()}
     return found
-
-
-def check_reference(reference: int, count: int) -> int:
-    """Return the reference frame's position, counted from the start."""
-    if not isinstance(reference, int | np.integer) or not -count <= reference < count:
-        raise ValueError(
-            f"reference must be the position of one of the {count} chosen frames, "
-            f"from 0 to {count - 1}; got {reference!r}."
-        )
-    return int(reference) % count
 
 
 def check_mask(mask: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:

@@ -15,7 +15,7 @@ from mssr_stats.superres.tiles import Tile, relative
 
 _BEYOND = 8  # coarse pixels around the box within which observations are used
 # Brightness and two colour differences. The rows are orthonormal, so white noise stays white.
-_OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Units:
     @classmethod
     def of(cls, pixels: np.ndarray, coloured: bool) -> "Units":
         """Measure the reference frame's pixels, shape (n, input channels)."""
-        basis = np.eye(1) if pixels.shape[1] == 1 else _OPPONENT[: 3 if coloured else 1]
+        basis = np.eye(1) if pixels.shape[1] == 1 else OPPONENT[: 3 if coloured else 1]
         centre = pixels.mean(axis=0, dtype=float)
         spread = float(np.sqrt((((pixels - centre) @ basis.T) ** 2).sum(axis=1).mean()))
         size = float(np.abs(centre).max())

@@ -9,8 +9,8 @@ from mssr_stats.frames.alignment import smooth
 from mssr_stats.runtime import kernel
 from mssr_stats.superres.solver import frequencies
 
-_WINDOW = 0.7  # fine pixels over which the structure tensor is averaged
-_FLOOR = 0.07  # the least variance of a slope, as a share of the image's mean squared slope
+_WINDOW = 0.8  # fine pixels over which the structure tensor is averaged
+_FLOOR = 0.05  # the least variance of a slope, as a share of the image's mean squared slope
 _ORIENTATION_DOUBT = 0.25  # the share of an edge's energy that may run along it, in the covariance
 _FLAT = 1e-8  # the mean squared slope given to an image that has none
 

@@ -27,6 +27,7 @@ ROUNDS = 8
 MULT = 1.15
 TOL = 0.05
 DEBUG = False
+X = dict(cap=0.5, g=0.5)
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,12 @@ class Fitter:
         self.trust, variance = np.ones_like(data.weights), 0.0
         if leader is None:
             first, variance = outliers.first_trust(data, data.enlarged())
+            self.ceiling = np.ones_like(first)
             self._set_trust(first)
+            self.ceiling = self.trust ** X["cap"]
         else:
-            self.trust, variance = leader.trust, leader.noise**2
+            self.trust = self.ceiling = leader.trust
+            variance = leader.noise**2
         self.noise = settings.noise or max(np.sqrt(variance), 0.02)
 
         area = self.seen.mean(axis=(1, 2)).max() * data.values[0].size
@@ -156,7 +160,8 @@ class Fitter:
         """Update the noise, the weights, the motion and the prior, given the mean."""
         data, settings = self.data, self.settings
         residuals = data.values - self.operator.forward(self.image)
-        left = self._unfitted_share()
+        odds = self._odds()
+        left = 1 / (1 + np.float32(odds) * self.trust)
         squares = residuals**2 * data.weights
         if settings.noise is None:
             freedom = (self.trust * left * self.seen).sum(dtype=float)
@@ -168,7 +173,9 @@ class Fitter:
                 data, settings.refine, residuals / np.maximum(left, 0.5), slopes, self.precisions
             )
         if settings.robust:
-            self._set_trust(outliers.trust(squares / (left * np.float32(self.noise**2)), self.seen))
+            # What the other observations would predict for each one, against how well they can.
+            surprise = squares / (left**2 * np.float32((1 + odds) * self.noise**2))
+            self._set_trust(outliers.trust(surprise, self.seen, np.float32(1 + odds) ** X["g"]))
         if isinstance(self.prior, EdgePrior):
             self.prior = self._balanced(EdgePrior.around(self.image, self.guide), settings.strength)
         elif len(self.probes):
@@ -205,7 +212,7 @@ class Fitter:
             return
         if self.settings.robust != "all":
             trust[self.data.reference] = 1
-        self.trust = trust if self.leader is None else np.minimum(trust, self.leader.trust)
+        self.trust = np.minimum(trust, self.ceiling)
 
     def _energy(self, prior: EdgePrior) -> float:
         return float((self.image * prior.precision(self.image)).sum(dtype=float))
@@ -218,13 +225,12 @@ class Fitter:
             )
         return replace(prior, strength=strength)
 
-    def _unfitted_share(self) -> np.ndarray:
-        """Return one less each observation's leverage.
+    def _odds(self) -> float:
+        """Return the variance with which the others predict an observation, over the noise's.
 
-        A leverage is taken as c w / (1 + c w) for trust w, with c such that they sum to gamma.
+        It is the value at which the leverages, odds x trust / (1 + odds x trust), sum to gamma.
         """
         sample = self.trust[self.seen][:: 1 + self.count // 4000]
-        odds = np.geomspace(1e-3, 1e3, 61, dtype=np.float32)
+        odds = np.geomspace(1e-3, 1e3, 31, dtype=np.float32)
         means = (1 - 1 / (1 + odds[:, None] * sample)).sum(axis=1) / max(len(sample), 1)
-        c = np.exp(np.interp(self.determined / self.count, means, np.log(odds)))
-        return 1 / (1 + np.float32(c) * self.trust)
+        return float(np.exp(np.interp(self.determined / self.count, means, np.log(odds))))

@@ -1,4 +1,8 @@
-"""How far each observation is trusted: occlusions, wrong frames and wrong motion lose weight."""
+"""How far each observation is trusted: occlusions, wrong frames and wrong motion lose weight.
+
+A pixel's trust is the usual noise variance over its own. It is 1 while the residuals around the
+pixel look like noise, so Gaussian noise costs no efficiency.
+"""
 
 import numpy as np
 
@@ -6,32 +10,27 @@ from mssr_stats.frames import spline
 from mssr_stats.frames.alignment import smooth
 from mssr_stats.superres.observations import Observations
 
-# Windows in coarse pixels, and the mean square in each that Gaussian noise seldom passes.
-WINDOWS = [(0.8, 2.5), (2.5, 1.4)]
-POWER = 1.5
-FIRST = 0.15
+WINDOW = 1.0  # coarse pixels over which squared residuals are averaged
+USUAL = 2.5  # the mean square in such a window that Gaussian noise seldom passes
+_MEDIAN_SQUARE = 0.455  # of a standard Gaussian
+# What aliasing leaves between two frames, as a shift in pixels: as they are, and once smoothed.
+ALIASING, SMOOTHED_ALIASING = 0.2, 0.004
 
 
-def trust(squares: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def trust(squares: np.ndarray, seen: np.ndarray, gain: float | np.ndarray = 1.0) -> np.ndarray:
     """Return weights from 0 to 1, given squared residuals in units of their expected size.
 
-    A weight is 1 while the residuals around a pixel look like noise. Beyond that it falls faster
-    than their inverse variance, because neighbouring errors of this kind do not average out.
+    `gain` converts an excess in those units into one in units of the noise variance.
     """
-    excess = np.zeros_like(squares)
-    for frame, counted, worst in zip(squares, seen.astype(np.float32), excess, strict=True):
-        for window, usual in WINDOWS:
-            share = 1.0 if counted.all() else smooth(counted, window) + 1e-6
-            np.maximum(worst, smooth(frame * counted, window) / share - usual, out=worst)
-    return 1 / (1 + excess) ** np.float32(POWER)
+    return 1 / (1 + gain * (_local_mean(squares, seen) - np.float32(USUAL)).clip(0))
 
 
 def first_trust(data: Observations, enlarged: np.ndarray) -> tuple[np.ndarray, float]:
     """Return weights and a noise variance from how each frame differs from the reference alone.
 
     With few observations for each unknown, a fit can absorb an occlusion and leave no residual to
-    show for it. So the first weights come from before any fit, and allow for the aliasing that
-    grows with the local slope.
+    show for it, so the first weights come from before any fit. Frames of one scene differ by
+    aliasing, but hardly at all once smoothed, which makes that the sharper of the two tests.
     """
     seen = data.weights > 0
     others = seen & (np.arange(len(seen)) != data.reference)[:, None, None]
@@ -40,8 +39,25 @@ def first_trust(data: Observations, enlarged: np.ndarray) -> tuple[np.ndarray, f
     values, *slopes = spline.sample_with_gradient(
         spline.coefficients(enlarged), data.fine_positions
     )
-    squares = (data.values - values) ** 2 * data.weights
-    variance = float(np.median(squares[others])) / 0.455 / 2 + 1e-8  # of a difference of two
-    steepness = np.stack([smooth(s, 1.0) for s in slopes[0] ** 2 + slopes[1] ** 2]) * data.scale**2
-    expected = 2 * variance + FIRST**2 * steepness * data.weights
-    return trust(squares / expected, seen), variance
+    differences = (data.values - values) * np.sqrt(data.weights)
+    steepness = _local_mean(slopes[0] ** 2 + slopes[1] ** 2, seen) * data.weights * data.scale**2
+    weights, variances = np.ones_like(data.weights), []
+    for gaps, aliasing in (
+        (differences, ALIASING),
+        (_local_mean(differences, seen), SMOOTHED_ALIASING),
+    ):
+        squares = gaps**2
+        variances.append(
+            float(np.median(squares[others][:: 1 + others.size // 20_000])) / _MEDIAN_SQUARE
+        )
+        expected = variances[-1] + 1e-8 + aliasing**2 * steepness
+        np.minimum(weights, trust(squares / expected, seen), out=weights)
+    return weights, variances[0] / 2  # a difference holds the noise of two frames
+
+
+def _local_mean(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Average each frame over a small window, counting only the pixels that are seen."""
+    means = np.empty_like(values)
+    for frame, counted, mean in zip(values, seen.astype(np.float32), means, strict=True):
+        np.divide(smooth(frame * counted, WINDOW), smooth(counted, WINDOW) + 1e-6, out=mean)
+    return means

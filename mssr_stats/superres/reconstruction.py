@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.frames.motion import MODELS, Motion, to_matrix, to_parameters
+from mssr_stats.frames.motion import MODELS, Motion, check_reference, to_matrix, to_parameters
 from mssr_stats.frames.regions import Box, box_slices, clip_box
 from mssr_stats.frames.registration import (
     Registration,
     check_mask,
     check_matrices,
-    check_reference,
     register,
 )
 from mssr_stats.runtime import require_memory
@@ -99,7 +98,7 @@ def reconstruct(
     choice = {name: options.pop(name) for name in ClipOptions.__annotations__ if name in options}
     clip = open_clip(frames, **choice)
     reference = check_reference(reference, len(clip))
-    _check_model(clip, scale, method, psf)
+    check_model(clip, scale, method, psf)
     height, width = clip.shape[1:3]
     area = (0, 0, width, height) if box is None else clip_box(box, (height, width), "box")
     _check_size(clip, area, scale)
@@ -138,7 +137,8 @@ def reconstruct(
     return run_bayes(burst, tiles, psf or 0.0, settings, start, n_jobs, label)
 
 
-def _check_model(clip: Clip, scale: int, method: str, psf: float | None) -> None:
+def check_model(clip: Clip, scale: int, method: str, psf: float | None) -> None:
+    """Refuse a method, scale, blur or frame size that cannot be reconstructed."""
     if method != "bayes" and method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose from bayes, {', '.join(METHODS)}.")
     if not isinstance(scale, int | np.integer) or not 1 <= scale <= MAX_SCALE:
