@@ -17,7 +17,7 @@ from ...report import Picture, Section, Summary, Table
 from ...runtime import progress as progress_bar
 from ...selection import Selection
 from ..bayes import check_settings
-from ..reconstruction import _check_model as check_model
+from ..reconstruction import check_model
 from .choice import SCORES, USUAL_MOST, select_clusters
 from .clusters import Clustering
 from .targets import VARIANCES, Target, sharpen
