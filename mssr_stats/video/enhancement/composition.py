@@ -6,7 +6,7 @@ every pixel of the frame in their box, so a loose mask leaves no halo and a miss
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -17,13 +17,12 @@ from ...frames.motion import rescale
 from ...frames.regions import Box, box_slices
 from ...frames.warp import coverage, warp
 from ...runtime import thread_map
-from ...superres.outliers import trust
-from .excerpt import Excerpt, box_around, grown, regions
+from .excerpt import Excerpt, box_around, grown, regions, solid
+from .fidelity import reconcile, relight, spread_over
 from .layers import MARGIN, Layer, Recipe, object_layer, single_layer
-from .tracks import Track, find_tracks
+from .tracks import MIN_AREA, Track, find_tracks
 
-_SLACK = 0.08  # pixels by which the background may be off and still explain the frame
-_DOUBT = 0.4  # below this trust a pixel no longer comes from the background
+_DOUBT = 0.4  # below this belief a pixel no longer comes from the background
 _MAX_PATCHES = 12
 
 
@@ -56,7 +55,7 @@ def compose(
     """Enlarge the reference frame from weighted backgrounds, and from its objects' own frames."""
     tracks = find_tracks(excerpt, reach, recipe.n_jobs)
     background, believed = _background(excerpt, plates, recipe.scale)
-    needed = believed < _DOUBT
+    needed = solid(believed < _DOUBT, MIN_AREA)
     if excerpt.ignore is not None:
         needed |= excerpt.ignore
     for track in tracks:
@@ -82,9 +81,10 @@ def compose(
         weights.append((share * rest)[box_slices(box)])
         rest[box_slices(box)] = 0
     images = [layer.reconstruction.image for layer in layers]
-    return Composite(
-        blend(background, layers, images, weights, recipe.scale), tracks, layers, weights
-    )
+    image = blend(background, layers, images, weights, recipe.scale)
+    if recipe.psf is not None:  # a method without a blur model makes no prediction to check
+        image = reconcile(image, excerpt.frame.astype(np.float32), recipe.psf)
+    return Composite(image, tracks, layers, weights)
 
 
 def blend(
@@ -98,13 +98,8 @@ def blend(
     result = base.astype(np.float32)
     for layer, image, weight in zip(layers, images, weights, strict=True):
         window = box_slices(layer.box, scale)
-        result[window] += _enlarged(weight, image) * (image - base[window])
+        result[window] += spread_over(weight, image) * (image - base[window])
     return result
-
-
-def _enlarged(weight: np.ndarray, like: np.ndarray) -> np.ndarray:
-    fine = cv2.resize(weight.astype(np.float32), like.shape[1::-1])
-    return fine if like.ndim == 2 else fine[..., None]
 
 
 def _background(
@@ -112,47 +107,18 @@ def _background(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the backgrounds' blend in the reference's view, and how far each pixel believes it."""
     total, weights, best = np.float32(0), np.float32(0), np.zeros(excerpt.shape, np.float32)
+    frame, free = excerpt.frame.astype(np.float32), ~grown(excerpt.masks[excerpt.reference], 2)
     for plate, closeness in plates:
         image, seen = plate.image, np.ones(excerpt.shape, bool)
         if (t := plate.position - excerpt.first) != excerpt.reference:
             image = warp(image, rescale(excerpt.camera[t], scale), interpolation="lanczos")
             seen = coverage(excerpt.camera[t], excerpt.shape)
-        relit, belief = _compare(excerpt, replace(plate, image=image), scale)
+        relit, belief = relight(image, frame, free if free.any() else ~free, plate.psf)
         belief *= seen
-        weight = _enlarged(closeness * (belief**2 + 1e-6), image)
+        weight = spread_over(closeness * (belief**2 + 1e-6), image)
         total, weights = total + weight * relit, weights + weight
         best = np.maximum(best, belief)
     return total / weights, best
-
-
-def _compare(excerpt: Excerpt, plate: Plate, scale: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give a background the frame's light, and say how well it then explains each pixel."""
-    frame = excerpt.frame.astype(np.float32)
-    # Averaging over a coarse pixel blurs by this much already.
-    variance = ((plate.psf or 0) * scale) ** 2 - (scale**2 - 1) / 12
-    blurred = smooth(plate.image, np.sqrt(variance)) if variance > 0.04 else plate.image
-    predicted = cv2.resize(blurred, excerpt.shape[::-1], interpolation=cv2.INTER_AREA)
-    residuals = np.atleast_3d(frame - predicted)
-    free = ~grown(excerpt.masks[excerpt.reference], 2)
-    free = free if free.any() else ~free
-
-    slope = np.square(np.gradient(np.atleast_3d(predicted), axis=(0, 1))).sum(axis=0).mean(axis=2)
-    floor = 1e-5 * float(frame.var()) + 1e-12 * float(frame.mean()) ** 2 + 1e-30
-    light, belief = np.zeros_like(residuals), free.astype(np.float32)
-    for _ in range(2):
-        counted = (belief * free)[..., None]
-        light = _broad(counted * residuals) / (_broad(counted) + 1e-3)
-        squares = ((residuals - light) ** 2).mean(axis=2)
-        noise = 1.2 * np.median(smooth(squares, 1.0)[free]) + floor
-        expected = noise + _SLACK**2 * smooth(slope, 1.0)
-        belief = trust((squares / expected)[None].clip(0, 25), np.ones((1, *free.shape), bool))[0]
-    lit = cv2.resize(light, plate.image.shape[1::-1]).reshape(plate.image.shape)
-    return plate.image + lit, belief
-
-
-def _broad(values: np.ndarray) -> np.ndarray:
-    """Average over about 20 pixels, which lets changes of light through and no detail."""
-    return cv2.blur(cv2.blur(values, (15, 15)), (15, 15)).reshape(values.shape)
 
 
 def _claims(tracks: list[Track], shape: tuple[int, int]) -> list[np.ndarray]:

@@ -104,6 +104,12 @@ def regions(mask: np.ndarray, least: int = 1) -> Iterator[np.ndarray]:
         yield labels == label + 1
 
 
+def solid(mask: np.ndarray, least: int) -> np.ndarray:
+    """Return a mask without its connected parts of fewer than `least` pixels."""
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    return mask & (statistics[:, cv2.CC_STAT_AREA] >= least)[labels]
+
+
 def box_around(mask: np.ndarray, margin: int = 0) -> Box:
     """Return the box that holds a mask and a margin, within the frame."""
     x, y, width, height = cv2.boundingRect(mask.view(np.uint8))

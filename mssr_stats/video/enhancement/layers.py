@@ -21,6 +21,7 @@ from .tracks import Track
 MARGIN = 6  # pixels of its surroundings that are reconstructed with an object
 _BLUR_REACH = 2  # pixels beyond its mask that an object tints
 _MIN_FIT = 0.3  # of an object's pixels must fit for a frame to be used
+_RIGID_FIT = 0.75  # if fewer fit in the nearest frames, the object may bend
 _SLACK = 0.3  # pixels; aliasing makes well aligned frames differ as if by about this shift
 
 
@@ -72,7 +73,7 @@ def background_layer(excerpt: Excerpt, recipe: Recipe, chosen: list[int], **extr
         free[reference] = True
     frames = np.stack([excerpt.frames[t] for t in chosen])
     initial = excerpt.camera[chosen]
-    motion = register(frames, "auto", reference, free, initial=initial, n_jobs=recipe.n_jobs)
+    motion = register(frames, "affine", reference, free, initial=initial, n_jobs=recipe.n_jobs)
     result = recipe.run(frames, motion, mask=free, **extra)
     return Layer(result.box, result, [chosen[t] for t in result.frames])
 
@@ -91,20 +92,17 @@ def object_layer(excerpt: Excerpt, track: Track, recipe: Recipe, **extra: Any) -
     frames = np.stack([excerpt.frames[t][window] for t in chosen])
     region, reference = track.region[window], chosen.index(excerpt.reference)
 
-    core = grown(region, -1)
-    motion = register(
-        frames,
-        "auto",
-        reference,
-        core if core.sum() > 100 else region,
-        initial=to_stage @ matrices @ np.linalg.inv(to_stage),
-        n_jobs=recipe.n_jobs,
-    )
+    motion = Registration(to_stage @ matrices @ np.linalg.inv(to_stage), track.model, reference)
     fitting, shares = _fitting_pixels(frames, motion, region)
+    if np.median(shares[max(reference - 3, 0) : reference + 4]) < _RIGID_FIT:
+        motion = register(
+            frames, "auto", reference, region, initial=motion.matrices, n_jobs=recipe.n_jobs
+        )
+        fitting, shares = _fitting_pixels(frames, motion, region)
     if excerpt.ignore is not None:
         fitting &= ~excerpt.ignore[window]
     fitting[reference] = True
-    motion = replace(motion, registered=motion.registered & (shares >= _MIN_FIT))
+    motion = replace(motion, registered=shares >= _MIN_FIT)
     staged = (box[0] - stage[0], box[1] - stage[1], box[2] - stage[0], box[3] - stage[1])
     result = recipe.run(frames, motion, mask=fitting, box=staged, **extra)
     return Layer(box, result, [chosen[t] for t in result.frames])

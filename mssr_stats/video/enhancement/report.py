@@ -46,7 +46,7 @@ def summarise(out: Enhanced) -> Summary:
 
 
 def before_and_after(out: Enhanced) -> Figure:
-    """Show the frame, and under it the largest objects: bicubic on the left, enhanced on the right."""
+    """Show the frame and its largest objects: bicubic on the left, enhanced on the right."""
     before = _bicubic(out)
     windows = [box_slices(found.box, out.scale) for found in out.objects[:_PLOTTED]]
     pairs = [(before, out.image), *((before[window], out.image[window]) for window in windows)]

@@ -73,7 +73,7 @@ class MovingObject:
 
     @property
     def sd(self) -> np.ndarray | None:
-        """The standard deviation of `image`, if the method has one. Computed when first asked for."""
+        """The standard deviation of `image`, if the method has one; computed on first use."""
         sd = self.reconstruction.sd
         return None if sd is None else sd[box_slices(self._inside, self.reconstruction.scale)]
 
@@ -125,7 +125,7 @@ class Enhanced:
 
     @cached_property
     def sd(self) -> np.ndarray | None:
-        """The standard deviation of `image`, if the method has one. Computed when first asked for."""
+        """The standard deviation of `image`, if the method has one; computed on first use."""
         base = _quick_sd(self.background)
         if base is None:
             return None

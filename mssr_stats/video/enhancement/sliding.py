@@ -32,8 +32,7 @@ from .still import REACH, background_frames, prepare
 if TYPE_CHECKING:
     import pandas as pd
 
-_OBJECT_REACH = 5  # frames on each side
-_ROUNDS = 3  # of reweighting for an object; more change little and are paid for every frame
+_ROUNDS = 3  # of reweighting; more change little and are paid for every frame
 _MEMORY = 12  # frames for which an unseen object keeps its number
 
 
@@ -156,7 +155,7 @@ def _plate(recipe: Recipe, excerpt: Excerpt) -> Plate:
 
 def _enlarge(job: _Job) -> EnhancedFrame:
     clip, excerpt, plates, recipe = job
-    composite = compose(excerpt, plates, recipe, _OBJECT_REACH, rounds=_ROUNDS)
+    composite = compose(excerpt, plates, recipe, min(2 * recipe.scale + 1, REACH), rounds=_ROUNDS)
     number = int(clip.numbers[excerpt.first + excerpt.reference])
     rows = object_rows(number, moving_objects(clip, excerpt, composite))
     return EnhancedFrame(composite.image, number, rows)

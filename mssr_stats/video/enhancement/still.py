@@ -83,7 +83,8 @@ def enhance(
         result = background.reconstruction
         bar.update()
         plate = Plate(result.image.astype(np.float32), reference, result.psf)
-        composite = compose(excerpt, [(plate, 1.0)], replace(recipe, psf=result.psf), REACH)
+        reach = min(4 * scale, REACH)  # an object turns and grows, so only a finer grid needs more
+        composite = compose(excerpt, [(plate, 1.0)], replace(recipe, psf=result.psf), reach)
     return Enhanced(clip, excerpt, motion, background, composite)
 
 

@@ -18,7 +18,7 @@ from ...frames.motion import transform
 from ...frames.regions import Box, box_slices
 from ...frames.registration import positions_under
 from ...runtime import checkpoint, thread_map
-from .excerpt import Excerpt, box_around, grown, regions
+from .excerpt import Excerpt, box_around, grown, regions, solid
 
 MAX_REGIONS = 32
 MIN_AREA = 24
@@ -37,6 +37,11 @@ class Track:
 
     region: np.ndarray
     matrices: dict[int, np.ndarray]
+
+    @property
+    def model(self) -> str:
+        """The motion model of `matrices`."""
+        return _model_for(self.region)
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -78,9 +83,8 @@ class _Tracker:
     ) -> Track:
         """Align a region with ever further frames, each time starting where it is heading."""
         core = grown(region, -1)
-        area = int(core.sum())
-        template = Template(self.grey[self.reference], core if area > 100 else region)
-        model = model or ("translation" if area < 100 else "similarity" if area < 400 else "affine")
+        template = Template(self.grey[self.reference], core if core.sum() > 100 else region)
+        model = model or _model_for(region)
         matrices = {self.reference: np.eye(3)}
         misses = {1: 0, -1: 0}
         for distance in range(1, reach + 1):
@@ -100,7 +104,7 @@ class _Tracker:
         return Track(region, matrices)
 
     def split(self, blob: np.ndarray) -> list[Track]:
-        """Take the dominant motion of a region, then that of what it leaves unexplained, and so on."""
+        """Take a region's dominant motion, then that of what it leaves unexplained, and so on."""
         box = box_around(blob, 4)
         window = box_slices(box)
         inside, least = blob[window], max(2 * MIN_AREA, int(_MIN_PART * blob.sum()))
@@ -131,7 +135,7 @@ class _Tracker:
         for k in moving:
             region = np.zeros_like(blob)
             region[window] = inside & (owner == k)
-            region[window] = _solid(region[window], least // 2) & inside
+            region[window] = solid(region[window], least // 2) & inside
             others = np.min([cost for j, cost in enumerate(costs) if j != k], axis=0)
             if (region[window] & (costs[k] < 1) & (others > 2)).sum() >= least / 2:
                 parts.append(Track(region, tracks[k].matrices))
@@ -223,13 +227,11 @@ class _Tracker:
         return max(1.48 * float(np.median(np.abs(gap[::2, ::2]))), 0.01)
 
 
+def _model_for(region: np.ndarray) -> str:
+    """Return the richest model that a region has enough pixels to fix."""
+    area = region.sum()
+    return "translation" if area < 120 else "similarity" if area < 480 else "affine"
+
+
 def _opened(mask: np.ndarray) -> np.ndarray:
     return grown(grown(mask, -1), 1)
-
-
-def _solid(mask: np.ndarray, least: int) -> np.ndarray:
-    """Drop a mask's crumbs."""
-    solid = np.zeros_like(mask)
-    for part in regions(mask, least):
-        solid |= part
-    return solid
