@@ -253,11 +253,10 @@ class Selection(Generic[Model]):
         for name in self.criteria:
             for position in self._ranked(name)[:1]:
                 chosen.setdefault(position, []).append(name)
-        agreement = "; ".join(
-            f"{', '.join(names)} choose{'s' * (len(names) == 1)} {self._name(position)}"
-            for position, names in chosen.items()
-        )
-        opening = "The criteria agree" if len(chosen) == 1 else "The criteria differ"
+        camps = [f"{self._name(at)}: {', '.join(names)}" for at, names in chosen.items()]
+        agreement: list[Any] = [f"The criteria differ, and choose {len(camps)} models:", camps]
+        if len(camps) == 1:
+            agreement = ["The criteria agree."] * (len(self.criteria) > 1)
         return [
             f"Best by {self.criterion}: {self._name(ranked[0])}.",
             self.notes + self._edge_notes(chosen),
@@ -266,7 +265,7 @@ class Selection(Generic[Model]):
                 "Winners (smaller is better; the margin is the gap to the next distinct model)",
                 None if self._errors else 2,
             ),
-            f"{opening}: {agreement}." if len(self.criteria) > 1 else None,
+            *agreement,
             Table(
                 self.ranking().head(_LISTED),
                 f"The leading models by {self.criterion}",

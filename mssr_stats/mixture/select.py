@@ -50,6 +50,10 @@ class MixtureSelection(Selection["MixtureModel"]):
         blocks = summary_blocks(mixture, self.data, self.options, inference)
         return Summary(summaries.title(mixture), *blocks)
 
+    def _name(self, position: int) -> str:
+        family, k = (self.table[key].iat[position] for key in self.keys)
+        return f"{family} with {k} component{'s' * int(k > 1)}"
+
     def likelihood_ratio_test(
         self,
         family: str | None = None,
@@ -180,7 +184,7 @@ def fit_grid(
     at_once = max(_CELLS_PER_JOB // max(cells, 1), 1)
     groups = [families[start : start + at_once] for start in range(0, len(families), at_once)]
     jobs = [(k, group) for k in reversed(sizes) for group in groups]
-    if max(sizes) > 1 or problem.options.noise:
+    if problem.starts.lines is None and (max(sizes) > 1 or problem.options.noise):
         problem.starts.tree  # noqa: B018 (grown here, once for all the jobs)
     results = job_map(partial(_search, problem, n_jobs), jobs, n_jobs, label)
     found = {

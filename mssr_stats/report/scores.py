@@ -30,7 +30,20 @@ def plot_scores(tables: Mapping[str, pd.DataFrame], winners: Mapping[str, np.nda
             ax.set_xticks(x, [plain(name) for name in table.index], rotation=30, ha="right")
         ax.set(title=criterion, xlabel=table.index.name, ylabel="score (smaller is better)")
         ax.grid(alpha=0.25)
+        _zoom(ax, table.to_numpy(float))
     if table.shape[1] > 1:
         title = ", ".join(str(name) for name in table.columns.names)
         figure.legend(*ax.get_legend_handles_labels(), loc="outside right center", title=title)
     return figure
+
+
+def _zoom(ax: Any, scores: np.ndarray) -> None:
+    """Leave hopeless candidates off the scale, where they would flatten all the others."""
+    scores = scores[np.isfinite(scores)]
+    if len(scores) < 20:
+        return
+    reach = 3 * (np.quantile(scores, 0.6) - scores.min())
+    if np.ptp(scores) > 2 * reach > 0:
+        ax.set_ylim(scores.min() - 0.06 * reach, scores.min() + reach)
+        hidden = np.count_nonzero(scores > scores.min() + reach)
+        ax.set_title(f"{hidden} above", loc="right", fontsize="small", color="0.4")

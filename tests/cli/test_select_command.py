@@ -9,7 +9,7 @@ def test_faithful_with_every_output(tmp_path, capsys):
     page, table, rows = (tmp_path / name for name in ("page.html", "scores.csv", "rows.csv"))
     outputs = ["--report", str(page), "--table", str(table), "--labels", str(rows)]
     assert main(["select", "faithful", *outputs]) == 0
-    assert "Best by SBC: family EEE, n_components 3." in capsys.readouterr().out
+    assert "Best by SBC: EEE with 3 components." in capsys.readouterr().out
     expected = ms.select_mixture("~ .", ms.datasets.load("faithful"))
     pd.testing.assert_frame_equal(pd.read_csv(table), expected.table)
     assert list(pd.read_csv(rows)[".component"]) == list(expected.best().labels_)

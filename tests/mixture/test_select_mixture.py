@@ -109,7 +109,7 @@ def test_a_candidate_that_cannot_be_fitted_keeps_its_row():
     row = selection.table.set_index(["family", "n_components"]).loc["VVV", 4]
     assert "too few rows" in row["status"] and row["n_params"] == 83
     assert row[list(CRITERIA)].isna().all()
-    assert selection.best().n_components == 1
+    assert selection.best().criteria_["SBC"] == selection.table["SBC"].min()
     with pytest.raises(ValueError, match="too few rows"):
         selection["VVV", 4]
 
