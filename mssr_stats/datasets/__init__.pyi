@@ -2,6 +2,7 @@ from .bundled import load as load
 from .bundled import names as names
 from .bursts import SimulatedBurst as SimulatedBurst
 from .bursts import simulate_burst as simulate_burst
+from .designs import mixture_designs as mixture_designs
 from .groups import FOUR_GROUPS as FOUR_GROUPS
 from .groups import four_groups as four_groups
 from .letters import Letters as Letters

@@ -3,6 +3,7 @@ from .classes.errors import CrossValidation as CrossValidation
 from .classes.select import DiscriminantSelection as DiscriminantSelection
 from .classes.select import select_discriminant as select_discriminant
 from .distribution import Distribution as Distribution
+from .families import CLOSED_FORM as CLOSED_FORM
 from .families import FAMILIES as FAMILIES
 from .intervals import Bootstrap as Bootstrap
 from .intervals import Inference as Inference

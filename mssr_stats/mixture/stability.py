@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..report import Picture, Section, Summary, Table, plot_shares
+from ..report import Picture, Section, Summary, plot_shares
 from ..runtime import checkpoint, job_map
 from .choices import (
     Choices,
@@ -113,15 +113,16 @@ class CriterionStability(Choices):
     def _result(self) -> list[Any]:
         table = self.table
         shares = table[[f"same_{name}" for name in _SAME]].set_axis(list(_SAME.values()), axis=1)
-        kept = percentages(shares, "Percentage of replicates that keep it", self.n_replicates).frame
-        kept.insert(0, "winner", table["family"] + ", " + table["n_components"].astype(str))
-        kept["main rival"] = [
+        kept = percentages(
+            shares, "Percentage of replicates that keep the winner", self.n_replicates
+        )
+        kept.frame.insert(0, "winner", table["family"] + ", " + table["n_components"].astype(str))
+        kept.frame["main rival"] = [
             f"{family}, {size} ({share:.0%})" if share else None
             for family, size, share in table.filter(like="rival").itertuples(index=False)
         ]
-        caption = "Percentage of replicates that keep the winner (Monte Carlo error in brackets)"
         return [
-            Table(kept, caption),
+            kept,
             percentages(self.frequencies(), "Percentage of replicates by number of components"),
             self._cautions(),
         ]

@@ -160,13 +160,20 @@ class CriterionStudy(Choices):
             shares = self.table[f"right_{name}"].unstack("n").rename(columns="n = {}".format)
             caption = f"Percentage of samples with the right {_RIGHT[name]}"
             blocks.append(percentages(shares, caption, self.n_replicates))
-        verdicts = []
-        for n, (best, *level) in self.leaders().items():
-            share = self.table.loc[(n, best), "right_model"]
-            rivals = f"Within two standard errors: {', '.join(level)}." if level else "It leads."
-            found = f"{best} finds the true model most often ({share:.0%}). {rivals}"
-            verdicts.append(f"At n = {n}, {found if share else 'no criterion finds it.'}")
+        verdicts = [self._verdict(n, names) for n, names in self.leaders().items()]
         return [*blocks, verdicts + self._cautions()]
+
+    def _verdict(self, n: Any, leaders: list[str]) -> str:
+        shares = self.table.loc[n, "right_model"][leaders]
+        if not shares.max():
+            return f"At n = {n}, no criterion finds the true model."
+        best = shares == shares.max()
+        first, close = (", ".join(shares.index[which]) for which in (best, ~best))
+        rest = (
+            f"Within two standard errors: {close}." if close else "The others are clearly behind."
+        )
+        found = f"At n = {n}, the true model is found most often by {first} ({shares.max():.0%})."
+        return found if best.sum() == len(self.grid.criteria) else f"{found} {rest}"
 
     def _truth_tables(self) -> list[Table]:
         mixture, names = self.truth.mixture, self.truth.names

@@ -1,12 +1,13 @@
 """The cross-validated log-likelihood of a grid's candidates."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ..runtime import progress, require_memory
+from .coordinates import Coordinates
 from .fitted import Mixture
 from .observations import Observations, estimable, without_replacement
 from .options import Options
@@ -60,6 +61,8 @@ def fit_folds(
         )
     what = f"Cross-validation in {n_folds:,} folds"
     require_memory(16 * n_folds * len(observations.counts), what, "Use fewer folds.")
+    if options.noise:
+        options = _with_volume(options, observations.table)
     rng = np.random.default_rng([options.seed, _STREAM])
 
     def deal() -> list[Table]:
@@ -81,3 +84,11 @@ def log_density(fit: Mixture | str, table: Table) -> np.ndarray:
     if isinstance(fit, str) or not np.isfinite(fit.loglik):
         return np.full(len(table.weights), np.nan)
     return fit.posterior(table)[1]
+
+
+def _with_volume(options: Options, table: Table) -> Options:
+    """Fix the noise's volume: a fold's own, smaller box would flatter the rows held out."""
+    box = Coordinates.of(table.response, table.weights, table.steps, noise=options.noise).noise
+    assert box is not None
+    log_volume = -box.log_density.sum()
+    return replace(options, noise=float(np.exp(log_volume))) if abs(log_volume) < 700 else options
