@@ -6,7 +6,7 @@ have a stack of gates, shape (B, terms, shares).
 
 import numpy as np
 
-from .engine import Fits, Rows, pack_pooled
+from .engine import Fits, pack_pooled
 from .stack import Stack
 
 _RIDGE = 1e-8  # a row; it keeps Newton's step finite where a covariate separates components
@@ -29,11 +29,12 @@ def gate_offsets(covariates: np.ndarray, gate: np.ndarray, weights: np.ndarray) 
     return pack_pooled(list(_offsets(_log_shares(covariates, gate), weights)))
 
 
-def fit_gate(
-    fits: Fits, rows: Rows, covariates: np.ndarray, weights: np.ndarray, tol: float, max_iter: int
+def gate_from_labels(
+    covariates: np.ndarray, weights: np.ndarray, labels: np.ndarray, n_shares: int
 ) -> np.ndarray:
-    """Carry one pooled fit on with its weights a function of `covariates`; return the gate."""
-    return fit_gates(fits, Stack(rows, weights[None]), covariates, None, tol, max_iter)[0]
+    """Return gates that lean towards partitions (B, n): one Newton step from equal weights."""
+    owned = (labels[:, None] == np.arange(n_shares)[:, None]) * (weights / weights.sum())
+    return n_shares * (owned @ covariates).transpose(0, 2, 1)
 
 
 def fit_gates(
@@ -44,7 +45,10 @@ def fit_gates(
     tol: float,
     max_iter: int,
 ) -> np.ndarray:
-    """Like `fit_gate` for each table of a stack, from the gate `start` or constant weights."""
+    """Carry each table's fit on with its weights a function of `covariates`; return the gates.
+
+    They begin at `start`, or at the fits' constant weights.
+    """
     k, q, d = fits.sizes
     n_shares = k + stack.rows.tiles.shape[2] - 1 - q - d
     gates = np.zeros((len(stack.weights), covariates.shape[1], n_shares))

@@ -8,6 +8,7 @@ from ..runtime import TooLargeError, require_memory
 from .coordinates import Coordinates
 from .engine import Rows, pack, pack_pooled
 from .lanes import LANES
+from .lines import factor_levels
 from .options import MAX_TERMS, MAX_VARIABLES, Options
 from .starts import Starts
 
@@ -49,6 +50,8 @@ class Problem:
         sample: The rows on which the starts race, the same in every lane.
         covariates: Those of the mixing weights, orthonormal and in the order of `rows`.
         weights: The weights, in that order.
+        sample_covariates: The covariates of the rows in `sample`.
+        levels: For each level of a regression's factors, which of those rows have it.
 
     With `searched=False` the rows keep their order, and there are no starts.
     """
@@ -90,6 +93,12 @@ class Problem:
         codes = np.round((sample.response - origin) / quantum)
         design = space.design(sample.predictors, len(codes))
         self.starts = Starts(codes, quantum, design, sample.weights, options)
+        self.levels = np.array(
+            [] if sample.predictors is None else [*factor_levels(sample.predictors)]
+        )
+        self.sample_covariates = None
+        if space.gate_basis is not None and sample.covariates is not None:
+            self.sample_covariates = space.gate_basis(sample.covariates)
 
 
 def _check_size(table: Table) -> None:

@@ -10,7 +10,7 @@ from .engine import IMPOSSIBLE, SPURIOUS, Fits, pack_pooled, unpack_pooled
 from .families import count_parameters, rows_needed, scale_free, simplest
 from .fitted import Mixture
 from .gating import fit_gates, gate_information
-from .heats import race_gates, trade_levels
+from .heats import race_gates, rearrange
 from .information import block_complexity
 from .lanes import LANES
 from .prior import pseudo_observations
@@ -62,7 +62,8 @@ def search(
     barred = {name: obstacle(problem, name, n_components) for name in names.values()}
     pending = [name for name, reason in barred.items() if reason is None]
     found: dict[str, Mixture] = {}
-    batches = -(-problem.options.n_init // LANES) * (1 + (n_components <= _FEW_COMPONENTS))
+    doubled = n_components <= _FEW_COMPONENTS or problem.starts.lines is not None
+    batches = -(-problem.options.n_init // LANES) * (1 + doubled)
     sound_rows = 2 * n_components * (len(problem.coordinates.centre) + problem.coordinates.n_terms)
     for attempt in range(_ROUNDS if problem.n >= 1.5 * sound_rows else 1):
         if pending and n_components == 1 and problem.coordinates.noise is None:
@@ -159,8 +160,8 @@ def _heats(
     """Return the race after any further heats, and its gates (families, 8, terms, shares)."""
     k, rows = race.sizes[0], np.arange(len(race.values)).reshape(len(families), -1)
     new = [partial(_new_fits, problem, [family], k) for family in families]
-    for at in range(len(families) if len(problem.levels) and k > 1 else 0):
-        trade_levels(problem, race, rows[at], new[at])
+    for at in range(len(families) if problem.starts.lines else 0):
+        rearrange(problem, race, rows[at], new[at], batch)
     if problem.covariates is None:
         return race, None
     heats = [race_gates(problem, race, *own, batch) for own in zip(rows, new, strict=True)]

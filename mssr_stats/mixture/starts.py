@@ -8,6 +8,7 @@ from .engine import label_offsets, pack
 from .hierarchy import cut_tree, merge_tree
 from .kmeans import kmeans_labels
 from .lanes import LANES
+from .lines import Lines
 from .options import Options
 
 _TREE_VARIABLES = 20  # the hierarchy sees this many principal components
@@ -31,8 +32,8 @@ class Starts:
     """The starts for one table, from its responses as whole numbers of `quantum`.
 
     The first batch has a model-based hierarchical start, equal slices along the first principal
-    axis, and six from k-means++ on differently scaled views. A regression replaces three of them
-    by the nearest of K random lines. Later batches are all random.
+    axis, and six from k-means++ on differently scaled views. Later batches are all random. A
+    regression has starts of its own, `Lines`.
     """
 
     def __init__(
@@ -64,6 +65,9 @@ class Starts:
             "halfway": principal / np.sqrt(np.sqrt(variances * weights.sum())),
         }
         self.inliers = self._inliers()
+        self.lines = None
+        if design.shape[1] > 1:
+            self.lines = Lines(self.response, self.design, weights, self.views)
 
     @cached_property
     def tree(self) -> np.ndarray:
@@ -77,6 +81,10 @@ class Starts:
         For a family that is `scale_free`, none of them depends on the variables' units.
         """
         rng = np.random.default_rng([self.seed, n_components, batch])
+        if self.lines is not None:
+            labels = self.lines.labels(n_components, batch == 0, self.inliers, rng)
+            labels[~self.inliers] = n_components
+            return pack(label_offsets(labels, n_components + self.noise))
         views = [
             self.views["standard" if scale_free and v == "natural" else v].T for v, _ in _KMEANS
         ]
@@ -92,31 +100,18 @@ class Starts:
         if fixed:
             labels[0, self.inliers[0]] = cut_tree(self.tree, n_components)
             labels[1] = self._slices(n_components)
-        if self.design.shape[1] > 1:
-            labels[-3:] = self._lines(n_components, 3, rng)
         labels[~self.inliers] = n_components
         return pack(label_offsets(labels, n_components + self.noise))
 
     def _slices(self, n_components: int) -> np.ndarray:
-        """Slice the rows into equal parts along the first principal axis of the residuals."""
+        """Slice the rows into equal parts along the first principal axis."""
         weights = self.weights * self.inliers[1]
-        residuals = self.response
-        if self.design.shape[1] > 1:
-            residuals = residuals - self.design @ np.linalg.lstsq(self.design, residuals)[0]
-        axis = np.linalg.eigh((residuals.T * weights) @ residuals)[1][:, -1]
-        order = np.argsort(residuals @ (axis * np.copysign(1.0, axis[0])), kind="stable")
+        axis = np.linalg.eigh((self.response.T * weights) @ self.response)[1][:, -1]
+        order = np.argsort(self.response @ (axis * np.copysign(1.0, axis[0])), kind="stable")
         labels = np.empty(len(order), np.intp)
         share = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
         labels[order] = np.minimum(share * n_components, n_components - 1)
         return labels
-
-    def _lines(self, n_components: int, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Give each row to the nearest of K regressions, each through a few random rows."""
-        n, q = self.design.shape
-        rows = rng.choice(n, (count, n_components, q + 1), p=self.weights / self.weights.sum())
-        lines = np.linalg.pinv(self.design[rows], rtol=1e-6) @ self.response[rows]
-        distances = ((self.response - self.design @ lines) ** 2).sum(axis=-1)
-        return np.round(distances, 8).argmin(axis=1)
 
     def _inliers(self) -> np.ndarray:
         """Mark, for each start, the rows that do not begin as noise: those with near neighbours."""
