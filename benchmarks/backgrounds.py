@@ -7,8 +7,10 @@ import cv2
 import numpy as np
 import pandas as pd
 from sklearn.mixture import GaussianMixture
+from threadpoolctl import threadpool_limits
 
 import mssr_stats as ms
+from mssr_stats.mixture.batch import select_many
 from mssr_stats.mixture.families import CLOSED_FORM
 
 from .common import CLIPS, run_r, show, timed
@@ -77,7 +79,7 @@ def standing():
 
 def scikit_learn_seconds(pixels):
     began = time.process_time()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
         for pixel in pixels:
             for family in ("spherical", "diag", "tied", "full"):
                 for k in (1, 2, 3):
@@ -94,21 +96,23 @@ def speed():
         "scikit-learn (4 families)": scikit_learn_seconds(pixels),
     }
     ms.video.fit_background(frames[:, :32, :32])
-    seconds, background = timed(lambda: ms.video.fit_background(frames))
+    seconds, _ = timed(lambda: ms.video.fit_background(frames))
     each = seconds / len(histories)
     show("Full selection, 100 frames of 400 x 640", f"{seconds:.1f} s", "about 15 s")
     for name, peer in peers.items():
         figure = f"{peer / each:.0f} times ({1e6 * each:.0f} us against {1e3 * peer:.1f} ms)"
         show(f"Speed a pixel over {name}", figure, "at least 200 times", peer >= 200 * each)
-    places = np.random.default_rng(1).integers((400, 640), size=(200, 2))
-    winners = (background.pixel(*place).best() for place in places)
-    agree = np.mean(
-        [
-            (fit.family, fit.n_components) == (background.family[*at], background.n_components[*at])
-            for fit, at in zip(winners, places, strict=True)
-        ]
-    )
-    show("Maps that agree with the pixel's own selection", f"{agree:.1%}", "99%", agree >= 0.99)
+
+
+def shortcut():
+    """Compare the choices with those of a search that skips nothing."""
+    for name in ("highway", "traffic", "fall", "HallAndMonitor"):
+        frames = np.asarray(ms.video.read(CLIPS / name / "input", stop=100))
+        histories = frames.reshape(100, -1, 3).transpose(1, 0, 2)
+        pixels = np.random.default_rng(0).choice(histories, 10_000, replace=False)
+        quick, full = (select_many(pixels, None, [0.5] * 3, shortcut=s) for s in (True, False))
+        same = np.mean((quick.family == full.family) & (quick.n_components == full.n_components))
+        show(f"Agreement with the exhaustive choice, {name}", f"{same:.2%}", "99%", same >= 0.99)
 
 
 def main():
@@ -117,6 +121,7 @@ def main():
     hall()
     standing()
     speed()
+    shortcut()
 
 
 if __name__ == "__main__":

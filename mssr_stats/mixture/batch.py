@@ -1,23 +1,23 @@
 """Model selection for a great many small samples, such as the histories of a video's pixels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ..criteria import CRITERIA, criterion_name, scores
 from ..runtime import kernel
 from ..selection import TIE
-from .crowd import Crowd, best_start
+from .crowd import Crowd, Space, best_start
 from .engine import _NONE, Fits, Rows, label_offsets, pack
 from .families import CLOSED_FORM, count_parameters, family_names, rows_needed, scale_free, simplest
-from .grids import aligned_zeros
 from .kmeans import FARTHEST, kmeans_labels
 from .lanes import LANES
 
 _TOL, _MAX_ITER = 1e-3, 30
 _LLOYD_ROUNDS = 3
-_CHUNK = 512  # samples whose fits stay in the cache together
+_CHUNK = 320  # samples whose fits stay in the cache together
 _HALF, _MIX = np.uint64(32), np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -39,6 +39,19 @@ class Choices:
     weights: np.ndarray
     means: np.ndarray
     covariances: np.ndarray
+
+
+class Candidate(NamedTuple):
+    """One model fitted to P samples; sample s is lane s % 8 of row s // 8.
+
+    The coefficients of `fits` are means, measured from the sample's first row. `criteria` (6, P)
+    are NaN where the fit cannot win.
+    """
+
+    family: str
+    n_components: int
+    fits: Fits
+    criteria: np.ndarray
 
 
 @kernel
@@ -107,21 +120,17 @@ def fit_candidates(
     weights: np.ndarray,
     floor: np.ndarray,
     families: Sequence[str],
-    max_components: int,
-) -> Iterator[tuple[str, int, Fits, np.ndarray]]:
-    """Fit every candidate to every sample; yield its family, K, fits and criteria (6, P).
+    sizes: Iterable[int],
+) -> Iterator[Candidate]:
+    """Fit every family, with each of `sizes` components, to every sample.
 
     The simplest family starts from k-means, and each later one from the best fit of those nested
     in it. That takes fewer iterations than k-means for all, and finds higher maxima on average.
-
-    Sample s is lane s % 8 of row s // 8. Its criteria are NaN if the fit cannot win. The fits'
-    coefficients are means, measured from the sample's first row.
     """
     n_samples, _, d = values.shape
     n = weights.sum(axis=1)
     centred = values - values[:, :1]
-    ones = np.ones_like(weights)
-    rows = Rows(pack(np.dstack([weights, ones, centred])))
+    rows = Rows(pack(np.dstack([weights, np.ones_like(weights), centred])))
     groups = len(rows.tiles)
     shares = (weights / np.maximum(n, 1e-300)[:, None])[:, None, :]
     variance = (shares @ centred**2 - (shares @ centred) ** 2)[:, 0]
@@ -129,8 +138,7 @@ def fit_candidates(
     spread[:n_samples] = np.sqrt(np.maximum(variance, floor))
     spread = spread.reshape(groups, LANES, d).transpose(0, 2, 1)
     points = (centred / np.sqrt(floor)).transpose(0, 2, 1).copy()
-    space = aligned_zeros(*rows.tiles.shape)
-    for k in range(1, max_components + 1):
+    for k in sizes:
         labels = np.zeros(weights.shape, np.intp)
         if k > 1:
             draws, rounds = np.full((n_samples, k), FARTHEST), np.full(n_samples, _LLOYD_ROUNDS)
@@ -145,6 +153,7 @@ def fit_candidates(
                 else:
                     fits = Crowd([model] * groups, k, floor, spread)
                     fits.start(rows, pack(label_offsets(labels, k)) if k > 1 else _NONE)
+                    space = Space(fits, rows)
                 fits.run_regrouped(rows, _TOL, _MAX_ITER, space)
                 names = ("loglik", "complexity", "entropy", "spurious")
                 loglik, complexity, entropy, spurious = (fits[p].ravel()[:n_samples] for p in names)
@@ -154,7 +163,22 @@ def fit_candidates(
                 scarce = n < rows_needed(model, k, d) if k > 1 or model[-1] != "I" else n <= 0
                 table[:, (spurious > 0) | (scarce if d > 1 or k > 1 else n <= 0)] = np.nan
                 done[model] = fits, table
-            yield family, k, *done[model]
+            yield Candidate(family, k, *done[model])
+
+
+def settled(candidates: Sequence[Candidate], n: np.ndarray, criterion: str) -> np.ndarray:
+    """Return the samples, of `n` rows each, for which more than two components are not tried.
+
+    Under ICOMP_PEU a third component almost never wins if the second neither won nor raised the
+    log-likelihood by 5 log n, even spuriously. The other criteria have no such shortcut.
+    """
+    one, two = ([c for c in candidates if c.n_components == k] for k in (1, 2))
+    if criterion != "ICOMP_PEU" or not two:
+        return np.zeros(len(n), bool)
+    column = CRITERIA.index(criterion)
+    score, other = (np.fmin.reduce([c.criteria[column] for c in each]) for each in (one, two))
+    loglik, higher = (np.max([c.fits["loglik"].ravel() for c in each], 0) for each in (one, two))
+    return ~(other <= score) & ((higher - loglik)[: len(n)] < 5 * np.log(np.maximum(n, 1)))
 
 
 def select_many(
@@ -164,6 +188,7 @@ def select_many(
     families: Sequence[str] = CLOSED_FORM,
     max_components: int = 3,
     criterion: str = "ICOMP_PEU",
+    shortcut: bool = True,
 ) -> Choices:
     """Select a mixture for each of P samples of T rows, on one thread.
 
@@ -173,12 +198,13 @@ def select_many(
         samples: Shape (P, T, d).
         weights: Shape (P, T), where 0 marks a missing row; or None.
         floor: The least variance along each variable, shape (d,).
+        shortcut: Stop at two components for the samples that are `settled`.
     """
     values, weights, counts = distinct_rows(samples, weights)
     n_samples, _, d = values.shape
     floor = np.asarray(floor, float)
     families = family_names(families, d)
-    column = CRITERIA.index(criterion_name(criterion))
+    criterion = criterion_name(criterion)
     chosen = Choices(
         families,
         np.full(n_samples, -1, np.int8),
@@ -187,27 +213,45 @@ def select_many(
         np.zeros((n_samples, max_components, d)),
         np.tile(np.diag(floor), (n_samples, max_components, 1, 1)),
     )
+    best = np.full(n_samples, np.inf)
+    pending = counts > 0
     order = np.argsort(counts, kind="stable")  # neighbours then need the same number of rows
-    order = order[counts[order] > 0]
-    for start in range(0, len(order), _CHUNK):
-        part = order[start : start + _CHUNK]
-        n_rows = counts[part[-1]]
-        own = values[part, :n_rows], weights[part, :n_rows]
-        candidates = sorted(
-            fit_candidates(*own, floor, families, max_components),
-            key=lambda c: (count_parameters(c[0], c[1], d), families.index(c[0]), c[1]),
-        )
-        table = np.nan_to_num([candidate[3][column] for candidate in candidates], nan=np.inf)
-        winner = (table <= table.min(axis=0) + TIE).argmax(axis=0)
-        for position in np.unique(winner):
-            family, k, fits, _ = candidates[position]
-            row, lane = np.divmod(np.flatnonzero(winner == position), LANES)
-            won = part[winner == position]
-            chosen.family[won], chosen.n_components[won] = families.index(family), k
-            chosen.weights[won, :k] = fits["weights"][row, :k, lane]
-            chosen.means[won, :k] = fits["coefficients"][row, :, 0, :, lane] + values[won, :1]
-            chosen.covariances[won, :k] = fits["covariances"][row, ..., lane]
+    for sizes in (range(1, min(max_components, 2) + 1), range(3, max_components + 1)):
+        order = order[pending[order]]
+        for part in np.array_split(order, -(-len(order) // _CHUNK)) if len(order) and sizes else ():
+            own = values[part, : counts[part[-1]]], weights[part, : counts[part[-1]]]
+            candidates = list(fit_candidates(*own, floor, families, sizes))
+            _record(chosen, best, part, candidates, criterion, values[part, :1])
+            if shortcut and 1 in sizes:
+                pending[part] = ~settled(candidates, own[1].sum(axis=1), criterion)
     falling = np.arange(n_samples)[:, None], np.argsort(-chosen.weights, axis=1, kind="stable")
     chosen.weights, chosen.means = chosen.weights[falling], chosen.means[falling]
     chosen.covariances = chosen.covariances[falling]
     return chosen
+
+
+def _record(
+    chosen: Choices,
+    best: np.ndarray,
+    part: np.ndarray,
+    candidates: list[Candidate],
+    criterion: str,
+    origins: np.ndarray,
+) -> None:
+    """Enter the winners among `candidates` for the samples `part`, where they beat `best`."""
+    d, families = origins.shape[2], chosen.families
+    candidates = sorted(
+        candidates, key=lambda c: (count_parameters(c[0], c[1], d), families.index(c[0]), c[1])
+    )
+    table = np.array([candidate.criteria[CRITERIA.index(criterion)] for candidate in candidates])
+    least = np.fmin.reduce(table)
+    winner = np.where(least < best[part] - TIE, (table <= least + TIE).argmax(axis=0), -1)
+    best[part] = np.fmin(best[part], least)
+    for position in np.unique(winner[winner >= 0]):
+        family, k, fits, _ = candidates[position]
+        places = np.flatnonzero(winner == position)
+        (row, lane), won = np.divmod(places, LANES), part[places]
+        chosen.family[won], chosen.n_components[won] = families.index(family), k
+        chosen.weights[won, :k] = fits["weights"][row, :k, lane]
+        chosen.means[won, :k] = fits["coefficients"][row, :, 0, :, lane] + origins[places]
+        chosen.covariances[won, :k] = fits["covariances"][row, ..., lane]

@@ -1,7 +1,6 @@
 """Fits of many small tables, regrouped as they finish so that no lane waits for a slower one."""
 
 import copy
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,85 +9,117 @@ from ..runtime import checkpoint, kernel
 from . import em
 from .engine import _NONE, Fits, Rows, _parts, _rule
 from .grids import aligned_zeros
-from .lanes import LANES
+from .lanes import LANES, lanes, where
+from .state import as_fit, layouts
 
+_FIRST_ROUND = 3  # iterations, after which most fits have finished
 _FEW_ROWS = 3  # so few are quicker to finish than to regroup
+_STEP = np.uint64(LANES)
 
 
 class Crowd(Fits):
     """`Fits` of one family, with a table of its own in every lane."""
 
-    def run_regrouped(self, rows: Rows, tol: float, max_iter: int, space: np.ndarray) -> None:
-        """Give exactly the results of `run`, using `space`, an array like `rows.tiles`.
+    def run_regrouped(self, rows: Rows, tol: float, max_iter: int, space: "Space") -> None:
+        """Give exactly the results of `run`.
 
         Small tables need from one iteration to dozens, and eight in a row would all take as long
-        as the slowest. So after each iteration the unfinished fits close ranks.
+        as the slowest. So every few iterations the unfinished fits close ranks.
         """
         layout = self._arguments(self.values)[1:]
-        counter = _parts(*self.sizes)["iterations"][0].start // LANES
+        counter = _parts(*self.sizes)["iterations"][0].start
+        live, tiles, owners = space.values, space.tiles, space.owners
+        rest = (_NONE, _NONE, (False, False, False))
 
         def iterate(values: np.ndarray, tiles: np.ndarray, budget: int) -> None:
-            checkpoint()
-            data = (self.rules, tiles, _NONE, _NONE, (False, False, False))
-            em.iterate(values, *layout, *data, (em.EXPECT | em.MAXIMISE, budget, max_iter, 1), tol)
+            steps = (em.EXPECT | em.MAXIMISE, budget, max_iter, 1)
+            em.iterate(values, *layout, self.rules, tiles, *rest, steps, tol)
 
-        done = 2
+        checkpoint()
+        done = _FIRST_ROUND
         iterate(self.values, rows.tiles, done)
-        owners = np.flatnonzero(self["iterations"].ravel() == done)
-        left = len(owners)
-        live = aligned_zeros(-(-left // LANES), self.values.shape[1])
-        _gather(_by_lane(self.values), owners, _by_lane(live))
-        _gather(_by_lane(rows.tiles), owners, _by_lane(space))
-        columns = [_by_lane(array) for array in (self.values, live, space)]
+        left = _gather(self.values, rows.tiles, live, tiles, owners, counter, done)
         while left:
             n_rows = -(-left // LANES)
-            budget = max_iter if n_rows <= _FEW_ROWS else 1
-            iterate(live[:n_rows], space, budget)
+            budget = max_iter if n_rows <= _FEW_ROWS else 1 + done // 2
+            iterate(live[:n_rows], tiles, budget)
             done += budget
-            left = _regroup(*columns, owners, left, counter, done)
+            left = _regroup(self.values, live, tiles, owners, left, counter, done)
         em.assess(self.values, *layout, self.rules)
+
+
+class Space:
+    """Room for the unfinished fits of crowds like `fits`, and for their tables."""
+
+    def __init__(self, fits: Fits, rows: Rows) -> None:
+        self.values = aligned_zeros(*fits.values.shape)
+        self.tiles = aligned_zeros(*rows.tiles.shape)
+        self.owners = np.zeros(len(fits.values) * LANES, np.intp)
 
 
 def best_start(parents: Sequence[Crowd], family: str) -> Crowd:
     """Return new fits of `family`, each at its table's best sound fit among `parents`."""
     fits = copy.copy(parents[0])
-    fits.rules = np.tile(np.array(_rule(family, *fits.sizes), np.intp), (len(fits.values), 1))
+    fits.rules = np.full_like(fits.rules, _rule(family, *fits.sizes))
     fits.values = aligned_zeros(*fits.values.shape)
-    merit = np.array([np.where(p["spurious"] > 0, -np.inf, p["loglik"]) for p in parents])
-    best = (merit >= merit.max(axis=0) - 1e-9).argmax(axis=0)
-    for position, parent in enumerate(parents):
-        _take_lanes(_by_lane(parent.values), best == position, _by_lane(fits.values))
+    fits.values[...] = parents[0].values
+    for parent in parents[1:]:
+        _keep_better(fits.values, parent.values, layouts(*fits.sizes)[0])
     fits["iterations"][...] = 0
     fits.restart()
     return fits
 
 
-def _by_lane(array: np.ndarray) -> np.ndarray:
-    """View packed fits or tiles as (rows, numbers, lanes)."""
-    return array.reshape(len(array), math.prod(array.shape[1:]) // LANES, LANES)
+@kernel
+def _keep_better(values: np.ndarray, others: np.ndarray, layout: np.ndarray) -> None:
+    """Take the parameters of the sound lanes of `others` that fit better."""
+    for row in range(len(values)):
+        own, other = as_fit(values, row, layout), as_fit(others, row, layout)
+        n_components, q, d = own.coefficients.shape
+        bar = where(own.spurious[0] > 0.0, lanes(-np.inf), own.loglik[0] + 1e-9)
+        better = (other.spurious[0] <= 0.0) & (other.loglik[0] > bar)
+        own.loglik[0] = where(better, other.loglik[0], own.loglik[0])
+        own.spurious[0] = where(better, 0.0, own.spurious[0])
+        for i in range(1 + n_components * (2 + d * (q + d + 1))):  # the parameters form one run
+            own.weights[i] = where(better, other.weights[i], own.weights[i])
+
+
+@kernel(inline="always")
+def _move(source: np.ndarray, place: int, target: np.ndarray, new_place: int) -> None:
+    """Copy one lane between matrices of packed numbers; lanes are counted through the rows."""
+    old, new = source[place // LANES], target[new_place // LANES]
+    i, j = np.uint64(place % LANES), np.uint64(new_place % LANES)
+    for _ in range(source.shape[1] // LANES):
+        new[j] = old[i]
+        i, j = i + _STEP, j + _STEP
 
 
 @kernel
-def _take_lanes(source: np.ndarray, chosen: np.ndarray, target: np.ndarray) -> None:
-    for row in range(len(source)):
-        for lane in range(LANES):
-            for i in range(source.shape[1] if chosen[row, 0, lane] else 0):
-                target[row, i, lane] = source[row, i, lane]
-
-
-@kernel
-def _gather(source: np.ndarray, places: np.ndarray, target: np.ndarray) -> None:
-    """Copy the lanes at `places` to the front of `target`; the last one fills up its row."""
-    for place in range(-(-len(places) // LANES) * LANES):
-        row, lane = divmod(place, LANES)
-        home, home_lane = divmod(places[min(place, len(places) - 1)], LANES)
-        for i in range(source.shape[1]):
-            target[row, i, lane] = source[home, i, home_lane]
+def _gather(
+    values: np.ndarray,
+    tables: np.ndarray,
+    live: np.ndarray,
+    tiles: np.ndarray,
+    owners: np.ndarray,
+    counter: int,
+    done: int,
+) -> int:
+    """Copy the fits that have made `done` iterations to the front of `live`, and count them."""
+    source, target = tables.reshape(len(tables), -1), tiles.reshape(len(tiles), -1)
+    left = 0
+    for place in range(len(owners)):
+        if values[place // LANES, counter + place % LANES] == done:
+            owners[left] = place
+            left += 1
+    for place in range(-(-left // LANES) * LANES):  # the last fit fills up its row
+        _move(values, owners[min(place, left - 1)], live, place)
+        _move(source, owners[min(place, left - 1)], target, place)
+    return left
 
 
 @kernel
 def _regroup(
-    results: np.ndarray,
+    values: np.ndarray,
     live: np.ndarray,
     tiles: np.ndarray,
     owners: np.ndarray,
@@ -96,20 +127,17 @@ def _regroup(
     counter: int,
     done: int,
 ) -> int:
-    """Move the fits that stopped short of `done` iterations to `results`, and close the gaps.
+    """Return to `values` the fits that stopped short of `done` iterations, and close the gaps.
 
     The first `left` lanes are in use. Returns how many still are.
     """
+    tables = tiles.reshape(len(tiles), -1)
     for place in range(left - 1, -1, -1):
-        row, lane = divmod(place, LANES)
-        if live[row, counter, lane] < done:
-            home, home_lane = divmod(owners[place], LANES)
+        if live[place // LANES, counter + place % LANES] < done:
+            _move(live, place, values, owners[place])
             left -= 1
-            last, last_lane = divmod(left, LANES)
-            for i in range(live.shape[1]):
-                results[home, i, home_lane] = live[row, i, lane]
-                live[row, i, lane] = live[last, i, last_lane]
-            for i in range(tiles.shape[1] if place < left else 0):
-                tiles[row, i, lane] = tiles[last, i, last_lane]
-            owners[place] = owners[left]
+            if place < left:
+                _move(live, left, live, place)
+                _move(tables, left, tables, place)
+                owners[place] = owners[left]
     return left

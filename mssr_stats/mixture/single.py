@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .batch import distinct_rows, fit_candidates
+from ..criteria import CRITERIA, criterion_name
+from .batch import distinct_rows, fit_candidates, settled
 from .coordinates import Coordinates
 from .data import given_columns
 from .engine import SPURIOUS
@@ -37,7 +38,13 @@ def select_one(
     families = family_names(families, d)
     rows, mass = values[:, : max(count, 1)], mass[:, : max(count, 1)]
     found: dict[tuple[str, int], Mixture | str] = {}
-    for family, k, fits, scores in fit_candidates(rows, mass, floor, families, max_components):
+    candidates = list(fit_candidates(rows, mass, floor, families, range(1, max_components + 1)))
+    criterion = criterion_name(criterion)
+    column = CRITERIA.index(criterion)
+    bar = -np.inf  # a larger model under it would win, had the shortcut not skipped it
+    if settled(candidates, mass.sum(axis=1), criterion)[0]:
+        bar = np.fmin.reduce([c.criteria[column, 0] for c in candidates if c.n_components < 3])
+    for family, k, fits, scores in candidates:
         first = {name: fits[name][0, ..., 0] for name in ("loglik", "entropy", "complexity")}
         mixture = Mixture(
             family,
@@ -56,6 +63,9 @@ def select_one(
                 fits["spurious"][0, 0, 0], "too few rows for this many parameters"
             )
             mixture = replace(mixture, status=reason)
+        elif scores[column, 0] < bar:
+            lead = bar - scores[column, 0]
+            mixture = replace(mixture, status=f"skipped by the shortcut; would lead by {lead:.1f}")
         found[family, k] = mixture
     keys = [(family, k) for family in families for k in range(1, max_components + 1)]
     mixtures = [found[key] for key in keys]

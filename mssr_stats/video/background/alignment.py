@@ -77,32 +77,35 @@ def find_motion(clip: Clip, stabilize: bool | None, progress: bool = False) -> C
 def _is_fixed(clip: Clip) -> bool:
     """Say whether the scene's strongest edges stay put in every frame, at little cost.
 
-    At an edge, change / gradient is the shift. Its median over a quarter of the picture shows a
-    small motion, and the median of its size a large one or a cut. Objects may spoil one quarter.
+    At an edge, change / gradient is the shift. Its median over a quarter of the edges shows a
+    small motion, and the median of its size a large one or a cut. Objects may spoil two quarters.
     """
     greys = [brightness(np.atleast_3d(f).astype(np.float32)) for f in clip[spread(len(clip), 9)]]
     usual = quantile(np.stack(greys), 0.5)
-    height, width = usual.shape
-    pixels, slopes = [], []
-    for gradient in np.gradient(usual):
-        strength = np.abs(gradient) if clip.ignore is None else np.abs(gradient) * ~clip.ignore
-        for rows in np.array_split(np.arange(height), 2):
-            for columns in np.array_split(np.arange(width), 2):
-                quarter = (rows[:, None] * width + columns).ravel()
-                strong = np.argsort(strength.ravel()[quarter], stable=True)[-len(quarter) // 5 :]
-                pixels.append(quarter[strong[np.linspace(0, len(strong) - 1, _EDGES).astype(int)]])
-                slopes.append(gradient.ravel()[pixels[-1]])
-    at, slope = np.array(pixels), np.array(slopes)
-    expected = usual.ravel()[at]
+    gradients = np.reshape(np.gradient(usual), (2, -1))
+    strength = (
+        np.abs(gradients) if clip.ignore is None else np.abs(gradients) * ~clip.ignore.ravel()
+    )
+    at = np.stack([_edge_quarters(each, usual.shape[1]) for each in strength])
+    slope, expected = gradients[np.arange(2)[:, None, None], at], usual.ravel()[at]
     for frame in clip:
-        seen = brightness(frame.reshape(height * width, -1)[at].astype(np.float32))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            shifts = np.nan_to_num((seen / np.median(seen / expected) - expected) / slope)
-        moved = np.abs(np.median(shifts, axis=1)) > _TREMOR
-        moved |= np.median(np.abs(shifts), axis=1) > 1
-        if moved.reshape(2, 4).any(axis=0).sum() > 1:
+        seen = brightness(frame.reshape(usual.size, -1)[at].astype(np.float32))
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            gain = np.median(np.nan_to_num(seen / expected, nan=1))
+            shifts = np.nan_to_num((seen / gain - expected) / slope).clip(-9, 9)
+        moved = np.abs(np.median(shifts, axis=2)) > _TREMOR
+        moved |= np.median(np.abs(shifts), axis=2) > 1
+        if moved.any(axis=0).sum() > 2:
             return False
     return True
+
+
+def _edge_quarters(strength: np.ndarray, width: int) -> np.ndarray:
+    """Return pixels (4, n) among the strongest: upper left, upper right, lower left, lower right."""
+    least = max(np.quantile(strength, 0.85), 0.05 * strength.max())
+    strong = np.flatnonzero(strength >= least)
+    halves = strong[np.linspace(0, len(strong) - 1, 4 * _EDGES).astype(int)].reshape(2, -1)
+    return np.take_along_axis(halves, np.argsort(halves % width, stable=True), 1).reshape(4, -1)
 
 
 def runs(labels: np.ndarray) -> list[np.ndarray]:
