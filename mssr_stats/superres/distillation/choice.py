@@ -12,7 +12,8 @@ from ...criteria import CRITERIA, scores
 from ...frames.clip import Clip
 from ...selection import Selection
 from .clusters import Clustering, Sample
-from .search import DISTINCT, MIN_FRAMES, N_FOLDS, Fit, search
+from .placement import N_FOLDS
+from .search import DISTINCT, MIN_FRAMES, Fit, search
 from .transformed import Spectra
 
 SCORES = ("held_out", "AIC", "SBC")
@@ -106,7 +107,7 @@ def _row(fit: Fit, n_frames: int, status: str) -> dict[str, Any]:
         "n_clusters": len(fit.templates),
         "loglik": loglik,
         "n_params": n_params,
-        "held_out": -2 * fit.held_out.sum(),
+        "held_out": -2 * fit.held_out,
         "AIC": penalised["AIC"],
         "SBC": penalised["SBC"],
         "separation": fit.separation if len(fit.looks) > 1 else np.nan,

@@ -14,8 +14,8 @@ from ...frames.clip import Clip
 from ...frames.regions import Box
 from .appearance import Appearance
 from .features import Detail
+from .placement import predictive
 from .search import Fit
-from .starts import predictive
 from .transformed import Spectra, e_step
 
 BATCH = 64  # frames assigned at a time

@@ -32,7 +32,7 @@ class Detail:
             int(np.ceil(np.sqrt(shape[0] * shape[1] / MAX_POSITIONS))), max(min(shape) // 8, 1)
         )
         self.shape = (shape[0] // self.factor, shape[1] // self.factor)
-        self.steps = int(np.clip(round(np.sqrt(MAX_POSITIONS / np.prod(self.shape))), 1, MAX_STEPS))
+        self.steps = int(np.clip(np.sqrt(1.25 * MAX_POSITIONS / np.prod(self.shape)), 1, MAX_STEPS))
         self._nearest = None
         if ignore is not None:
             hidden = self._reduced(ignore) > 0

@@ -10,28 +10,21 @@ import numpy as np
 
 from ...runtime import progress, thread_map
 from .appearance import Appearance, separation
-from .features import FLOOR, smooth
-from .starts import (
-    N_RIVALS,
-    Proposal,
-    clutter_log_density,
-    concatenate,
-    halves,
-    moments,
-    predictive,
-    propose,
-)
+from .features import FLOOR
+from .placement import Placement, by_label, clutter_log_density, cross_validate, predictive
+from .starts import N_RIVALS, Proposal, combined, propose, splits
 from .transformed import Assignment, Spectra, Templates, align, e_step, run_em
 
 MIN_FRAMES = 3  # in a cluster
-N_FOLDS = 5
 N_SEEDS = 3  # frames whose patches are tried for each new cluster
-N_STARTS = 3
+LARGEST_PROPOSAL = 12  # frames
+N_FINISHED = 2  # starts that are run to the end
+SMALL_JOB = 1_000_000  # frames times shifts; a job of 1 / n this size gets n times the starts
+MOST_EFFORT = 3
 WARM_UP = 6  # rounds
 SETTLED = 0.02  # the share of frames that may still change cluster when they end
 PATIENCE = 2  # numbers of clusters tried beyond the best
 DISTINCT = 1.0  # the least separation of two different targets
-STRAY = 0.01  # the prior probability that a held-out frame belongs to no cluster
 
 
 @dataclass(frozen=True)
@@ -41,7 +34,7 @@ class Fit:
     templates: Templates
     assignment: Assignment
     looks: dict[int, Appearance]  # of the clusters that won frames
-    held_out: np.ndarray  # (n_frames,)
+    held_out: float
     separation: float
     closest: tuple[int, ...]
 
@@ -56,7 +49,7 @@ class Fit:
     @property
     def rank(self) -> tuple[bool, float]:
         """Larger is better: a sound fit beats any other."""
-        return self.status == "ok", float(self.held_out.sum())
+        return self.status == "ok", self.held_out
 
 
 def search(
@@ -70,153 +63,86 @@ def search(
 ) -> dict[int, Fit]:
     """Return the best fit found for 1, 2, ... clusters: at least to `least`, and on while that pays.
 
-    On the way up each new cluster starts from frames that the others explain badly. On the way
-    down each fit starts again from the next larger one, less one cluster.
+    On the way up a new cluster starts from frames that the others explain badly, or from half of
+    another. On the way down a fit with one cluster too many starts the next smaller one again.
     """
     fits: dict[int, Fit] = {}
     pool: list[Proposal] = []
     kept: list[Proposal] = []
+    effort = int(np.clip(SMALL_JOB // (len(spectra.phases) * spectra.frames.size), 1, MOST_EFFORT))
 
-    def consider(n_clusters: int, starts: list[Templates]) -> None:
-        for found in thread_map(partial(fit, spectra, levels), starts, n_jobs):
+    def consider(n_clusters: int, starts: list[Placement]) -> None:
+        starts = [start for start in starts if start.n_clusters == n_clusters]
+        tried = thread_map(lambda start: (start, *cross_validate(spectra, start)), starts, n_jobs)
+        tried.sort(key=lambda trial: (trial[0].smallest < MIN_FRAMES, -trial[1]))
+        for found in thread_map(
+            partial(_finish, spectra, levels), tried[: effort * N_FINISHED], n_jobs
+        ):
             if len(found.templates) == n_clusters:
-                fits[n_clusters] = max(fits.get(n_clusters, found), found, key=lambda one: one.rank)
+                fits[n_clusters] = max(fits.get(n_clusters, found), found, key=lambda f: f.rank)
 
     for n_clusters in progress(range(1, most + 1), label, unit="mixture"):
-        pool += _new_proposals(spectra, kept, rng, n_jobs)
-        consider(
-            n_clusters,
-            _starts(kept, pool) + (_splits(spectra, fits[n_clusters - 1]) if kept else []),
-        )
-        if n_clusters not in fits:
+        pool += _new_proposals(spectra, kept, effort * N_SEEDS, rng, n_jobs)
+        starts = combined(kept, pool, effort + 1)
+        if kept:
+            starts += splits(
+                spectra.frames, Placement.of(fits[n_clusters - 1].assignment), effort + 1
+            )
+        consider(n_clusters, starts)
+        best = max(fits, key=lambda count: fits[count].rank)
+        if n_clusters not in fits or n_clusters >= min(max(least, best + PATIENCE), most):
             break
-        if n_clusters >= max(least, max(fits, key=lambda count: fits[count].rank) + PATIENCE):
-            break
-        kept = _as_proposals(spectra, fits[n_clusters])
+        kept = Proposal.each(e_step(spectra, predictive(fits[n_clusters].templates))[0])
     for n_clusters in range(max(fits), 1, -1):
-        consider(n_clusters - 1, [_reduced(fits[n_clusters])])
+        if effort > 1 or fits[n_clusters].status != "ok":
+            consider(n_clusters - 1, [_reduced(fits[n_clusters])])
     return fits
 
 
-def fit(spectra: Spectra, levels: np.ndarray, start: Templates) -> Fit:
-    """Run EM from `start`.
+def _finish(spectra: Spectra, levels: np.ndarray, trial: tuple[Placement, float, Placement]) -> Fit:
+    """Run EM from a start, given with its first cross-validation.
 
     A frame always fits a mean that it helped to form, so plain EM hardly moves a frame once it
     is placed. The first rounds therefore place each frame by templates made without it.
     """
-    assignment, _ = e_step(spectra, start)
-    labels, shifts = assignment.labels, assignment.own_shifts
+    placement, _, better = trial
     for _ in range(WARM_UP):
-        _, chosen, moved = cross_validate(spectra, labels, shifts)
-        if np.bincount(chosen, minlength=len(start)).min() < MIN_FRAMES:
+        if better.n_clusters < placement.n_clusters or better.smallest < MIN_FRAMES:
             break
-        before, labels, shifts = labels, chosen, moved
-        if np.mean(labels != before) <= SETTLED:
+        placement, changed = better, np.mean(better.labels != placement.labels)
+        if changed <= SETTLED:
             break
-    templates, assignment = run_em(spectra, _by_label(align(spectra.frames, shifts), labels), FLOOR)
-    labels, shifts = assignment.labels, assignment.own_shifts
-    looks = {}
-    for cluster in np.unique(labels).tolist():
-        rows = labels == cluster
-        looks[cluster] = Appearance.of(levels[rows], spectra.frames[rows], shifts[rows])
+        _, better = cross_validate(spectra, placement)
+    start = by_label(align(spectra.frames, placement.shifts), placement.labels)
+    templates, assignment = run_em(spectra, start, FLOOR)
+    placement, looks = Placement.of(assignment), {}
+    for cluster in np.unique(placement.labels).tolist():
+        rows = placement.labels == cluster
+        looks[cluster] = Appearance.of(levels[rows], spectra.frames[rows], placement.shifts[rows])
     pairs = [(separation(looks[a], looks[b]), (a, b)) for a, b in combinations(looks, 2)]
-    held_out = cross_validate(spectra, labels, shifts)[0]
+    held_out, _ = cross_validate(spectra, placement)
     return Fit(templates, assignment, looks, held_out, *min(pairs, default=(np.inf, ())))
 
 
-def cross_validate(
-    spectra: Spectra, labels: np.ndarray, shifts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each frame's log-likelihood, best cluster and best shift under the other folds' templates."""
-    aligned = align(spectra.frames, shifts)
-    folds = np.empty(len(labels), dtype=int)
-    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % N_FOLDS
-    loglik, chosen, moved = (
-        np.log(STRAY) + clutter_log_density(spectra),
-        labels.copy(),
-        shifts.copy(),
-    )
-    for fold in np.unique(folds):
-        test, train = np.flatnonzero(folds == fold), folds != fold
-        if train.any():
-            assignment, _ = e_step(
-                spectra.take(test), predictive(_by_label(aligned[train], labels[train]))
-            )
-            loglik[test] = np.logaddexp(loglik[test], np.log1p(-STRAY) + assignment.loglik)
-            chosen[test], moved[test] = (
-                np.unique(labels[train])[assignment.labels],
-                assignment.own_shifts,
-            )
-    return loglik, chosen, moved
-
-
-def _by_label(aligned: np.ndarray, labels: np.ndarray) -> Templates:
-    return concatenate([moments(aligned[labels == cluster]) for cluster in np.unique(labels)])
-
-
-def _as_proposals(spectra: Spectra, found: Fit) -> list[Proposal]:
-    templates = predictive(found.templates)
-    log_density = e_step(spectra, templates)[0].log_density
-    return [
-        Proposal(templates.take([cluster]), log_density[:, cluster])
-        for cluster in range(len(templates))
-    ]
-
-
 def _new_proposals(
-    spectra: Spectra, kept: list[Proposal], rng: np.random.Generator, n_jobs: int
+    spectra: Spectra, kept: list[Proposal], n_seeds: int, rng: np.random.Generator, n_jobs: int
 ) -> list[Proposal]:
     """Grow templates from seed frames: any at first, later mostly from the worse explained half."""
     n_frames = len(spectra)
-    anywhere = rng.permutation(n_frames)
-    unexplained = anywhere
+    anywhere = unexplained = rng.permutation(n_frames)
     if kept:
-        gain = np.max([proposal.log_density for proposal in kept], axis=0) - clutter_log_density(
-            spectra
-        )
-        unexplained = rng.permutation(np.argsort(gain)[: max(n_frames // 2, MIN_FRAMES)])
-    size = int(np.clip(n_frames // (2 * len(kept) + 2), MIN_FRAMES, 12))
-    orders = [np.roll(anywhere if index == 0 else unexplained, -index) for index in range(N_SEEDS)]
-    grown = thread_map(
-        lambda order: propose(spectra, order[0], order[1 : N_RIVALS + 1], size), orders, n_jobs
-    )
+        explained = np.max([proposal.log_density for proposal in kept], axis=0)
+        worst_first = np.argsort(explained - clutter_log_density(spectra))
+        unexplained = rng.permutation(worst_first[: max(n_frames // 2, MIN_FRAMES)])
+    size = int(np.clip(n_frames // (2 * len(kept) + 2), MIN_FRAMES, LARGEST_PROPOSAL))
+    orders = [np.roll(unexplained if index else anywhere, -index) for index in range(n_seeds)]
+    grown = thread_map(lambda order: propose(spectra, order[: N_RIVALS + 1], size), orders, n_jobs)
     return [proposal for proposals in grown for proposal in proposals]
 
 
-def _starts(kept: list[Proposal], pool: list[Proposal]) -> list[Templates]:
-    """Return starts with one cluster more than `kept`: the best additions to it, and one afresh."""
-
-    def ranked(chosen: list[Proposal]) -> list[Proposal]:
-        best = np.max([proposal.log_density for proposal in chosen], axis=0) if chosen else -np.inf
-        unused = [proposal for proposal in pool if not any(proposal is other for other in chosen)]
-        return sorted(unused, key=lambda proposal: -np.maximum(proposal.log_density, best).sum())
-
-    starts = [[*kept, added] for added in ranked(kept)[: N_STARTS - bool(kept)]]
-    if kept:
-        afresh: list[Proposal] = []
-        for _ in range(len(kept) + 1):
-            afresh.append(ranked(afresh)[0])
-        starts.append(afresh)
-    joined = (concatenate([proposal.template for proposal in start]) for start in starts)
-    return [Templates(np.ones(len(start)), start.means, start.variances) for start in joined]
-
-
-def _splits(spectra: Spectra, found: Fit) -> list[Templates]:
-    """Return the starts that split one cluster into the least alike halves."""
-    aligned, labels = align(spectra.frames, found.assignment.own_shifts), found.assignment.labels
-    templates = predictive(found.templates)
-    starts = []
-    for cluster in np.flatnonzero(np.bincount(labels) >= 2 * MIN_FRAMES):
-        others = templates.take([other for other in range(len(templates)) if other != cluster])
-        for pair in halves(aligned[labels == cluster]):
-            gap = np.max(smooth(np.diff(pair.means, axis=0) ** 2 / pair.variances.sum(axis=0), 1.0))
-            starts.append((gap, concatenate([others, pair])))
-    return [start for _, start in sorted(starts, key=lambda start: -start[0])[:2]]
-
-
-def _reduced(found: Fit) -> Templates:
+def _reduced(found: Fit) -> Placement:
     """Drop the smallest cluster, or the smaller of two that show the same target."""
-    clusters = list(range(len(found.templates)))
-    among = found.closest if found.status == "duplicate target" else clusters
-    clusters.remove(min(among, key=lambda cluster: found.templates.counts[cluster]))
-    return predictive(found.templates.take(clusters))
+    clusters = Proposal.each(found.assignment)
+    among = found.closest if found.status == "duplicate target" else range(len(clusters))
+    del clusters[min(among, key=lambda cluster: found.templates.counts[cluster])]
+    return Proposal.share_out(clusters)

@@ -11,107 +11,91 @@ from dataclasses import dataclass
 import numpy as np
 
 from .features import FLOOR, smooth
-from .transformed import Spectra, Templates, align, e_step
+from .placement import POOLING, Placement, by_label, clutter_log_density, predictive
+from .transformed import Assignment, Spectra, align, e_step
 
 PATCH_SHARES = (0.5, 0.25)  # of the frame's shorter side; the whole frame is tried too
 SMALLEST_PATCH = 6
 N_RIVALS = 24  # frames in which a patch is looked for
 N_MATCHES = 4
-N_SPLITS = 2
-ALIASING = 0.2  # the least predictive variance, as a share of the local detail
-POOLING = 1.5  # pixels over which a template's signal and variance are pooled
-PRIOR_FRAMES = 8.0  # the weight of the pooled variance against a pixel's own
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Proposal:
-    """A one-cluster template with each frame's log density under it."""
+    """A possible cluster: each frame's log density under it, and best shift."""
 
-    template: Templates
     log_density: np.ndarray
+    shifts: np.ndarray
+
+    @classmethod
+    def each(cls, assignment: Assignment) -> list[Proposal]:
+        """Return one proposal for each cluster of a mixture."""
+        return list(map(cls, assignment.log_density.T, assignment.shifts.swapaxes(0, 1)))
+
+    @staticmethod
+    def share_out(proposals: list[Proposal]) -> Placement:
+        """Give each frame to the proposal that fits it best."""
+        labels = np.argmax([proposal.log_density for proposal in proposals], axis=0)
+        return Placement(labels, np.array([proposals[k].shifts[t] for t, k in enumerate(labels)]))
 
 
-def moments(aligned: np.ndarray) -> Templates:
-    """Return the one-cluster template of aligned frames."""
-    return Templates(
-        np.array([float(len(aligned))]),
-        aligned.mean(axis=0)[None],
-        np.maximum(aligned.var(axis=0), FLOOR)[None],
-    )
+def propose(spectra: Spectra, rows: np.ndarray, size: int) -> list[Proposal]:
+    """Grow a template of `size` frames from the first row's best patch of each size."""
+    among, clutter = Spectra.of(spectra.frames[rows]), clutter_log_density(spectra)
 
+    def learnt(frames: np.ndarray, shifts: np.ndarray) -> Proposal:
+        template = predictive(by_label(align(frames, shifts)))
+        return Proposal.each(e_step(spectra, template)[0])[0]
 
-def concatenate(parts: list[Templates]) -> Templates:
-    """Join templates into one mixture."""
-    return Templates(
-        np.concatenate([part.counts for part in parts]),
-        np.concatenate([part.means for part in parts]),
-        np.concatenate([part.variances for part in parts]),
-    )
-
-
-def predictive(templates: Templates) -> Templates:
-    """Return empirical Bayes templates, for predicting frames that they were not fitted to.
-
-    Where a cluster shows only clutter its mean is sampling noise, which would outweigh a small
-    target. So the mean shrinks by signal / (signal + variance / n), with the signal estimated
-    from the neighbourhood, and the variance shrinks towards the neighbourhood's.
-    """
-    counts = np.maximum(templates.counts, 2.0)[:, None, None, None].astype(templates.means.dtype)
-    pooled = smooth(templates.variances, POOLING) * counts / (counts - 1)
-    variances = (counts * templates.variances + PRIOR_FRAMES * pooled) / (counts - 1 + PRIOR_FRAMES)
-    error = np.maximum(variances, FLOOR) / counts
-    signal = np.maximum(smooth(templates.means**2 - error, POOLING), 0)
-    kept = signal / (signal + error)
-    return Templates(
-        templates.counts,
-        kept * templates.means,
-        np.maximum(variances + kept * error, FLOOR + ALIASING * signal),
-    )
-
-
-def propose(spectra: Spectra, seed: int, rivals: np.ndarray, size: int) -> list[Proposal]:
-    """Grow a template of `size` frames from the best patch of each size in frame `seed`."""
-    among = Spectra.of(spectra.frames[np.append(seed, rivals)])
     proposals = []
     for windows in _windows(*spectra.frames.shape[2:]):
-        rows, shifts = max(
-            (_match(among, window) for window in windows), key=lambda found: found[0]
-        )[1:]
-        template = predictive(moments(align(among.frames[rows], shifts)))
-        for _ in range(2):
-            assignment, _ = e_step(spectra, template)
-            rows = np.argsort(-(assignment.log_density[:, 0] - clutter_log_density(spectra)))[:size]
-            template = predictive(moments(align(spectra.frames[rows], assignment.shifts[rows, 0])))
-        proposals.append(Proposal(template, e_step(spectra, template)[0].log_density[:, 0]))
+        _, matches, shifts = max((_match(among, window) for window in windows), key=lambda m: m[0])
+        first = learnt(among.frames[matches], shifts)
+        best = np.argsort(clutter - first.log_density)[:size]
+        proposals.append(learnt(spectra.frames[best], first.shifts[best]))
     return proposals
 
 
-def halves(aligned: np.ndarray) -> list[Templates]:
-    """Split aligned frames along each of their leading principal components, within their detail.
+def combined(kept: list[Proposal], pool: list[Proposal], count: int) -> list[Placement]:
+    """Return starts with one cluster more than `kept`: `count` additions to it, and one afresh."""
 
-    This parts targets that are so alike that one template took both.
+    def ranked(chosen: list[Proposal]) -> list[Proposal]:
+        best = np.max([proposal.log_density for proposal in chosen], axis=0) if chosen else -np.inf
+        unused = [proposal for proposal in pool if proposal not in chosen]
+        return sorted(unused, key=lambda proposal: -np.maximum(proposal.log_density, best).sum())
+
+    starts = [[*kept, added] for added in ranked(kept)[:count]]
+    if kept:
+        afresh: list[Proposal] = []
+        for _ in range(len(kept) + 1):
+            afresh.append(ranked(afresh)[0])
+        starts.append(afresh)
+    return [Proposal.share_out(start) for start in starts]
+
+
+def splits(frames: np.ndarray, placement: Placement, count: int) -> list[Placement]:
+    """Return `count` starts that split one cluster into the least alike halves.
+
+    This parts targets that are so alike that one template took both. The cuts tried are across
+    the leading principal components of each cluster, within its detail.
     """
-    whole = predictive(moments(aligned))
-    energy = smooth(whole.means**2, POOLING)
-    weight = energy / (energy + whole.variances) / np.sqrt(smooth(whole.variances, POOLING))
-    residuals = ((aligned - aligned.mean(axis=0)) * weight).reshape(len(aligned), -1)
-    scores = np.linalg.eigh(residuals @ residuals.T)[1][:, -N_SPLITS:]
-    sides = [score * np.sign(score[0]) > 0 for score in scores.T]
-    return [
-        predictive(concatenate([moments(aligned[side]), moments(aligned[~side])]))
-        for side in sides
-        if 0 < side.sum() < len(side)
-    ]
-
-
-def clutter_log_density(spectra: Spectra) -> np.ndarray:
-    """Return each frame's log density as independent noise with the clip's variance."""
-    n_pixels = spectra.frames[0, 0].size
-    squares = spectra.squares[:, 0, :, 0, 0].real.astype(
-        np.float64
-    )  # the zero frequency is the sum
-    variance = np.maximum(squares.mean(axis=0) / n_pixels, FLOOR)
-    return -0.5 * (squares / variance + n_pixels * np.log(2 * np.pi * variance)).sum(axis=1)
+    labels, found = placement.labels, []
+    for cluster in np.flatnonzero(np.bincount(labels) > 1):
+        rows = np.flatnonzero(labels == cluster)
+        aligned = align(frames[rows], placement.shifts[rows])
+        whole = predictive(by_label(aligned))
+        energy = smooth(whole.means**2, POOLING)
+        weight = energy / (energy + whole.variances) / np.sqrt(smooth(whole.variances, POOLING))
+        residuals = ((aligned - aligned.mean(axis=0)) * weight).reshape(len(rows), -1)
+        for score in np.linalg.eigh(residuals @ residuals.T)[1].T[-count:]:
+            side = (score > 0) != (score[0] > 0)
+            if side.any():
+                pair = predictive(by_label(aligned, side))
+                gap = smooth((pair.means[0] - pair.means[1]) ** 2 / pair.variances.sum(axis=0), 1.0)
+                parted = labels.copy()
+                parted[rows[side]] = labels.max() + 1
+                found.append((gap.max(), Placement(parted, placement.shifts)))
+    return [start for _, start in sorted(found, key=lambda split: -split[0])[:count]]
 
 
 def _windows(height: int, width: int) -> list[list[tuple[slice, slice]]]:

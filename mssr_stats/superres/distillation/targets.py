@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from ..posterior import Posterior
 from ..reconstruction import reconstruct
 from ..tiles import relative
 from .clusters import Cluster, window
+from .clutter import residual_noise
 
 VARIANCES = ("residual", "contextual", "single")
 MOST_FRAMES = 100
@@ -23,8 +25,7 @@ FEWEST_FRAMES = 12  # however large the target
 MOST_VALUES = 2_000_000  # coarse pixels of all frames together; a large target gets fewer frames
 SURROUND = 4  # pixels read round the box, whose light reaches it through the blur
 TURNING = 24  # pixels: a target this wide is registered by more than a shift
-POOLING = 0.5  # pixels over which squared residuals are pooled
-REFITS = 2
+REFITS = 3
 
 
 @dataclass(eq=False)
@@ -34,7 +35,8 @@ class Target:
     Attributes
     ----------
     image : the posterior mean of `box`, `scale` times as large.
-    sd : each pixel's posterior standard deviation, computed when first asked for.
+    sd : each pixel's standard deviation, computed when first asked for: the posterior's, with
+        the error of averaging away the clutter that was taken off the frames.
     box : (x0, y0, x1, y1) in the reference frame, ends excluded.
     frames : the positions in the input of the frames that were used, rising.
     reference : the position of the frame whose view `image` shows.
@@ -51,14 +53,15 @@ class Target:
     noise: np.ndarray = field(repr=False)
     cluster: Cluster = field(repr=False)
     posterior: Posterior = field(repr=False)
+    _unresolved: np.ndarray = field(repr=False)  # the standard error of the clutter's mean
 
     @property
     def image(self) -> np.ndarray:
         return self.posterior.image
 
-    @property
+    @cached_property
     def sd(self) -> np.ndarray:
-        return self.posterior.sd
+        return np.hypot(self.posterior.sd, cv2.resize(self._unresolved, self.image.shape[1::-1]))
 
     @property
     def certainty(self) -> float:
@@ -86,97 +89,64 @@ def sharpen(
     """Reconstruct `box` of the cluster's reference frame from the cluster's best frames."""
     around = (box[0] - SURROUND, box[1] - SURROUND, box[2] + SURROUND, box[3] + SURROUND)
     inner = relative(box, around)
-    rows = cluster.best_rows(
-        int(np.clip(MOST_VALUES // (inner[2] * inner[3]), FEWEST_FRAMES, MOST_FRAMES))
+    affordable = MOST_VALUES // (inner[2] * inner[3])
+    rows = cluster.best_rows(int(np.clip(affordable, FEWEST_FRAMES, MOST_FRAMES)))
+    frames, seen = _cut_out(clip, cluster, rows, around)
+    region, contextual = (
+        window(image, around, np.zeros(2), None)[0] for image in (cluster.region, cluster.variance)
     )
-    positions, shifts = cluster.frames[rows], cluster.shifts[rows]
-    rising = np.argsort(positions)
-    cuts = dict(
-        zip(
-            rising,
-            (
-                window(frame, around, shift, clip.ignore)
-                for frame, shift in zip(clip[positions[rising]], shifts[rising], strict=True)
-            ),
-            strict=True,
-        )
-    )
-    frames, seen = (
-        np.array(parts) for parts in zip(*(cuts[row] for row in range(len(rows))), strict=True)
+    fit = partial(
+        reconstruct,
+        scale=scale,
+        mask=seen,
+        box=inner,
+        refine=True,
+        prior=prior,
+        robust=False,
+        random_state=random_state,
+        n_jobs=n_jobs,
+        progress=False,
     )
 
-    def cut(image: np.ndarray) -> np.ndarray:
-        return window(image, around, np.zeros(2), None)[0]
-
-    def fit(earlier: Posterior | None, spread: np.ndarray | None) -> Posterior:
-        return reconstruct(
-            frames,
-            scale,
-            psf=psf,
-            motion=earlier.motion
-            if earlier
-            else _motion(frames, seen, cut(cluster.region), shifts, n_jobs),
-            mask=seen,
-            box=inner,
-            variances=spread,
-            initial=earlier.image if earlier else None,
-            refine=True,
-            prior=prior,
-            robust=False,
-            random_state=random_state,
-            n_jobs=n_jobs,
-            progress=False,
-        )
-
-    spread = None
+    spread, removed = np.ones(seen.shape), np.zeros(frames.shape)
     if variances == "contextual":
-        spread = cut(cluster.variance)
-        spread = spread + (0.01 * spread.mean() or 1.0)
-    posterior = fit(None, spread)
-    for _ in range(REFITS if variances == "residual" else 0):
-        spread = residual_variances(posterior)
-        posterior = fit(posterior, spread)
-    relative_noise = (
-        np.ones(seen.shape[1:])
-        if spread is None
-        else np.sqrt(np.broadcast_to(spread, seen.shape)[0])
+        spread *= contextual + (0.01 * contextual.mean() or 1.0)
+    posterior = fit(
+        frames,
+        psf=psf,
+        motion=_motion(frames, seen, region, cluster.shifts[rows], n_jobs),
+        variances=spread,
     )
-    part = box_slices(inner)
-    used = sorted(positions[posterior.frames].tolist())
-    return Target(
-        box,
-        used,
-        cluster.reference,
-        frames[0][part],
-        posterior.noise * relative_noise[part],
-        cluster,
-        posterior,
-    )
-
-
-def residual_variances(posterior: Posterior) -> np.ndarray:
-    """Return each frame's pixels' variances: the mean squared residual at that place of the target."""
-    squares = posterior.residuals.astype(float) ** 2
-    squares = squares.mean(axis=3) if squares.ndim == 4 else squares
-    count, height, width = squares.shape
-    places = np.array([posterior.motion.positions(t, (0, 0, width, height)) for t in range(count)])
-    x, y = (
-        np.clip(np.rint(2 * places[..., axis]), 0, 2 * size - 1).astype(int)
-        for axis, size in enumerate((width, height))
-    )
-    cells, used = y * 2 * width + x, np.isfinite(squares)
-    total, number = (
-        ndimage.gaussian_filter(
-            np.bincount(cells[used], values, 4 * height * width).reshape(2 * height, -1),
-            2 * POOLING,
+    for _ in range(REFITS):
+        if variances == "residual":
+            spread, removed = residual_noise(posterior.residuals, removed, posterior.motion)
+        posterior = fit(
+            frames - removed,
+            psf=posterior.psf,
+            motion=posterior.motion,
+            variances=spread,
+            initial=posterior.image,
         )
-        for values in (squares[used], np.ones(used.sum()))
+
+    part = box_slices(inner)
+    used = sorted(cluster.frames[rows][posterior.frames].tolist())
+    noise = posterior.noise * np.sqrt(spread[0][part])
+    unresolved = np.sqrt(np.mean(removed**2, axis=0)[part] / len(used))
+    return Target(
+        box, used, cluster.reference, frames[0][part], noise, cluster, posterior, unresolved
     )
-    overall = squares[used].mean() or 1.0
-    return ((total + PRIOR * overall) / (number + PRIOR)).ravel()[cells]
 
 
-PRIOR = 0.02
+def _cut_out(
+    clip: Clip, cluster: Cluster, rows: np.ndarray, box: Box
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the box of some of a cluster's frames, aligned to the nearest pixel, and where it was in view."""
+    size = (len(rows), box[3] - box[1], box[2] - box[0])
+    frames, seen = np.empty(size + clip.shape[3:], clip.dtype), np.empty(size, bool)
+    rising = np.argsort(rows)  # a video is read forwards
+    for place, frame in zip(rising, clip[cluster.frames[rows[rising]]], strict=True):
+        frames[place], seen[place] = window(frame, box, cluster.shifts[rows[place]], clip.ignore)
+    return frames, seen
 
 
 def _motion(

@@ -1,0 +1,97 @@
+"""Frames placed in clusters, and how well such a placement predicts frames that it has not seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .features import FLOOR, smooth
+from .transformed import Assignment, Spectra, Templates, align, e_step
+
+N_FOLDS = 5
+STRAY = 0.01  # the prior probability that a held-out frame belongs to no cluster
+POOLING = 1.5  # pixels over which a template's signal and variance are pooled
+PRIOR_FRAMES = 8.0  # the weight of the pooled variance against a pixel's own
+ALIASING = 0.2  # the least predictive variance, as a share of the local detail
+
+
+@dataclass(frozen=True)
+class Placement:
+    """One cluster and one shift for each frame."""
+
+    labels: np.ndarray
+    shifts: np.ndarray
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> Placement:
+        """Take each frame's most probable cluster and shift."""
+        return cls(assignment.labels, assignment.own_shifts)
+
+    @property
+    def n_clusters(self) -> int:
+        """The number of clusters that have frames."""
+        return len(np.unique(self.labels))
+
+    @property
+    def smallest(self) -> int:
+        """The number of frames in the smallest of them."""
+        return int(np.unique(self.labels, return_counts=True)[1].min())
+
+
+def by_label(aligned: np.ndarray, labels: np.ndarray | None = None) -> Templates:
+    """Return the moments of aligned frames: of each label that occurs, or of them all."""
+    groups = [aligned] if labels is None else [aligned[labels == k] for k in np.unique(labels)]
+    return Templates(
+        np.array([len(group) for group in groups], float),
+        np.array([group.mean(axis=0) for group in groups]),
+        np.maximum([group.var(axis=0) for group in groups], FLOOR),
+    )
+
+
+def predictive(templates: Templates) -> Templates:
+    """Return empirical Bayes templates, for predicting frames that they were not fitted to.
+
+    Where a cluster shows only clutter its mean is sampling noise, which would outweigh a small
+    target. So the mean shrinks by signal / (signal + variance / n), with the signal estimated
+    from the neighbourhood, and the variance shrinks towards the neighbourhood's.
+    """
+    counts = np.maximum(templates.counts, 2.0)[:, None, None, None].astype(templates.means.dtype)
+    pooled = smooth(templates.variances, POOLING) * counts / (counts - 1)
+    variances = (counts * templates.variances + PRIOR_FRAMES * pooled) / (counts - 1 + PRIOR_FRAMES)
+    error = np.maximum(variances, FLOOR) / counts
+    signal = np.maximum(smooth(templates.means**2 - error, POOLING), 0)
+    kept = signal / (signal + error)
+    return Templates(
+        templates.counts,
+        kept * templates.means,
+        np.maximum(variances + kept * error, FLOOR + ALIASING * signal),
+    )
+
+
+def cross_validate(spectra: Spectra, placement: Placement) -> tuple[float, Placement]:
+    """Return the log-likelihood and the placement of the frames under the other folds' templates."""
+    labels, aligned = placement.labels, align(spectra.frames, placement.shifts)
+    folds = np.empty(len(labels), dtype=int)
+    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % N_FOLDS
+    loglik = np.log(STRAY) + clutter_log_density(spectra)
+    chosen, shifts = labels.copy(), placement.shifts.copy()
+    for fold in np.unique(folds):
+        test, train = np.flatnonzero(folds == fold), folds != fold
+        if train.any():
+            templates = predictive(by_label(aligned[train], labels[train]))
+            assignment, _ = e_step(spectra.take(test), templates)
+            loglik[test] = np.logaddexp(loglik[test], np.log1p(-STRAY) + assignment.loglik)
+            chosen[test] = np.unique(labels[train])[assignment.labels]
+            shifts[test] = assignment.own_shifts
+    return float(loglik.sum()), Placement(chosen, shifts)
+
+
+def clutter_log_density(spectra: Spectra) -> np.ndarray:
+    """Return each frame's log density as independent noise with the clip's variance."""
+    n_pixels = spectra.frames[0, 0].size
+    squares = spectra.squares[:, 0, :, 0, 0].real.astype(
+        np.float64
+    )  # the zero frequency is the sum
+    variance = np.maximum(squares.mean(axis=0) / n_pixels, FLOOR)
+    return -0.5 * (squares / variance + n_pixels * np.log(2 * np.pi * variance)).sum(axis=1)
