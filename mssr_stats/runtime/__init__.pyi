@@ -2,6 +2,7 @@ from .compiling import kernel as kernel
 from .jobs import checkpoint as checkpoint
 from .jobs import job_map as job_map
 from .jobs import job_stream as job_stream
+from .jobs import on_this_process as on_this_process
 from .jobs import progress as progress
 from .jobs import thread_map as thread_map
 from .jobs import worker_count as worker_count

@@ -84,7 +84,7 @@ def job_map(
 
     A job may then run on another machine, so it must pickle and must return its result.
     """
-    if _on_this_process():
+    if on_this_process():
         return thread_map(function, items, n_jobs, label)
     parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
     return _collect(parallel(joblib.delayed(function)(item) for item in items), items, label)
@@ -94,7 +94,7 @@ def job_stream(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None = -1
 ) -> Iterator[Result]:
     """Like `job_map`, but lazy: it holds about one item and one result for each worker."""
-    if _on_this_process():
+    if on_this_process():
         yield from _on_threads(function, items, n_jobs, ahead=worker_count(n_jobs))
         return
     remaining = iter(items)
@@ -102,7 +102,8 @@ def job_stream(
         yield from job_map(function, batch, n_jobs)
 
 
-def _on_this_process() -> bool:
+def on_this_process() -> bool:
+    """Say whether jobs run on this process's threads, and so share its memory."""
     backend, _ = joblib.parallel.get_active_backend(prefer="threads")
     return bool(getattr(backend, "supports_sharedmem", False))
 
