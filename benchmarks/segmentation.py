@@ -17,7 +17,7 @@ LONG_FRAMES = (450, 1350)
 
 
 def run_peer(create, frames):
-    """Return the seconds and masks of a second pass; shadows are background, specks are filtered."""
+    """Return the seconds and masks of a second pass, without shadows and specks."""
     cv2.setRNGSeed(0)
     model = create()
     for frame in frames:

@@ -107,12 +107,55 @@ def _parents(family: str, fitted: list[str], floor: np.ndarray) -> list[str]:
     >>> _parents("VVI", ["EII", "VII", "EEI", "EEE"], np.ones(3))
     ['EII', 'VII', 'EEI']
     """
-    return [
+    nested = [
         other
         for other in fitted
         if all("IEV".index(a) <= "IEV".index(b) for a, b in zip(other, family, strict=True))
         and (scale_free(other) == scale_free(family) or np.ptp(floor) == 0)
     ]
+    # Narrow and broad components are seldom reached from equal ones, so they get their own start.
+    return nested if any(other[0] == family[0] for other in nested) else []
+
+
+def _first_partition(points: np.ndarray, weights: np.ndarray, family: str, k: int) -> np.ndarray:
+    """Return packed offsets: k-means, after setting a dense core apart if the volumes vary."""
+    if k == 1:
+        return _NONE
+    core = np.zeros(weights.shape, bool)
+    if family[0] == "V":
+        _find_core(points, weights, core)
+        weights, k = np.where(core, 0.0, weights), k - 1
+    labels = np.zeros(weights.shape, np.intp)
+    if k > 1:
+        draws, rounds = np.full((len(core), k), FARTHEST), np.full(len(core), _LLOYD_ROUNDS)
+        labels = kmeans_labels(points, weights, draws, rounds)
+    return pack(label_offsets(np.where(core, k, labels), k + (family[0] == "V")))
+
+
+@kernel
+def _find_core(points: np.ndarray, weights: np.ndarray, core: np.ndarray) -> None:
+    """Mark the rows near each sample's densest part, which is found by trimming the far rows."""
+    n_samples, d, n_rows = points.shape
+    distances, kept = np.zeros(n_rows), np.zeros(n_rows)
+    for s in range(n_samples):
+        distances[:] = reach = 0.0
+        for _ in range(2):
+            mass = 0.0
+            for t in range(n_rows):
+                kept[t] = weights[s, t] if distances[t] <= reach else 0.0
+                mass, distances[t] = mass + kept[t], 0.0
+            for j in range(d):
+                centre = 0.0
+                for t in range(n_rows):
+                    centre += kept[t] * points[s, j, t]
+                for t in range(n_rows):
+                    distances[t] += (points[s, j, t] - centre / mass) ** 2
+            reach = 0.0
+            for t in range(n_rows):
+                reach += kept[t] * distances[t]
+            reach = reach / mass + 1e-9
+        for t in range(n_rows):
+            core[s, t] = distances[t] <= 2 * reach
 
 
 def fit_candidates(
@@ -124,8 +167,9 @@ def fit_candidates(
 ) -> Iterator[Candidate]:
     """Fit every family, with each of `sizes` components, to every sample.
 
-    The simplest family starts from k-means, and each later one from the best fit of those nested
-    in it. That takes fewer iterations than k-means for all, and finds higher maxima on average.
+    The simplest families of equal and of varying volume start from partitions, and each later one
+    from the best fit of those nested in it. That takes fewer iterations than a partition for each,
+    and finds higher maxima on average.
     """
     n_samples, _, d = values.shape
     n = weights.sum(axis=1)
@@ -139,10 +183,6 @@ def fit_candidates(
     spread = spread.reshape(groups, LANES, d).transpose(0, 2, 1)
     points = (centred / np.sqrt(floor)).transpose(0, 2, 1).copy()
     for k in sizes:
-        labels = np.zeros(weights.shape, np.intp)
-        if k > 1:
-            draws, rounds = np.full((n_samples, k), FARTHEST), np.full(n_samples, _LLOYD_ROUNDS)
-            labels = kmeans_labels(points, weights, draws, rounds)
         done: dict[str, tuple[Crowd, np.ndarray]] = {}
         for family in families:
             model = simplest(family, k)
@@ -152,7 +192,8 @@ def fit_candidates(
                     fits = best_start([done[parent][0] for parent in parents], model)
                 else:
                     fits = Crowd([model] * groups, k, floor, spread)
-                    fits.start(rows, pack(label_offsets(labels, k)) if k > 1 else _NONE)
+                    fits.start(rows, _first_partition(points, weights, model, k))
+                if not done:
                     space = Space(fits, rows)
                 fits.run_regrouped(rows, _TOL, _MAX_ITER, space)
                 names = ("loglik", "complexity", "entropy", "spurious")

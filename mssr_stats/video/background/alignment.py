@@ -25,7 +25,7 @@ _TREMOR = 1 / 3  # pixels: the mixtures absorb that much
 
 @dataclass
 class Canvas:
-    """A grid of `shape` on which `matrices` lay the frames. Without matrices they lie as they are."""
+    """A grid of `shape` on which `matrices` lay the frames; without any they lie as they are."""
 
     shape: tuple[int, ...]
     matrices: np.ndarray | None
@@ -47,7 +47,7 @@ class Canvas:
         return cls((height, width), shift_matrix(*-low) @ matrices, ignore)
 
     def place(self, frame: np.ndarray, t: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return frame t (H, W, channels) on the canvas, and where it has data (None: everywhere)."""
+        """Return frame t (H, W, channels) on the canvas, and where it has data, unless all over."""
         if self.matrices is None:
             return frame, None if self.ignore is None else ~self.ignore
         moved = np.atleast_3d(warp(frame, self.matrices[t], self.shape))
@@ -101,7 +101,7 @@ def _is_fixed(clip: Clip) -> bool:
 
 
 def _edge_quarters(strength: np.ndarray, width: int) -> np.ndarray:
-    """Return pixels (4, n) among the strongest: upper left, upper right, lower left, lower right."""
+    """Return some of the strongest pixels, (4, n): the upper left and right, then the lower."""
     least = max(np.quantile(strength, 0.85), 0.05 * strength.max())
     strong = np.flatnonzero(strength >= least)
     halves = strong[np.linspace(0, len(strong) - 1, 4 * _EDGES).astype(int)].reshape(2, -1)

@@ -186,7 +186,7 @@ def _describe(whole: Clip, clip: Clip, canvas: Canvas) -> list[str]:
 
 
 def _stack(clip: Clip, canvas: Canvas, levels: Levels) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return the frames (T, H, W, channels) on the canvas, in their type, and their valid pixels."""
+    """Return the frames (T, H, W, channels) on the canvas, in their type, and where valid."""
     if canvas.matrices is None:
         frames = clip.read().reshape(len(clip), *canvas.shape, -1)[..., : levels.channels]
         return frames, None if clip.ignore is None else np.broadcast_to(
@@ -222,7 +222,7 @@ def _fit_mixtures(
     clean, factor = None, coarse_factor(histories.frames.shape[1:])
     if rule == "neighbours":
         small = np.stack([shrink(frame, factor) for frame in _in_levels(histories, levels)])
-        clean = find_occupancy(small, levels.rounding).clean
+        clean = find_occupancy(small, levels.rounding, n_jobs).clean
     mixtures = select_pixels(histories, n_jobs, label, clean, factor)
     background.image, background.component = mixtures.image, mixtures.component
     background.n_components, background.family = mixtures.n_components, mixtures.family

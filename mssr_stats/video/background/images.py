@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from ...runtime import thread_map
+
 _ROWS_AT_ONCE = 16
 
 
@@ -33,7 +35,9 @@ def brightness(image: np.ndarray) -> np.ndarray:
     return channels[0] if len(channels) == 1 else (channels[0] + channels[1] + channels[2]) / 3
 
 
-def quantile(stack: np.ndarray, share: float, chosen: np.ndarray | None = None) -> np.ndarray:
+def quantile(
+    stack: np.ndarray, share: float, chosen: np.ndarray | None = None, n_jobs: int = 1
+) -> np.ndarray:
     """Return each pixel's quantile over time, of the `chosen` (T, H, W) samples that are not NaN.
 
     The result is one of the samples, the lower of two, so a median never falls between two modes.
@@ -42,7 +46,8 @@ def quantile(stack: np.ndarray, share: float, chosen: np.ndarray | None = None) 
     array([[4.]], dtype=float32)
     """
     result = np.empty(stack.shape[1:], np.float32)
-    for top in range(0, stack.shape[1], _ROWS_AT_ONCE):
+
+    def fill(top: int) -> None:
         rows = slice(top, top + _ROWS_AT_ONCE)
         values = np.array(np.moveaxis(stack[:, rows], 0, -1), np.float32, order="C")
         if chosen is not None:
@@ -52,4 +57,6 @@ def quantile(stack: np.ndarray, share: float, chosen: np.ndarray | None = None) 
         count = np.count_nonzero(values == values, axis=-1, keepdims=True)
         rank = (np.maximum(count - 1, 0) * share).astype(int)
         result[rows] = np.take_along_axis(values, rank, -1)[..., 0]
+
+    thread_map(fill, range(0, stack.shape[1], _ROWS_AT_ONCE), n_jobs)
     return result

@@ -35,7 +35,7 @@ def coarse_factor(shape: tuple[int, ...]) -> int:
     return max(1, round(np.sqrt(shape[0] * shape[1] / _COARSE_PIXELS)))
 
 
-def find_occupancy(frames: np.ndarray, rounding: float) -> Occupancy:
+def find_occupancy(frames: np.ndarray, rounding: float, n_jobs: int = 1) -> Occupancy:
     """Find the clean samples of aligned frames (T, h, w, channels), in levels, NaN where missing.
 
     `rounding` is the recording step in levels. The steps are:
@@ -46,14 +46,14 @@ def find_occupancy(frames: np.ndarray, rounding: float) -> Occupancy:
     4. A still region whose outline is sharper in the plate than in the frame is a ghost: the
        object is in the plate, and the frame shows the background. Repair the plate and repeat.
     """
-    plate = quantile(frames, 0.5) if len(frames) > 2 else frames[0]
+    plate = quantile(frames, 0.5, None, n_jobs) if len(frames) > 2 else frames[0]
     frames = np.stack([match_light(frame, plate) for frame in frames])
     seen = ~np.isnan(frames[..., 0])
     reach = int(np.sqrt(plate[..., 0].size) / 8) | 1
     for _ in range(2):
         unrest = _pool(_residuals(frames, plate), reach)
-        quiet = seen & (unrest <= quantile(unrest, _QUIET_SHARE, seen))
-        plate = quantile(frames, 0.5, quiet)
+        quiet = seen & (unrest <= quantile(unrest, _QUIET_SHARE, seen, n_jobs))
+        plate = quantile(frames, 0.5, quiet, n_jobs)
 
     clean, votes = quiet, max(min(3, len(frames) // 4), len(frames) // 16, 1)
     for turn in range(_ROUNDS):
@@ -72,7 +72,7 @@ def find_occupancy(frames: np.ndarray, rounding: float) -> Occupancy:
             haunted = ghosts.sum(axis=0) >= votes
             clean = np.where(haunted, ghosts, clean)
         clean = np.where(clean.any(axis=0), clean, seen)
-        plate = quantile(frames, 0.5, clean)
+        plate = quantile(frames, 0.5, clean, n_jobs)
         if turn and not haunted.any():
             break
     return Occupancy(clean, plate)

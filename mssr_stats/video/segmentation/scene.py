@@ -43,14 +43,14 @@ class Scene:
         """Learn the scene from aligned frames (T, H, W, channels), which are overwritten."""
         shape = frames.shape[1:3]
         factor = coarse_factor(shape)
-        occupancy = find_occupancy(np.stack([shrink(f, factor) for f in frames]), rounding)
+        occupancy = find_occupancy(np.stack([shrink(f, factor) for f in frames]), rounding, n_jobs)
 
         def keep_clean(t: int) -> None:
             frames[t] = match_light(frames[t], occupancy.plate, factor)
             frames[t][~enlarge(occupancy.clean[t], factor, shape)] = np.nan
 
         thread_map(keep_clean, range(len(frames)), n_jobs)
-        plate = quantile(frames, 0.5)
+        plate = quantile(frames, 0.5, n_jobs=n_jobs)
         cell = max(4, round(np.sqrt(plate[..., 0].size / _CELLS)))
         residuals = _cell_residuals(frames, plate, cell)
         known = ~np.isnan(residuals[..., 0])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Unpack
 
 import cv2
@@ -124,38 +125,51 @@ def iter_segment(
             f"got {motion!r}."
         )
     levels = Levels.of(clip)
-    windows = read_windows(clip, levels, motion)
-    if method == "mixture":
-        job = partial(_score_window, stabilize, levels.rounding, criterion, n_jobs)
-        results = runtime.job_stream(job, windows, 1)
-    else:
+    windows = read_windows(clip, levels, motion, n_jobs)
+    results: Iterable[Iterable[np.ndarray]]
+    if method != "mixture":
         subtractor = Subtractor(method, levels.rounding, learning_rate)
         results = map(partial(_subtract_window, stabilize, subtractor), windows)
-    return _at_full_size(results, clip, probabilities, "Segmenting" if progress else None)
+    else:
+        score = partial(_score_window, stabilize, levels.rounding, criterion, n_jobs)
+        # Here the threads share one window, so that memory does not grow with their number.
+        local = runtime.on_this_process()
+        results = (
+            map(score, windows)
+            if local
+            else runtime.job_stream(partial(_listed, score), windows, n_jobs)
+        )
+    maps = chain.from_iterable(results)
+    return _at_full_size(maps, clip, probabilities, "Segmenting" if progress else None)
+
+
+def _listed(score: Callable[[Window], Iterable[np.ndarray]], window: Window) -> list[np.ndarray]:
+    return list(score(window))
 
 
 def _score_window(
     stabilize: bool | None, rounding: float, criterion: str, n_jobs: int, window: Window
-) -> list[np.ndarray]:
+) -> Iterator[np.ndarray]:
     def score(scene: Scene, view: View, t: int) -> np.ndarray:
         frame = view.canvas.align(window.frames[t], t)
         return _in_frame(foreground_probability(scene, frame), window, view, t)
 
-    maps = []
+    batch = 16 * runtime.worker_count(n_jobs)
     for view in find_views(window, stabilize):
-        scene = Scene.fit(view.samples(window, _TRAINING_FRAMES), rounding, criterion, n_jobs)
-        maps += runtime.thread_map(partial(score, scene, view), view.shown, n_jobs)
-    return maps
+        scene = Scene.fit(
+            view.samples(window, _TRAINING_FRAMES, n_jobs), rounding, criterion, n_jobs
+        )
+        for first in range(0, len(view.shown), batch):
+            shown = view.shown[first : first + batch]
+            yield from runtime.thread_map(partial(score, scene, view), shown, n_jobs)
 
 
 def _subtract_window(
     stabilize: bool | None, subtractor: Subtractor, window: Window
-) -> list[np.ndarray]:
-    return [
-        _in_frame(share, window, view, t)
-        for view in find_views(window, stabilize)
-        for t, share in zip(view.shown, subtractor.shares(window, view), strict=True)
-    ]
+) -> Iterator[np.ndarray]:
+    for view in find_views(window, stabilize):
+        for t, share in zip(view.shown, subtractor.shares(window, view), strict=True):
+            yield _in_frame(share, window, view, t)
 
 
 def _in_frame(probability: np.ndarray, window: Window, view: View, t: int) -> np.ndarray:
@@ -166,15 +180,15 @@ def _in_frame(probability: np.ndarray, window: Window, view: View, t: int) -> np
 
 
 def _at_full_size(
-    results: Iterator[list[np.ndarray]], clip: Clip, probabilities: bool, label: str | None
+    maps: Iterator[np.ndarray], clip: Clip, probabilities: bool, label: str | None
 ) -> Iterator[np.ndarray]:
     height, width = clip.frame_shape[:2]
     factor = working_factor(clip.frame_shape)
     with runtime.progress(None, label, len(clip), "frame") as bar:
-        for maps in results:
-            bar.update(len(maps))
-            while maps:
-                chance = cv2.resize(maps.pop(0), None, fx=factor, fy=factor)[:height, :width]
-                if clip.ignore is not None:
-                    chance[clip.ignore] = 0
-                yield chance / np.float32(255) if probabilities else chance > 127
+        bar.smoothing = 0  # frames come in bursts, so the time left follows the mean rate
+        for small in maps:
+            chance = cv2.resize(small, None, fx=factor, fy=factor)[:height, :width]
+            if clip.ignore is not None:
+                chance[clip.ignore] = 0
+            bar.update()
+            yield chance / np.float32(255) if probabilities else chance > 127

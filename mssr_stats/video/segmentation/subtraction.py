@@ -27,7 +27,7 @@ class Subtractor:
         self.steady = False
 
     def shares(self, window: Window, view: View) -> Iterator[np.ndarray]:
-        """Yield, for each frame of a view, the changed share of each pixel's 5 x 5 neighbourhood."""
+        """Yield, for each frame of a view, the changed share of every 5 x 5 neighbourhood."""
         canvas = view.canvas
         continues = self.steady and canvas.matrices is None and view.shown[0] == 0
         self.steady = canvas.matrices is None

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from ...frames.clip import Clip, open_clip
 from ...frames.motion import rescale
-from ...runtime import checkpoint
+from ...runtime import thread_map
 from ..background.alignment import Canvas, find_motion, runs, steadier
 from ..background.images import brightness, shrink
 from ..background.levels import Levels, spread
@@ -21,6 +22,7 @@ MAX_PIXELS = 720 * 576
 
 _WINDOW_FRAMES = 400
 _WINDOW_BYTES = 400e6
+_DECODED_AT_ONCE = 8
 
 
 @dataclass
@@ -43,13 +45,15 @@ class View:
     known: np.ndarray
     canvas: Canvas
 
-    def samples(self, window: Window, count: int) -> np.ndarray:
+    def samples(self, window: Window, count: int, n_jobs: int = 1) -> np.ndarray:
         """Return at most `count` frames spread over the view, on its canvas."""
         chosen = self.known[spread(len(self.known), count)]
         samples = np.empty((len(chosen), *self.canvas.shape, window.frames.shape[3]), np.float32)
-        for i, t in enumerate(chosen):
-            checkpoint()
-            samples[i] = self.canvas.align(window.frames[t], t)
+
+        def fill(i: int) -> None:
+            samples[i] = self.canvas.align(window.frames[chosen[i]], chosen[i])
+
+        thread_map(fill, range(len(chosen)), n_jobs)
         return samples
 
 
@@ -62,7 +66,9 @@ def working_factor(shape: tuple[int, ...]) -> int:
     return int(np.ceil(np.sqrt(shape[0] * shape[1] / MAX_PIXELS)))
 
 
-def read_windows(clip: Clip, levels: Levels, motion: CameraMotion | None) -> Iterator[Window]:
+def read_windows(
+    clip: Clip, levels: Levels, motion: CameraMotion | None, n_jobs: int
+) -> Iterator[Window]:
     """Yield the clip in windows of about equal length, decoding each frame once."""
     factor = working_factor(clip.frame_shape)
     shape = (*(-(-size // factor) for size in clip.frame_shape[:2]), levels.channels)
@@ -73,11 +79,16 @@ def read_windows(clip: Clip, levels: Levels, motion: CameraMotion | None) -> Ite
     if motion is not None:
         matrices, to_anchor = (rescale(m, 1 / factor) for m in (motion.matrices, motion.to_anchor))
         motion = replace(motion, matrices=matrices, to_anchor=to_anchor)
+
+    def store(frames: np.ndarray, item: tuple[int, np.ndarray]) -> None:
+        frames[item[0]] = shrink(levels(item[1]), factor)
+
     stream = iter(clip)
     for part in np.array_split(np.arange(len(clip)), -(-len(clip) // longest)):
         frames = np.empty((len(part), *shape), np.float16)
-        for t, frame in enumerate(islice(stream, len(part))):
-            frames[t] = shrink(levels(frame), factor)
+        decoded = enumerate(islice(stream, len(part)))
+        while batch := list(islice(decoded, _DECODED_AT_ONCE)):
+            thread_map(partial(store, frames), batch, n_jobs)
         yield Window(frames, ignore, None if motion is None else motion[part[0] : part[-1] + 1])
         del frames
 
