@@ -91,7 +91,7 @@ class Burst:
         self.motion, self.box, self.masks, self.variances = motion, box, masks, variances
         self.reference = motion.reference
         window = box_slices(box)
-        pixels = self.frames[self.reference][window][self._usable(self.reference, box)]
+        pixels = self.frames[self.reference][window][self.usable(self.reference, box)]
         if not len(pixels):
             raise ValueError(
                 "The mask leaves no pixel of the reference frame to reconstruct. "
@@ -105,7 +105,7 @@ class Burst:
         self.units = Units.of(pixels, coloured)
         self.variance_unit = 1.0
         if variances is not None:
-            own = variances[self.reference][window][self._usable(self.reference, box)]
+            own = variances[self.reference][window][self.usable(self.reference, box)]
             self.variance_unit = float(np.median(own))
         self._drop_repeats((box[0] - _BEYOND, box[1] - _BEYOND, box[2] + _BEYOND, box[3] + _BEYOND))
 
@@ -137,7 +137,7 @@ class Burst:
         grey = np.stack(
             [self.units.standardise(self.frames[t][box_slices(span)])[0] for t in frames]
         )
-        usable = np.stack([self._usable(t, span) for t in frames])
+        usable = np.stack([self.usable(t, span) for t in frames])
         self._unrepeated = dict(
             zip(frames, fresh_pixels(grey, usable, frames.index(self.reference)), strict=True)
         )
@@ -156,7 +156,8 @@ class Burst:
             ]
         return fresh
 
-    def _usable(self, index: int, window: Box) -> np.ndarray:
+    def usable(self, index: int, window: Box) -> np.ndarray:
+        """Say which pixels in a window of a frame the masks and variances leave in."""
         usable = np.ones((window[3] - window[1], window[2] - window[0]), bool)
         if self.masks is not None:
             usable &= self.masks[index][box_slices(window)]

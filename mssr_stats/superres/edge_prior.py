@@ -38,6 +38,16 @@ class EdgePrior:
         return cls(_invert(structure, _FLOOR, doubt, level))
 
     @classmethod
+    def variational(cls, image: np.ndarray, deviation: np.ndarray, win) -> "EdgePrior":
+        """Adapt the prior to the slopes that the posterior expects, given a draw less the mean.
+
+        The draw's own slopes take the place of most of the floor.
+        """
+        structure, level = _structure(image, win)
+        unseen, size = _structure(deviation, win)
+        return cls(_invert(structure + np.float32(size / level) * unseen, _FLOOR / 5, 0.0, level))
+
+    @classmethod
     def uniform(cls, image: np.ndarray) -> "EdgePrior":
         """Return the prior that knows the size of the image's slopes, but not where they are."""
         structure, level = _structure(image)
@@ -75,10 +85,10 @@ class EdgePrior:
         return mean * (4 - 2 * np.cos(rows) - 2 * np.cos(columns))
 
 
-def _structure(image: np.ndarray) -> tuple[np.ndarray, float]:
+def _structure(image: np.ndarray, window: float = _WINDOW) -> tuple[np.ndarray, float]:
     """Return the structure tensor in units of the mean squared slope, and that unit."""
     across, down, _ = _to_cells(image)
-    products = np.stack([smooth(p, _WINDOW) for p in (across * across, across * down, down * down)])
+    products = np.stack([smooth(p, window) for p in (across * across, across * down, down * down)])
     level = cv2.mean(products[0])[0] + cv2.mean(products[2])[0] + _FLAT
     return products / np.float32(level), level
 

@@ -146,7 +146,7 @@ class Fitter:
                 self.probes
             )
         elif isinstance(self.prior, EdgePrior):  # what the known strength implies
-            self.determined = self._energy(self.prior) / MULT
+            self.determined = self.energy(self.prior) / MULT
         self.determined = float(np.clip(self.determined, 1e-3, 0.995 * self.count))
 
     def resolved(self) -> np.ndarray:
@@ -177,7 +177,7 @@ class Fitter:
             surprise = squares / (left**2 * np.float32((1 + odds) * self.noise**2))
             self._set_trust(outliers.trust(surprise, self.seen, np.float32(1 + odds) ** X["g"]))
         if isinstance(self.prior, EdgePrior):
-            self.prior = self._balanced(EdgePrior.around(self.image, self.guide), settings.strength)
+            self.prior = self.adapted_prior()
         elif len(self.probes):
             self.prior = self.prior.refitted(
                 self.image, self.resolved(), settings.strength, settings.length
@@ -214,14 +214,19 @@ class Fitter:
             trust[self.data.reference] = 1
         self.trust = np.minimum(trust, self.ceiling)
 
-    def _energy(self, prior: EdgePrior) -> float:
+    def adapted_prior(self) -> EdgePrior:
+        """Return the edge prior around the present mean."""
+        return self._balanced(EdgePrior.around(self.image, self.guide), self.settings.strength)
+
+    def energy(self, prior: EdgePrior) -> float:
+        """Return mean' Q mean."""
         return float((self.image * prior.precision(self.image)).sum(dtype=float))
 
     def _balanced(self, prior: EdgePrior, strength: float | None) -> EdgePrior:
         """Give a prior of unit strength the known strength, or else MacKay's."""
         if strength is None:
             strength = float(
-                np.clip(MULT * self.determined / (self._energy(prior) + 1e-9), 1e-3, 1e2)
+                np.clip(MULT * self.determined / (self.energy(prior) + 1e-9), 1e-3, 1e2)
             )
         return replace(prior, strength=strength)
 
