@@ -14,7 +14,7 @@ from .transformed import Spectra, align
 NEIGHBOURHOOD = 1.2  # pixels
 RECURRING = 0.5  # the share of the local detail that must be common to a target's frames
 CLEAR = 0.75  # a share that the chance alignment of smooth clutter seldom reaches
-FEW = 6  # frames
+FEW = 7  # frames
 FRINGE = 0.35  # the share that is enough next to such a place
 HALO = (
     0.01  # the band-pass spreads a target over blank ground, with less sharp detail than this share
@@ -72,7 +72,7 @@ class Appearance:
         Among many frames a few always look alike, so a small cluster's variance is raised.
         """
         return (
-            (1 + (FEW / self.count) ** 2) * _local(self.variance) + SAMPLING * self.signal + FLOOR
+            (1 + (FEW / self.count) ** 3) * _local(self.variance) + SAMPLING * self.signal + FLOOR
         )
 
     @property

@@ -26,6 +26,7 @@ MOST_VALUES = 2_000_000  # coarse pixels of all frames together; a large target 
 SURROUND = 4  # pixels read round the box, whose light reaches it through the blur
 TURNING = 24  # pixels: a target this wide is registered by more than a shift
 REFITS = 3
+FIRST_PSF = 0.35  # coarse pixels; a blur that is too narrow still leaves the right residuals
 
 
 @dataclass(eq=False)
@@ -111,18 +112,15 @@ def sharpen(
     spread, removed = np.ones(seen.shape), np.zeros(frames.shape)
     if variances == "contextual":
         spread *= contextual + (0.01 * contextual.mean() or 1.0)
-    posterior = fit(
-        frames,
-        psf=psf,
-        motion=_motion(frames, seen, region, cluster.shifts[rows], n_jobs),
-        variances=spread,
-    )
-    for _ in range(REFITS):
+    motion = _motion(frames, seen, region, cluster.shifts[rows], n_jobs)
+    posterior = fit(frames, psf=FIRST_PSF if psf is None else psf, motion=motion, variances=spread)
+    for refit in range(REFITS):
         if variances == "residual":
             spread, removed = residual_noise(posterior.residuals, removed, posterior.motion)
+        blur = psf if refit == 1 else posterior.psf  # None is estimated once the noise is known
         posterior = fit(
             frames - removed,
-            psf=posterior.psf,
+            psf=blur,
             motion=posterior.motion,
             variances=spread,
             initial=posterior.image,
