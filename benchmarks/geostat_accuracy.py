@@ -1,6 +1,7 @@
 """Automatic Kriging against automap's autoKrige, on held-out points.
 
-`--methods` also compares the fitting methods and the criteria, which chooses the defaults.
+`--methods` also compares the fitting methods and the criteria, which chooses the defaults, and
+shows what leaving out the logarithm costs.
 """
 
 import sys
@@ -14,6 +15,7 @@ import mssr_stats as ms
 from benchmarks.common import run_r, show
 
 FOLDS, REPEATS, TRAIN, TEST = 10, 8, 200, 400
+METALS = ("cadmium", "copper", "lead", "zinc")
 FIELDS = {
     "rough": gs.Exponential(dim=2, len_scale=150, nugget=0.1),
     "smooth": gs.Matern(dim=2, len_scale=150, nu=2.5, nugget=0.01),
@@ -66,7 +68,7 @@ def simulated(kind: str, seed: int) -> pd.DataFrame:
 def splits(seed: int = 0) -> pd.DataFrame:
     """Every training and test set, with autoKrige's predictions in `peer`."""
     meuse, parts = ms.datasets.load("meuse"), []
-    for metal in ("cadmium", "copper", "lead", "zinc"):
+    for metal in METALS:
         table = meuse[["x", "y"]].assign(v=np.log(meuse[metal]), case=f"meuse log {metal}")
         parts += [part.assign(target=True) for part in folded(table, FOLDS, seed)]
     for k, kind in enumerate(FIELDS):
@@ -75,6 +77,17 @@ def splits(seed: int = 0) -> pd.DataFrame:
     for name, rows in run_r(SURVEYS).items():
         table = pd.DataFrame(rows).drop_duplicates(["x", "y"]).assign(case=name, target=False)
         parts += folded(table, 3, seed)
+    return with_peer(parts)
+
+
+def untransformed() -> pd.DataFrame:
+    """meuse's metals without the logarithm that they call for."""
+    meuse = ms.datasets.load("meuse")
+    tables = (meuse[["x", "y"]].assign(v=meuse[m], case=m, target=False) for m in METALS)
+    return with_peer([part for table in tables for part in folded(table, FOLDS, 0)])
+
+
+def with_peer(parts: list[pd.DataFrame]) -> pd.DataFrame:
     points = pd.concat([part.assign(split=i) for i, part in enumerate(parts)], ignore_index=True)
     return points.assign(peer=np.array(run_r(AUTOKRIGE, points=points), dtype=float))
 
@@ -113,8 +126,14 @@ def main() -> None:
         show(f"Kriging, RMSE over autoKrige's: {name}", measured, *verdict)
     mean = geometric_mean(cases.query("target == 1")["ratio"])
     show("Geometric mean, meuse and simulated", f"{mean:.3f}", "at most 0.98", mean <= 0.98)
+    covered = cases.query("target == 1")["coverage"].mean()
+    show(
+        "Mean coverage, meuse and simulated", f"{covered:.1%}", "92 to 98%", 0.92 <= covered <= 0.98
+    )
     show("Geometric mean, other surveys", f"{geometric_mean(cases.query('target == 0').ratio):.3f}")
     if "--methods" in sys.argv:
+        for name, case in by_case(held_out(untransformed())[None]).iterrows():
+            show(f"meuse {name}, untransformed", f"{case.ratio:.3f}, covers {case.coverage:.1%}")
         likelihood = ("AIC", "SBC", "ICOMP_IFIM", "ICOMP_PEU", "CV")
         for method, criteria in {
             "reml": likelihood,

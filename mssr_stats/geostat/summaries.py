@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mssr_stats.geostat.predictor import Kriging
 
 _VALIDATED_ROWS = 5000
+_SKEWED = 1.0
 _OUTLYING = 5.0  # standard errors
 
 
@@ -124,4 +125,12 @@ def _scores(kriging: Kriging, table: pd.DataFrame) -> list[Any]:
         f"{len(outlying):,} row(s) lie over {_OUTLYING:g} standard errors from their prediction, "
         f"the furthest at index {', '.join(map(str, outlying.index[:5]))}. Check them for mistakes."
     )
-    return [Table(validation_scores(table), caption), [note] * bool(len(outlying))]
+    notes = [note] * bool(len(outlying))
+    survey, observed = kriging.survey, table["observed"]
+    if "(" not in survey.response and observed.min() > 0 and observed.skew() > _SKEWED:
+        notes.append(
+            f"{survey.response} is skewed, so its error bars are too narrow where it is high and "
+            "too wide where it is low. Model its logarithm, and predict with original_scale=True "
+            "(--original-scale)."
+        )
+    return [Table(validation_scores(table), caption), notes]

@@ -43,10 +43,17 @@ def test_plots_in_one_and_three_dimensions(dim, field):
 def test_reports_keep_a_users_text_as_text(meuse, tmp_path):
     data, formula = meuse.rename(columns={"zinc": "<b>$z_"}), "log(`<b>$z_`) ~ sqrt(dist)"
     kr = ms.kriging(formula, data, model="exp")
-    for result, pictures in ((kr, 4), (kr.selection, 3), (kr.variogram, 1)):
+    for result, pictures in ((kr, 4), (kr.selection, 4), (kr.variogram, 1)):
         page = result.report(tmp_path / "page.html").read_text()
         assert "<b>$z_" not in page and "&lt;b&gt;$z_" in page
         assert page.count("data:image/png") == pictures
+
+
+def test_the_summary_points_out_skew_and_outliers(kr, meuse):
+    assert "skewed" not in kr.summary() and "standard errors from" not in kr.summary()
+    assert "Model its logarithm" in ms.kriging("zinc ~ 1", meuse, model=kr.model).summary()
+    spoilt = meuse.assign(zinc=meuse["zinc"].where(meuse.index != 40, 1e5))
+    assert "at index 40" in ms.kriging("log(zinc) ~ 1", spoilt, model=kr.model).summary()
 
 
 def test_the_command_at_points(kr, meuse_grid, tmp_path, capsys):
