@@ -54,6 +54,8 @@ def recording_step(values: ArrayLike, weights: ArrayLike | None = None) -> float
         step = (
             _largest_step(distinct, mass, mean, precision * size, max(finest, 1.5 * step)) or step
         )
+        if step > 100 * _PRECISIONS[-1] * size:  # too coarse to be the trace of printed digits
+            break
     return step
 
 

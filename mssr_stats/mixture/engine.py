@@ -15,6 +15,7 @@ import numpy as np
 from ..runtime import checkpoint, thread_map
 from . import em
 from .families import count_parameters, rules, scale_free, simplest
+from .gaps import informed_share
 from .grids import aligned_zeros
 from .lanes import LANES, TILE, TILE_ROWS
 from .state import fit_shapes, layouts
@@ -214,7 +215,20 @@ class Fits:
         added to the log weights throughout. `tick` is called as the work goes on.
         """
         self._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick)
+        wins = self["wins"].copy()
+        if rows.incomplete and self.sizes[0] > 1:
+            self._discount_gaps(rows, offsets)
         em.assess(*self._arguments(self.values), self.rules)
+        self["wins"][...] = wins
+
+    def _discount_gaps(self, rows: Rows, offsets: np.ndarray) -> None:
+        k, q, d = self.sizes
+        scale = (self["spread"] / self["unit"])[:, None, :, None]
+        whiteners = scale * self["axes"] / np.sqrt(self["variances"])[:, :, None]
+        for row, shares in enumerate(self.posterior(rows, offsets)):
+            tiles = rows.tiles[row % len(rows.tiles)]
+            owned, missing = shares[:, :k] * tiles[:, :1], np.isnan(tiles[:, 1 + q : 1 + q + d])
+            self["wins"][row, :k] *= informed_share(whiteners[row], owned, missing, rows.pooled)
 
     def posterior(self, rows: Rows, offsets: np.ndarray = _NONE) -> np.ndarray:
         """Return the responsibilities and then the log density, packed like the rows."""

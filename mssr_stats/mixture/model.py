@@ -355,7 +355,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         check_is_fitted(self)
         check_choice("kind", kind, (*plots.KINDS, "projection", "qq", "cdf"))
         if kind == "projection":
-            return self.project().plot(ax=ax)
+            return self.project(0.5).plot(ax=ax)
         if kind in ("qq", "cdf"):
             return self.distribution(variables).plot(kind, ax)
         return plots.plot_fit(self.mixture_, self.data_, kind, variables, ax)

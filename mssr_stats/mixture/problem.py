@@ -45,6 +45,7 @@ class Problem:
 
     Attributes:
         n: The sum of the weights.
+        n_seen: That of the rows which have the most often missing variable.
         rows: The whole table, packed for one fit.
         stages: Samples of growing size to pass through on the way to `rows`.
         sample: The rows on which the starts race, the same in every lane.
@@ -73,6 +74,9 @@ class Problem:
             table = _merged(table, space, origin, quantum)
         self.weights = table.weights
         self.rows = space.rows(table.response, table.predictors, table.weights)
+        self.n_seen = self.n
+        if self.rows.incomplete:
+            self.n_seen = min(table.weights[~np.isnan(own)].sum() for own in table.response.T)
         self.covariates = None
         if space.gate_basis is not None and table.covariates is not None:
             self.covariates = space.gate_basis(table.covariates)

@@ -1,6 +1,5 @@
 """The directions along which a mixture's components differ most (Scrucca's MclustDR)."""
 
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ class Projection(Result):
     def __init__(
         self, mixture: Mixture, data: ModelData, means_weight: float, groups: Groups | None = None
     ) -> None:
-        if not (isinstance(means_weight, Real) and 0 <= means_weight <= 1):
+        if not (isinstance(means_weight, int | float | np.number) and 0 <= means_weight <= 1):
             raise ValueError(f"means_weight is {means_weight!r}. Give a number from 0 to 1.")
         if data.table.predictors is not None:
             raise ValueError("A mixture of regressions has no projection. Use plot().")
@@ -54,7 +53,7 @@ class Projection(Result):
         kernel = means_weight * between @ between
         kernel += (1 - means_weight) * np.tensordot(shares, within @ within, 1)
         values, vectors = np.linalg.eigh(2 * kernel)
-        leading = np.flatnonzero(values > _NEGLIGIBLE * min(values[-1], 1) + 1e-20)[::-1]
+        leading = np.flatnonzero(values > _NEGLIGIBLE * min(values[-1], 1))[::-1]
         if not len(leading):
             raise ValueError(
                 "No direction separates these components. A projection needs at least two, which "

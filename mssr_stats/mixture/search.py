@@ -40,6 +40,8 @@ def obstacle(problem: Problem, family: str, n_components: int) -> str | None:
     needed = rows_needed(family, n_components, len(space.centre), space.n_terms)
     if problem.n < (n_components if problem.options.prior else needed) - 1e-9:
         return "too few rows for this many parameters"
+    if problem.n_seen < needed - 1e-9 and not problem.options.prior:
+        return "a variable has too few values for this many parameters"
     if len(problem.weights) < n_components:
         return "fewer distinct rows than components"
     return None
@@ -67,7 +69,7 @@ def search(
     sound_rows = 2 * n_components * (len(problem.coordinates.centre) + problem.coordinates.n_terms)
     for attempt in range(_ROUNDS if problem.n >= 1.5 * sound_rows else 1):
         if pending and n_components == 1 and problem.coordinates.noise is None:
-            fits = _new_fits(problem, pending, 1)
+            fits = new_fits(problem, pending, 1)
             fits.start(problem.rows, pack_pooled([np.zeros(len(problem.weights))]))
             found = dict(zip(pending, _finish(problem, fits, pending, n_jobs, tick), strict=True))
             break
@@ -85,7 +87,7 @@ def fit_from(
 ) -> Mixture:
     """Run EM from responsibilities (n, shares) for the rows of a problem that is not searched."""
     k = responsibilities.shape[1] - (problem.coordinates.noise is not None)
-    fits = _new_fits(problem, [family], k)
+    fits = new_fits(problem, [family], k)
     offsets = np.full(responsibilities.shape, IMPOSSIBLE)
     np.log(responsibilities, out=offsets, where=responsibilities > 0)
     # New Gaussian components are all alike, but the noise's density differs from theirs.
@@ -95,7 +97,8 @@ def fit_from(
     return _finish(problem, fits, [family], n_jobs)[0]
 
 
-def _new_fits(problem: Problem, families: Sequence[str], n_components: int) -> Fits:
+def new_fits(problem: Problem, families: Sequence[str], n_components: int) -> Fits:
+    """Return unstarted fits in a problem's coordinates, with its prior."""
     space = problem.coordinates
     fits = Fits(families, n_components, space.floor, space.spread, space.n_terms)
     if problem.options.icomp_scale == "raw":
@@ -121,7 +124,7 @@ def _contest(
         free: [problem.starts.offsets(n_components, batch, free) for batch in batches]
         for free in {scale_free(family) for family in families}
     }
-    race = _new_fits(problem, [family for family in families for _ in batches], n_components)
+    race = new_fits(problem, [family for family in families for _ in batches], n_components)
     race.start(
         problem.sample, np.concatenate([o for f in families for o in offsets[scale_free(f)]])
     )
@@ -159,7 +162,7 @@ def _heats(
 ) -> tuple[Fits, np.ndarray | None]:
     """Return the race after any further heats, and its gates (families, 8, terms, shares)."""
     k, rows = race.sizes[0], np.arange(len(race.values)).reshape(len(families), -1)
-    new = [partial(_new_fits, problem, [family], k) for family in families]
+    new = [partial(new_fits, problem, [family], k) for family in families]
     for at in range(len(families) if problem.starts.lines else 0):
         rearrange(problem, race, rows[at], new[at], batch)
     if problem.covariates is None:
@@ -182,7 +185,10 @@ def _finish(
     options = problem.options
     fits.restart()
     if problem.covariates is None:
-        fits.run(problem.rows, options.tol, options.max_iter, n_jobs=n_jobs, tick=tick)
+        # One Gaussian is otherwise exact, so with gaps it is also taken to several more digits.
+        single = fits.sizes[0] == 1 and problem.coordinates.noise is None
+        tol = options.tol * (1e-5 if single and problem.rows.incomplete else 1)
+        fits.run(problem.rows, tol, options.max_iter, n_jobs=n_jobs, tick=tick)
         return _mixtures(problem, fits, families)
     mixtures, stack = [], Stack(problem.rows, problem.weights[None])
     for row, family in enumerate(families):

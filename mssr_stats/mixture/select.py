@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .model import MixtureModel
 
 _CELLS_PER_JOB = 50_000  # of the table, times families: smaller jobs would be mostly overhead
+_NOISE = "Every candidate has a uniform noise component, which n_components does not count."
 
 
 class MixtureSelection(Selection["MixtureModel"]):
@@ -247,7 +248,7 @@ def mixture_selection(
         criteria=[name for name in (*CRITERIA, "CV") if name in table],
         criterion=criterion,
         title=title or f"{kind}: {data.design.formula}",
-        description=data.describe() + options.describe(),
+        description=data.describe() + options.describe() + [_NOISE] * bool(options.noise),
         notes=data.design.notes,
         call=call,
         size_key="n_components",

@@ -31,6 +31,8 @@ from .plots import class_groups, plot_regions
 from .rule import Rule
 from .select import SIZES, DiscriminantSelection
 
+_NOT_PARAMETERS = ("mixing", "noise", "seed")  # among the settings that mixtures have
+
 
 class MixtureClassifier(ClassifierMixin, BaseEstimator):
     """Gaussian discriminant analysis whose structure is selected by a criterion.
@@ -166,7 +168,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
                 dict(zip(labels, own[1], strict=True)),
             )
         given = {**data.settings, **vars(options), "random_state": options.seed, **settings}
-        model = cls(*structure, **{k: v for k, v in given.items() if k in cls._get_param_names()})
+        model = cls(*structure, **{k: v for k, v in given.items() if k not in _NOT_PARAMETERS})
         model.n_features_in_ = len(data.design.response_names)
         return model._adopt(rule, data, sample, options)
 
@@ -312,7 +314,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         """
         rule = self._deciding()
         if variables is None and self.means_.shape[1] > 2:
-            return self.project().plot(ax=ax)
+            return self.project(0.5).plot(ax=ax)
         return plot_regions(rule, self.data_, self.sample_, variables, ax)
 
     def sections(self, heading: str = "The classifier") -> list[Section]:

@@ -12,7 +12,7 @@ from ..families import VARIES, rules
 from ..fitted import Mixture
 from ..options import Options
 from ..problem import Problem, Table
-from ..search import _new_fits, obstacle
+from ..search import new_fits, obstacle
 from .labels import UNKNOWN, Labelled
 from .rule import Rule, assessed
 
@@ -109,7 +109,7 @@ def _semi_supervised(problem: Problem, sample: Labelled, families: Sequence[str]
 def _run(
     problem: Problem, sample: Labelled, families: Sequence[str], start: np.ndarray, ties: np.ndarray
 ) -> list[Mixture]:
-    options, fits = problem.options, _new_fits(problem, families, len(sample.classes))
+    options, fits = problem.options, new_fits(problem, families, len(sample.classes))
     fits.start(problem.rows, start)
     settled = not len(sample.free)
     # With every label known an iteration costs little, and only sharpens one M-step.

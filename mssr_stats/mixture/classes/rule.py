@@ -54,8 +54,17 @@ def assessed(problem: Problem, fits: Fits, row: int, family: str, status: str = 
     names = ("loglik", "entropy", "complexity", "iterations", "converged")
     loglik, entropy, complexity, n_iter, converged = (float(fits[n][row, 0, 0]) for n in names)
     return Mixture(
-        *(family, fits.take(np.array([row])).parameters()[0], problem.coordinates, problem.n),
-        *(int(fits.rules[row, 3]), loglik, entropy, complexity),
-        *(fits["wins"][row, :, 0].copy(), fits["floored"][row, :, 0] > 0),
-        *(int(n_iter), bool(converged), status if np.isfinite(loglik) else "the fit overflowed"),
+        family,
+        fits.take(np.array([row])).parameters()[0],
+        problem.coordinates,
+        problem.n,
+        int(fits.rules[row, 3]),
+        loglik,
+        entropy,
+        complexity,
+        fits["wins"][row, :, 0].copy(),
+        fits["floored"][row, :, 0] > 0,
+        int(n_iter),
+        bool(converged),
+        status if np.isfinite(loglik) else "the fit overflowed",
     )

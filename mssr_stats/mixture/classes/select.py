@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -59,10 +59,12 @@ class DiscriminantSelection(Selection["MixtureClassifier"]):
         table = _table(found, sample)
         if cv is not None:
             sound = (table["status"] == "ok").to_numpy()
-            rules = [rule for rule, ok in zip(found.rules, sound, strict=True) if ok]
+            rules = cast(list[Rule], [found.rules[at] for at in np.flatnonzero(sound)])
             folds = held_out(sample, partial(_refit, rules, options), cv, options.seed, n_jobs)
             errors = np.full(len(table), np.nan)
-            errors[sound] = [np.nan if isinstance(f, str) else error_rate(sum(f[0])) for f in folds]
+            errors[sound] = [
+                np.nan if isinstance(f, str) else error_rate(f[0].sum(0)) for f in folds
+            ]
             table.insert(len(table.columns) - 1, CV_ERROR, errors)
         super().__init__(
             table,
@@ -103,9 +105,7 @@ class DiscriminantSelection(Selection["MixtureClassifier"]):
 
     def best_rule(self) -> Rule:
         """Return the winner as plain arrays."""
-        rule = self.candidates.rules[self._winner(None)]
-        assert isinstance(rule, Rule)
-        return rule
+        return cast(Rule, self.candidates.rules[self._winner(None)])
 
     def _verdict(self) -> list[Any]:
         blocks, structures = super()._verdict(), self.structures

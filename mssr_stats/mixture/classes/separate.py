@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ...criteria import CRITERIA
-from ...selection import Selection
+from ...selection import TIE
 from ..engine import SPURIOUS, Parameters, pack_pooled, unpack_pooled
 from ..fitted import Mixture
 from ..options import Options
 from ..problem import Problem
-from ..search import _new_fits
+from ..search import new_fits
 from ..select import fit_grid
 from .joint import condensed
 from .labels import Labelled
@@ -32,13 +32,12 @@ class ClassGrid:
 
     def winners(self) -> list[Mixture | str]:
         """Return each criterion's winner; if none is sound, an unsound fit or the reason."""
-        if not (self.table["status"] == "ok").any():
+        sound = [fit for fit in self.mixtures if isinstance(fit, Mixture) and fit.status == "ok"]
+        if not sound:
             return [min(self.mixtures, key=lambda fit: isinstance(fit, str))] * len(CRITERIA)
-        keys = ("family", "n_components")
-        choice: Selection[Mixture | str] = Selection(
-            self.table, self.mixtures, keys=keys, criteria=CRITERIA, criterion="SBC", title=""
-        )
-        return [choice.best(name) for name in CRITERIA]
+        sound.sort(key=lambda fit: fit.n_params)  # which settles ties
+        scores = np.array([list(fit.criteria.values()) for fit in sound])
+        return [sound[at] for at in (scores <= scores.min(axis=0) + TIE).argmax(axis=0)]
 
 
 def class_grids(
@@ -97,24 +96,24 @@ def _refined(
     weights, members = table.weights[free], sample.members()
     fits, packed = [], []
     for grid, part, rows in zip(grids, parts, members, strict=True):
-        fits.append(_new_fits(grid.problem, [part.family], part.n_components))
+        fits.append(new_fits(grid.problem, [part.family], part.n_components))
         fits[-1].load(part.parameters)
         own = table.take(np.r_[free, rows])
         packed.append(part.coordinates.rows(own.response, None, own.weights))
     counts, previous = np.array([part.n for part in parts]), -np.inf
     for step in range(options.max_iter + 1):
         densities = [
-            unpack_pooled(fit.posterior(rows), len(free))[:, -1]
-            for fit, rows in zip(fits, packed, strict=True)
+            unpack_pooled(fit.posterior(data), len(free))[:, -1]
+            for fit, data in zip(fits, packed, strict=True)
         ]
         scores = np.column_stack(densities) + np.log(counts)
         shares = np.exp(scores - scores.max(axis=1, keepdims=True))
         shares /= shares.sum(axis=1, keepdims=True)
         counts = sample.counts + weights @ shares
-        for fit, rows, own, share in zip(fits, packed, members, shares.T, strict=True):
-            rows.tiles[:, :, :1] = pack_pooled([np.r_[weights * share, table.weights[own]]])
+        for fit, data, rows, share in zip(fits, packed, members, shares.T, strict=True):
+            data.tiles[:, :, :1] = pack_pooled([np.r_[weights * share, table.weights[rows]]])
             fit.restart()
-            fit.run(rows, options.tol, int(fit["iterations"][0, 0, 0]) + _INNER_STEPS)
+            fit.run(data, options.tol, int(fit["iterations"][0, 0, 0]) + _INNER_STEPS)
         loglik = sum(fit["loglik"][0, 0, 0] for fit in fits) + _label_terms(counts, weights, shares)
         converged = abs(loglik - previous) <= options.tol * counts.sum()
         if converged or step == options.max_iter:
@@ -139,7 +138,7 @@ def _combined(whole: Problem, sample: Labelled, parts: list[Mixture], shares: np
     parts, space = [part.by_weight() for part in parts], whole.coordinates
     counts, weights = np.array([part.n for part in parts]), sample.table.weights[sample.free]
     owners = np.repeat(np.arange(len(parts)), [part.n_components for part in parts])
-    fits = _new_fits(whole, ["VVV"], len(owners))
+    fits = new_fits(whole, ["VVV"], len(owners))
     unit = fits["unit"][0, :, 0].copy()
     factors = np.concatenate([part.parameters.factors for part in parts])
     axes, sds, _ = np.linalg.svd(factors / unit[:, None])

@@ -1,7 +1,7 @@
 # Writes values.json: mclust's results for the prior, noise, known labels and the tools after a fit.
 # Run it from this folder.
 suppressMessages(library(mclust))
-read <- function(name) read.csv(file.path("../../../datasets", paste0(name, ".csv")))
+read <- function(name) read.csv(file.path("../../../../datasets", paste0(name, ".csv")))
 iris <- read("iris"); faithful <- as.matrix(read("faithful"))
 penguins <- read("penguins"); penguins <- penguins[!is.na(penguins$bill_len), ]
 sizes <- c("bill_len", "bill_dep", "flipper_len")
