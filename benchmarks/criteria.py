@@ -47,7 +47,7 @@ def compare_bootstraps(n_tables: int = 20) -> None:
     for name in ("one group", "round groups", "four groups"):
         weights, means, covariances = truth = ms.datasets.mixture_designs()[name]
         fresh = ms.criterion_study(truth, 150, 200, **SMALL_GRID).frequencies().loc[150]
-        shares = {method: 0.0 for method in METHODS}
+        shares = dict.fromkeys(METHODS, 0.0)
         for seed in range(n_tables):
             groups = zip(means, covariances, rng.multinomial(150, weights), strict=True)
             rows = np.vstack([rng.multivariate_normal(*group) for group in groups])
