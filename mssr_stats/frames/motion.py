@@ -109,7 +109,7 @@ def jacobian(model: str, parameters: ArrayLike, points: ArrayLike) -> np.ndarray
     homogeneous = np.column_stack([xy, np.ones(len(xy))])
     moved = homogeneous @ to_matrix(model, parameters).T
     derivatives = matrix_derivatives(model, parameters).transpose(2, 1, 0)
-    change = (homogeneous @ derivatives.reshape(3, -1)).reshape(len(xy), 3, -1)
+    change = (homogeneous @ derivatives.reshape(3, -1)).reshape(len(xy), 3, len(derivatives.T))
     depth = moved[:, 2, None, None]
     return (change[:, :2] - moved[:, :2, None] / depth * change[:, 2:]) / depth
 

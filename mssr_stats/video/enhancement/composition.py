@@ -41,9 +41,11 @@ class Composite:
 
     `weights` holds each layer's share of the pixels of its box; the rest is the background's. The
     first layers are those of `tracks`, and the others come from the reference frame alone.
+    `correction` is what holding the result against the frame changed.
     """
 
     image: np.ndarray
+    correction: np.ndarray
     tracks: list[Track]
     layers: list[Layer]
     weights: list[np.ndarray]
@@ -81,10 +83,10 @@ def compose(
         weights.append((share * rest)[box_slices(box)])
         rest[box_slices(box)] = 0
     images = [layer.reconstruction.image for layer in layers]
-    image = blend(background, layers, images, weights, recipe.scale)
+    image = mixed = blend(background, layers, images, weights, recipe.scale)
     if recipe.psf is not None:  # a method without a blur model makes no prediction to check
         image = reconcile(image, excerpt.frame.astype(np.float32), recipe.psf)
-    return Composite(image, tracks, layers, weights)
+    return Composite(image, image - mixed, tracks, layers, weights)
 
 
 def blend(

@@ -134,7 +134,7 @@ def _fitting_pixels(
     """
     reference = frames[motion.reference].astype(np.float32)
     slope = smooth(sum(np.square(np.gradient(smooth(to_grey(reference), 0.6)))), 1.0)
-    maps = np.dstack([slope, region, grown(region, _BLUR_REACH)]).astype(np.float32)
+    maps = np.dstack([slope, region, grown(region, 1)]).astype(np.float32)
     box = box_around(region, MARGIN)
     fitting, shares = np.zeros(frames.shape[:3], bool), np.ones(len(frames))
     compared = {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...frames.images import to_integers, white_level
 from ...frames.regions import box_slices, format_time
-from ...report import Picture, Section, Summary, new_figure, series_style
+from ...report import Picture, Section, Summary, Table, new_figure, series_style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,9 @@ def summarise(out: Enhanced) -> Summary:
         f"The background comes from {len(out.background.frames)} frames and gives "
         f"{np.mean(sources == 0):.0%} of the picture, the objects give {np.mean(sources > 0):.0%}, "
         f"and {np.mean(sources < 0):.0%} comes from the reference frame alone.",
-        out.table.drop(columns="frame") if out.objects else "Nothing moves in this frame.",
+        Table(out.table.drop(columns="frame"), decimals=2)
+        if out.objects
+        else "Nothing moves in this frame.",
         f"Boxes count from the corner {out.roi[:2]} of the region of interest."
         if out.objects and any(out.roi[:2])
         else None,
@@ -71,7 +73,9 @@ def sections(out: Enhanced, with_sd: bool) -> list[Section]:
         pictures = {"Bicubic": before[box_slices(found.box, out.scale)], "Enhanced": found.image}
         figure = _row(out, pictures, found.sd if with_sd else None)
         used = ", ".join(map(str, found.numbers))
-        objects.append(Picture(figure, f"Object {label}, from frames {used}."))
+        objects.append(
+            Picture(figure, f"Object {label}, from frame{'s' * (len(found.numbers) > 1)} {used}.")
+        )
     more = len(out.objects) - _REPORTED
     sd = out.sd if with_sd else None
     return [
@@ -152,7 +156,7 @@ def _tracks(out: Enhanced) -> Figure:
     ax = figure.axes[1]
     for label, found in enumerate(out.objects, 1):
         x0, y0, x1, y1 = found.box
-        colour = series_style(label + 3)["color"]
+        colour = series_style((label + 3) % 6)["color"]
         x, y = np.arange(x0 - 1, x1 + 1), np.arange(y0 - 1, y1 + 1)
         ax.contour(x, y, np.pad(found.mask, 1), [0.5], colors=[colour], linewidths=1.2)
         centre = np.array([x0 + x1, y0 + y1]) / 2

@@ -57,11 +57,13 @@ class MovingObject:
     """
 
     def __init__(
-        self, clip: Clip, excerpt: Excerpt, track: Track, layer: Layer, image: np.ndarray
+        self, clip: Clip, excerpt: Excerpt, track: Track, layer: Layer, composite: Composite
     ) -> None:
         self.box = box_around(track.region, _BORDER)
         self.reconstruction = layer.reconstruction
-        self.image = image[box_slices(self.box, self.reconstruction.scale)].copy()
+        window = box_slices(self.box, self.reconstruction.scale)
+        self.image = composite.image[window].copy()
+        self._correction = composite.correction[window].copy()
         self.mask = track.region[box_slices(self.box)].copy()
         self.frames = [excerpt.first + t for t in layer.frames]
         self.numbers = clip.numbers[self.frames].tolist()
@@ -75,7 +77,8 @@ class MovingObject:
     def sd(self) -> np.ndarray | None:
         """The standard deviation of `image`, if the method has one; computed on first use."""
         sd = self.reconstruction.sd
-        return None if sd is None else sd[box_slices(self._inside, self.reconstruction.scale)]
+        window = box_slices(self._inside, self.reconstruction.scale)
+        return None if sd is None else np.hypot(sd[window], self._correction)
 
 
 class Enhanced:
@@ -132,7 +135,8 @@ class Enhanced:
         layers, count = self._composite.layers, len(self.objects)
         parts: list[Any] = [layer.reconstruction.sd for layer in layers[:count]]
         parts += [_quick_sd(layer.reconstruction) for layer in layers[count:]]
-        return blend(base, layers, parts, self._composite.weights, self.scale)
+        mixed = blend(base, layers, parts, self._composite.weights, self.scale)
+        return np.hypot(mixed, self._composite.correction)
 
     @property
     def sources(self) -> np.ndarray:
@@ -223,7 +227,7 @@ def check_folder(folder: str | os.PathLike[str]) -> None:
 def moving_objects(clip: Clip, excerpt: Excerpt, composite: Composite) -> list[MovingObject]:
     """Cut the objects out of a composed frame."""
     pairs = zip(composite.tracks, composite.layers, strict=False)
-    return [MovingObject(clip, excerpt, track, layer, composite.image) for track, layer in pairs]
+    return [MovingObject(clip, excerpt, track, layer, composite) for track, layer in pairs]
 
 
 def object_rows(number: int, objects: list[MovingObject]) -> list[list[Any]]:

@@ -65,7 +65,8 @@ def find_tracks(excerpt: Excerpt, reach: int, n_jobs: int = -1) -> list[Track]:
     mask = mask | grown(grown(mask, 2), -2)
     if excerpt.ignore is not None:
         mask &= ~excerpt.ignore
-    blobs = list(islice(regions(mask, MIN_AREA), MAX_REGIONS))
+    wide = (blob for blob in regions(mask, MIN_AREA) if _opened(blob).sum() >= MIN_AREA)
+    blobs = list(islice(wide, MAX_REGIONS))
     tracker = _Tracker(excerpt)
     parts = [part for found in thread_map(tracker.split, blobs, n_jobs) for part in found]
     parts = tracker.joined(sorted(parts, key=lambda part: -part.region.sum()))
@@ -234,4 +235,5 @@ def _model_for(region: np.ndarray) -> str:
 
 
 def _opened(mask: np.ndarray) -> np.ndarray:
-    return grown(grown(mask, -1), 1)
+    """Drop what is under three pixels wide."""
+    return grown(grown(np.pad(mask, 1), -1), 1)[1:-1, 1:-1]
