@@ -5,6 +5,7 @@ compact regions that change together, and their outlines are edges.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ from .images import brightness, disk, quantile
 from .light import match_light
 
 _COARSE_PIXELS = 24_000  # the evidence is regional, so a small copy of the frames holds it
-_QUIET_SHARE = 0.3
+_QUIET_SHARE = 0.2
 _CHANGED = 4.0  # times the pixel's usual residual
 _ROUNDS = 5
 _SHARPER = 1.25
@@ -24,10 +25,14 @@ _RETURNS = 4
 
 @dataclass
 class Occupancy:
-    """`clean` (T, h, w) is True where a sample shows the background, whose image is `plate`."""
+    """`clean` (T, h, w) is True where a sample shows the background, whose image is `plate`.
+
+    A `crowded` pixel is never clear of objects, and its clean samples are only the likeliest.
+    """
 
     clean: np.ndarray
     plate: np.ndarray
+    crowded: np.ndarray
 
 
 def coarse_factor(shape: tuple[int, ...]) -> int:
@@ -40,7 +45,7 @@ def find_occupancy(frames: np.ndarray, rounding: float, n_jobs: int = 1) -> Occu
 
     `rounding` is the recording step in levels. The steps are:
 
-    1. Start from each pixel's median over the frames in which its surroundings are quietest.
+    1. Start from each pixel's median over the frames in which its surroundings change least.
     2. Mark the regions of each frame that differ from this plate by much more than usual.
     3. Release a region that keeps returning to one place and colour: it blinks or sways.
     4. A still region whose outline is sharper in the plate than in the frame is a ghost: the
@@ -50,8 +55,9 @@ def find_occupancy(frames: np.ndarray, rounding: float, n_jobs: int = 1) -> Occu
     frames = np.stack([match_light(frame, plate) for frame in frames])
     seen = ~np.isnan(frames[..., 0])
     reach = int(np.sqrt(plate[..., 0].size) / 8) | 1
-    for _ in range(2):
-        unrest = _pool(_residuals(frames, plate), reach)
+    stir = _stir(frames)
+    for turn in range(3):
+        unrest = _pool(stir + _residuals(frames, plate) if turn or len(frames) < 3 else stir, reach)
         quiet = seen & (unrest <= quantile(unrest, _QUIET_SHARE, seen, n_jobs))
         plate = quantile(frames, 0.5, quiet, n_jobs)
 
@@ -60,12 +66,13 @@ def find_occupancy(frames: np.ndarray, rounding: float, n_jobs: int = 1) -> Occu
         checkpoint()
         residuals = _residuals(frames, plate)
         pooled = _pool(residuals, 3)
-        tolerance = _tolerance(pooled, clean, rounding)
-        changed = _regions(pooled, tolerance) & seen
+        tolerance = _tolerance(quantile(pooled, 0.5, clean, n_jobs), rounding)
+        changed = _regions(pooled / tolerance) & seen
         changed &= ~_recurring(frames, changed, tolerance)
         occupied = np.stack([cv2.dilate(region.view(np.uint8), disk(2)) for region in changed])
         clean = seen & (occupied == 0)
-        clean = np.where(clean.any(axis=0), clean, seen & (residuals < tolerance))
+        crowded = ~clean.any(axis=0)
+        clean = np.where(~crowded, clean, seen & (residuals < tolerance))
         haunted = np.zeros_like(seen[0])
         if turn < _ROUNDS - 1:
             ghosts = _ghosts(frames, plate, changed, residuals, tolerance)
@@ -75,7 +82,7 @@ def find_occupancy(frames: np.ndarray, rounding: float, n_jobs: int = 1) -> Occu
         plate = quantile(frames, 0.5, clean, n_jobs)
         if turn and not haunted.any():
             break
-    return Occupancy(clean, plate)
+    return Occupancy(clean, plate, crowded)
 
 
 def _residuals(frames: np.ndarray, plate: np.ndarray) -> np.ndarray:
@@ -87,18 +94,25 @@ def _pool(maps: np.ndarray, width: int) -> np.ndarray:
     return np.stack([cv2.blur(image, (width, width)) for image in maps])
 
 
-def _tolerance(pooled: np.ndarray, clean: np.ndarray, rounding: float) -> np.ndarray:
-    """Return the pooled residual above which a pixel has changed."""
-    usual = np.fmax(quantile(pooled, 0.5, clean), 0)
+def _stir(frames: np.ndarray) -> np.ndarray:
+    """Return each sample's mean difference from the samples before and after it."""
+    steps = [np.fmax(brightness(np.abs(a - b)), 0) for a, b in pairwise(frames)]
+    if not steps:
+        return np.zeros(frames.shape[:3], np.float32)
+    return np.stack([(a + b) / 2 for a, b in pairwise([steps[0], *steps, steps[-1]])])
+
+
+def _tolerance(usual: np.ndarray, rounding: float) -> np.ndarray:
+    """Return the difference above which a pixel has changed, given its `usual` one."""
+    usual = np.fmax(usual, 0)
     return _CHANGED * np.maximum(usual, max(float(np.median(usual)), rounding / 2, 0.5))
 
 
-def _regions(pooled: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
-    """Return the compact changed regions, allowing for frames that are noisier than the rest."""
+def _regions(excess: np.ndarray) -> np.ndarray:
+    """Return the compact regions where excess is over 1, or more in a frame that is noisier."""
     regions = []
-    for residual in pooled:
-        ratio = residual / tolerance
-        noise = max(1.0, _CHANGED * float(np.quantile(ratio[::4, ::4], _QUIET_SHARE)))
+    for ratio in excess:
+        noise = max(1.0, _CHANGED * float(np.quantile(ratio[::4, ::4], 0.3)))
         above = (ratio > noise).view(np.uint8)
         above = cv2.morphologyEx(above, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
         regions.append(cv2.morphologyEx(above, cv2.MORPH_CLOSE, disk(1)))

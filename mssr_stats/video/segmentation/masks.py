@@ -29,7 +29,7 @@ def foreground_probability(scene: Scene, frame: np.ndarray) -> np.ndarray:
     width = float(np.clip(np.sqrt(evidence.size) / 140, 1, 3))
     probability = _pool(evidence.clip(_LEAST, _MOST), width)
     if probability.max() > 0.5:
-        _drop_specks(probability, evidence, width)
+        _drop_specks(probability, evidence.clip(0, _STRONG) * scene.calm, width)
         _fill_holes(probability, misfit / frame.shape[2], width)
     return probability
 
@@ -52,7 +52,7 @@ def _drop_specks(probability: np.ndarray, evidence: np.ndarray, width: float) ->
     mask = probability > 0.5
     count, labels = cv2.connectedComponents(mask.view(np.uint8))
     region = labels[mask]
-    weak = np.bincount(region, evidence[mask].clip(0, _STRONG), count) < _SMALLEST * width**2
+    weak = np.bincount(region, evidence[mask], count) < _SMALLEST * width**2
     probability[mask] *= np.where(weak[region], 1 - _SURE, 1)
 
 

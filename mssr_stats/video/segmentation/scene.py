@@ -35,6 +35,7 @@ class Scene:
 
     plate: np.ndarray
     edges: np.ndarray
+    calm: np.ndarray
     cell: int
     components: np.ndarray
 
@@ -52,7 +53,8 @@ class Scene:
         thread_map(keep_clean, range(len(frames)), n_jobs)
         plate = quantile(frames, 0.5, n_jobs=n_jobs)
         cell = max(4, round(np.sqrt(plate[..., 0].size / _CELLS)))
-        residuals = _cell_residuals(frames, plate, cell)
+        crowded = enlarge(occupancy.crowded, factor, shape)[..., None]
+        residuals = _cell_residuals(frames, np.where(crowded, np.nan, plate), cell)
         known = ~np.isnan(residuals[..., 0])
         step = max(rounding, 1.0)
         residuals = np.rint(residuals / step) * step  # few distinct values make a quick fit
@@ -62,7 +64,8 @@ class Scene:
         colours = np.nan_to_num(shrink(plate, cell))
         floor = _NOISE_FLOOR * max(rounding, 1)
         components = _components(mixtures, known.sum(axis=0), colours, floor)
-        return cls(plate, _edges(plate), cell, components)
+        calm = enlarge(_calm(residuals, floor), cell, shape)
+        return cls(plate, _edges(plate), calm, cell, components)
 
     def noise(self, frame: np.ndarray) -> np.ndarray:
         """Return each pixel's variance in this frame over its usual one, at least 1.
@@ -109,6 +112,14 @@ def _edges(plate: np.ndarray) -> np.ndarray:
     grey = brightness(plate)
     squares = cv2.Sobel(grey, cv2.CV_32F, 1, 0) ** 2 + cv2.Sobel(grey, cv2.CV_32F, 0, 1) ** 2
     return np.maximum(cv2.blur(np.nan_to_num(squares), (9, 9)), 1)
+
+
+def _calm(residuals: np.ndarray, floor: float) -> np.ndarray:
+    """Return the typical cell's mean residual over that around each cell, at most 1."""
+    size = brightness(np.abs(residuals))
+    unrest = np.nansum(size, axis=0) / np.maximum((size == size).sum(axis=0), 1)
+    unrest = np.maximum(cv2.blur(unrest, (7, 7)), floor)
+    return np.minimum(np.median(unrest) / unrest, 1).astype(np.float32)
 
 
 def _cell_residuals(frames: np.ndarray, plate: np.ndarray, cell: int) -> np.ndarray:
