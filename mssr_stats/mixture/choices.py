@@ -72,7 +72,7 @@ class Grid:
         if len(self.sizes) == self.sizes[-1] - self.sizes[0] + 1 > 2:
             sizes = f"{self.sizes[0]} to {self.sizes[-1]}"
         folds = "" if self.cv is None else f" CV uses {self.cv} folds."
-        return f"The candidates are {', '.join(self.families)} with {sizes} components.{folds}"
+        return f"The candidates are {', '.join(self.families)} with K = {sizes}.{folds}"
 
 
 def check_replicates(count: Any) -> int:

@@ -222,7 +222,8 @@ def _rescored(
             rows = slice(start, start + _JOB_ROWS)
             block = Observations(data.table.take(rows), data.counts[rows])
             jobs.append((block, [Fold(f.held[rows], f.mixtures) for f in folds], drawn, stream))
-        fit, entropy, held_out = sum(job_map(partial(_shifts, mixtures), jobs, n_jobs, "Rows"))
+        parts = job_map(partial(_shifts, mixtures), jobs, n_jobs, "Rows")
+        fit, entropy, held_out = sum(parts[1:], parts[0])
         special = {"ICL": fit + entropy, "CV": held_out}
         shifts = np.stack([special.get(name, fit) for name in grid.criteria], axis=1)
         found = winning(scores + shifts, n_params)
