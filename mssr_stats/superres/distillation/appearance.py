@@ -15,6 +15,8 @@ NEIGHBOURHOOD = 1.2  # pixels
 RECURRING = 0.5  # the share of the local detail that must be common to a target's frames
 CLEAR = 0.75  # a share that the chance alignment of smooth clutter seldom reaches
 FEW = 7  # frames
+CUT_GAP = 4.0  # Ashman's D that a cut through one population of frames seldom passes
+GAP_FACTORS = (0.6, 6.0)  # the least and the most by which the gap divides the variance
 FRINGE = 0.35  # the share that is enough next to such a place
 HALO = (
     0.01  # the band-pass spreads a target over blank ground, with less sharp detail than this share
@@ -66,16 +68,6 @@ class Appearance:
         return signal / (signal + _local(self.variance) + FLOOR)
 
     @property
-    def allowance(self) -> np.ndarray:
-        """The local squared difference that another view of this target could show.
-
-        Among many frames a few always look alike, so a small cluster's variance is raised.
-        """
-        return (
-            (1 + (FEW / self.count) ** 3) * _local(self.variance) + SAMPLING * self.signal + FLOOR
-        )
-
-    @property
     def faint(self) -> bool:
         """Whether what recurs is both weak and small, as the chance alignment of clutter is."""
         return bool(self.recurrence.max() < CLEAR and np.mean(self.recurrence > RECURRING) < 0.5)
@@ -115,12 +107,15 @@ class Appearance:
         )
 
 
-def separation(first: Appearance, second: Appearance) -> float:
+def separation(first: Appearance, second: Appearance, gap: float) -> float:
     """Return how much two clusters' targets differ, at the place where they differ most.
 
     It is the local squared difference of the means, after the best shift and a slight turn or
     zoom, over what aliasing and the variance within the steadier cluster allow. Only what both
     have in view counts, so the band-pass, which errs near a frame's edge, comes after subtracting.
+
+    Frames sorted by their clutter differ too, but no `gap` (Ashman's D) parts them. So the variance
+    counts for less where there is one, and for more in a small cluster, which may be a coincidence.
     """
     if second.recurrence.sum() > first.recurrence.sum():
         first, second = second, first
@@ -153,10 +148,15 @@ def separation(first: Appearance, second: Appearance) -> float:
     difference = _without_warp(difference, (first.mean + second.mean) / 2, precision * shared, away)
     error = first.variance / first.count + second.variance / second.count
     excess = _local((difference**2 - 2 * error) * shared**2)
-    return max(
-        float(np.max(excess / look.allowance, where=look.recurrence > CLEAR, initial=0.0))
+    doubt = (FEW / min(first.count, second.count)) ** 3
+    doubt += 1 / np.clip((max(gap, 0) / CUT_GAP) ** 4, *GAP_FACTORS)
+    ratios = [
+        (excess / (doubt * _local(look.variance) + SAMPLING * look.signal + FLOOR))[
+            look.recurrence > CLEAR
+        ]
         for look in (first, second)
-    )
+    ]
+    return float(np.concatenate(ratios).max(initial=0.0))
 
 
 def _unwrapped_mean(

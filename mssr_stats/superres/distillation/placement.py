@@ -69,22 +69,47 @@ def predictive(templates: Templates) -> Templates:
     )
 
 
-def cross_validate(spectra: Spectra, placement: Placement) -> tuple[float, Placement]:
-    """Return the log-likelihood and the placement of the frames under the other folds' templates."""
+@dataclass(frozen=True)
+class Validation:
+    """A placement, and what each frame makes of the templates of the other folds."""
+
+    placement: Placement
+    loglik: float
+    log_density: np.ndarray  # (n_frames, n_clusters); NaN where a cluster had no other frames
+    preferred: Placement
+
+    def gap(self, first: int, second: int) -> float:
+        """Return Ashman's D between two clusters, along their frames' held-out log density ratio.
+
+        Cutting one population in two gives 2.7 if it is Gaussian, and 3.5 if it is uniform.
+        """
+        ratio = self.log_density[:, first] - self.log_density[:, second]
+        one, other = (ratio[self.placement.labels == cluster] for cluster in (first, second))
+        if min(len(one), len(other)) < 2:
+            return 0.0
+        return float(
+            (one.mean() - other.mean()) / np.sqrt((one.var(ddof=1) + other.var(ddof=1)) / 2 + 1e-9)
+        )
+
+
+def cross_validate(spectra: Spectra, placement: Placement) -> Validation:
+    """Score each frame, over all clusters and shifts, under templates made without its fold."""
     labels, aligned = placement.labels, align(spectra.frames, placement.shifts)
     folds = np.empty(len(labels), dtype=int)
     folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % N_FOLDS
     loglik = np.log(STRAY) + clutter_log_density(spectra)
+    log_density = np.full((len(labels), labels.max() + 1), np.nan)
     chosen, shifts = labels.copy(), placement.shifts.copy()
     for fold in np.unique(folds):
         test, train = np.flatnonzero(folds == fold), folds != fold
         if train.any():
+            present = np.unique(labels[train])
             templates = predictive(by_label(aligned[train], labels[train]))
             assignment, _ = e_step(spectra.take(test), templates)
             loglik[test] = np.logaddexp(loglik[test], np.log1p(-STRAY) + assignment.loglik)
-            chosen[test] = np.unique(labels[train])[assignment.labels]
-            shifts[test] = assignment.own_shifts
-    return float(loglik.sum()), Placement(chosen, shifts)
+            log_density[np.ix_(test, present)] = assignment.log_density
+            chosen[test], shifts[test] = present[assignment.labels], assignment.own_shifts
+    return Validation(placement, float(loglik.sum()), log_density, Placement(chosen, shifts))
 
 
 def clutter_log_density(spectra: Spectra) -> np.ndarray:

@@ -69,8 +69,8 @@ def distill(
     --------
     >>> from mssr_stats.datasets import simulate_letters
     >>> found = distill(simulate_letters("rk", n_frames=24).frames, scale=4, psf=0.35)
-    >>> [(len(target.frames), target.image.shape) for target in found.targets]
-    [(12, (32, 32)), (12, (32, 32))]
+    >>> np.bincount(found.labels).tolist(), [target.image.shape for target in found.targets]
+    ([12, 12], [(32, 32), (32, 32)])
     """
     clip = open_clip(frames, min_frames=2, **options)
     check_model(clip, scale, "bayes", psf)

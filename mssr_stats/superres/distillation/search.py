@@ -11,7 +11,14 @@ import numpy as np
 from ...runtime import progress, thread_map
 from .appearance import Appearance, separation
 from .features import FLOOR
-from .placement import Placement, by_label, clutter_log_density, cross_validate, predictive
+from .placement import (
+    Placement,
+    Validation,
+    by_label,
+    clutter_log_density,
+    cross_validate,
+    predictive,
+)
 from .starts import N_RIVALS, Proposal, combined, propose, splits
 from .transformed import Assignment, Spectra, Templates, align, e_step, run_em
 
@@ -73,8 +80,8 @@ def search(
 
     def consider(n_clusters: int, starts: list[Placement]) -> None:
         starts = [start for start in starts if start.n_clusters == n_clusters]
-        tried = thread_map(lambda start: (start, *cross_validate(spectra, start)), starts, n_jobs)
-        tried.sort(key=lambda trial: (trial[0].smallest < MIN_FRAMES, -trial[1]))
+        tried = thread_map(partial(cross_validate, spectra), starts, n_jobs)
+        tried.sort(key=lambda trial: (trial.placement.smallest < MIN_FRAMES, -trial.loglik))
         for found in thread_map(
             partial(_finish, spectra, levels), tried[: effort * N_FINISHED], n_jobs
         ):
@@ -99,29 +106,31 @@ def search(
     return fits
 
 
-def _finish(spectra: Spectra, levels: np.ndarray, trial: tuple[Placement, float, Placement]) -> Fit:
+def _finish(spectra: Spectra, levels: np.ndarray, trial: Validation) -> Fit:
     """Run EM from a start, given with its first cross-validation.
 
     A frame always fits a mean that it helped to form, so plain EM hardly moves a frame once it
     is placed. The first rounds therefore place each frame by templates made without it.
     """
-    placement, _, better = trial
+    placement, better = trial.placement, trial.preferred
     for _ in range(WARM_UP):
         if better.n_clusters < placement.n_clusters or better.smallest < MIN_FRAMES:
             break
         placement, changed = better, np.mean(better.labels != placement.labels)
         if changed <= SETTLED:
             break
-        _, better = cross_validate(spectra, placement)
+        better = cross_validate(spectra, placement).preferred
     start = by_label(align(spectra.frames, placement.shifts), placement.labels)
     templates, assignment = run_em(spectra, start, FLOOR)
     placement, looks = Placement.of(assignment), {}
     for cluster in np.unique(placement.labels).tolist():
         rows = placement.labels == cluster
         looks[cluster] = Appearance.of(levels[rows], spectra.frames[rows], placement.shifts[rows])
-    pairs = [(separation(looks[a], looks[b]), (a, b)) for a, b in combinations(looks, 2)]
-    held_out, _ = cross_validate(spectra, placement)
-    return Fit(templates, assignment, looks, held_out, *min(pairs, default=(np.inf, ())))
+    trial = cross_validate(spectra, placement)
+    pairs = [
+        (separation(looks[a], looks[b], trial.gap(a, b)), (a, b)) for a, b in combinations(looks, 2)
+    ]
+    return Fit(templates, assignment, looks, trial.loglik, *min(pairs, default=(np.inf, ())))
 
 
 def _new_proposals(

@@ -1,0 +1,209 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from sklearn.metrics import adjusted_rand_score
+
+from mssr_stats.datasets import picture, simulate_burst, simulate_letters
+from mssr_stats.frames.clip import open_clip
+from mssr_stats.superres import distill, psnr
+from mssr_stats.superres.distillation import choice
+
+
+def grouped(frames, n_clusters=None, **options):
+    """The selection alone, without the reconstructions."""
+    return choice.select_clusters(open_clip(frames, **options), n_clusters, "held_out", 0, 1, False)
+
+
+def error_ratio(letters, target):
+    place = target.reference, target.box
+    return letters.rms_error(target.image, *place) / letters.rms_error(target.bicubic(), *place)
+
+
+def patch_on_clutter(count, seed=0, wall=False):
+    """A 10 x 10 patch anywhere on fresh clutter, and its corners (x, y)."""
+    rng = np.random.default_rng(seed)
+    frames = ndimage.gaussian_filter(rng.normal(size=(count, 24, 32)), (0, 0.7, 0.7))
+    frames *= 0.02 if wall else 1
+    patch = ndimage.gaussian_filter(np.random.default_rng(9).normal(size=(10, 10)), 0.7)
+    corners = rng.integers(0, (23, 15), (count, 2))
+    for frame, (x, y) in zip(frames, corners, strict=True):
+        frame[y : y + 10, x : x + 10] = patch + rng.normal(0, 0.01, patch.shape)
+    return frames, corners
+
+
+@pytest.fixture(scope="module")
+def pair():
+    letters = simulate_letters("ra", n_frames=40, ground="texture")
+    return letters, distill(letters.frames, psf=letters.psf)
+
+
+@pytest.mark.parametrize("ground", ["clean", "texture"])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_targets_are_counted(count, ground):
+    letters = simulate_letters(
+        "raT"[:count],
+        n_frames=16 * count,
+        ground=ground,
+        shape=(12, 12),
+        letter_size=7,
+        max_shift=2,
+    )
+    best = grouped(letters.frames).best()
+    assert best.n_clusters == count and all(cluster.box for cluster in best.clusters)
+    assert adjusted_rand_score(letters.labels, best.labels) >= 0.9
+
+
+def test_two_letters_on_texture_are_parted_and_sharpened(pair):
+    letters, found = pair
+    assert len(found.targets) == 2 and adjusted_rand_score(letters.labels, found.labels) >= 0.9
+    assert found.targets[0].certainty >= found.targets[1].certainty
+    for label, target in enumerate(found.targets):
+        assert set(found.labels[target.frames]) == {label} and target.reference in target.frames
+        assert error_ratio(letters, target) < 0.6
+        assert np.mean(np.abs(target.image - letters.truth(target.reference)) < 2 * target.sd) > 0.9
+
+
+def test_order_and_threads_do_not_change_the_targets(pair):
+    letters, found = pair
+    order = np.random.default_rng(1).permutation(40)
+    shuffled = distill(letters.frames[order], psf=letters.psf, n_jobs=1)
+    np.testing.assert_array_equal(shuffled.labels, found.labels[order])
+    for one, other in zip(found.targets, shuffled.targets, strict=True):
+        assert (one.box, one.frames) == (other.box, sorted(order[other.frames]))
+        np.testing.assert_array_equal(one.image, other.image)
+
+
+def test_units_do_not_change_the_targets(pair):
+    letters, found = pair
+    other = distill(1e-6 * letters.frames + 3, psf=letters.psf)
+    np.testing.assert_array_equal(other.labels, found.labels)
+    np.testing.assert_allclose(
+        (other.targets[0].image - 3) * 1e6, found.targets[0].image, atol=0.02
+    )
+
+
+def test_the_letter_experiment():
+    clean, textured = simulate_letters(), simulate_letters(ground="texture")
+    assert error_ratio(clean, distill(clean.frames).targets[0]) <= 0.45
+    ratios = {
+        variances: error_ratio(
+            textured,
+            distill(textured.frames, 4, 1, psf=textured.psf, variances=variances).targets[0],
+        )
+        for variances in ("residual", "contextual", "single")
+    }
+    assert ratios["residual"] <= 0.5 and ratios["residual"] < ratios["single"]
+    assert ratios["contextual"] < 0.75
+
+
+def test_a_target_is_trusted_more_than_its_clutter(pair):
+    letters, found = pair
+    target = found.targets[0]
+    ink = letters.truth(target.reference).reshape(8, 4, 8, 4).mean(axis=(1, 3))
+    assert target.noise[ink < 0.35].mean() < 0.7 * target.noise[ink > 0.69].mean()
+
+
+@pytest.mark.parametrize("wall", [False, True])
+def test_the_box_is_on_the_target_and_not_on_the_clutter_or_the_blank_wall(wall):
+    frames, corners = patch_on_clutter(14, wall=wall)
+    (cluster,) = grouped(frames).best().clusters
+    x, y = corners[cluster.reference]
+    np.testing.assert_allclose(cluster.box, (x - 2, y - 2, x + 12, y + 12), atol=3)
+    np.testing.assert_allclose(cluster.shifts, corners - (x, y), atol=0.3)
+    core = np.s_[y : y + 10, x : x + 10]
+    np.testing.assert_allclose(cluster.mean[core], frames[cluster.reference][core], atol=0.05)
+    assert cluster.variance[core].mean() == pytest.approx(1e-4, rel=0.3)
+
+
+def test_frames_without_the_target_are_not_used():
+    frames, _ = patch_on_clutter(20)
+    frames[14:] = ndimage.gaussian_filter(
+        np.random.default_rng(5).normal(size=(6, 24, 32)), (0, 0.7, 0.7)
+    )
+    for n_clusters in (None, 1):
+        (target,) = distill(frames, 2, n_clusters, psf=0.4).targets
+        assert target.frames == list(range(14))
+
+
+def test_a_shaking_scene_is_one_target():
+    burst = simulate_burst(picture("camera")[64:256, 160:352], scale=2, n_frames=12, shift=4)
+    (target,) = distill(burst.frames, scale=2, psf=0.4).targets
+    x0, y0, x1, y1 = 2 * np.array(target.box)
+    assert (x1 - x0) * (y1 - y0) > 0.6 * burst.truth.size
+    rows, columns = np.mgrid[y0:y1, x0:x1]
+    fine = np.stack([(columns + 0.5) / 2 - 0.5, (rows + 0.5) / 2 - 0.5, np.ones(rows.shape)])
+    x, y = (np.tensordot(burst.matrices[target.reference], fine, 1)[:2] + 0.5) * 2 - 0.5
+    truth = ndimage.map_coordinates(burst.truth, [y, x], cval=np.nan)
+    seen = np.isfinite(truth)
+    assert psnr(target.image[seen], truth[seen]) > psnr(target.bicubic()[seen], truth[seen]) + 3
+
+
+def test_targets_that_differ_only_in_colour():
+    letters = simulate_letters(n_frames=20)
+    red = np.arange(20) % 2
+    inks = np.array([[0, 1, 1], [1, 1, 0]])[red, None, None]
+    frames = (255 * (0.9 - 0.8 * (1 - letters.frames[..., None]) * inks)).astype(np.uint8)
+    found = distill(frames, psf=letters.psf)
+    assert adjusted_rand_score(red, found.labels) == 1
+    assert found.targets[0].image.shape == found.targets[0].sd.shape == (32, 32, 3)
+
+
+def test_long_clips_large_frames_and_repeats(monkeypatch):
+    monkeypatch.setattr(choice, "SAMPLE", 14)
+    monkeypatch.setattr("mssr_stats.superres.distillation.features.MAX_POSITIONS", 200)
+    letters = simulate_letters(
+        "rT", n_frames=30, shape=(25, 27), letter_size=12, max_shift=4, scale=1
+    )
+    rows = np.tile(np.arange(30), 2)
+    best = grouped(letters.frames[rows]).best()
+    assert adjusted_rand_score(letters.labels[rows], best.labels) == 1
+    for cluster in best.clusters:
+        expected = letters.shifts[rows[cluster.frames]] - letters.shifts[rows[cluster.reference]]
+        np.testing.assert_allclose(cluster.shifts, expected, atol=0.5)
+
+
+def test_an_ignored_caption_is_no_target():
+    frames, corners = patch_on_clutter(14)
+    frames = np.pad(frames, ((0, 0), (0, 8), (0, 0)))
+    frames[:, 24:] = 3 * np.random.default_rng(3).normal(size=(8, 32))
+    (cluster,) = grouped(frames, ignore=(0, 24, 32, 32)).best().clusters
+    np.testing.assert_allclose(cluster.shifts, corners - corners[cluster.reference], atol=0.5)
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_nothing_recurs(noise, tmp_path):
+    found = distill(5 + noise * np.random.default_rng(0).normal(size=(20, 12, 12)))
+    assert found.targets == [] and not found.labels.any() and found.table.empty
+    assert "No target" in found.report(tmp_path / "page.html").read_text()
+
+
+def test_the_number_of_clusters_can_be_given(pair):
+    frames = pair[0].frames
+    assert grouped(frames, range(1, 4)).table["status"].tolist() == ["ok", "ok", "duplicate target"]
+    forced = grouped(frames, 3)
+    assert forced.best().n_clusters == 3 and "doubtful" in forced.summary()
+
+
+def test_a_result_can_be_saved(pair):
+    found = pair[1]
+    assert pickle.loads(pickle.dumps(found)).table.equals(found.table)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("n_clusters", 0),
+        ("n_clusters", 1.5),
+        ("n_clusters", 9),
+        ("scale", 0),
+        ("psf", -1),
+        ("variances", "none"),
+        ("prior", "flat"),
+        ("criterion", "ICL"),
+    ],
+)
+def test_a_bad_argument_is_named(option, value):
+    with pytest.raises(ValueError, match=option):
+        distill(simulate_letters(n_frames=6).frames, **{option: value})
