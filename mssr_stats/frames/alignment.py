@@ -19,6 +19,7 @@ CORRELATION_AREA = 4 * np.pi * SMOOTHING**2  # smoothed pixels that count as one
 _MAX_POINTS = 12_000
 _POINTS_PER_PARAMETER = 25
 _COARSEST = 12  # pixels across the region at the top of the pyramid
+_CONVINCING = 0.75  # an agreement of fine detail that needs no second look
 _CAUCHY = 3.5  # the loss's scale, in median absolute residuals: 95% efficient for Gaussian noise
 
 
@@ -144,19 +145,20 @@ class Template:
         return self.to_warp(motion.shift_matrix(*-shift))
 
     def align(self, frame: Pyramid, starts: list[np.ndarray], model: str) -> Fit:
-        """Descend the pyramid from the best of the starting warps; an earlier one wins a near tie."""
+        """Descend the pyramid from the best of the starting warps."""
         judge = max(self.depth - 2, 0)
         distinct: list[np.ndarray] = []
         for start in starts:
             if all(self._distance(start, other) > 2**judge for other in distinct):
                 distinct.append(start)
-        fits = [self._descend(frame, start, model, range(judge, self.depth)) for start in distinct]
-        scale = min(fit.scale for fit in fits)
-        losses = [fit.loss(scale) for fit in fits]
-        best = next(
-            fit for fit, loss in zip(fits, losses, strict=True) if loss <= 1.1 * min(losses)
-        )
-        return self._descend(frame, best.warp, model, range(judge)) if judge else best
+        fit = _best([self._descend(frame, s, model, range(judge, self.depth)) for s in distinct])
+        if judge:
+            fit = self._descend(frame, fit.warp, model, range(judge))
+        if self.depth > 1 and self.agreement(frame, fit) < _CONVINCING:
+            # A fine, repeating pattern leaves the small copies nothing true to go by.
+            shifted = [self._descend(frame, s, "translation", range(2)).warp for s in distinct]
+            fit = _best([fit, *(self._minimise(frame, warp, model, 0) for warp in shifted)])
+        return fit
 
     def polish(self, frame: Pyramid, warp: np.ndarray, model: str) -> Fit:
         """Fit a model at full size, from its nearest member to a warp that is nearly right."""
@@ -200,6 +202,11 @@ class Template:
             for pyramid, warp in ((self.pyramid, self.to_warp(np.eye(3))), (frame, fit.warp))
         )
         return sign_agreement(first, second)
+
+    def has_registered(self, frame: Pyramid, fit: Fit) -> bool:
+        """Say whether a fit agrees more than an unrelated picture of this size can be made to."""
+        by_chance = 0.2 + 7 / np.sqrt(fit.valid.sum() + 1)
+        return bool(self.agreement(frame, fit) > min(by_chance, _CONVINCING))
 
     def _descend(self, frame: Pyramid, warp: np.ndarray, model: str, levels: range) -> Fit:
         """Refine from coarse to fine, with no more parameters at a level than it can fix."""
@@ -281,6 +288,13 @@ def sign_agreement(first: np.ndarray, second: np.ndarray) -> float:
     """Return a correlation of two details, from -1 to 1, that no few pixels can dominate."""
     weights = np.sqrt(np.minimum(np.abs(first), np.abs(second)).clip(1e-5) - np.float32(1e-5))
     return float(weights @ np.sign(first * second) / (weights.sum() + 1e-3))
+
+
+def _best(fits: list[Fit]) -> Fit:
+    """Return the fit with the least loss. An earlier one wins a near tie."""
+    scale = min(fit.scale for fit in fits)
+    losses = np.array([fit.loss(scale) for fit in fits])
+    return fits[int(np.argmax(losses <= 1.1 * losses.min()))]
 
 
 def _border(shape: tuple[int, ...]) -> float:

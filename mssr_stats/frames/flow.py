@@ -11,6 +11,7 @@ from mssr_stats.frames.alignment import SMOOTHING, smooth
 _PATCH = 8  # pixels on a side of the patches that the flow is fitted to
 _SMALLEST = 32  # the side to which a small frame is padded, for the flow's own pyramid
 _ALIASING = 0.05  # pixels; aliasing alone looks like a displacement of about this size
+_MOIRE = 0.2  # and this share of the finest detail may come back as a coarse pattern
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def local_motion(frame: np.ndarray, aligned: np.ndarray) -> LocalMotion:
     target, source = smooth(frame, SMOOTHING), smooth(aligned, SMOOTHING)
     moved = spline.resample(source, spline.pixel_grid(frame.shape) + shifts)
     slope = sum(cv2.Sobel(target, -1, *axis, scale=1 / 8) ** 2 for axis in ((1, 0), (0, 1)))
-    floor = _ALIASING**2 * slope + 1e-6
+    floor = _ALIASING**2 * slope + (_MOIRE * (frame - target)) ** 2 + 1e-6
     before, after = (smooth((target - x) ** 2 + floor, _PATCH / 3) for x in (source, moved))
     gain = np.log(before / after)
     used = smooth((gain > 0.4).astype(np.float32), _PATCH / 3)

@@ -27,7 +27,6 @@ from mssr_stats.runtime import checkpoint, require_memory, thread_map
 
 MODELS = (*motion.MODELS, "flow", "auto")
 METHODS = ("spline", "fourier")
-_AGREEMENT = 0.45  # the least correlation of fine detail in a frame that has registered
 _FLOW_AGREEMENT = 0.8  # flow can bend even an unrelated picture into some likeness
 
 
@@ -241,7 +240,7 @@ class _Burst:
                 if starts is None and index != self.reference:
                     warps += [template.to_warp(np.eye(3)), template.search(frame)]
                 rough[index] = fit = template.align(frame, warps, leading)
-                if starts is None and template.agreement(frame, fit) > _AGREEMENT:
+                if starts is None and template.has_registered(frame, fit):
                     last = template.to_matrix(fit.warp)
         return {
             model: [template.polish(self.pyramids[t], rough[t].warp, model) for t in range(count)]
@@ -264,8 +263,8 @@ class _Burst:
 
     def flags(self, fits: list[Fit]) -> np.ndarray:
         """Say which frames have registered."""
-        agreement = [self.template.agreement(self.pyramids[t], fit) for t, fit in enumerate(fits)]
-        return (np.array(agreement) > _AGREEMENT) | (np.arange(len(fits)) == self.reference)
+        found = [self.template.has_registered(self.pyramids[t], fit) for t, fit in enumerate(fits)]
+        return np.array(found) | (np.arange(len(fits)) == self.reference)
 
     def standard_errors(self, fits: list[Fit], model: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the standard errors of the parameters, and of the position of a corner."""

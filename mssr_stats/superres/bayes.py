@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from mssr_stats.runtime import job_map
-from mssr_stats.superres import evidence
 from mssr_stats.superres.burst import Burst, Cut
 from mssr_stats.superres.evidence import PRIORS, ChannelFit, Fitter, Settings
 from mssr_stats.superres.operator import ORDERS
 from mssr_stats.superres.posterior import Posterior
 from mssr_stats.superres.tiles import Tile, relative
 
+_ROUNDS = 8
 _WARM_ROUNDS = 3  # from an earlier image, or for colour once the brightness is known
 
 
@@ -68,7 +68,7 @@ def run_bayes(
 def _fit_tile(settings: Settings, job: tuple[Cut, np.ndarray | None]) -> list[ChannelFit]:
     cut, start = job
     starts = [None] * len(cut.channels) if start is None else list(start)
-    rounds = evidence.ROUNDS if start is None else _WARM_ROUNDS
+    rounds = _ROUNDS if start is None else _WARM_ROUNDS
     rounds = rounds if settings.rounds is None else settings.rounds
     fits = [Fitter(cut.channels[0], settings, starts[0]).run(rounds)]
     following = replace(

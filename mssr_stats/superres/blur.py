@@ -23,12 +23,11 @@ from mssr_stats.superres.solver import frequencies, to_cosines
 from mssr_stats.superres.tiles import plan_tiles
 
 _TYPICAL = 0.45  # coarse pixels: a sensor's own pixel gives 0.29, and a lens adds to it
-_RANGE = (0.2, 4.0)
+_RANGE = (0.25, 4.0)
 _PULL = 30.0  # towards the typical width, in determined values; it matters only without detail
 _PILOT = 288  # fine pixels on a side of the region that is used
-LOWEST = 0.4  # frequency times width; below it the spectrum tells of the scene and not of the blur
-GAIN = 0.7
-WIN = 1.2
+_LOWEST = 0.4  # frequency times width; below it the spectrum tells of the scene, not the blur
+_GAIN = 0.7  # of a step: less than 1, because the prior follows a round late
 
 
 class _BlurFitter(Fitter):
@@ -43,14 +42,14 @@ class _BlurFitter(Fitter):
         push = self.prior.perturbation(np.random.default_rng(self.settings.seed + 1))
         start = np.zeros_like(push) if self.unseen is None else self.unseen
         self.unseen = self.system.solve(push, start, tolerance=0.1, limit=12)
-        prior = EdgePrior.variational(self.image, self.unseen + self.responses[0], WIN)
+        prior = EdgePrior.variational(self.image, self.unseen + self.responses[0])
         return replace(prior, strength=self.determined / (self.energy(prior) + 1e-9))
 
     def step(self) -> float:
         """Return the change in the log of the width that would bring the slope near zero."""
         rows, columns = frequencies(self.image.shape)
         squared = (rows**2 + columns**2) * (self.data.psf * self.data.scale) ** 2
-        band = squared > LOWEST**2
+        band = squared > _LOWEST**2
         energy = (to_cosines(self.image) * to_cosines(self.prior.precision(self.image)))[band]
         determined, squared = self.resolved()[band], squared[band]
         sums = np.array([[part.sum(), part @ squared] for part in (energy, determined)])
@@ -58,7 +57,7 @@ class _BlurFitter(Fitter):
         if sums.min() > 0:
             count, excess = sums[1, 0], np.log(sums[0, 1] / sums[0, 0] * sums[1, 0] / sums[1, 1])
         pull = np.log(self.data.psf / _TYPICAL)
-        return float(np.clip(-(GAIN * count * excess + _PULL * pull) / (count + _PULL), -0.2, 0.2))
+        return float(np.clip(-(_GAIN * count * excess + _PULL * pull) / (count + _PULL), -0.2, 0.2))
 
 
 def estimate_psf(burst: Burst, scale: int, settings: Settings) -> float:
@@ -77,12 +76,7 @@ def estimate_psf(burst: Burst, scale: int, settings: Settings) -> float:
         fitter.data = replace(fitter.data, psf=psf)
         if round_ > 4 and (max(np.abs(steps[-2:])) < 0.004 or psf in _RANGE):
             break
-    if LOG is not None:
-        LOG.append(np.round(steps, 3).tolist())
     return psf
-
-
-LOG = None
 
 
 def _most_detailed(burst: Burst, side: int) -> Box:

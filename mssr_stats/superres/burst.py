@@ -11,7 +11,7 @@ from mssr_stats.frames.regions import Box, box_slices
 from mssr_stats.frames.registration import Registration
 from mssr_stats.superres.observations import Observations
 from mssr_stats.superres.repeats import fresh_pixels
-from mssr_stats.superres.tiles import Tile, relative
+from mssr_stats.superres.tiles import Tile, overlap, relative
 
 _BEYOND = 8  # coarse pixels around the box within which observations are used
 # Brightness and two colour differences. The rows are orthonormal, so white noise stays white.
@@ -147,10 +147,8 @@ class Burst:
         ]
 
     def _fresh(self, index: int, window: Box) -> np.ndarray:
-        x0, y0, x1, y1 = self._span
         fresh = np.zeros((window[3] - window[1], window[2] - window[0]), bool)
-        common = (max(window[0], x0), max(window[1], y0), min(window[2], x1), min(window[3], y1))
-        if common[0] < common[2] and common[1] < common[3]:
+        if common := overlap(window, self._span):
             fresh[box_slices(relative(common, window))] = self._unrepeated[index][
                 box_slices(relative(common, self._span))
             ]

@@ -1,6 +1,6 @@
 """The edge-adaptive prior: smooth along edges and in flat areas, free to jump across edges."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ from mssr_stats.runtime import kernel
 from mssr_stats.superres.solver import frequencies
 
 _WINDOW = 0.8  # fine pixels over which the structure tensor is averaged
+_DRAW_WINDOW = 1.2  # the same where it includes one random draw, which needs more averaging
 _FLOOR = 0.05  # the least variance of a slope, as a share of the image's mean squared slope
 _ORIENTATION_DOUBT = 0.25  # the share of an edge's energy that may run along it, in the covariance
 _FLAT = 1e-8  # the mean squared slope given to an image that has none
@@ -28,23 +29,19 @@ class EdgePrior:
     strength: float = 1.0
 
     @classmethod
-    def around(
-        cls, image: np.ndarray, guide: np.ndarray | None = None, doubt: float = 0.0
-    ) -> "EdgePrior":
+    def around(cls, image: np.ndarray, guide: np.ndarray | None = None) -> "EdgePrior":
         """Adapt the prior to the edges of `image`, and to those of a sharper `guide`."""
-        structure, level = _structure(image)
-        if guide is not None:
-            structure = (structure + _structure(guide)[0]) / 2
-        return cls(_invert(structure, _FLOOR, doubt, level))
+        structure, level = _guided_structure(image, guide)
+        return cls(_invert(structure, _FLOOR, 0.0, level))
 
     @classmethod
-    def variational(cls, image: np.ndarray, deviation: np.ndarray, win) -> "EdgePrior":
+    def variational(cls, image: np.ndarray, deviation: np.ndarray) -> "EdgePrior":
         """Adapt the prior to the slopes that the posterior expects, given a draw less the mean.
 
         The draw's own slopes take the place of most of the floor.
         """
-        structure, level = _structure(image, win)
-        unseen, size = _structure(deviation, win)
+        structure, level = _structure(image, _DRAW_WINDOW)
+        unseen, size = _structure(deviation, _DRAW_WINDOW)
         return cls(_invert(structure + np.float32(size / level) * unseen, _FLOOR / 5, 0.0, level))
 
     @classmethod
@@ -55,14 +52,17 @@ class EdgePrior:
 
     @classmethod
     def for_covariance(
-        cls, image: np.ndarray, guide: np.ndarray | None, strength: float
+        cls, image: np.ndarray, guide: np.ndarray | None, strength: float, unseen: np.ndarray
     ) -> "EdgePrior":
-        """Return the prior for the posterior's covariance, in which edges may also be crooked.
+        """Return the prior for the posterior's covariance, which also doubts its own adaptation.
 
-        The directions were read from the estimate itself. Taken as known, they would make the
-        intervals on edges too narrow.
+        The edges' directions were read from the estimate itself. Taken as known, they would make
+        the intervals on edges too narrow. And where nothing was seen the estimate is smooth for
+        want of data, so there the prior expects the image's usual slopes.
         """
-        return replace(cls.around(image, guide, _ORIENTATION_DOUBT), strength=strength)
+        structure, level = _guided_structure(image, guide)
+        structure[::2] += unseen[1:, 1:]
+        return cls(_invert(structure, _FLOOR, _ORIENTATION_DOUBT, level), strength)
 
     def precision(self, image: np.ndarray) -> np.ndarray:
         """Return Q x."""
@@ -83,6 +83,11 @@ class EdgePrior:
         rows, columns = frequencies((self.tensor.shape[1] + 1, self.tensor.shape[2] + 1))
         mean = self.strength * self.tensor[::2].mean(dtype=float)
         return mean * (4 - 2 * np.cos(rows) - 2 * np.cos(columns))
+
+
+def _guided_structure(image: np.ndarray, guide: np.ndarray | None) -> tuple[np.ndarray, float]:
+    structure, level = _structure(image)
+    return (structure if guide is None else (structure + _structure(guide)[0]) / 2), level
 
 
 def _structure(image: np.ndarray, window: float = _WINDOW) -> tuple[np.ndarray, float]:

@@ -9,25 +9,29 @@ Here gamma = trace(P^-1 A' W A) counts the parameters that the data determine. I
 b' P^-1 b, for a random b with covariance A' W A.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from mssr_stats.frames.regions import Box
+from mssr_stats.runtime import thread_map
 from mssr_stats.superres import outliers
 from mssr_stats.superres.edge_prior import EdgePrior
 from mssr_stats.superres.observations import Observations
 from mssr_stats.superres.refinement import refined
+from mssr_stats.superres.repeats import noise_level
 from mssr_stats.superres.solver import GaussianSystem, to_cosines
 from mssr_stats.superres.stationary_prior import StationaryPrior
+from mssr_stats.superres.tiles import Tile, relative
 
 PRIORS = ("edge", "matern", "squared_exponential")
 NOISE_FLOOR = 0.004  # of the scene's standard deviation; about the rounding of 8-bit frames
-ROUNDS = 8
-MULT = 1.15
-TOL = 0.05
-DEBUG = False
-X = dict(cap=0.5, g=0.5)
+_ADAPTED = 1.15  # a prior read from the mean itself overrates its freedom, so it is made stronger
+_TOLERANCE = 0.05  # of the solves between rounds, in posterior standard deviations
+_BATCH = 16  # draws held at once
+_LONE = 1.25  # with fewer frames' worth of observations, the residuals cannot measure the noise
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,9 @@ class ChannelFit:
         """Return the system whose inverse is the posterior covariance."""
         prior: EdgePrior | StationaryPrior
         if self.length is None:
-            prior = EdgePrior.for_covariance(self.image, self.guide, self.strength)
+            prior = EdgePrior.for_covariance(
+                self.image, self.guide, self.strength, self.data.unseen()
+            )
         else:
             prior = StationaryPrior(
                 self.settings.prior, self.image.shape, self.length, self.strength
@@ -74,6 +80,26 @@ class ChannelFit:
     def residuals(self) -> np.ndarray:
         """Return the observations less their prediction."""
         return self.data.values - self.data.operator(self.settings.order).forward(self.image)
+
+    def within(self, box: Box, tile: Tile) -> np.ndarray:
+        """Say which of a tile's observations fall in a box of the reference frame."""
+        x0, y0, x1, y1 = relative(box, tile.grid)
+        x, y = np.moveaxis(self.data.positions + 0.5, -1, 0)
+        return (x >= x0) & (x < x1) & (y >= y0) & (y < y1) & (self.data.weights > 0)
+
+
+def deviations(
+    n_draws: int, fits: list[ChannelFit], seed: tuple[int, ...], n_jobs: int
+) -> Iterator[np.ndarray]:
+    """Yield draws of a tile less its mean, in batches of shape (channels, draws, H, W)."""
+    systems = [fit.system() for fit in fits]
+
+    def draw(number: int) -> np.ndarray:
+        rng = np.random.default_rng((*seed, number))
+        return np.stack([system.deviation(rng) for system in systems])
+
+    for first in range(0, n_draws, _BATCH):
+        yield np.stack(thread_map(draw, range(first, min(first + _BATCH, n_draws)), n_jobs), axis=1)
 
 
 class Fitter:
@@ -92,19 +118,18 @@ class Fitter:
     ) -> None:
         self.data, self.settings, self.leader = data, settings, leader
         self.guide = None if leader is None else leader.image
-        self.image = data.enlarged() if start is None else start
+        enlarged = data.enlarged() if start is None or leader is None else start
+        self.image = enlarged if start is None else start
         self.seen = data.weights > 0
         self.count = max(int(self.seen.sum()), 1)
         self.trust, variance = np.ones_like(data.weights), 0.0
         if leader is None:
-            first, variance = outliers.first_trust(data, data.enlarged())
-            self.ceiling = np.ones_like(first)
+            first, variance = outliers.first_trust(data, enlarged)
             self._set_trust(first)
-            self.ceiling = self.trust ** X["cap"]
         else:
-            self.trust = self.ceiling = leader.trust
-            variance = leader.noise**2
-        self.noise = settings.noise or max(np.sqrt(variance), 0.02)
+            self.trust, variance = leader.trust, leader.noise**2
+        self.noise = settings.noise or max(float(np.sqrt(variance)), 5 * NOISE_FLOOR)
+        self.noise_known = settings.noise is not None
 
         area = self.seen.mean(axis=(1, 2)).max() * data.values[0].size
         self.determined = 0.5 * area
@@ -128,9 +153,11 @@ class Fitter:
         self.signs = 2 * signs - 1
         self.probes = np.zeros((probes, *data.fine_shape), np.float32)
         self.responses = np.zeros_like(self.probes)
+        if settings.noise is None and self.count < _LONE * area:
+            self._settle_noise()
 
-    def solve(self, tolerance: float = TOL, limit: int = 25) -> None:
-        """Update the mean and gamma, given all else."""
+    def solve(self, tolerance: float = _TOLERANCE, limit: int = 25) -> None:
+        """Update the mean, given all else."""
         self.operator = self.data.operator(self.settings.order)
         self.precisions = self.data.weights * self.trust / np.float32(self.noise**2)
         self.system = GaussianSystem(self.operator, self.precisions, self.prior)
@@ -140,13 +167,13 @@ class Fitter:
         """Estimate gamma under the system last solved."""
         for signs, probe, response in zip(self.signs, self.probes, self.responses, strict=True):
             probe[:] = self.operator.adjoint(np.sqrt(self.precisions) * signs)
-            response[:] = self.system.solve(probe, response, TOL, 15)
+            response[:] = self.system.solve(probe, response, _TOLERANCE, 15)
         if len(self.probes):
             self.determined = float((self.probes * self.responses).sum(dtype=float)) / len(
                 self.probes
             )
         elif isinstance(self.prior, EdgePrior):  # what the known strength implies
-            self.determined = self.energy(self.prior) / MULT
+            self.determined = self.energy(self.prior) / _ADAPTED
         self.determined = float(np.clip(self.determined, 1e-3, 0.995 * self.count))
 
     def resolved(self) -> np.ndarray:
@@ -163,7 +190,7 @@ class Fitter:
         odds = self._odds()
         left = 1 / (1 + np.float32(odds) * self.trust)
         squares = residuals**2 * data.weights
-        if settings.noise is None:
+        if not self.noise_known:
             freedom = (self.trust * left * self.seen).sum(dtype=float)
             variance = (self.trust * squares).sum(dtype=float) / max(freedom, 1e-6)
             self.noise = max(float(np.sqrt(variance)), NOISE_FLOOR)
@@ -175,16 +202,12 @@ class Fitter:
         if settings.robust:
             # What the other observations would predict for each one, against how well they can.
             surprise = squares / (left**2 * np.float32((1 + odds) * self.noise**2))
-            self._set_trust(outliers.trust(surprise, self.seen, np.float32(1 + odds) ** X["g"]))
+            self._set_trust(outliers.trust(surprise, self.seen, (1 + odds) ** 0.5))
         if isinstance(self.prior, EdgePrior):
             self.prior = self.adapted_prior()
         elif len(self.probes):
             self.prior = self.prior.refitted(
                 self.image, self.resolved(), settings.strength, settings.length
-            )
-        if DEBUG:
-            print(
-                f"noise {self.noise:.4f} str {self.prior.strength:.3f} gamma {self.determined / self.count:.3f} trust {self.trust.mean((1, 2)).round(2)}"
             )
 
     def run(self, rounds: int) -> ChannelFit:
@@ -207,12 +230,39 @@ class Fitter:
             self.guide,
         )
 
+    def _settle_noise(self) -> None:
+        """Fix a lone frame's noise beforehand, because an adaptive prior would take it for detail.
+
+        The quietest parts of the frame give an upper bound, which a uniform prior may lower.
+        """
+        fullest = int(self.seen.sum(axis=(1, 2)).argmax())
+        weights, prior = self.data.weights[fullest], self.prior
+        bound = noise_level(self.data.values[fullest], self.seen[fullest])
+        self.noise = max(
+            bound * float(np.median(weights[weights > 0]) if bound else 1) ** 0.5, NOISE_FLOOR
+        )
+        for _ in range(4):
+            self.prior = self._balanced(EdgePrior.uniform(self.image), None)
+            self.solve()
+            self.count_parameters()
+            residuals = self.data.values - self.operator.forward(self.image)
+            ratio = (self.precisions * residuals**2).sum(dtype=float) / (
+                self.count - self.determined
+            )
+            self.noise = max(self.noise * min(float(ratio), 1.0), NOISE_FLOOR)
+        self.prior = (
+            self._balanced(EdgePrior.around(self.image, self.guide), self.settings.strength)
+            if isinstance(prior, EdgePrior)
+            else prior
+        )
+        self.noise_known = True
+
     def _set_trust(self, trust: np.ndarray) -> None:
         if not self.settings.robust:
             return
         if self.settings.robust != "all":
             trust[self.data.reference] = 1
-        self.trust = np.minimum(trust, self.ceiling)
+        self.trust = trust if self.leader is None else np.minimum(trust, self.leader.trust)
 
     def adapted_prior(self) -> EdgePrior:
         """Return the edge prior around the present mean."""
@@ -226,7 +276,7 @@ class Fitter:
         """Give a prior of unit strength the known strength, or else MacKay's."""
         if strength is None:
             strength = float(
-                np.clip(MULT * self.determined / (self.energy(prior) + 1e-9), 1e-3, 1e2)
+                np.clip(_ADAPTED * self.determined / (self.energy(prior) + 1e-9), 1e-3, 1e2)
             )
         return replace(prior, strength=strength)
 

@@ -59,6 +59,11 @@ class Observations:
             mean = _filled(np.where(seen, mean, others), seen_by_any)
         return cv2.resize(mean, self.fine_shape[::-1], interpolation=cv2.INTER_CUBIC)
 
+    def unseen(self) -> np.ndarray:
+        """Return, on the fine grid, 1 far from any observation, falling to 0 beside one."""
+        near = smooth(self._binned(np.s_[:])[1].astype(np.float32), 1.0)
+        return cv2.resize((1 - 2 * near).clip(0), self.fine_shape[::-1])
+
     def _binned(self, frames: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean of some frames' values nearest each coarse pixel, and where any are."""
         used = (self.weights[frames] > 0) & spline.within(self.positions[frames], self.shape, 0.01)

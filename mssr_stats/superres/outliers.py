@@ -10,19 +10,19 @@ from mssr_stats.frames import spline
 from mssr_stats.frames.alignment import smooth
 from mssr_stats.superres.observations import Observations
 
-WINDOW = 1.0  # coarse pixels over which squared residuals are averaged
-USUAL = 2.5  # the mean square in such a window that Gaussian noise seldom passes
+_WINDOW = 1.0  # coarse pixels over which squared residuals are averaged
+_USUAL = 2.5  # the mean square in such a window that Gaussian noise seldom passes
 _MEDIAN_SQUARE = 0.455  # of a standard Gaussian
 # What aliasing leaves between two frames, as a shift in pixels: as they are, and once smoothed.
-ALIASING, SMOOTHED_ALIASING = 0.2, 0.004
+_ALIASING, _SMOOTHED_ALIASING = 0.2, 0.004
 
 
-def trust(squares: np.ndarray, seen: np.ndarray, gain: float | np.ndarray = 1.0) -> np.ndarray:
+def trust(squares: np.ndarray, seen: np.ndarray, gain: float = 1.0) -> np.ndarray:
     """Return weights from 0 to 1, given squared residuals in units of their expected size.
 
     `gain` converts an excess in those units into one in units of the noise variance.
     """
-    return 1 / (1 + gain * (_local_mean(squares, seen) - np.float32(USUAL)).clip(0))
+    return 1 / (1 + gain * (_local_mean(squares, seen) - np.float32(_USUAL)).clip(0))
 
 
 def first_trust(data: Observations, enlarged: np.ndarray) -> tuple[np.ndarray, float]:
@@ -43,8 +43,8 @@ def first_trust(data: Observations, enlarged: np.ndarray) -> tuple[np.ndarray, f
     steepness = _local_mean(slopes[0] ** 2 + slopes[1] ** 2, seen) * data.weights * data.scale**2
     weights, variances = np.ones_like(data.weights), []
     for gaps, aliasing in (
-        (differences, ALIASING),
-        (_local_mean(differences, seen), SMOOTHED_ALIASING),
+        (differences, _ALIASING),
+        (_local_mean(differences, seen), _SMOOTHED_ALIASING),
     ):
         squares = gaps**2
         variances.append(
@@ -59,5 +59,5 @@ def _local_mean(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Average each frame over a small window, counting only the pixels that are seen."""
     means = np.empty_like(values)
     for frame, counted, mean in zip(values, seen.astype(np.float32), means, strict=True):
-        np.divide(smooth(frame * counted, WINDOW), smooth(counted, WINDOW) + 1e-6, out=mean)
+        np.divide(smooth(frame * counted, _WINDOW), smooth(counted, _WINDOW) + 1e-6, out=mean)
     return means

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from statistics import NormalDist
@@ -12,16 +12,16 @@ import numpy as np
 
 from mssr_stats.frames import motion as models
 from mssr_stats.frames import spline
-from mssr_stats.frames.regions import box_slices
+from mssr_stats.frames.regions import box_slices, clip_box
 from mssr_stats.frames.registration import Registration, positions_under
-from mssr_stats.runtime import job_stream, progress, require_memory, thread_map
+from mssr_stats.runtime import job_stream, progress, require_memory
 from mssr_stats.superres.burst import Burst, Cut
-from mssr_stats.superres.evidence import ChannelFit
+from mssr_stats.superres.evidence import ChannelFit, deviations
+from mssr_stats.superres.export import export
 from mssr_stats.superres.result import Reconstruction
-from mssr_stats.superres.tiles import blend, relative
+from mssr_stats.superres.tiles import blend, overlap
 
 SD_DRAWS = 64
-_BATCH = 16  # draws held at once for a tile
 
 
 class Posterior(Reconstruction):
@@ -90,8 +90,8 @@ class Posterior(Reconstruction):
         _check_count(n_draws)
         require_memory(24 * n_draws * self.image.size, f"{n_draws:,} draws of the image", _FEWER)
         parts = self._over_tiles(partial(_deviations, n_draws), random_state)
-        deviations = blend(self._tiles, parts, self.box, power=0.5)
-        return self.image + self._units.restore(deviations, centred=True)
+        offsets = blend(self._tiles, parts, self.box, power=0.5)
+        return self.image + self._units.restore(offsets, centred=True)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -104,9 +104,37 @@ class Posterior(Reconstruction):
         parts = (np.stack([fit.residuals() for fit in own]) for own in self._fits)
         return self._units.restore(self._on_frames(parts, np.nan), centred=True)
 
-    def to_arviz(self, n_draws: int = 100, box: Any = None, random_state: int = 0) -> Any:
-        """Return draws, replicated frames and the observed frames for ArviZ."""
-        raise NotImplementedError
+    def to_arviz(
+        self, n_draws: int = 100, box: Sequence[int] | None = None, random_state: int = 0
+    ) -> Any:
+        """Return draws of the image, replicated frames and the observed frames, for ArviZ.
+
+        The groups are ``posterior`` (`image`, over `y` and `x` in fine pixels of the reference
+        frame, and `channel` for colour), and ``posterior_predictive`` and ``observed_data``
+        (`frames`, over the observations that were used, at the reference frame's exposure).
+        ``constant_data`` gives each observation's `frame`, `row` and `column`. The draws are
+        independent, and are dealt into 4 chains only because ArviZ's diagnostics want several;
+        `n_draws` is rounded up to suit.
+
+        ArviZ works pixel by pixel, so choose a small `box`, ``(x0, y0, x1, y1)`` in coarse pixels
+        of the reference frame, for its summaries.
+        """
+        _check_count(n_draws)
+        area = (
+            self.box if box is None else overlap(clip_box(box, self._frame_shape, "box"), self.box)
+        )
+        if area is None:
+            raise ValueError(f"box {box} lies outside the reconstruction, which covers {self.box}.")
+        return export(
+            self._cuts,
+            self._fits,
+            self._units,
+            self.motion.numbers,
+            n_draws,
+            area,
+            random_state,
+            self._n_jobs,
+        )
 
     def _over_tiles(self, function: Any, seed: int) -> Iterable[np.ndarray]:
         jobs = [(own, (seed, index), self._n_jobs) for index, own in enumerate(self._fits)]
@@ -114,19 +142,13 @@ class Posterior(Reconstruction):
             job_stream(function, jobs, self._n_jobs), self._label and "Drawing", len(jobs)
         )
 
-    def _owned(self, cut: Cut, fit: ChannelFit) -> np.ndarray:
-        """Say which of a tile's observations fall in its core, and so belong to no other tile."""
-        x0, y0, x1, y1 = relative(cut.tile.core, cut.tile.grid)
-        inside = spline.within(fit.data.positions - np.float32((x0, y0)), (y1 - y0, x1 - x0))
-        return inside & (fit.data.weights > 0)
-
     def _on_frames(self, parts: Iterable[np.ndarray], fill: float) -> np.ndarray:
         """Put each tile's arrays (k, T, h, w) back on the whole frames: shape (k, T, H, W)."""
         whole = np.empty(0)
         for cut, own, part in zip(self._cuts, self._fits, parts, strict=True):
             if not whole.size:
                 whole = np.full((len(part), len(self.motion), *self._frame_shape), fill, np.float32)
-            owned = self._owned(cut, own[0])
+            owned = own[0].within(cut.tile.core, cut.tile)
             for k, (t, window) in enumerate(zip(cut.frames, cut.windows, strict=True)):
                 np.copyto(whole[:, t, *box_slices(window)], part[:, k], where=owned[k])
         return whole
@@ -138,7 +160,7 @@ class Posterior(Reconstruction):
         local = None if motion.local is None else motion.local.copy()
         pairs: dict[int, list[np.ndarray]] = {t: [] for t in self.frames if t != self.reference}
         for cut, (fit, *_) in zip(self._cuts, self._fits, strict=True):
-            owned = self._owned(cut, fit)
+            owned = fit.within(cut.tile.core, cut.tile)
             detail = (
                 float(np.mean(np.square(np.gradient(fit.image[::2, ::2])))) / fit.noise**2 + 1e-9
             )
@@ -172,7 +194,7 @@ class Posterior(Reconstruction):
     def _remarks(self) -> list[str]:
         doubted, seen = np.zeros((2, len(self.motion)))
         for cut, (fit, *_) in zip(self._cuts, self._fits, strict=True):
-            owned = self._owned(cut, fit)
+            owned = fit.within(cut.tile.core, cut.tile)
             seen[cut.frames] += owned.sum(axis=(1, 2))
             doubted[cut.frames] += (owned & (fit.trust < 0.25)).sum(axis=(1, 2))
         remarks = super()._remarks()
@@ -197,22 +219,9 @@ def _check_count(n_draws: int) -> None:
         raise ValueError(f"n_draws must be a whole number of at least 1; got {n_draws!r}.")
 
 
-def _batches(n_draws: int, job: _Job) -> Iterable[np.ndarray]:
-    """Yield a tile's draws less its mean, in arrays of shape (channels, draws, H, W)."""
-    fits, seed, n_jobs = job
-    systems = [fit.system() for fit in fits]
-
-    def draw(number: int) -> np.ndarray:
-        rng = np.random.default_rng((*seed, number))
-        return np.stack([system.deviation(rng) for system in systems])
-
-    for first in range(0, n_draws, _BATCH):
-        yield np.stack(thread_map(draw, range(first, min(first + _BATCH, n_draws)), n_jobs), axis=1)
-
-
 def _deviations(n_draws: int, job: _Job) -> np.ndarray:
-    return np.concatenate(list(_batches(n_draws, job)), axis=1)
+    return np.concatenate(list(deviations(n_draws, *job)), axis=1)
 
 
 def _spread(n_draws: int, job: _Job) -> np.ndarray:
-    return np.sqrt(sum((batch**2).sum(axis=1) for batch in _batches(n_draws, job)) / n_draws)
+    return np.sqrt(sum((batch**2).sum(axis=1) for batch in deviations(n_draws, *job)) / n_draws)

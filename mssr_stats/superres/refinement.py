@@ -10,8 +10,8 @@ from mssr_stats.superres.observations import Observations
 
 _SHIFT = 0.25  # coarse pixels: the expected size of a correction, which damps a poorly fixed one
 _EXPOSURE = 0.03  # likewise for gain and offset
-FLOW_WINDOW = 2.0  # coarse pixels
-FLOW_SHIFT = 0.1
+_FLOW_WINDOW = 2.0  # coarse pixels
+_FLOW_SHIFT = 0.1  # the expected size of a local correction
 
 
 def refined(
@@ -71,10 +71,10 @@ def _local_step(residuals: np.ndarray, slopes: np.ndarray, precisions: np.ndarra
     """Return a damped Lucas-Kanade step for each pixel, shape (h, w, 2)."""
     gx, gy = slopes
     xx, xy, yy, rx, ry = (
-        smooth(precisions * a * b, FLOW_WINDOW)
+        smooth(precisions * a * b, _FLOW_WINDOW)
         for a, b in ((gx, gx), (gx, gy), (gy, gy), (gx, residuals), (gy, residuals))
     )
-    damping = 1 / (4 * np.pi * FLOW_WINDOW**2 * FLOW_SHIFT**2) + 0.02 * (xx + yy)
+    damping = 1 / (4 * np.pi * _FLOW_WINDOW**2 * _FLOW_SHIFT**2) + 0.02 * (xx + yy)
     xx, yy = xx + damping, yy + damping
     step = (
         np.stack([yy * rx - xy * ry, xx * ry - xy * rx], axis=-1) / (xx * yy - xy * xy)[..., None]

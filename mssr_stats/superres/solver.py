@@ -72,7 +72,6 @@ class GaussianSystem:
             size, previous = _dot(residual, steepest), size
             direction *= np.float32(size / previous)
             direction += steepest
-        COUNT.append(len(falls))
         return image
 
     def _multiply(self, image: np.ndarray) -> np.ndarray:
@@ -91,9 +90,6 @@ class GaussianSystem:
             np.float32
         )
         return lambda image: from_cosines(inverse * to_cosines(image))
-
-
-COUNT = []
 
 
 def frequencies(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

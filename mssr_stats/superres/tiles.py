@@ -71,10 +71,17 @@ def relative(box: Box, outer: Box) -> Box:
     return box[0] - x, box[1] - y, box[2] - x, box[3] - y
 
 
+def overlap(first: Box, second: Box) -> Box | None:
+    """Return the part that two boxes share, if any."""
+    x0, y0 = max(first[0], second[0]), max(first[1], second[1])
+    x1, y1 = min(first[2], second[2]), min(first[3], second[3])
+    return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
+
+
 def blend(
     tiles: list[Tile], images: Iterable[np.ndarray], box: Box, power: float = 1.0
 ) -> np.ndarray:
-    """Join images (..., H, W) on the tiles' grids into one that covers `box`.
+    """Join images (..., H, W) on the tiles' grids into one that covers `box`, which each touches.
 
     Independent random images keep their variance with ``power=0.5``.
     """
@@ -84,6 +91,9 @@ def blend(
             whole = np.zeros(
                 (*image.shape[:-2], (box[3] - box[1]) * scale, (box[2] - box[0]) * scale)
             )
-        part = image[..., *box_slices(relative(tile.shown, tile.grid), scale)]
-        whole[..., *box_slices(relative(tile.shown, box), scale)] += part * tile.fade() ** power
+        shared = overlap(tile.shown, box)
+        assert shared is not None
+        part = image[..., *box_slices(relative(shared, tile.grid), scale)]
+        fade = tile.fade()[box_slices(relative(shared, tile.shown), scale)]
+        whole[..., *box_slices(relative(shared, box), scale)] += part * fade**power
     return whole
