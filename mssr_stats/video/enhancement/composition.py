@@ -17,7 +17,7 @@ from ...frames.motion import rescale
 from ...frames.regions import Box, box_slices
 from ...frames.warp import coverage, warp
 from ...runtime import thread_map
-from .excerpt import Excerpt, box_around, grown, regions, solid
+from .excerpt import Excerpt, box_around, grown, opened, regions, solid
 from .fidelity import reconcile, relight, spread_over
 from .layers import MARGIN, Layer, Recipe, object_layer, single_layer
 from .tracks import MIN_AREA, Track, find_tracks
@@ -67,7 +67,8 @@ def compose(
 
     claims = _claims(tracks, excerpt.shape)
     rest = 1 - sum(claims, np.zeros_like(share))
-    patches = _patches(share * rest > 0.02)
+    # What is too small or thin for a reconstruction of its own is left to `reconcile`.
+    patches = _patches(solid(opened(needed & (rest > 0.5)), MIN_AREA))
     jobs = [*tracks, *patches]
 
     def build(job: Track | Box) -> Layer:
@@ -83,9 +84,8 @@ def compose(
         weights.append((share * rest)[box_slices(box)])
         rest[box_slices(box)] = 0
     images = [layer.reconstruction.image for layer in layers]
-    image = mixed = blend(background, layers, images, weights, recipe.scale)
-    if recipe.psf is not None:  # a method without a blur model makes no prediction to check
-        image = reconcile(image, excerpt.frame.astype(np.float32), recipe.psf)
+    mixed = blend(background, layers, images, weights, recipe.scale)
+    image = reconcile(mixed, excerpt.frame.astype(np.float32), recipe.psf or 0.0)
     return Composite(image, image - mixed, tracks, layers, weights)
 
 
@@ -129,7 +129,7 @@ def _claims(tracks: list[Track], shape: tuple[int, int]) -> list[np.ndarray]:
     reaches = np.zeros(shape, np.float32)
     for track in tracks:
         distance = cv2.distanceTransform((~track.region).view(np.uint8), cv2.DIST_L2, 3)
-        reach = ((MARGIN - 1 - distance) / 2).clip(0, 1)
+        reach = ((MARGIN - distance) / 2).clip(0, 1)
         claims.append(reach / (1 + distance) ** 4)
         total, reaches = total + claims[-1], np.maximum(reaches, reach)
     return [claim * reaches / (total + 1e-20) for claim in claims]

@@ -96,6 +96,11 @@ def grown(mask: np.ndarray, radius: int) -> np.ndarray:
     return change(np.ascontiguousarray(mask).view(np.uint8), disc).view(bool)
 
 
+def opened(mask: np.ndarray) -> np.ndarray:
+    """Drop what is under three pixels wide."""
+    return grown(grown(np.pad(mask, 1), -1), 1)[1:-1, 1:-1]
+
+
 def regions(mask: np.ndarray, least: int = 1) -> Iterator[np.ndarray]:
     """Yield the connected parts of a mask that have at least `least` pixels, largest first."""
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))

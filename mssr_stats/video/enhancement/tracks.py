@@ -18,7 +18,7 @@ from ...frames.motion import transform
 from ...frames.regions import Box, box_slices
 from ...frames.registration import positions_under
 from ...runtime import checkpoint, thread_map
-from .excerpt import Excerpt, box_around, grown, regions, solid
+from .excerpt import Excerpt, box_around, grown, opened, regions, solid
 
 MAX_REGIONS = 32
 MIN_AREA = 24
@@ -65,7 +65,7 @@ def find_tracks(excerpt: Excerpt, reach: int, n_jobs: int = -1) -> list[Track]:
     mask = mask | grown(grown(mask, 2), -2)
     if excerpt.ignore is not None:
         mask &= ~excerpt.ignore
-    wide = (blob for blob in regions(mask, MIN_AREA) if _opened(blob).sum() >= MIN_AREA)
+    wide = (blob for blob in regions(mask, MIN_AREA) if opened(blob).sum() >= MIN_AREA)
     blobs = list(islice(wide, MAX_REGIONS))
     tracker = _Tracker(excerpt)
     parts = [part for found in thread_map(tracker.split, blobs, n_jobs) for part in found]
@@ -116,14 +116,14 @@ class _Tracker:
         for _ in range(_MAX_PARTS):
             rough = self.follow(remaining, 1, model="translation")
             core = remaining.copy()
-            core[window] &= _opened(self._misfit(rough, box) < 1)
+            core[window] &= opened(self._misfit(rough, box) < 1)
             track = self.follow(core if core.sum() >= least else remaining, 2, rough)
             cost = self._misfit(track, box)
             if len(track.matrices) > 1 and self._is_new(track, tracks):
                 tracks.append(track)
                 costs.append(cost)
             before = remaining.sum()
-            remaining[window] &= _opened(remaining[window] & (cost > 1))
+            remaining[window] &= opened(remaining[window] & (cost > 1))
             if not least <= remaining.sum() <= before - least:
                 break
         if len(tracks) < 2:
@@ -232,8 +232,3 @@ def _model_for(region: np.ndarray) -> str:
     """Return the richest model that a region has enough pixels to fix."""
     area = region.sum()
     return "translation" if area < 120 else "similarity" if area < 480 else "affine"
-
-
-def _opened(mask: np.ndarray) -> np.ndarray:
-    """Drop what is under three pixels wide."""
-    return grown(grown(np.pad(mask, 1), -1), 1)[1:-1, 1:-1]
