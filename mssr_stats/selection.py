@@ -285,14 +285,14 @@ class Selection(Generic[Model]):
             if names and edge > 1:
                 notes.append(
                     f"The winner by {', '.join(names)} lies on the edge of the grid: {edge} is "
-                    f"the {which} {self._size_key} tried. A wider range may change it."
+                    f"the {which} {self._size_key} tried. A wider range may change that choice."
                 )
         return notes
 
     def _failures(self) -> list[str]:
         counts = self.table.loc[self.table["status"] != "ok", "status"].value_counts()
         return [
-            f"{count} of {len(self.table)} candidates cannot win: {reason}."
+            f"{count} of {len(self.table)} candidates cannot win ({reason})."
             for reason, count in counts.items()
         ]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..report import new_axes, new_figure, plain, series_style
+from ..report import even_markers, new_axes, new_figure, plain, series_style
 from .data import ModelData
 from .fitted import NOISE, Mixture
 from .groups import ELLIPSE_SHARE, MAX_POINTS, drawn_rows, ellipse, variable_positions
@@ -103,7 +103,7 @@ def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: A
         _two_variables(scene, ax, *chosen)
         ax.set(xlabel=scene.names[chosen[0]], ylabel=scene.names[chosen[1]])
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(title="component", fontsize="small")
+        even_markers(ax.legend(title="component", fontsize="small"))
     return ax.figure
 
 
@@ -165,7 +165,7 @@ def _pairs(scene: _Scene, chosen: list[int]) -> Any:
         ax.set(xlabel=scene.names[chosen[column]], ylabel=scene.names[chosen[row]])
         ax.label_outer()
     handles = axes[0 if scene.kind == "density" else 1, 0].get_legend_handles_labels()
-    figure.legend(*handles, title="component", loc="upper right")
+    even_markers(figure.legend(*handles, title="component", loc="upper right"))
     return figure
 
 
@@ -198,7 +198,7 @@ def _regression(scene: _Scene, variables: Any, ax: Any) -> Any:
         for k, fitted in enumerate(means[:, np.argsort(x), j]):
             ax.plot(np.sort(x), fitted, color=series_style(k)["color"])
         ax.set(xlabel=plain(scene.data.design.predictor_names[along]), ylabel=scene.names[j])
-    axes[0].legend(title="component", fontsize="small")
+    even_markers(axes[0].legend(title="component", fontsize="small"))
     return axes[0].figure
 
 

@@ -26,6 +26,7 @@ from .search import n_parameters, search
 if TYPE_CHECKING:
     from .model import MixtureModel
 
+_NAMED_IN_TITLE = 6  # variables, in place of a formula's dot
 _CELLS_PER_JOB = 50_000  # of the table, times families: smaller jobs would be mostly overhead
 _NOISE = "Every candidate has a uniform noise component, which n_components does not count."
 
@@ -241,13 +242,16 @@ def mixture_selection(
 ) -> MixtureSelection:
     """Return the selection among fitted candidates."""
     kind = "Gaussian mixtures" if data.table.predictors is None else "Mixtures of regressions"
+    formula = data.design.formula
+    if formula.replace(" ", "") == "~." and len(data.design.used) <= _NAMED_IN_TITLE:
+        formula = "~ " + " + ".join(data.design.response_names)
     selection = MixtureSelection(
         table,
         partial(_model, mixtures, data, options),
         keys=("family", "n_components"),
         criteria=[name for name in (*CRITERIA, "CV") if name in table],
         criterion=criterion,
-        title=title or f"{kind}: {data.design.formula}",
+        title=title or f"{kind}: {formula}",
         description=data.describe() + options.describe() + [_NOISE] * bool(options.noise),
         notes=data.design.notes,
         call=call,

@@ -13,6 +13,7 @@ from .options import Options
 
 _TREE_VARIABLES = 20  # the hierarchy sees this many principal components
 _NOISE_SHARES = np.array([0.1, 0.02, 0.3, 0.05, 0.5, 0.2, 0.01, 0.1])
+_WHOLE = 3
 
 # The k-means++ starts: the view of the data, and the rounds of Lloyd's iteration. The "natural"
 # view has the data's own proportions, for the families that depend on them.
@@ -100,6 +101,13 @@ class Starts:
         if fixed:
             labels[0, self.inliers[0]] = cut_tree(self.tree, n_components)
             labels[1] = self._slices(n_components)
+        if self.noise:  # these starts give one whole cluster, the last, to the noise
+            labels[-_WHOLE:] = kmeans_labels(
+                np.array(views[:_WHOLE]),
+                self.weights * self.inliers[-_WHOLE:],
+                rng.random((_WHOLE, n_components + 1)),
+                rounds[:_WHOLE],
+            )
         labels[~self.inliers] = n_components
         return pack(label_offsets(labels, n_components + self.noise))
 

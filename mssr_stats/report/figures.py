@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 _OFFSCREEN = ContextVar("offscreen", default=False)
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+COLOURS = len(_COLOURS)
 _MARKERS = "os^Dv<>PXhp*d"
 
 
@@ -42,9 +43,16 @@ def new_axes(ax: Any = None, **options: Any) -> Any:
 def series_style(position: int) -> dict[str, Any]:
     """Return a colour and a marker that tell series apart, also for the colour-blind."""
     return {
-        "color": _COLOURS[position % len(_COLOURS)],
+        "color": _COLOURS[position % COLOURS],
         "marker": _MARKERS[position % len(_MARKERS)],
     }
+
+
+def even_markers(legend: Any) -> None:
+    """Give a legend's scatter markers one readable size, whatever their size in the plot."""
+    for handle in legend.legend_handles:
+        if hasattr(handle, "set_sizes"):
+            handle.set_sizes([30])
 
 
 def plain(text: object) -> str:

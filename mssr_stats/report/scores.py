@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .figures import new_figure, plain, series_style
+from .figures import COLOURS, new_figure, plain, series_style
 
 
 def plot_scores(tables: Mapping[str, pd.DataFrame], winners: Mapping[str, np.ndarray]) -> Any:
@@ -18,10 +18,15 @@ def plot_scores(tables: Mapping[str, pd.DataFrame], winners: Mapping[str, np.nda
         ax = figure.add_subplot(n_rows, n_columns, position + 1)
         counted = pd.api.types.is_numeric_dtype(table.index)
         x = table.index.to_numpy() if counted else np.arange(len(table))
-        line = {"linewidth": 1, "linestyle": "-" if counted else "none", "markersize": 4.5}
         for series, (name, values) in enumerate(table.items()):
             label = ", ".join(map(str, name)) if isinstance(name, tuple) else name
-            ax.plot(x, values.to_numpy(float), label=plain(label), **line, **series_style(series))
+            second = series >= COLOURS  # the colours come round again
+            line = {
+                "linestyle": "none" if not counted else "--" if second else "-",
+                "markerfacecolor": "white" if second else None,
+                **series_style(series),
+            }
+            ax.plot(x, values.to_numpy(float), label=plain(label), lw=1, markersize=5, **line)
         for row, column in np.argwhere(winners[criterion]):
             ax.plot(x[row], table.iat[row, column], "ko", markersize=13, fillstyle="none")
         if counted:

@@ -158,3 +158,9 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
 def test_a_bad_argument_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         ms.select_mixture("~ .", FAITHFUL, **arguments)
+
+
+def test_the_noise_can_take_a_whole_cluster():
+    by_hand = ms.MixtureModel(1, noise=True, init=-(FAITHFUL["eruptions"] < 3).astype(int))
+    found = ms.MixtureModel(1, noise=True).fit(FAITHFUL)
+    assert found.loglik_ > by_hand.fit(FAITHFUL).loglik_ - 0.01
