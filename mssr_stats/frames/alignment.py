@@ -102,7 +102,7 @@ class Template:
         x, y, w, h = (0, 0, width, height) if mask is None else cv2.boundingRect(mask.view("u1"))
         self.box: Box = (x, y, x + w, y + h)
         self.to_centre = motion.shift_matrix(-x - (w - 1) / 2, -y - (h - 1) / 2)
-        self.corners = motion.transform(self.to_centre, motion.corners((h, w)) + (x, y))
+        self.corners = motion.transform(self.to_centre, np.add(motion.corners((h, w)), (x, y)))
         self.depth = 1 + max(int(np.log2(min(w, h) / _COARSEST)), 0)
         self.pyramid = Pyramid(image, mask, self.around(np.eye(3), 2**self.depth + 4), self.depth)
         self.levels = [self._level(level) for level in range(self.depth)]

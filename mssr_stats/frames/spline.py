@@ -7,9 +7,10 @@ integers, and those beyond the edge are moved onto it.
 import numpy as np
 from scipy import ndimage
 
-from mssr_stats.runtime import kernel
+from mssr_stats.runtime import checkpoint, kernel
 
 PAD = 2  # coefficients beyond each edge that a position on the edge reaches
+_CHUNK = 2**21  # samples summed between two chances to interrupt
 
 
 def coefficients(image: np.ndarray) -> np.ndarray:
@@ -65,7 +66,10 @@ def gram(weights: np.ndarray, positions: np.ndarray, shape: tuple[int, int]) -> 
     ``[y, dy, 3 + dx, x]`` couples padded coefficient (x, y) with (x + dx, y + dy).
     """
     stencil = np.zeros((shape[0] + 2 * PAD, 4, 7, shape[1] + 2 * PAD), weights.dtype)
-    _gram(weights.ravel(), _points(positions), stencil)
+    flat, points = weights.ravel(), _points(positions)
+    for first in range(0, len(flat), _CHUNK):
+        checkpoint()
+        _gram(flat[first : first + _CHUNK], points[first : first + _CHUNK], stencil)
     return stencil
 
 

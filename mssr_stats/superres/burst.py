@@ -86,7 +86,9 @@ class Burst:
         box: Box,
         masks: np.ndarray | None,
         variances: np.ndarray | None,
+        source: str,
     ) -> None:
+        self.source = source
         self.frames = frames if frames.ndim == 4 else frames[..., None]
         self.motion, self.box, self.masks, self.variances = motion, box, masks, variances
         self.reference = motion.reference

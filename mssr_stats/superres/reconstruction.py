@@ -16,7 +16,7 @@ from mssr_stats.frames.registration import (
     check_matrices,
     register,
 )
-from mssr_stats.runtime import require_memory
+from mssr_stats.runtime import TooLargeError, require_memory
 from mssr_stats.superres.bayes import check_settings, run_bayes
 from mssr_stats.superres.blur import estimate_psf
 from mssr_stats.superres.burst import Burst
@@ -25,6 +25,7 @@ from mssr_stats.superres.tiles import plan_tiles
 
 MAX_SCALE = 16
 MAX_PSF = 8.0
+MAX_FRAMES = 1000
 _SMALLEST_FRAME = 4
 
 
@@ -79,7 +80,8 @@ def reconstruct(
     **options
         For ``"bayes"``: `prior` (``"edge"``, ``"matern"`` or ``"squared_exponential"``); `noise`,
         `strength` and `length`, which are estimated unless given; `robust` (False turns off the
-        weights against outliers, and ``"all"`` doubts the reference frame too); and `order`
+        weights against outliers, and ``"all"`` doubts the reference frame too); `rounds` of
+        estimation (8, or 3 from `initial`); and `order`
         (``"blur-warp"`` or ``"warp-blur"``). Other methods have options of their own.
 
     Returns
@@ -122,7 +124,7 @@ def reconstruct(
         masks = (
             np.broadcast_to(~clip.ignore, clip.shape[:3]) if masks is None else masks & ~clip.ignore
         )
-    burst = Burst(clip.read(), found, area, masks, noise_map)
+    burst = Burst(clip.read(), found, area, masks, noise_map, clip.name)
 
     refining = estimated if refine is None else refine
     settings = replace(settings, refine=found.model if refining else None, seed=random_state)
@@ -156,6 +158,12 @@ def check_model(clip: Clip, scale: int, method: str, psf: float | None) -> None:
 
 
 def _check_size(clip: Clip, box: Box, scale: int) -> None:
+    if len(clip) > MAX_FRAMES:
+        raise TooLargeError(
+            f"{clip.name} has {len(clip):,} frames, and one image is made from at most "
+            f"{MAX_FRAMES:,}. Choose those that show the scene (start, stop, step or span); "
+            "a few dozen are usually enough."
+        )
     width, height, channels = box[2] - box[0], box[3] - box[1], int(np.prod(clip.shape[3:]))
     require_memory(
         clip.nbytes

@@ -8,8 +8,10 @@ import cv2
 import numpy as np
 
 from mssr_stats.frames.alignment import smooth
+from mssr_stats.runtime import checkpoint
 
 _BLOCK = np.ones((5, 5), np.uint8)  # this many equal pixels are no accident of the noise
+_REMEMBERED = 100  # the frames, besides the reference, that each one is compared with
 _NEAR = (
     0.5  # two frames with their own noise differ by 1.4 noise deviations; a repeat by under this
 )
@@ -26,6 +28,8 @@ def fresh_pixels(grey: np.ndarray, usable: np.ndarray, reference: int) -> np.nda
     step = max(int(np.sqrt(grey[0].size / 4096)), 1)
     sketches, seen = grey[:, ::step, ::step], usable[:, ::step, ::step]
     for index in sorted(range(len(grey)), key=lambda t: abs(t - reference))[1:]:
+        checkpoint()
+        kept = kept[:1] + kept[1:][-_REMEMBERED:]
         both = seen[kept] & seen[index]
         gaps = ((sketches[kept] - sketches[index]) ** 2 * both).sum(axis=(1, 2))
         gaps = np.where(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from mssr_stats.superres.operator import ImagingOperator
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from mssr_stats.report import Summary
+    from mssr_stats.report import Section, Summary
 
 
 class Reconstruction:
@@ -57,6 +59,7 @@ class Reconstruction:
             details,
         )
         self.reference, self._sd, self._repeated = burst.reference, sd, burst.repeated
+        self.source = burst.source
         self._frame_shape = burst.frames.shape[1:3]
         coarse = burst.frames[self.reference][box_slices(self.box)]
         self._coarse = np.array(coarse if image.ndim == 3 else coarse[..., 0])
@@ -68,7 +71,8 @@ class Reconstruction:
 
     def __repr__(self) -> str:
         height, width = self.image.shape[:2]
-        return f"<{type(self).__name__}: {self.method}, {width} x {height} from {len(self.frames)} of {len(self.motion)} frames>"
+        size = f"{width} x {height} from {len(self.frames)} of {len(self.motion)} frames"
+        return f"<{type(self).__name__}: {self.method}, {size}>"
 
     def predict(self, motion: np.ndarray, psf: float | None = None) -> np.ndarray:
         """Return the coarse frames that the image implies, with NaN where a frame looks past it.
@@ -132,6 +136,24 @@ class Reconstruction:
             axes[2].set_title("Standard deviation")
             figure.colorbar(spread, ax=axes[2], shrink=0.8)
         return figure
+
+    def sections(self) -> list[Section]:
+        """Return the sections of the report."""
+        from mssr_stats.report import Picture, Section, Table
+
+        motion = Table(
+            self.motion.table, "How each frame lies on the reference, in its own pixels."
+        )
+        return [
+            Section("Result", *self.summary().blocks, Picture(self.plot())),
+            Section("Motion", motion),
+        ]
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained HTML page, and return its path."""
+        from mssr_stats.report import write_page
+
+        return write_page(path, "Super-resolution", self.sections, inputs=[self.source])
 
     def _facts(self) -> dict[str, Any]:
         blur = {} if self.psf is None else {"PSF (coarse pixels)": float(self.psf)}

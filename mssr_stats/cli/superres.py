@@ -1,0 +1,110 @@
+"""mssr superres: one sharp image, and its uncertainty, from several frames."""
+
+import argparse
+
+from .options import add_run_options
+from .video_options import add_video_options, frame_position, open_video, video_inputs
+
+_METHODS = (
+    "bayes",
+    "interpolation",
+    "papoulis_gerchberg",
+    "back_projection",
+    "robust",
+    "pocs",
+    "normalized_convolution",
+    "kriging",
+)
+_MODELS = ("auto", "translation", "rigid", "similarity", "affine", "projective", "flow")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="IMAGE",
+        help="the image (.png, .tif, .jpg, .bmp, or .npy for unrounded values)",
+    )
+    parser.add_argument(
+        "--sd",
+        metavar="IMAGE",
+        help="also write the standard deviation: .npy as it is, a picture with its largest as white",
+    )
+    parser.add_argument("--table", metavar="CSV", help="also write each frame's motion")
+    parser.add_argument("--report", metavar="PAGE", help="also write an HTML report")
+    parser.add_argument(
+        "--scale", type=int, default=2, metavar="Q", help="enlargement (default: 2)"
+    )
+    parser.add_argument("--method", choices=_METHODS, default="bayes", help="default: bayes")
+    parser.add_argument(
+        "--prior",
+        choices=("edge", "matern", "squared_exponential"),
+        help="for bayes (default: edge)",
+    )
+    parser.add_argument(
+        "--psf", type=float, metavar="SD", help="the blur in pixels (default: estimated)"
+    )
+    parser.add_argument(
+        "--model", choices=_MODELS, default="auto", help="the motion model (default: auto)"
+    )
+    parser.add_argument(
+        "--reference",
+        metavar="FRAME",
+        help="the frame number or time to reconstruct (default: the first chosen frame)",
+    )
+    parser.add_argument(
+        "--compare", action="store_true", help="also score every method on held-out frames"
+    )
+    add_video_options(parser)
+    add_run_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from .. import superres
+    from ..frames.images import white_level
+    from ..frames.write import check_image_output, write_image
+    from ..report import write_page
+    from ..runtime import atomic_output, check_output
+
+    inputs = video_inputs(args)
+    targets = [check_image_output(path, inputs) for path in (args.out, args.sd) if path]
+    targets += [check_output(path, inputs) for path in (args.table, args.report) if path]
+    if len(set(targets)) < len(targets):
+        raise ValueError("--out, --sd, --table and --report must have different names.")
+    if args.sd and args.method not in ("bayes", "kriging"):
+        raise ValueError("--sd needs a method that has one: bayes or kriging.")
+    clip = open_video(args, min_frames=2 if args.compare else 1)
+    reference = frame_position(clip, args.reference, 0)
+    shared = {"reference": reference, "random_state": args.random_state, "n_jobs": args.n_jobs}
+    prior = {"prior": args.prior} if args.prior else {}
+    result = superres.reconstruct(
+        clip, args.scale, args.method, args.psf, args.model, **shared, **prior
+    )
+    sd = result.sd if args.sd or args.report else None  # the slow part, before anything is written
+    parts = [result]
+    if args.compare:
+        parts.append(
+            superres.compare_methods(
+                clip, args.scale, psf=result.psf, motion=result.motion, **shared
+            )
+        )
+
+    if args.report:
+        write_page(
+            args.report,
+            "Super-resolution",
+            lambda: [section for part in parts for section in part.sections()],
+            call=args.call,
+            inputs=inputs,
+        )
+    write_image(args.out, result.image, white_level(clip[reference]), inputs)
+    if args.sd and sd is not None:
+        write_image(args.sd, sd, float(sd.max()) or 1.0, inputs)
+    if args.table:
+        with atomic_output(args.table, inputs) as draft:
+            result.motion.table.to_csv(draft)
+    print(*(part.summary() for part in parts), sep="\n\n")
+    if sd is not None:
+        print(
+            f"\nThe standard deviation is {sd.mean():.3g} on average, and at most {sd.max():.3g}."
+        )
