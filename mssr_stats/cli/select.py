@@ -2,8 +2,11 @@
 
 import argparse
 import re
+from typing import Any
 
 from .options import add_run_options, add_table_options, load_table
+
+_METHODS = ("nonparametric", "parametric", "weighted")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--icomp-scale", choices=("standardized", "raw"), default="standardized")
     add("--cv", type=int, metavar="FOLDS", help="add the cross-validated score")
     add("--starts", type=int, default=8, metavar="N", help="starts a candidate (default: 8)")
+    add = parser.add_argument_group("inference on the winner").add_argument
+    add("--bootstrap", type=int, metavar="N", help="standard errors from N replicates, such as 999")
+    add("--bootstrap-method", choices=_METHODS, default=_METHODS[0])
+    add("--estimates", metavar="ERRORS.csv", help="write the estimates, errors and intervals")
+    add("--ratio-test", type=int, metavar="N", help="test K against K + 1, with N replicates each")
+    add(
+        "--level", type=float, default=0.95, help="of intervals; tests use 1 - this (default: 0.95)"
+    )
     add = parser.add_argument_group("untidy data").add_argument
     add("--weights", metavar="COLUMN", help="row weights")
     add("--weight-type", choices=("frequency", "survey"), default="frequency")
@@ -39,9 +50,11 @@ def run(args: argparse.Namespace) -> None:
     from ..runtime import check_output
     from ..tables import write_table
 
-    paths = [path for path in (args.report, args.table, args.labels) if path is not None]
+    outputs = (args.report, args.table, args.labels, args.estimates)
+    paths = [path for path in outputs if path is not None]
     if len({check_output(path, [args.data]) for path in paths}) < len(paths):
         raise ValueError("Two outputs have the same name. Give each a name of its own.")
+    _check_inference(args)
     data = load_table(args.data, args)
     passed = ("weights", "weight_type", "missing", "noise", "prior", "mixing", "icomp_scale", "cv")
     selection = select_mixture(
@@ -59,13 +72,41 @@ def run(args: argparse.Namespace) -> None:
     selection.call = (
         f"{args.call}\n\n# or, in Python, with the same table as `data`:\n{selection.call}"
     )
+    errors, test = _inference(selection, args)
+    if args.estimates:
+        write_table(errors.table, args.estimates)
     if args.table:
         write_table(selection.table, args.table)
     if args.labels:
         write_table(selection.best().augment(data), args.labels)
     if args.report:
-        selection.report(args.report)
-    print(selection.summary(), selection.winner_summary(), sep="\n\n")
+        selection.report(args.report, [result for result in (errors, test) if result])
+    summaries = [selection.summary(), selection.winner_summary(inference=errors)]
+    print(*summaries, *([test.summary()] if test else []), sep="\n\n")
+
+
+def _check_inference(args: argparse.Namespace) -> None:
+    from ..mixture.options import check_count, check_level
+
+    check_level(args.level)
+    for option, count in (("--bootstrap", args.bootstrap), ("--ratio-test", args.ratio_test)):
+        if count is not None:
+            check_count(option, count, 2)
+
+
+def _inference(selection: Any, args: argparse.Namespace) -> tuple[Any, Any]:
+    """Return the winner's errors and the test for K, or None for what was not asked for."""
+    running = {"random_state": args.random_state, "n_jobs": args.n_jobs}
+    errors = test = None
+    if args.bootstrap:
+        method = args.bootstrap_method
+        errors = selection.best().bootstrap(args.bootstrap, method, level=args.level, **running)
+    elif args.estimates or args.level != 0.95:
+        errors = selection.best().information(level=args.level)
+    if args.ratio_test:
+        level = round(1 - args.level, 12)
+        test = selection.likelihood_ratio_test(None, args.ratio_test, level=level, **running)
+    return errors, test
 
 
 def _sizes(text: str) -> list[int] | str:

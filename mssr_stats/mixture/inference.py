@@ -17,6 +17,7 @@ from .replicates import Replicator, check_replicates
 
 _SHORT = 0.05  # of log-likelihood: about a third of a standard error from the maximum
 _PEAK_TOL = 1e-10  # a row
+_SEPARATED = 20.0  # log odds for one standard deviation of a covariate
 _FLAT = 1e-9  # information below this, for each row, is none
 
 
@@ -87,6 +88,11 @@ def information(
         held = names["component"].isin(np.flatnonzero(fit.mixture.floored))
         unknown |= (held & names["parameter"].isin(["sd", "covariance"])).to_numpy()
         notes.append("A covariance on the rounding floor is held fixed, and has no error.")
+    if fit.mixture.gate is not None and np.ptp(fit.mixture.gate, axis=1).max() > _SEPARATED:
+        notes.append(
+            "The covariates all but decide the component, so the log odds and their errors are "
+            "huge and their z tests mean little. Compare criteria with and without the covariates."
+        )
     root[:, unknown] = np.nan
     call = f"fit.information(level={level}, robust={bool(robust)})"
     method = "sandwich" if sandwich else "information"

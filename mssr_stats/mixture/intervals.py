@@ -2,6 +2,7 @@
 
 import math
 import os
+from abc import abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..report import Picture, Section, Summary, new_figure, plain, series_style, write_page
+from ..report import Picture, Result, Section, Summary, new_figure, plain, series_style, write_page
 from . import summaries
 from .data import ModelData
 from .estimates import KEYS, estimate_names, own_values
@@ -22,7 +23,7 @@ _MAX_PANELS = 16
 _COLUMNS = 4
 
 
-class Inference:
+class Inference(Result):
     """Standard errors and intervals for every parameter of a fitted mixture.
 
     Attributes:
@@ -79,9 +80,9 @@ class Inference:
         """Return the covariance matrix of the estimates, for contrasts between them."""
         return pd.DataFrame(self._root.T @ self._root, self._index(), self._index())
 
+    @abstractmethod
     def describe(self) -> str:
         """Return a sentence on how the errors and intervals were found."""
-        raise NotImplementedError
 
     def blocks(self) -> list[Any]:
         """Return the method, the tables of estimates and the cautions, as blocks of a summary."""
@@ -125,13 +126,16 @@ class Inference:
             ax.locator_params(axis="x", nbins=5)
         return figure
 
+    def pictures(self) -> list[Picture]:
+        """Return the report's plot."""
+        return [Picture(self.plot(), f"Estimates with their {100 * self.level:g}% intervals.")]
+
     def sections(self) -> list[Section]:
         """Return the section of a report."""
-        caption = f"Estimates with their {100 * self.level:g}% intervals."
         method, *rest = self.blocks()
         heading = f"Standard errors ({self.method}{' bootstrap' * isinstance(self, Bootstrap)})"
         opening = f"{summaries.title(self._mixture)}. {method}"
-        return [Section(heading, opening, Picture(self.plot(), caption), *rest)]
+        return [Section(heading, opening, *self.pictures(), *rest)]
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained HTML page, and return its path."""
@@ -141,17 +145,12 @@ class Inference:
 
         return write_page(path, summaries.title(self._mixture), sections, call=self._call)
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
     def _index(self) -> pd.MultiIndex:
         return pd.MultiIndex.from_frame(self.table[KEYS])
 
+    @abstractmethod
     def _limits(self, names: pd.DataFrame, level: float) -> np.ndarray:
-        raise NotImplementedError
+        """Return the intervals' ends, shape (2, estimates)."""
 
     def _draw_spread(self, ax: Any, position: int, y: int, colour: str) -> None:
         """Draw what lies behind one estimate's interval, if anything does."""

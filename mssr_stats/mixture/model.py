@@ -347,7 +347,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         Args:
             kind: "classification", "uncertainty", "density" (a histogram or contours),
                 "surface", "projection" or, for one variable, "qq" and "cdf". A regression shows
-                its lines.
+                its lines, and "mixing" shows the weights against their covariates.
             variables: The names to show. More than two make a pairs plot; the default is the
                 first six.
             ax: Axes to draw on, for a plot of one panel.

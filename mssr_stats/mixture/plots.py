@@ -10,13 +10,20 @@ from .data import ModelData
 from .fitted import NOISE, Mixture
 from .groups import ELLIPSE_SHARE, MAX_POINTS, drawn_rows, ellipse, variable_positions
 from .problem import Table
+from .regression_plots import plot_mixing, plot_regression
 
-KINDS = ("classification", "uncertainty", "density", "surface")
+KINDS = ("classification", "uncertainty", "density", "surface", "mixing")
 _MAX_PAIRS = 6
 
 
 def usual(data: ModelData) -> dict[str, str]:
     """Return the kinds of plot that a report shows, with their captions."""
+    gated = data.table.covariates is not None and data.table.covariates.shape[1] > 1
+    mixing = {"mixing": "Each row's mixing weights, before its response is seen."}
+    return _of_responses(data) | (mixing if gated else {})
+
+
+def _of_responses(data: ModelData) -> dict[str, str]:
     n_rows, d = data.table.response.shape
     some = f" A sample of {MAX_POINTS:,} rows is drawn." * (n_rows > MAX_POINTS)
     if data.table.predictors is not None:
@@ -35,7 +42,7 @@ def usual(data: ModelData) -> dict[str, str]:
 
 
 @dataclass
-class _Scene:
+class Scene:
     """A mixture, its data, and the rows that are drawn."""
 
     mixture: Mixture
@@ -74,11 +81,13 @@ class _Scene:
 
 def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: Any) -> Any:
     """Draw one of the plots that `MixtureModel.plot` describes, and return the figure."""
-    scene = _Scene(mixture, data, kind)
+    scene = Scene(mixture, data, kind)
+    if kind == "mixing":
+        return plot_mixing(scene, ax)
     if data.table.predictors is not None:
         if kind in ("density", "surface"):
             raise ValueError('A regression has the plots "classification" and "uncertainty".')
-        return _regression(scene, variables, ax)
+        return plot_regression(scene, variables, ax)
     names = data.design.response_names
     chosen = variable_positions(variables, names) or list(range(min(len(names), _MAX_PAIRS)))
     if kind == "surface":
@@ -107,7 +116,7 @@ def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: A
     return ax.figure
 
 
-def _one_variable(scene: _Scene, ax: Any, j: int, kind: str) -> None:
+def _one_variable(scene: Scene, ax: Any, j: int, kind: str) -> None:
     x, table = scene.line(j, 600), scene.data.table
     shares, density = scene.marginal({j: x})
     if kind == "uncertainty":
@@ -129,7 +138,7 @@ def _one_variable(scene: _Scene, ax: Any, j: int, kind: str) -> None:
         ax.plot(x, density, color="black", linewidth=1.5)
 
 
-def _two_variables(scene: _Scene, ax: Any, i: int, j: int) -> None:
+def _two_variables(scene: Scene, ax: Any, i: int, j: int) -> None:
     points = scene.shown.response
     if scene.kind == "density":
         x, y = np.meshgrid(scene.line(i, 120), scene.line(j, 120))
@@ -148,7 +157,7 @@ def _two_variables(scene: _Scene, ax: Any, i: int, j: int) -> None:
         ax.plot(*centre, "k+", markersize=7)
 
 
-def _pairs(scene: _Scene, chosen: list[int]) -> Any:
+def _pairs(scene: Scene, chosen: list[int]) -> Any:
     side = min(2.1 * len(chosen), 10.5)
     figure = new_figure(side + 0.8, side * 0.9)
     axes = figure.subplots(len(chosen), len(chosen), sharex="col")
@@ -167,50 +176,3 @@ def _pairs(scene: _Scene, chosen: list[int]) -> Any:
     handles = axes[0 if scene.kind == "density" else 1, 0].get_legend_handles_labels()
     even_markers(figure.legend(*handles, title="component", loc="upper right"))
     return figure
-
-
-def _regression(scene: _Scene, variables: Any, ax: Any) -> Any:
-    """Draw each response against the only column behind the predictors, or its fitted value."""
-    chosen = variable_positions(variables, scene.data.design.response_names)
-    chosen = chosen or list(range(min(len(scene.names), _MAX_PAIRS if ax is None else 1)))
-    if ax is None:
-        figure = new_figure(
-            6.4 if len(chosen) == 1 else 4.2 * min(len(chosen), 3), 4.2 * -(-len(chosen) // 3)
-        )
-        axes = [
-            figure.add_subplot(-(-len(chosen) // 3), min(len(chosen), 3), at + 1)
-            for at in range(len(chosen))
-        ]
-    else:
-        axes = [ax]
-    means, predictors = scene.mixture.row_means(scene.shown), scene.shown.predictors
-    along = _driving_term(predictors)
-    for j, ax in zip(chosen, axes, strict=False):
-        observed = scene.shown.response[:, j]
-        if along is None or predictors is None:
-            own = means[np.maximum(scene.labels, 0), np.arange(len(observed)), j]
-            scene.scatter(ax, own, observed)
-            ax.axline((own.mean(), own.mean()), slope=1, color="0.3", linewidth=1)
-            ax.set(xlabel="fitted by the row's component", ylabel=scene.names[j])
-            continue
-        x = predictors[:, along]
-        scene.scatter(ax, x, observed)
-        for k, fitted in enumerate(means[:, np.argsort(x), j]):
-            ax.plot(np.sort(x), fitted, color=series_style(k)["color"])
-        ax.set(xlabel=plain(scene.data.design.predictor_names[along]), ylabel=scene.names[j])
-    even_markers(axes[0].legend(title="component", fontsize="small"))
-    return axes[0].figure
-
-
-def _driving_term(predictors: np.ndarray | None) -> int | None:
-    """Return the term of which all the others are smooth functions, if there is one."""
-    for term in range(1, 0 if predictors is None else min(predictors.shape[1], 10)):
-        assert predictors is not None
-        ordered = predictors[np.argsort(predictors[:, term]), 1:]
-        travel = np.abs(np.diff(ordered, axis=0)).sum(axis=0)
-        if (
-            np.all(travel <= 5 * np.ptp(ordered, axis=0))
-            and len(np.unique(ordered[:, term - 1])) > 2
-        ):
-            return term
-    return None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..report import Picture, Section, Summary, Table, new_figure, series_style, write_page
+from ..report import Picture, Result, Section, Summary, Table, new_figure, series_style, write_page
 from ..runtime import job_map
 from .data import ModelData
 from .engine import Fits, label_offsets
@@ -26,7 +26,7 @@ _RACE_GAIN, _RACE_ITER = 0.05, 15
 _GAIN, _MAX_ITER = 1e-3, 150
 
 
-class RatioTest:
+class RatioTest(Result):
     """Tests of K components against K + 1, for rising K, up to the first that is not rejected.
 
     Attributes:
@@ -84,10 +84,10 @@ class RatioTest:
             ax.legend(fontsize="small", loc="upper right")
         return figure
 
-    def sections(self) -> list[Section]:
-        """Return the section of a report."""
+    def pictures(self) -> list[Picture]:
+        """Return the report's plot."""
         caption = "Each statistic against its values in samples from the smaller model."
-        return [Section(self._title, *self._blocks(), Picture(self.plot(), caption))]
+        return [Picture(self.plot(), caption)]
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained HTML page, and return its path."""
@@ -96,12 +96,6 @@ class RatioTest:
             return [Section("Data", self._description), *self.sections()]
 
         return write_page(path, self._title, sections, call=self._call)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _blocks(self) -> list[Any]:
         k = self.n_components

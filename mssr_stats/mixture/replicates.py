@@ -8,7 +8,7 @@ import numpy as np
 
 from ..runtime import TooLargeError
 from .data import ModelData
-from .engine import Fits, Parameters
+from .engine import Fits
 from .fitted import Mixture
 from .gating import fit_gates
 from .lanes import LANES
@@ -90,6 +90,10 @@ class Replicator:
         """Return the table under each row of `weights` (B, n)."""
         table = self.table
         columns = self.mixture.coordinates.columns(table.response, table.predictors, weights)
+        longest = np.count_nonzero(weights, axis=1).max()
+        if self.covariates is None and longest < 0.8 * len(table.weights):  # skip undrawn rows
+            rows = np.argsort(weights == 0, axis=1, kind="stable")[:, :longest]
+            columns = [np.take_along_axis(weights, rows, 1), *(c[rows] for c in columns[1:])]
         return self._stack(columns)
 
     def resampled(self, count: int, rng: np.random.Generator) -> Stack:
@@ -112,7 +116,8 @@ class Replicator:
         """Return samples from the mixture, with the table's predictors, weights and gaps."""
         tiled = self.table.take(np.tile(np.arange(len(self.table.weights)), count))
         response, _ = self.mixture.simulate(tiled, rng)
-        response[np.isnan(tiled.response)] = np.nan
+        if np.isnan(self.table.response).any():
+            response[self._gaps(response.reshape(count, -1, response.shape[1]), rng)] = np.nan
         columns = self.mixture.coordinates.columns(response, tiled.predictors, tiled.weights)
         return self._stack([column.reshape(count, -1) for column in columns])
 
@@ -144,16 +149,39 @@ class Replicator:
 
     def with_fit(self, fits: Fits, gates: np.ndarray | None) -> "Replicator":
         """Return the same about the first of these fits. Its criteria are not kept up."""
-        parameters: Parameters = fits.parameters()[0]
         mixture = replace(
             self.mixture,
-            parameters=parameters,
+            parameters=fits.parameters()[0],
             gate=None if gates is None else gates[0],
             loglik=float(fits["loglik"][0, 0, 0]),
             wins=fits["wins"][0, :, 0].copy(),
             floored=fits["floored"][0, :, 0] > 0,
         )
         return replace(self, mixture=mixture)
+
+    def _gaps(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Deal the table's patterns of gaps to the rows of samples (B, n, d); shape (B n, d).
+
+        Gaps may depend on the values that are always observed. So rows are ranked by a linear
+        score of those for having gaps, and each takes the pattern of the table's row of its rank.
+        """
+        table, space = self.table, self.mixture.coordinates
+        gaps, (count, n, d) = np.isnan(table.response), samples.shape
+        whole = ~gaps.any(axis=0)
+        if not whole.any():
+            return np.tile(gaps, (count, 1))
+        own, drawn = (
+            ((values - space.centre) / space.spread)[..., whole]
+            for values in (table.response, samples)
+        )
+        fixed = space.design(table.predictors, n)
+        fixed = fixed if self.covariates is None else np.hstack([fixed, self.covariates[:, 1:]])
+        slopes = np.linalg.lstsq(np.hstack([own, fixed]), gaps.sum(axis=1), 1e-8)[0]
+        offset, slopes = fixed @ slopes[whole.sum() :], slopes[: whole.sum()]
+        ranked = np.lexsort((rng.random(n), own @ slopes + offset))
+        dealt = np.empty(samples.shape, bool)
+        dealt[np.arange(count)[:, None], np.argsort(drawn @ slopes + offset)] = gaps[ranked]
+        return dealt.reshape(-1, d)
 
     def _rescaled(self, weights: np.ndarray) -> Stack:
         return self.reweighted(weights * (self.mixture.n / weights.sum(axis=1, keepdims=True)))
