@@ -215,11 +215,13 @@ class Fits:
         added to the log weights throughout. `tick` is called as the work goes on.
         """
         self._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick)
-        wins = self["wins"].copy()
+        wins, floored = self["wins"].copy(), self["floored"].copy()
+        if self.has_prior:  # which forbids a collapse, so the floor is no sign of one
+            self["floored"][...] = 0.0
         if rows.incomplete and self.sizes[0] > 1:
             self._discount_gaps(rows, offsets)
         em.assess(*self._arguments(self.values), self.rules)
-        self["wins"][...] = wins
+        self["wins"][...], self["floored"][...] = wins, floored
 
     def _discount_gaps(self, rows: Rows, offsets: np.ndarray) -> None:
         k, q, d = self.sizes

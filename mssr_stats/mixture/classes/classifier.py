@@ -367,8 +367,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             )
         if y is None:
             y = formula_labels(str(self.formula), X)
-        elif isinstance(y, list | tuple) and pd.isna(np.array(y, object)).any():
-            y = np.array(y, object)  # or NumPy would turn a NaN among words into the word "nan"
+        elif isinstance(y, list | tuple | pd.Series) and pd.isna(np.array(y, object)).any():
+            y = np.array(y, object)  # or NumPy would turn NaN into a word, and integers into floats
         labels = read_labels(column_or_1d(np.asarray(y), warn=True), self.unlabelled)
         if len(labels) != n_rows:
             raise ValueError(

@@ -18,6 +18,7 @@ from .rule import Rule, assessed
 
 _SCOUT = "EEI"  # needs few labels, and is free of units
 _AMPLE = 20  # labelled rows for each variable, in every class, that make one start enough
+_SHARPENING = 40
 _CELLS_PER_JOB = 200_000  # smaller jobs would be mostly overhead
 
 
@@ -112,9 +113,9 @@ def _run(
     options, fits = problem.options, new_fits(problem, families, len(sample.classes))
     fits.start(problem.rows, start)
     settled = not len(sample.free)
-    # With every label known an iteration costs little, and only sharpens one M-step.
-    tol = options.tol * (1e-4 if settled and not problem.rows.incomplete else 1)
-    fits.run(problem.rows, tol, options.max_iter, ties)
+    if settled:  # iterations only sharpen one M-step, and a few usually make it exact
+        fits.run(problem.rows, options.tol * 1e-4, min(options.max_iter, _SHARPENING), ties)
+    fits.run(problem.rows, options.tol, options.max_iter, ties)
     return [
         assessed(problem, fits, row, family, _status(fits, row, family, settled))
         for row, family in enumerate(families)

@@ -70,6 +70,11 @@ def test_the_prior_keeps_small_components_regular():
         assert np.linalg.eigvalsh(fit.covariances_).min() > 1e-3
 
 
+def test_the_rounding_floor_does_not_undo_the_prior(iris):
+    fit = ms.select_mixture("~ .", iris.iloc[::13], 3, "VVV", prior=True).best()
+    assert fit.floored_.any() and fit.mixture_.status == "ok"
+
+
 def test_selection_with_noise_agrees_with_mclust(mclust, scattered):
     peer = mclust["outliers"]
     sel = ms.select_mixture("~ .", scattered, range(1, 5), noise=True, resolution=0)
@@ -157,3 +162,18 @@ def test_icomp_finds_the_true_number_of_components(option):
         "~ .", x, range(1, 6), **{option: "em" if option == "missing" else True}
     )
     assert sel.winners.loc[["SBC", "ICOMP_PEU"], "n_components"].tolist() == [3, 3]
+
+
+def test_all_the_options_together_in_a_regression():
+    rng = np.random.default_rng(0)
+    x, slope = rng.uniform(0, 10, 600), np.repeat([2.0, -1.0], [360, 240])
+    y = np.column_stack([slope * x, 5 - slope * x]) + rng.normal(size=(600, 2))
+    y[::15] = rng.uniform(-30, 30, (40, 2))
+    y[1::6, 0] = np.nan
+    table = pd.DataFrame({"x": x, "a": y[:, 0], "b": y[:, 1], "w": rng.uniform(50, 90, 600)})
+    options = {"noise": True, "prior": True, "missing": "em", "weight_type": "survey"}
+    fit = ms.select_mixture("a + b ~ x", table, [1, 2, 3], "EEE", weights="w", **options).best()
+    np.testing.assert_allclose(fit.coefficients_[:, 1], [[2, -2], [-1, 1]], atol=0.07)
+    assert fit.noise_weight_ == pytest.approx(40 / 600, abs=0.02)
+    assert np.abs(fit.impute()["a"] - slope * x)[1::6].median() < 0.3
+    assert "conjugate prior" in fit.summary()
