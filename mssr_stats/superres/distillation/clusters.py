@@ -20,6 +20,7 @@ from .transformed import Spectra, e_step
 
 BATCH = 64  # frames assigned at a time
 MARGIN = 1  # working pixels round a target's region
+STILL = 0.06  # pixels
 STRAY_GAP = 0.2  # a stray frame's match is at least this far below the typical frame's
 
 
@@ -97,6 +98,13 @@ class Cluster:
     @property
     def variance(self) -> np.ndarray:
         return self._moments[1]
+
+    @property
+    def moves(self) -> bool:
+        """Whether the target moves by fractions of a pixel, without which no detail can be added."""
+        return bool(
+            np.quantile(np.abs(self.shifts - np.rint(self.shifts)).max(axis=1), 0.75) > STILL
+        )
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,7 +15,7 @@ from ... import report
 from ...criteria import criterion_name
 from ...frames.clip import Clip, ClipOptions, Frames, open_clip
 from ...report import Picture, Section, Summary, Table
-from ...runtime import progress as progress_bar
+from ...runtime import job_map
 from ...selection import Selection
 from ..bayes import check_settings
 from ..reconstruction import check_model
@@ -82,14 +83,13 @@ def distill(
         clip = clip.holding(clip.read())
 
     selection = select_clusters(clip, n_clusters, criterion, random_state, n_jobs, progress)
-    shown = [(cluster, cluster.box) for cluster in selection.best().clusters if cluster.box]
-    shown = [(cluster, box) for cluster, box in shown if not cluster.faint] or shown
-    targets = [
-        sharpen(clip, cluster, box, scale, psf, variances, prior, random_state, n_jobs)
-        for cluster, box in progress_bar(
-            shown, "Reconstructing" if progress else None, unit="target"
-        )
-    ]
+    shown = [cluster for cluster in selection.best().clusters if cluster.box]
+    targets = job_map(
+        partial(sharpen, clip, scale, psf, variances, prior, random_state, n_jobs),
+        [cluster for cluster in shown if not cluster.faint] or shown,
+        n_jobs,
+        "Reconstructing" if progress else None,
+    )
     call = (
         f"ms.superres.distill(frames, scale={scale}, n_clusters={n_clusters!r}, psf={psf}, "
         f"variances={variances!r}, prior={prior!r}, criterion={criterion!r}, random_state={random_state})"
@@ -243,6 +243,11 @@ class Distillation:
                 notes.append(
                     f"Target {label} is faint: clutter that is aligned by chance can look like this."
                 )
+        if still := [str(k) for k, target in enumerate(self.targets) if not target.cluster.moves]:
+            notes.append(
+                f"Targets that never move by a fraction of a pixel, so that the frames only lower their noise: {', '.join(still)}. "
+                "For objects that pass a fixed camera, use enhance."
+            )
         if len(self.clusters) == USUAL_MOST:
             notes.append(
                 f"There may be more than {USUAL_MOST} targets. Give a range as n_clusters to try more."

@@ -25,7 +25,7 @@ FEWEST_FRAMES = 12  # however large the target
 MOST_VALUES = 2_000_000  # coarse pixels of all frames together; a large target gets fewer frames
 SURROUND = 4  # pixels read round the box, whose light reaches it through the blur
 TURNING = 24  # pixels: a target this wide is registered by more than a shift
-REFITS = 3
+ROUNDS = (4, 2, 2, 3)  # of reweighting, in each fit; the variances are renewed between fits
 FIRST_PSF = 0.35  # coarse pixels; a blur that is too narrow still leaves the right residuals
 
 
@@ -78,16 +78,16 @@ class Target:
 
 def sharpen(
     clip: Clip,
-    cluster: Cluster,
-    box: Box,
     scale: int,
     psf: float | None,
     variances: str,
     prior: str,
     random_state: int,
     n_jobs: int,
+    cluster: Cluster,
 ) -> Target:
-    """Reconstruct `box` of the cluster's reference frame from the cluster's best frames."""
+    """Reconstruct a cluster's box, as its reference frame shows it, from its best frames."""
+    box = cluster.box or (0, 0, clip.shape[2], clip.shape[1])
     around = (box[0] - SURROUND, box[1] - SURROUND, box[2] + SURROUND, box[3] + SURROUND)
     inner = relative(box, around)
     affordable = MOST_VALUES // (inner[2] * inner[3])
@@ -101,9 +101,9 @@ def sharpen(
         scale=scale,
         mask=seen,
         box=inner,
-        refine=True,
+        refine=cluster.moves,
         prior=prior,
-        robust=False,
+        robust=False if variances == "single" else "all",
         random_state=random_state,
         n_jobs=n_jobs,
         progress=False,
@@ -112,9 +112,18 @@ def sharpen(
     spread, removed = np.ones(seen.shape), np.zeros(frames.shape)
     if variances == "contextual":
         spread *= contextual + (0.01 * contextual.mean() or 1.0)
-    motion = _motion(frames, seen, region, cluster.shifts[rows], n_jobs)
-    posterior = fit(frames, psf=FIRST_PSF if psf is None else psf, motion=motion, variances=spread)
-    for refit in range(REFITS):
+    if cluster.moves:
+        motion = _motion(frames, seen, region, cluster.shifts[rows], n_jobs)
+    else:  # the fit would explain every change in the scene by tiny shifts of a wild image
+        motion = Motion(np.tile(np.eye(3), (len(rows), 1, 1)), "translation")
+    posterior = fit(
+        frames,
+        psf=FIRST_PSF if psf is None else psf,
+        motion=motion,
+        variances=spread,
+        rounds=ROUNDS[0],
+    )
+    for refit, rounds in enumerate(ROUNDS[1:]):
         if variances == "residual":
             spread, removed = residual_noise(posterior.residuals, removed, posterior.motion)
         blur = psf if refit == 1 else posterior.psf  # None is estimated once the noise is known
@@ -124,6 +133,7 @@ def sharpen(
             motion=posterior.motion,
             variances=spread,
             initial=posterior.image,
+            rounds=rounds,
         )
 
     part = box_slices(inner)
@@ -150,11 +160,10 @@ def _cut_out(
 def _motion(
     frames: np.ndarray, seen: np.ndarray, region: np.ndarray, shifts: np.ndarray, n_jobs: int
 ) -> Motion:
-    """Return the mixture's sub-pixel shifts, and for a large target whatever registration adds."""
+    """Return the mixture's sub-pixel shifts, or for a large target an affine registration."""
     matrices = np.array([shift_matrix(*(np.rint(shift) - shift)) for shift in shifts])
     core = ndimage.binary_erosion(region, iterations=2) & seen[0]
     if core.sum() < TURNING**2:
         return Motion(matrices, "translation")
-    return register(
-        frames, mask=np.concatenate([core[None], seen[1:]]), initial=matrices, n_jobs=n_jobs
-    )
+    masks = np.concatenate([core[None], seen[1:]])
+    return register(frames, "affine", mask=masks, initial=matrices, n_jobs=n_jobs)
