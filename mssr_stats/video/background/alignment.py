@@ -41,8 +41,8 @@ class Canvas:
     ) -> Canvas:
         """Return the canvas that holds all of the frames at the positions `shown`."""
         points, size = transform(matrices[shown], corners(shape)), np.array(shape[1::-1])
-        low = np.rint(points.min(axis=(0, 1))).clip(-size // 2, 0)
-        high = np.rint(points.max(axis=(0, 1))).clip(size - 1, size + size // 2)
+        low = np.rint(points.min(axis=(0, 1))).clip(-size // 2, 0) - 1
+        high = np.rint(points.max(axis=(0, 1))).clip(size - 1, size + size // 2) + 1
         width, height = (high - low + 1).astype(int).tolist()
         return cls((height, width), shift_matrix(*-low) @ matrices, ignore)
 
@@ -56,6 +56,8 @@ class Canvas:
     def align(self, frame: np.ndarray, t: int, dtype: type = np.float32) -> np.ndarray:
         """Return a float copy of frame t on the canvas, with NaN where it has no data."""
         moved, valid = self.place(frame.astype(dtype), t)
+        if valid is not None and self.matrices is not None:  # the rim is interpolated from a guess
+            valid = cv2.erode(valid.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
         if valid is not None:
             moved[~valid] = np.nan
         return moved

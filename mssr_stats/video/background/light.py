@@ -9,6 +9,7 @@ from .levels import WHITE
 _SATURATED = WHITE - 3
 _GRID_POINTS = 1500
 _FIELD_ROUNDS = 12
+_FIELD_STEP = 0.1  # of the brightness: a larger step between grid points is an outline
 _FIELD_WIDTH = 1.5  # grid points
 
 
@@ -22,14 +23,14 @@ def match_light(frame: np.ndarray, plate: np.ndarray, factor: int = 1) -> np.nda
     stride = max(1, round(np.sqrt(plate[..., 0].size / _GRID_POINTS)))
     rows, columns = (min(stride // 2, size - 1) for size in plate.shape[:2])
     grid = np.s_[rows::stride, columns::stride]
-    seen, known = (
-        image[grid].transpose(2, 0, 1).copy() for image in (shrink(frame, factor), plate)
-    )
+    small = shrink(frame, factor)
+    seen, known = (image[grid].transpose(2, 0, 1).copy() for image in (small, plate))
     usable = ((seen < _SATURATED) & (known < _SATURATED)).all(axis=0) & (seen > 0).any(axis=0)
     if usable.sum() < 16:
         return frame
-    gain, offset, reach = _fit_exposure(seen[:, usable], known[:, usable])
-    field = _fit_field((seen - offset[:, None, None]) / gain[:, None, None], known, usable, reach)
+    gain, offset = _fit_exposure(seen[:, usable], known[:, usable])
+    seen, known = (shrink(image, stride).transpose(2, 0, 1).copy() for image in (small, plate))
+    field = _fit_field((seen - offset[:, None, None]) / gain[:, None, None], known)
 
     height, width, channels = frame.shape
     lines = frame.reshape(height, -1) - np.tile(offset, width)  # faster than by three channels
@@ -45,12 +46,12 @@ def match_light(frame: np.ndarray, plate: np.ndarray, factor: int = 1) -> np.nda
     return matched
 
 
-def _biweight(error: np.ndarray, reach: float) -> np.ndarray:
+def _biweight(error: np.ndarray, reach: float | np.ndarray) -> np.ndarray:
     return np.maximum(1 - (error / reach) ** 2, 0) ** 2
 
 
-def _fit_exposure(seen: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return the gain, the offset and the error beyond which pixels (channels, n) were left out.
+def _fit_exposure(seen: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gain and the offset that take `known` pixels (channels, n) to those `seen`.
 
     Tukey's biweight refines the best of three starts: no change, a gain, and an offset.
     """
@@ -70,21 +71,23 @@ def _fit_exposure(seen: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.n
         pure, pull = (mean_seen + 1) / (np.abs(mean_known) + 1), reach**2
         gain = np.sqrt((y**2 @ weights + pull * pure**2) / (x**2 @ weights + pull)).clip(0.1, 10)
         error = np.abs(y - gain[:, None] * x).sum(axis=0)
-    return gain, mean_seen - gain * mean_known, reach
+    return gain, mean_seen - gain * mean_known
 
 
-def _fit_field(seen: np.ndarray, known: np.ndarray, usable: np.ndarray, reach: float) -> np.ndarray:
-    """Return the local gain on a grid (channels, rows, columns).
+def _fit_field(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Return the local gain for block means (channels, rows, columns).
 
     Each round averages the points that the last one nearly explained. So the field creeps down
     the soft slope of a cloud's shadow, and stops at the sharp outline of an object.
     """
+    usable = ((seen < np.inf) & (known < _SATURATED)).all(axis=0)
     seen, known = np.where(usable, seen, 0), np.where(usable, known, 0)
+    reach = _FIELD_STEP * np.abs(known).sum(axis=0) + len(known)
     sums = np.dstack([(seen * known).sum(axis=0), (known * known).sum(axis=0)])
     prior = 0.02 * sums[..., 1].mean() + 1e-3
     field = np.ones(usable.shape, np.float32)
     for _ in range(_FIELD_ROUNDS):
-        weights = _biweight(np.abs(seen - field * known).sum(axis=0), 1.5 * reach)
+        weights = _biweight(np.abs(seen - field * known).sum(axis=0), reach)
         local = cv2.GaussianBlur(sums * weights[..., None], (0, 0), _FIELD_WIDTH)
         around = cv2.blur(field, (5, 5))
         field, before = (local[..., 0] + prior * around) / (local[..., 1] + prior), field

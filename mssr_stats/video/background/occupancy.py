@@ -72,15 +72,14 @@ def find_occupancy(frames: np.ndarray, rounding: float, n_jobs: int = 1) -> Occu
         occupied = np.stack([cv2.dilate(region.view(np.uint8), disk(2)) for region in changed])
         clean = seen & (occupied == 0)
         crowded = ~clean.any(axis=0)
-        clean = np.where(~crowded, clean, seen & (residuals < tolerance))
-        haunted = np.zeros_like(seen[0])
+        if crowded.any():
+            around = np.where(seen[:, crowded], _pool(residuals, 7)[:, crowded], np.nan)
+            clean[:, crowded] = around <= quantile(around[:, None], _QUIET_SHARE / 2)
         if turn < _ROUNDS - 1:
             ghosts = _ghosts(frames, plate, changed, residuals, tolerance)
-            haunted = ghosts.sum(axis=0) >= votes
-            clean = np.where(haunted, ghosts, clean)
-        clean = np.where(clean.any(axis=0), clean, seen)
-        plate = quantile(frames, 0.5, clean, n_jobs)
-        if turn and not haunted.any():
+            clean = np.where(ghosts.sum(axis=0) >= votes, ghosts, clean)
+        plate, before = quantile(frames, 0.5, clean, n_jobs), plate
+        if turn and not (brightness(np.abs(plate - before)) > tolerance).any():
             break
     return Occupancy(clean, plate, crowded)
 
@@ -153,21 +152,42 @@ def _ghosts(
     """Return the changed regions that stand still and whose outline belongs to the plate."""
     ghosts = np.zeros_like(changed)
     for t in np.flatnonzero(changed.any(axis=(1, 2))):
-        count, labels = cv2.connectedComponents(changed[t].view(np.uint8))
-        inside = labels[changed[t]]
+        cores = _cores(changed[t], residuals[t], tolerance)
+        count, labels = cv2.connectedComponents(cores.view(np.uint8))
+        inside = labels[cores]
         steady = np.zeros(count)
         for other in {max(t - 1, 0), min(t + 1, len(frames) - 1)} - {t}:
-            gap = brightness(np.abs(frames[t][changed[t]] - frames[other][changed[t]]))
-            steady = np.maximum(steady, np.bincount(inside, gap < 2 * tolerance[changed[t]], count))
+            gap = brightness(np.abs(frames[t][cores] - frames[other][cores]))
+            steady = np.maximum(steady, np.bincount(inside, gap < 2 * tolerance[cores], count))
         area = np.bincount(inside, minlength=count)
-        still = steady > 0.75 * area if len(frames) > 2 else area > 0
+        still = (area >= 9) & ((steady > 0.75 * area) | (len(frames) < 3))
         if still.any():
-            core = still[labels] & (residuals[t] > tolerance)
-            in_frame, in_plate = _outline_contrast(core, labels, count, frames[t], plate)
-            depth = np.bincount(inside, residuals[t][changed[t]], count) / np.maximum(area, 1)
+            in_frame, in_plate = _outline_contrast(still[labels], labels, count, frames[t], plate)
+            depth = np.bincount(inside, residuals[t][cores], count) / np.maximum(area, 1)
             sharper = in_plate > np.maximum(_SHARPER * np.abs(in_frame), _ABRUPT * depth)
-            ghosts[t] = (still & sharper)[labels]
+            sharper &= ~_same_texture(frames[t], plate, labels, count)
+            found = cv2.dilate((still & sharper)[labels].view(np.uint8), disk(2)).view(bool)
+            ghosts[t] = found & changed[t] & ((still & sharper)[labels] | ~cores)
     return ghosts
+
+
+def _cores(changed: np.ndarray, residual: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    """Return the changed regions without the faint fringes that would hide their outlines."""
+    count, labels = cv2.connectedComponents(changed.view(np.uint8))
+    region, size = labels[changed], residual[changed]
+    height = np.bincount(region, size**2, count) / (np.bincount(region, size, count) + 1e-6)
+    cores = changed & (residual > np.maximum(tolerance, 0.2 * height[labels]))
+    return cv2.morphologyEx(cores.view(np.uint8), cv2.MORPH_CLOSE, disk(1)).view(bool)
+
+
+def _same_texture(
+    frame: np.ndarray, plate: np.ndarray, labels: np.ndarray, count: int
+) -> np.ndarray:
+    """Say for each region whether both images show one texture, as they do if only light changed."""
+    inside = labels > 0
+    a, b = (np.nan_to_num(cv2.Laplacian(brightness(i), cv2.CV_32F)[inside]) for i in (frame, plate))
+    ab, aa, bb = (np.bincount(labels[inside], product, count) for product in (a * b, a * a, b * b))
+    return ab > 0.5 * np.sqrt(aa * bb)
 
 
 def _outline_contrast(
@@ -178,11 +198,12 @@ def _outline_contrast(
     Gradients across the outline count only along the region's own change of colour, and with
     their sign, so that texture averages out.
     """
-    solid = cv2.morphologyEx(core.view(np.uint8), cv2.MORPH_CLOSE, disk(1))
-    across_x, across_y = _gradients(solid.astype(np.float32))
+    across_x, across_y = _gradients(core.astype(np.float32))
     outline = ((across_x != 0) | (across_y != 0))[..., 0]
     across_x, across_y = across_x[outline], across_y[outline]
-    change = np.atleast_3d(cv2.blur(np.where(core[..., None], frame - plate, 0), (5, 5)))[outline]
+    change = np.atleast_3d(cv2.blur(np.nan_to_num(core[..., None] * (frame - plate)), (5, 5)))[
+        outline
+    ]
     change /= np.linalg.norm(change, axis=1, keepdims=True) + 1e-6
     region = cv2.dilate(labels.astype(np.float32), disk(2))[outline].astype(int)
     in_frame, in_plate = (

@@ -10,7 +10,7 @@ from .shadows import find_relit
 # No pixel is trusted beyond these log odds: one object pixel in six looks like the background,
 # and one background pixel in twenty does not.
 _LEAST, _MOST = -1.75, 3.0
-_RELIT = -1.0
+_RELIT, _UNSEEN = -1.0, -0.5
 _COUPLING = 3.0
 _SWEEPS = 4
 _STRONG = 10.0
@@ -26,6 +26,7 @@ def foreground_probability(scene: Scene, frame: np.ndarray) -> np.ndarray:
     changed = evidence > 0
     if changed.any():
         evidence[find_relit(scene, frame, changed, noise)] = _RELIT
+    evidence[np.isnan(frame[..., 0] + scene.plate[..., 0])] = _UNSEEN
     width = float(np.clip(np.sqrt(evidence.size) / 140, 1, 3))
     probability = _pool(evidence.clip(_LEAST, _MOST), width)
     if probability.max() > 0.5:
