@@ -14,7 +14,7 @@ import numpy as np
 
 from ..runtime import checkpoint, thread_map
 from . import em
-from .families import count_parameters, rules, scale_free, simplest
+from .families import EQUAL, count_parameters, rules, scale_free, simplest
 from .gaps import informed_share
 from .grids import aligned_zeros
 from .lanes import LANES, TILE, TILE_ROWS
@@ -218,19 +218,25 @@ class Fits:
         wins, floored = self["wins"].copy(), self["floored"].copy()
         if self.has_prior:  # which forbids a collapse, so the floor is no sign of one
             self["floored"][...] = 0.0
-        if rows.incomplete and self.sizes[0] > 1:
-            self._discount_gaps(rows, offsets)
+        starved = self._discount_gaps(rows, offsets) if rows.incomplete else None
         em.assess(*self._arguments(self.values), self.rules)
+        if starved is not None and not self.has_prior:
+            self["spurious"][:, 0][starved] = em.TOO_SMALL
         self["wins"][...], self["floored"][...] = wins, floored
 
-    def _discount_gaps(self, rows: Rows, offsets: np.ndarray) -> None:
+    def _discount_gaps(self, rows: Rows, offsets: np.ndarray) -> np.ndarray | None:
+        """Cut the wins to the rows that inform; mark fits in which too few do for shared axes."""
         k, q, d = self.sizes
+        if k == 1:
+            return None
+        enough = np.minimum(k * q + d, self["wins"][:, :k].sum(axis=1) / 2)
         scale = (self["spread"] / self["unit"])[:, None, :, None]
         whiteners = scale * self["axes"] / np.sqrt(self["variances"])[:, :, None]
         for row, shares in enumerate(self.posterior(rows, offsets)):
             tiles = rows.tiles[row % len(rows.tiles)]
             owned, missing = shares[:, :k] * tiles[:, :1], np.isnan(tiles[:, 1 + q : 1 + q + d])
             self["wins"][row, :k] *= informed_share(whiteners[row], owned, missing, rows.pooled)
+        return (self["wins"][:, :k].sum(axis=1) < enough) & (self.rules[:, 2:3] == EQUAL)
 
     def posterior(self, rows: Rows, offsets: np.ndarray = _NONE) -> np.ndarray:
         """Return the responsibilities and then the log density, packed like the rows."""

@@ -155,3 +155,10 @@ def test_no_component_collapses_on_the_few_complete_rows(seed):
     rng = np.random.default_rng(seed)
     x = with_gaps(rng.normal(size=(100, 4)) @ rng.normal(size=(4, 4)), 0.5, seed)
     assert ms.select_mixture("~ .", x, [1, 2, 3], FLEXIBLE, missing="em").best().n_components == 1
+
+
+def test_a_shared_covariance_does_not_collapse_either():
+    rng = np.random.default_rng(3)
+    x = with_gaps(rng.normal(size=(100, 8)) @ rng.normal(size=(8, 8)), 0.4)
+    sel = ms.select_mixture("~ .", x, [1, 2, 3], ["EEE", "VEE"], missing="em")
+    assert sel.best().n_components == 1 and (sel.table["status"] != "ok").any()
