@@ -17,6 +17,7 @@ from .light import match_light
 _COARSE_PIXELS = 24_000  # the evidence is regional, so a small copy of the frames holds it
 _QUIET_SHARE = 0.2
 _CHANGED = 4.0  # times the pixel's usual residual
+_RIDGE = 4.0
 _ROUNDS = 5
 _SHARPER = 1.25
 _ABRUPT = 0.25  # of a region's change, made in one step at its outline; soft light makes less
@@ -104,7 +105,9 @@ def _stir(frames: np.ndarray) -> np.ndarray:
 def _tolerance(usual: np.ndarray, rounding: float) -> np.ndarray:
     """Return the difference above which a pixel has changed, given its `usual` one."""
     usual = np.fmax(usual, 0)
-    return _CHANGED * np.maximum(usual, max(float(np.median(usual)), rounding / 2, 0.5))
+    usual = np.maximum(usual, max(float(np.median(usual)), rounding / 2, 0.5))
+    # A thin ridge far above its surroundings is a seam in the plate, not a restless place.
+    return _CHANGED * np.minimum(usual, _RIDGE * cv2.morphologyEx(usual, cv2.MORPH_OPEN, disk(2)))
 
 
 def _regions(excess: np.ndarray) -> np.ndarray:
@@ -183,7 +186,7 @@ def _cores(changed: np.ndarray, residual: np.ndarray, tolerance: np.ndarray) -> 
 def _same_texture(
     frame: np.ndarray, plate: np.ndarray, labels: np.ndarray, count: int
 ) -> np.ndarray:
-    """Say for each region whether both images show one texture, as they do if only light changed."""
+    """Say for each region whether both images show one texture, so that only light changed."""
     inside = labels > 0
     a, b = (np.nan_to_num(cv2.Laplacian(brightness(i), cv2.CV_32F)[inside]) for i in (frame, plate))
     ab, aa, bb = (np.bincount(labels[inside], product, count) for product in (a * b, a * a, b * b))

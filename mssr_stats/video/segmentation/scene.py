@@ -18,6 +18,7 @@ from ..background.tiles import Histories, PixelMixtures, select_pixels
 _CELL_SAMPLES = 64
 _CELLS = 8000
 _NOISE_FLOOR = 1.5  # recording steps: compression errors stay put, so no history reveals them
+_FREQUENT = 0.2
 _FLICKER = 0.02  # of the brightness
 _TINT = 0.02  # of the light gained or lost, which is seldom quite the colour of the rest
 _LOW_CHI_SQUARE = {1: 0.1485, 3: 1.4237}  # the 30% points
@@ -156,6 +157,8 @@ def _components(
     extent = max(WHITE, 32 * float(np.sqrt(typical.max())))
     packed = pack(weights, means, covariances)
     packed[..., 0] -= d * np.log(extent)
+    # However broad a frequent component is, its own typical sample must count as background.
+    np.minimum(packed[..., 0], -1 - d / 2, out=packed[..., 0], where=weights > _FREQUENT)
     return packed
 
 

@@ -32,7 +32,9 @@ def find_relit(
 
     patch = np.ones((_PATCH, _PATCH), np.uint8)
     even = cv2.dilate(sharp, patch) < _EVEN * cv2.erode(sharp, patch)
-    seeds = (fits & even & (cv2.blur(misfit, patch.shape) < frame.shape[2])).view(np.uint8)
+    # Where the background is restless, a small misfit says little.
+    close = cv2.blur(misfit, patch.shape) < frame.shape[2] * scene.calm**2
+    seeds = (fits & even & close).view(np.uint8)
     seeds = grown = cv2.morphologyEx(seeds, cv2.MORPH_OPEN, _SQUARE)
     for _ in range(_PATCH):
         grown = cv2.dilate(grown, _SQUARE) & fits
