@@ -58,8 +58,8 @@ def run(args: argparse.Namespace) -> None:
         check_output(page, inputs)
     if earlier := next(folder.glob("target_*"), None):
         raise ValueError(
-            f"{args.out} holds earlier results, such as {earlier.name}, which could be mistaken for "
-            "this run's. Choose a new or empty folder."
+            f"{args.out} holds earlier results, such as {earlier.name}, which could be "
+            "mistaken for this run's. Choose a new or empty folder."
         )
     clip = open_video(args)
     found = distill(

@@ -34,7 +34,7 @@ class Letters:
     ground_grey: float
 
     def truth(self, frame: int = 0) -> np.ndarray:
-        """Return the sharp letter where `frame` shows it, `scale` times as large, on the mean ground."""
+        """Return `frame`'s letter, sharp and `scale` times as large, on the mean ground."""
         step = self.scale * OVERSAMPLING
         height, width = self.frames.shape[1:]
         letter = self.letters[self.labels[frame]]

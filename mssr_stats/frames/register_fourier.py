@@ -57,7 +57,7 @@ def _windowed(image: np.ndarray, window: np.ndarray) -> np.ndarray:
 
 
 def _rotation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the turn that best correlates the two spectra's magnitudes as functions of the angle."""
+    """Return the turn that best correlates the spectra's magnitudes as functions of angle."""
     profiles = [fft.rfft(_angular_profile(image)) for image in (first, second)]
     correlation = fft.irfft(profiles[0].conj() * profiles[1], ANGLES)
     steps = np.roll(np.arange(-LARGEST_TURN, LARGEST_TURN + 1), -LARGEST_TURN)  # zero wins a tie

@@ -41,9 +41,9 @@ class Comparison:
 
     Attributes
     ----------
-    table : a row for each method, bicubic first. With a truth its columns are `psnr` (dB) and `ssim`,
-        and otherwise `held_out_rmse` and `held_out_mae`, in the input's units. `seconds` leaves out
-        the registration and the estimate of the blur, which all methods share.
+    table : a row for each method, bicubic first. With a truth its columns are `psnr` (dB) and
+        `ssim`, and otherwise `held_out_rmse` and `held_out_mae`, in the input's units. `seconds`
+        leaves out the registration and the estimate of the blur, which all methods share.
     images : each row's image, by name.
     results : each method's `Reconstruction`, by name.
     """
@@ -198,7 +198,10 @@ class _Truth:
         edge = _border(truth.shape)
         self.inner = np.s_[edge : truth.shape[0] - edge, edge : truth.shape[1] - edge]
         self.truth, self.white = truth[self.inner], white
-        self.description = f"Larger scores are better. White is {white:g}, and a border of {edge} pixels is not scored."
+        self.description = (
+            f"Larger scores are better. White is {white:g}, and a border of {edge} pixels is "
+            "not scored."
+        )
 
     def scores(self, image: np.ndarray, psf: float | None) -> dict[str, float]:
         return {
@@ -215,7 +218,8 @@ class _HeldOut:
         others = [frame for frame in shared.frames if frame != shared.reference]
         if not others:
             raise ValueError(
-                "No frame registers with the reference and differs from it, so none can be held out. Give a truth."
+                "No frame registers with the reference and differs from it, so none can be "
+                "held out. Give a truth."
             )
         held = others[(min(len(others), HELD_EVERY) - 1) // 2 :: HELD_EVERY]
         # A held frame's repeats stay out too, since `shared.frames` lists none of them.
@@ -237,12 +241,13 @@ class _HeldOut:
             values.append(np.atleast_3d(clip[frame])[counted])
         self.positions, self.values = np.concatenate(positions)[None, None], np.concatenate(values)
         self.description = (
-            f"Smaller scores are better: they are the errors in predicting {len(held)} of the frames from the others. "
-            "The sensor's noise is part of every score, so small gaps matter."
+            f"Smaller scores are better: they are the errors in predicting {len(held)} of the "
+            "frames from the others. The sensor's noise is part of every score, so small "
+            "gaps matter."
         )
 
     def scores(self, image: np.ndarray, psf: float | None) -> dict[str, float]:
-        """An image that still has the camera's blur, for which `psf` is None, is not blurred again."""
+        """`psf` is None for an image that still has the camera's blur."""
         camera = ImagingOperator(self.positions, self.shape, self.scale, psf or 0.0)
         planes = np.moveaxis(np.atleast_3d(image), 2, 0)
         errors = (

@@ -17,7 +17,7 @@ def psnr(image: np.ndarray, truth: np.ndarray, white: float = 1.0) -> float:
 
 
 def ssim(image: np.ndarray, truth: np.ndarray, white: float = 1.0) -> float:
-    """Return the mean structural similarity of Wang et al. (2004), in a Gaussian window of 1.5 pixels.
+    """Return the mean structural similarity (Wang et al., 2004), with a 1.5-pixel window.
 
     It is 1 for equal images. Colours are averaged, and an image smaller than the window gives NaN.
     """

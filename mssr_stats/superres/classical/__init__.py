@@ -1,1 +1,1 @@
-"""The seven reconstruction methods of the dissertation's section 5.4, reached through `reconstruct`."""
+"""The seven methods of the dissertation's section 5.4, reached through `reconstruct`."""

@@ -25,7 +25,8 @@ def normalized_convolution(
     A sample's weight is its applicability, a Gaussian in its distance, times its certainty, a
     Gaussian in its residual from the last fit. The window's scale s makes the applicabilities sum
     to `support`, which is chosen on held-out pixels unless given. With A the anisotropy of the
-    structure tensor, the window is s (a + A) / a long and s a / (a + A) wide. The blur is not undone.
+    structure tensor, the window is s (a + A) / a long and s a / (a + A) wide.
+    The blur is not undone.
     """
     if support is None:
         held, least = HoldOut.of(data, 0.0, random_state), np.inf
@@ -73,7 +74,7 @@ def _fuse(data: Observations, support: float) -> np.ndarray:
 
 
 def _structure(image: np.ndarray, scale: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far to stretch each window, and the direction of the gradient, across which it lies."""
+    """Return how far to stretch each window, and the direction across it: the gradient's."""
     down, across = np.gradient(image)
     xx, xy, yy = (
         ndimage.gaussian_filter(part, 0.7 * scale) for part in (across**2, across * down, down**2)
@@ -93,7 +94,7 @@ def _planes(
     angle: np.ndarray,
     fallback: np.ndarray,
 ) -> np.ndarray:
-    """Return each pixel's weighted least-squares plane at its centre. Samples are sorted by pixel."""
+    """Return each pixel's weighted least-squares plane there. Samples come sorted by pixel."""
     height, width = scales.shape
     image = np.empty((height, width))
     for row in range(height):

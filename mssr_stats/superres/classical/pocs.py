@@ -19,7 +19,7 @@ MOST_STRIDE = 4
 def pocs(
     data: Observations, bound: float = BOUND, iterations: int | None = None, random_state: int = 0
 ) -> Estimate:
-    """Project the image in turn on one convex set for each observed pixel, and on an amplitude range.
+    """Project in turn on one convex set for each observed pixel, and on an amplitude range.
 
     A pixel's set holds the images that predict it within d. With h its row of the imaging
     operator and r its residual, the projection is

@@ -21,7 +21,7 @@ def cells_of(points: np.ndarray, shape: tuple[int, int], split: int) -> np.ndarr
 
 
 def merged(data: Observations, split: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Average the samples that share a cell; return the cells in use, mean positions and mean values."""
+    """Average the samples that share a cell; return the cells in use, positions and values."""
     points, values = scattered(data)
     cells = cells_of(points, data.shape, split)
     counts = np.bincount(cells)

@@ -1,4 +1,4 @@
-"""How an iterative method chooses its stopping point: by the error on observations it did not see."""
+"""How an iterative method chooses its stopping point: by the error on held-out pixels."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -78,5 +78,6 @@ def check_iterations(iterations: int | None) -> None:
         isinstance(iterations, int | np.integer) and 0 <= iterations <= MOST_ASKED
     ):
         raise ValueError(
-            f"iterations must be a whole number from 0 to {MOST_ASKED:,}, or None to choose it; got {iterations!r}."
+            f"iterations must be a whole number from 0 to {MOST_ASKED:,}, or None to choose it; "
+            f"got {iterations!r}."
         )

@@ -1,4 +1,4 @@
-"""What a cluster shows: where its frames share detail, and whether another cluster shows the same."""
+"""What a cluster shows: where its frames share detail, and whether another shows the same."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class Appearance:
 
     @cached_property
     def recurrence(self) -> np.ndarray:
-        """The share of the local detail that all frames have in common: 0 on clutter and on a blank wall."""
+        """The share of the local detail common to all frames: 0 on clutter and on a blank wall."""
         signal = self.signal
         return signal / (signal + _local(self.variance) + FLOOR)
 
@@ -162,7 +162,7 @@ def separation(first: Appearance, second: Appearance, gap: float) -> float:
 def _unwrapped_mean(
     look: Appearance, anchor: np.ndarray, away: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean level at steps `away` from `anchor`, and the share of frames that see each pixel."""
+    """Return the mean level at steps `away` from `anchor`, and the share of frames seeing each."""
     sd = np.hypot(FINEST, ANTIALIAS)
     kernels = []
     for at, steps in zip((anchor + look.shifts).T, away, strict=True):

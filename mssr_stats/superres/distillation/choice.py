@@ -93,8 +93,8 @@ def _check_sizes(n_clusters: int | Iterable[int] | None) -> list[int]:
         isinstance(size, int | np.integer) and 1 <= size <= MOST for size in sizes
     ):
         raise ValueError(
-            f"n_clusters must be a whole number from 1 to {MOST}, several of them, or None to choose; "
-            f"got {n_clusters!r}."
+            f"n_clusters must be a whole number from 1 to {MOST}, several of them, or None to "
+            f"choose; got {n_clusters!r}."
         )
     return sorted({int(size) for size in sizes})
 
@@ -119,9 +119,10 @@ def _description(sample: Sample) -> list[str]:
     (height, width), steps = sample.detail.shape, sample.detail.steps
     return [
         f"The mixtures were fitted to the detail of {len(sample.frames):,} distinct frames out of "
-        f"{len(sample.clip):,}, at {width} x {height} pixels, over all {height * width * steps**2:,} shifts "
-        f"in steps of {1 / steps:.2g} pixel.",
-        f"held_out is minus twice the log-likelihood of each frame under templates made without it ({N_FOLDS} folds).",
-        f"A candidate cannot win if two of its clusters show the same target (separation under {DISTINCT}), "
-        f"or if one has fewer than {MIN_FRAMES} frames.",
+        f"{len(sample.clip):,}, at {width} x {height} pixels, over all "
+        f"{height * width * steps**2:,} shifts in steps of {1 / steps:.2g} pixel.",
+        "held_out is minus twice the log-likelihood of each frame under templates made without it "
+        f"({N_FOLDS} folds).",
+        "A candidate cannot win if two of its clusters show the same target (separation under "
+        f"{DISTINCT:g}), or if one has fewer than {MIN_FRAMES} frames.",
     ]

@@ -26,7 +26,7 @@ STRAY_GAP = 0.2  # a stray frame's match is at least this far below the typical 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The frames of a clip that the mixture is fitted to, in an order that their content decides."""
+    """The frames that the mixture is fitted to, in an order that their content decides."""
 
     clip: Clip
     detail: Detail
@@ -70,7 +70,7 @@ class Cluster:
     ----------
     frames : positions in the input, rising.
     reference : the frame that shows the target most typically, and most nearly whole.
-    shifts : (len(frames), 2), how far (x, y) the target lies in each frame from its place in the reference.
+    shifts : (len(frames), 2), the target's (x, y) in each frame, less that in the reference.
     match : each frame's correlation with the cluster's recurring detail.
     mean, variance : of the frames aligned to the nearest pixel. The variance is the paper's
         contextual one, averaged over colours.
@@ -101,7 +101,7 @@ class Cluster:
 
     @property
     def moves(self) -> bool:
-        """Whether the target moves by fractions of a pixel, without which no detail can be added."""
+        """Whether the target moves by fractions of a pixel, which new detail needs."""
         return bool(
             np.quantile(np.abs(self.shifts - np.rint(self.shifts)).max(axis=1), 0.75) > STILL
         )
@@ -128,7 +128,7 @@ class Cluster:
         return (centre + total / count).reshape(clip.frame_shape), variance
 
     def best_rows(self, most: int) -> np.ndarray:
-        """Return rows of `frames` to reconstruct from: the reference, then the best matches, no strays."""
+        """Return rows of `frames` to use: the reference, then the best matches, but no strays."""
         typical = np.median(self.match)
         gap = max(4 * stats.median_abs_deviation(self.match, scale="normal"), STRAY_GAP)
         is_reference = self.frames == self.reference
@@ -174,7 +174,7 @@ class Clustering:
 def window(
     frame: np.ndarray, box: Box, shift: np.ndarray, ignore: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Cut out `box`, moved by the whole pixels nearest to `shift`, and say which pixels were seen."""
+    """Cut out `box`, moved by `shift` in whole pixels, and say which pixels were seen."""
     dx, dy = np.rint(shift).astype(int)
     y, x = np.arange(box[1], box[3]) + dy, np.arange(box[0], box[2]) + dx
     rows, columns = np.clip(y, 0, frame.shape[0] - 1), np.clip(x, 0, frame.shape[1] - 1)
@@ -185,7 +185,7 @@ def window(
 
 
 def _assign(sample: Sample, fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return every frame's cluster, cyclic shift and match, also of the frames outside the sample."""
+    """Return every frame's cluster, cyclic shift and match, whether it was sampled or not."""
     count = len(sample.clip)
     labels, shifts, match = np.full(count, -1), np.zeros((count, 2)), np.zeros(count)
     for cluster, look in fit.looks.items():

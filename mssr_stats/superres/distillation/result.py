@@ -41,7 +41,7 @@ def distill(
     progress: bool = True,
     **options: Unpack[ClipOptions],
 ) -> Distillation:
-    """Find the targets that recur in a set of frames, and super-resolve each (Cristani et al., 2004).
+    """Find the targets that recur in frames, and super-resolve each (Cristani et al., 2004).
 
     A transformed mixture of Gaussians groups the frames and aligns each group, whatever their
     order. A group's target is the detail that its frames have in common.
@@ -92,7 +92,8 @@ def distill(
     )
     call = (
         f"ms.superres.distill(frames, scale={scale}, n_clusters={n_clusters!r}, psf={psf}, "
-        f"variances={variances!r}, prior={prior!r}, criterion={criterion!r}, random_state={random_state})"
+        f"variances={variances!r}, prior={prior!r}, criterion={criterion!r}, "
+        f"random_state={random_state})"
     )
     return Distillation(clip, selection, targets, variances, call)
 
@@ -157,7 +158,7 @@ class Distillation:
         return pd.DataFrame(rows, columns=columns).rename_axis("target")
 
     def frame_table(self) -> pd.DataFrame:
-        """Return a row for each frame: its cluster, its target's shift and match, and whether it was used."""
+        """Return a row for each frame: its cluster, shift and match, and whether it was used."""
         values = np.empty((len(self.labels), 3))
         for cluster in self.clusters:
             values[cluster.frames] = np.column_stack([cluster.shifts, cluster.match])
@@ -195,7 +196,8 @@ class Distillation:
                 "Clusters",
                 Picture(
                     self.selection.best().plot(),
-                    "Each cluster's frames, aligned on its reference frame. The box holds the detail that they share.",
+                    "Each cluster's frames, aligned on its reference frame. The box holds the "
+                    "detail that they share.",
                 ),
                 Picture(
                     plot_labels(self.frame_table()), "Hollow marks are frames that were not used."
@@ -230,26 +232,28 @@ class Distillation:
     def _findings(self) -> list[Any]:
         count, (height, width) = len(self.targets), self._clip.shape[1:3]
         opening = (
-            f"{count or 'No'} target{'s' * (count > 1)} in {len(self.labels):,} frames of {width} x {height}, "
-            f"from {len(self.clusters)} cluster{'s' * (len(self.clusters) > 1)} (by {self.selection.criterion})."
+            f"{count or 'No'} target{'s' * (count > 1)} in {len(self.labels):,} frames of "
+            f"{width} x {height}, from {len(self.clusters)} "
+            f"cluster{'s' * (len(self.clusters) > 1)} (by {self.selection.criterion})."
         )
         notes = list(self.selection.notes)
         for label, cluster in enumerate(self.clusters):
             if label >= count:
                 notes.append(
-                    f"No detail clearly recurs in the {len(cluster.frames):,} frames of cluster {label}."
+                    f"Nothing clearly recurs in cluster {label} ({len(cluster.frames):,} frames)."
                 )
             elif cluster.faint:
                 notes.append(
-                    f"Target {label} is faint: clutter that is aligned by chance can look like this."
+                    f"Target {label} is faint: clutter aligned by chance can look like this."
                 )
         if still := [str(k) for k, target in enumerate(self.targets) if not target.cluster.moves]:
             notes.append(
-                f"Targets that never move by a fraction of a pixel, so that the frames only lower their noise: {', '.join(still)}. "
-                "For objects that pass a fixed camera, use enhance."
+                "Targets that never move by a fraction of a pixel, so that the frames only lower "
+                f"their noise: {', '.join(still)}. For objects that pass a fixed camera, "
+                "use enhance."
             )
         if len(self.clusters) == USUAL_MOST:
             notes.append(
-                f"There may be more than {USUAL_MOST} targets. Give a range as n_clusters to try more."
+                f"There may be more than {USUAL_MOST} targets. Give a wider range as n_clusters."
             )
         return [opening, Table(self.table) if count else None, notes]

@@ -68,7 +68,7 @@ def search(
     n_jobs: int = -1,
     label: str | None = None,
 ) -> dict[int, Fit]:
-    """Return the best fit found for 1, 2, ... clusters: at least to `least`, and on while that pays.
+    """Return the best fit found for 1, 2, ... clusters: up to `least`, and on while that pays.
 
     On the way up a new cluster starts from frames that the others explain badly, or from half of
     another. On the way down a fit with one cluster too many starts the next smaller one again.

@@ -44,7 +44,7 @@ class Target:
     before : `box` of that frame, as it was.
     noise : the noise's standard deviation that each pixel of `before` was given.
     cluster : the `Cluster`, with its mean and contextual variance images.
-    posterior : the `Posterior`, for intervals, draws and ArviZ. Its frames are cuts round the target.
+    posterior : the `Posterior`, for intervals, draws and ArviZ. It sees only cuts of the frames.
     """
 
     box: Box
@@ -148,7 +148,7 @@ def sharpen(
 def _cut_out(
     clip: Clip, cluster: Cluster, rows: np.ndarray, box: Box
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the box of some of a cluster's frames, aligned to the nearest pixel, and where it was in view."""
+    """Return the box of some frames, aligned to the nearest pixel, and where it was in view."""
     size = (len(rows), box[3] - box[1], box[2] - box[0])
     frames, seen = np.empty(size + clip.shape[3:], clip.dtype), np.empty(size, bool)
     rising = np.argsort(rows)  # a video is read forwards

@@ -94,7 +94,7 @@ class Spectra:
         return Spectra(self.frames[rows], self.phases, self.values[rows], self.squares[rows])
 
     def correlate(self, on_values: np.ndarray, on_squares: np.ndarray) -> np.ndarray:
-        """Return sum_m y[m + s] on_values[m] + y[m + s]^2 on_squares[m], as (n_frames, n_shifts)."""
+        """Return sum_m y[m + s] on_values[m] + y[m + s]^2 on_squares[m]: a row a frame."""
         dtype = self.frames.dtype
         product = self.values * fft.rfft2(on_values.astype(dtype)).conj()
         product += self.squares * fft.rfft2(on_squares.astype(dtype)).conj()
@@ -108,7 +108,7 @@ class Spectra:
 
 
 def e_step(spectra: Spectra, templates: Templates) -> tuple[Assignment, list[np.ndarray]]:
-    """Return the assignment and, for each cluster, p(shift | frame, cluster) as (n_frames, n_shifts)."""
+    """Return the assignment and each cluster's p(shift | frame), as (n_frames, n_shifts)."""
     checkpoint()
     log_density = np.empty((len(spectra), len(templates)))
     shifts = np.empty((len(spectra), len(templates), 2))
@@ -159,7 +159,7 @@ def m_step(
 def run_em(
     spectra: Spectra, templates: Templates, floor: float, max_iter: int = 30, tol: float = 1e-4
 ) -> tuple[Templates, Assignment]:
-    """Iterate EM until the log-likelihood gains less than `tol` a value. No variance falls below `floor`."""
+    """Iterate until the log-likelihood gains under `tol` a value. Variances stop at `floor`."""
     assignment, posteriors = e_step(spectra, templates)
     for _ in range(max_iter):
         before = assignment.loglik.sum()
