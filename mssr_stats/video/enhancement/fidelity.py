@@ -53,14 +53,9 @@ def reconcile(image: np.ndarray, frame: np.ndarray, psf: float) -> np.ndarray:
     """
     predicted = _filmed(image, frame, psf)
     residuals = frame - predicted
-    squares, steepness = _mean_square(residuals), _steepness(predicted)
-    varying = _steepness(frame) > 0  # clipped or painted areas say nothing about the noise
-    if not varying.any():
-        return image
-    flat = varying & (steepness <= np.quantile(steepness[varying], 0.3))
-    rough = _mean_square(cv2.sepFilter2D(frame, -1, _BEND, _BEND))
+    squares = _mean_square(residuals)
     # Each of the two overstates the noise: one by the image's errors, one by the scene's texture.
-    noise = min(float(np.median(smooth(x, 1.5)[flat])) for x in (squares, rough)) + _floor(frame)
+    noise = min(_where_flat(squares, frame), frame_noise(frame) ** 2) + _floor(frame)
     gain = 1 - 1.5 * noise / np.maximum(smooth(squares, 2.0), 1.5 * noise)
 
     detail = image - _enlarged(predicted, image, psf)
@@ -72,10 +67,27 @@ def reconcile(image: np.ndarray, frame: np.ndarray, psf: float) -> np.ndarray:
     return image + correction - spread_over(doubt, image) * detail
 
 
+def frame_noise(frame: np.ndarray) -> float:
+    """Return the noise that one frame shows by itself: its finest grain where it is flattest."""
+    return float(
+        np.sqrt(_where_flat(_mean_square(cv2.sepFilter2D(frame, -1, _BEND, _BEND)), frame))
+    )
+
+
 def spread_over(weight: np.ndarray, image: np.ndarray) -> np.ndarray:
     """Return a weight for each coarse pixel in a shape that multiplies `image`."""
     fine = cv2.resize(weight.astype(np.float32), image.shape[1::-1])
     return fine if image.ndim == 2 else cv2.merge([fine] * 3)
+
+
+def _where_flat(squares: np.ndarray, frame: np.ndarray) -> float:
+    """Return the typical local mean of some squares over the flattest third of a frame."""
+    steepness = _steepness(frame)
+    varying = steepness > 0  # clipped or painted areas say nothing about the noise
+    if not varying.any():
+        return 0.0
+    flat = varying & (steepness <= np.quantile(steepness[varying], 1 / 3))
+    return float(np.median(smooth(squares, 1.5)[flat]))
 
 
 def _filmed(image: np.ndarray, frame: np.ndarray, psf: float | None) -> np.ndarray:

@@ -13,15 +13,21 @@ from ...frames.images import to_grey
 from ...frames.motion import corners, shift_matrix, transform
 from ...frames.regions import Box, box_slices
 from ...frames.registration import Registration, register
+from ...superres.methods import METHODS
 from ...superres.reconstruction import reconstruct
 from ...superres.result import Reconstruction
 from .excerpt import Excerpt, box_around, grown
+from .fidelity import frame_noise
 from .tracks import Track
 
 MARGIN = 6  # pixels of its surroundings that are reconstructed with an object
 _BLUR_REACH = 2  # pixels beyond its mask that an object tints
 _MIN_FIT = 0.3  # of an object's pixels must fit for a frame to be used
 _RIGID_FIT = 0.75  # if fewer fit in the nearest frames, the object may bend
+_PILOT_REACH = 5  # frames on each side from which the blur is estimated
+_CAUTION = 0.9
+_AGREEMENT = 1.05  # the most that frames differ, over their noise, if their blur is steady
+_CAMERA_BLUR = 0.45  # pixels: a sensor's own pixel and a good lens
 _SLACK = 0.3  # pixels; aliasing makes well aligned frames differ as if by about this shift
 
 
@@ -74,6 +80,8 @@ def background_layer(excerpt: Excerpt, recipe: Recipe, chosen: list[int], **extr
     frames = np.stack([excerpt.frames[t] for t in chosen])
     initial = excerpt.camera[chosen]
     motion = register(frames, "affine", reference, free, initial=initial, n_jobs=recipe.n_jobs)
+    if recipe.psf is None and METHODS.get(recipe.method, True):
+        recipe = replace(recipe, psf=_safe_blur(frames, motion, free, recipe))
     result = recipe.run(frames, motion, mask=free, **extra)
     return Layer(result.box, result, [chosen[t] for t in result.frames])
 
@@ -114,6 +122,26 @@ def single_layer(excerpt: Excerpt, box: Box, recipe: Recipe, **extra: Any) -> La
     return Layer(
         box, recipe.run(excerpt.frame[None], motion, box=box, **extra), [excerpt.reference]
     )
+
+
+def _safe_blur(frames: np.ndarray, motion: Registration, free: np.ndarray, recipe: Recipe) -> float:
+    """Return the width of the blur that can be undone in every frame and object.
+
+    Undoing too much does far more harm than undoing too little, so the estimate is lowered a
+    little. Frames that disagree by more than their own noise are blurred by motion or by
+    compression as well. That blur changes from frame to frame, so only a camera's share is undone.
+    """
+    grey = np.stack([to_grey(frame) for frame in frames])
+    near = np.abs(np.arange(len(frames)) - motion.reference) <= _PILOT_REACH
+    seed = {"random_state": recipe.options["random_state"], "rounds": 2}
+    pilot: Any = Recipe(2, "bayes", None, recipe.n_jobs, seed).run(
+        grey, replace(motion, registered=near & motion.registered), mask=free
+    )
+    width = _CAUTION * pilot.psf
+    agree = len(pilot.frames) > 1 and pilot.noise <= _AGREEMENT * frame_noise(
+        grey[motion.reference]
+    )
+    return width if agree else min(width, _CAMERA_BLUR)
 
 
 def _stage(box: Box, matrices: np.ndarray, shape: tuple[int, int]) -> Box:
