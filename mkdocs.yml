@@ -1,0 +1,60 @@
+site_name: mssr-stats
+site_description: Model selection for Gaussian mixtures, Kriging and super-resolution
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: { warn_missing_types: false, warnings: false }
+            filters: ["!^_"]
+            heading_level: 3
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
+
+markdown_extensions: [tables, pymdownx.superfences, { toc: { permalink: true } }]
+
+nav:
+  - index.md
+  - Coming from mclust, gstat or scikit-learn: coming-from.md
+  - Data:
+      - formulas.md
+      - tables.md
+      - datasets.md
+  - Mixtures:
+      - mixtures.md
+      - criteria.md
+      - criterion-studies.md
+      - inference.md
+      - regression.md
+      - untidy-data.md
+      - discriminant.md
+      - after-the-fit.md
+  - Maps:
+      - variograms.md
+      - kriging.md
+  - Video:
+      - video.md
+      - stabilization.md
+      - backgrounds.md
+      - segmentation.md
+  - Super-resolution:
+      - registration.md
+      - super-resolution.md
+      - classical-methods.md
+      - enhance.md
+      - distillation.md
+  - Reference:
+      - api.md
+      - running.md
+      - limits.md
+      - benchmarks.md
+      - papers.md
+      - architecture.md
