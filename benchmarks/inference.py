@@ -1,9 +1,9 @@
 """Intervals' coverage, the likelihood-ratio test's level, and their speed beside mclust."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -13,7 +13,7 @@ from mssr_stats.runtime import job_map
 
 from .common import run_r, show, timed
 
-SAMPLES, ROWS, REPLICATES = 300, 500, 199
+SAMPLES, ROWS, REPLICATES = 250, 500, 199
 TEST_SAMPLES, TEST_ROWS, TEST_REPLICATES = 1000, 150, 19
 
 MEANS = np.array([[0.0, 0.0], [3.5, 2.0]])
@@ -68,7 +68,7 @@ def coverage_designs() -> dict[str, tuple[Callable, dict, np.ndarray]]:
 def covered(sample: Callable, settings: dict, truth: np.ndarray, seed: int) -> np.ndarray:
     fit = ms.MixtureModel(2, **settings).fit(sample(np.random.default_rng(seed), ROWS))
     results = [fit.information()]
-    results += [fit.bootstrap(REPLICATES, method, random_state=seed) for method in MCLUST_TYPES]
+    results += [fit.bootstrap(REPLICATES, how, random_state=seed, n_jobs=1) for how in MCLUST_TYPES]
     return np.array([(r.table.conf_low <= truth) & (truth <= r.table.conf_high) for r in results])
 
 
@@ -83,7 +83,7 @@ def coverage() -> None:
 def rejects(sample: Callable, formula: str, k: int, seed: int) -> bool:
     data = sample(np.random.default_rng(seed), TEST_ROWS)
     selection = ms.select_mixture(formula, data, k, "VVV")
-    test = selection.likelihood_ratio_test(n_replicates=TEST_REPLICATES, random_state=seed)
+    test = selection.likelihood_ratio_test(None, TEST_REPLICATES, random_state=seed, n_jobs=1)
     return test.n_components > k
 
 
@@ -113,15 +113,15 @@ def speed() -> None:
         ("faithful VVV 2", faithful, "VVV", 2, 999),
         ("faithful EEE 3", faithful, "EEE", 3, 999),
         ("iris VEV 3", iris, "VEV", 3, 999),
-        ("5,000 x 6 VVV 4", pd.DataFrame(large).add_prefix("x"), "VVV", 4, 199),
+        ("5,000 x 6 VVV 4", pd.DataFrame(large).add_prefix("x"), "VVV", 4, 128),
     ):
         fit = ms.MixtureModel(k, family).fit(data)
         for method, code in MCLUST_TYPES.items():
             job = {"family": family, "k": k, "count": count, "type": code}
             compare(f"{method}: {name}", partial(fit.bootstrap, count, method), data, **job)
     for name, data, family, count in (
-        ("faithful VVV", faithful, "VVV", 999),
-        ("iris VEV", iris, "VEV", 999),
+        ("faithful VVV", faithful, "VVV", 499),
+        ("iris VEV", iris, "VEV", 499),
         ("3,000 x 2 VVV", groups(rng, 3000), "VVV", 99),
     ):
 
@@ -134,10 +134,10 @@ def speed() -> None:
 
 
 def main() -> None:
-    warnings.simplefilter("ignore")
     speed()
-    coverage()
-    level()
+    with joblib.parallel_config(backend="loky"):  # small fits spend much of their time in Python
+        coverage()
+        level()
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def estimate_names(mixture: Mixture, data: ModelData) -> pd.DataFrame:
     shares = [*components, NOISE][: len(mixture.shares)]
     terms = data.design.predictor_names or [""]
     location = "coefficient" if data.design.predictor_names else "mean"
-    pairs = list(zip(*_pairs(mixture), strict=True))
+    pairs = list(zip(*covariance_pairs(mixture), strict=True))
     rows: list[tuple[Any, ...]] = [(k, "weight", "", "") for k in shares]
     rows += [(k, location, name, term) for k in components for name in names for term in terms]
     rows += [(k, "sd", name, "") for k in components for name in names]
@@ -47,10 +47,15 @@ def flatten(
 
     The map is linear, so it also serves small changes. `values` adds the responses' centre.
     """
-    space = mixture.coordinates
+    space, (i, j) = mixture.coordinates, covariance_pairs(mixture)
     if space.basis is not None:
         coefficients = space.basis.to_original @ coefficients
-    parts = [shares, coefficients.swapaxes(2, 3), sds, covariances[(..., *_pairs(mixture))]]
+    parts = [
+        shares,
+        coefficients.swapaxes(2, 3),
+        sds,
+        covariances[..., i, j],
+    ]
     if gates is not None and space.gate_basis is not None:
         odds = space.gate_basis.to_original @ (gates[..., 1:] - gates[..., :1])
         parts.append(odds.swapaxes(1, 2))
@@ -78,6 +83,7 @@ def own_values(mixture: Mixture) -> np.ndarray:
     return values(mixture, parts[0][None], parts[1][None], parts[2][None], gates)[0]
 
 
-def _pairs(mixture: Mixture) -> tuple[np.ndarray, ...]:
+def covariance_pairs(mixture: Mixture) -> tuple[np.ndarray, ...]:
+    """Return the rows and columns of the covariances that are reported."""
     d = len(mixture.coordinates.centre)
     return np.diag_indices(d) if rules(mixture.family)[2] == IDENTITY else np.triu_indices(d)

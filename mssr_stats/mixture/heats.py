@@ -17,8 +17,9 @@ from .problem import Problem
 from .stack import Stack
 
 _TOL, _ITER = 3e-4, 12
-_MOVE_TOL, _MOVE_ITER, _ROUNDS = 1e-4, 20, 3  # the most heats, for each component
-_WORTH = 0.5  # of log-likelihood: a smaller gain is the same maximum, further along
+_MOVE_TOL, _MOVE_ITER = 1e-4, 20
+_HEATS, _BUDGET = 2, 2e7  # the most heats for each component, and their work for each iteration
+_WORTH = 2.0  # of log-likelihood: a heat that gains less is no reason for another
 _KEPT = 3  # leaders that enter the heat with covariates
 # The other starts there: k-means on the covariates, and on the responses at these scales.
 _RESPONSE_SCALES = np.array([0.0, 0.0, 0.5, 1.0, 2.0])
@@ -38,7 +39,7 @@ def rearrange(
     Two components trade the rows of a factor's level; or one is given up and another is split.
     A race of one row may have `gates`, and then only trades are tried.
     """
-    k, q, _ = race.sizes
+    k, q, d = race.sizes
     stack, starts, covariates = _sample(problem), problem.starts, problem.sample_covariates
     if starts.lines is None:
         return
@@ -47,7 +48,8 @@ def rearrange(
     (row, *_), (lane, *_) = _leaders(race, rows)
     moves = [True] * (k > 1 and len(problem.levels) > 0) + [False] * (k > 2 and gates is None)
     idle = 0
-    for trading in islice(cycle(moves), _ROUNDS * k):
+    affordable = int(_BUDGET / (k * len(columns) * (q + d) ** 2))
+    for trading in islice(cycle(moves), min(_HEATS * k, max(affordable, 1))):
         leader = race.take(np.array([row]))
         shares = gated_posterior(leader, stack, covariates, gates)[lane]
         labels = shares.argmax(axis=0)

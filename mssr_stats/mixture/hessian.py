@@ -74,9 +74,8 @@ class Curvature:
         _check_size(mixture)
         directions = covariance_directions(mixture.family, mixture.parameters.variances)
         self.directions = directions[~directions[:, mixture.floored].any(axis=(1, 2, 3))]
-        self.gate = mixture.gate
-        if self.gate is None:
-            self.gate = np.log(np.maximum(mixture.shares, 1e-300))[None]
+        constant = np.log(np.maximum(mixture.shares, 1e-300))[None]
+        self.gate = constant if mixture.gate is None else mixture.gate
         self.n_odds = self.gate[:, 1:].size
         self.size = self.n_odds + k * q * d + len(self.directions)
         self.moves = [np.flatnonzero(self.directions[:, c].any(axis=(1, 2))) for c in range(k)]

@@ -139,7 +139,10 @@ def summary_blocks(
 ) -> list[Any]:
     """Return the body of a model's summary, with the errors that `inference` asks for."""
     errors = resolve(inference, mixture, data, options, n_jobs)
-    return [*summaries.blocks(mixture, data, errors and errors.blocks()), options.describe()]
+    return [
+        *summaries.blocks(mixture, data, None if errors is None else errors.blocks()),
+        options.describe(),
+    ]
 
 
 def _at_maximum(

@@ -15,12 +15,20 @@ import pandas as pd
 from ..report import Picture, Result, Section, Summary, new_figure, plain, series_style, write_page
 from . import summaries
 from .data import ModelData
-from .estimates import KEYS, estimate_names, own_values
+from .estimates import KEYS, covariance_pairs, estimate_names, own_values
 from .fitted import NOISE, Mixture
 from .options import check_level
 
 _MAX_PANELS = 16
 _COLUMNS = 4
+_DIMENSIONS = {
+    "weight": ["component"],
+    "mean": ["component", "variable"],
+    "coefficient": ["component", "variable", "term"],
+    "sd": ["component", "variable"],
+    "covariance": ["component", "variable", "other"],
+    "mixing": ["share", "covariate"],
+}
 
 
 class Inference(Result):
@@ -212,7 +220,33 @@ class Bootstrap(Inference):
         The variables are `weight`, `mean` or `coefficient`, `sd`, `covariance`, and where they
         exist `noise_weight` and `mixing`.
         """
-        raise NotImplementedError
+        from ..report.draws import to_arviz
+
+        mixture, design, mixing = self._mixture, self._data.design, self._data.mixing
+        k, names, kind = mixture.n_components, design.response_names, self.table["parameter"]
+
+        def part(parameter: str, *shape: int) -> np.ndarray:
+            return self._draws[:, (kind == parameter).to_numpy()].reshape(
+                1, self.n_replicates, *shape
+            )
+
+        weights, covariances = part("weight", -1), np.zeros((*part("sd", k, -1).shape, len(names)))
+        i, j = covariance_pairs(mixture)
+        covariances[..., i, j] = covariances[..., j, i] = part("covariance", k, -1)
+        posterior = {"weight": weights[..., :k]}
+        if len(mixture.shares) > k:
+            posterior["noise_weight"] = weights[..., k]
+        if design.predictor_names:
+            posterior["coefficient"] = part("coefficient", k, len(names), -1)
+        else:
+            posterior["mean"] = part("mean", k, -1)
+        posterior |= {"sd": part("sd", k, -1), "covariance": covariances}
+        coords = {"variable": names, "other": names, "term": design.predictor_names}
+        if mixing is not None and len(mixture.shares) > 1:
+            posterior["mixing"] = part("mixing", -1, len(mixing.predictor_names))
+            shares = [*map(str, range(1, k)), "noise"][: len(mixture.shares) - 1]
+            coords |= {"share": shares, "covariate": mixing.predictor_names}
+        return to_arviz({"posterior": posterior}, _DIMENSIONS, coords)
 
     def _limits(self, names: pd.DataFrame, level: float) -> np.ndarray:
         # The order statistics (B + 1) p: with 999 draws, the 25th and the 975th.
@@ -223,6 +257,6 @@ class Bootstrap(Inference):
         draws = self._draws[:, position]
         ends = np.quantile(draws, [0.002, 0.998])
         if ends[1] - ends[0] > 1e-9 * abs(ends[0]):
-            counts, edges = np.histogram(draws, 25, ends)
+            counts, edges = np.histogram(draws, 25, (ends[0], ends[1]))
             ax.stairs(y - 0.5 * counts / counts.max(), edges, baseline=y, fill=True, color=colour)
             ax.patches[-1].set_alpha(0.3)

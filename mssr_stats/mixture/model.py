@@ -264,8 +264,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         `method` is "nonparametric" (rows drawn with replacement), "parametric" (rows drawn from
         the model) or "weighted" (every row kept, with a random weight: best for small groups).
         """
-        settings = (n_replicates, method, level, random_state, n_jobs)
-        return bootstrap(*self._fitted(), *settings)
+        return bootstrap(*self._fitted(), n_replicates, method, level, random_state, n_jobs)
 
     def information(self, *, level: float = 0.95, robust: bool = False) -> Information:
         """Return standard errors and intervals from the observed information.

@@ -68,7 +68,7 @@ class RatioTest(Result):
         n_columns = -(-len(self.table) // n_rows)
         figure = new_figure(0.8 + 3.4 * n_columns, 3.0 * n_rows)
         for position, test in enumerate(self.table.itertuples()):
-            ax = figure.add_subplot(n_rows, n_columns, position + 1)
+            ax: Any = figure.add_subplot(n_rows, n_columns, position + 1)
             draws, colour = self.draws[test.null], series_style(1)["color"]
             edge = 1.1 * max(draws.max(), 1.0)
             edge = 1.1 * test.statistic if edge < 1.1 * test.statistic < 3 * edge else edge
@@ -129,7 +129,8 @@ def ratio_test(
         )
     check_components(sizes.stop)
     seed, problem = seed_of(random_state), Problem(data.table, options)
-    rows, draws, notes = [], {}, []
+    rows: list[tuple[float, ...]] = []
+    draws, notes = {}, []
     larger: Mixture | None = None
     for k in sizes:
         found = search(problem, k, [family], n_jobs)[0]

@@ -23,10 +23,7 @@ def plot_regression(scene: "Scene", variables: Any, ax: Any) -> Any:
     assert predictors is not None
     chosen = variable_positions(variables, design.response_names)
     chosen = chosen or list(range(min(len(scene.names), _MAX_PANELS)))
-    cells = _cells(predictors, design.predictor_names)
-    along = _driving_term(predictors, list(cells.values()))
-    if along is None or len(cells) > (_MAX_PANELS if ax is None else 1):
-        along, cells = None, {"": np.ones(len(predictors), bool)}
+    along, cells = _layout(predictors, design.predictor_names, ax)
     panels = list(product(chosen, cells))[: 2 * _MAX_PANELS if ax is None else 1]
     axes, means = _axes(len(panels), ax), scene.mixture.row_means(scene.shown)
     for (j, cell), ax in zip(panels, axes, strict=True):
@@ -54,15 +51,18 @@ def plot_regression(scene: "Scene", variables: Any, ax: Any) -> Any:
 
 
 def plot_mixing(scene: "Scene", ax: Any) -> Any:
-    """Draw the rows' mixing weights against each covariate: as curves, if there is only one."""
+    """Draw the rows' mixing weights against each covariate: as curves, if only one is numeric."""
     covariates, mixing = scene.shown.covariates, scene.data.mixing
     if covariates is None or mixing is None or covariates.shape[1] < 2:
         raise ValueError('This plot needs covariates in the weights, such as mixing="~ age".')
-    along = _driving_term(covariates, [np.ones(len(covariates), bool)])
+    along, cells = _layout(covariates, mixing.predictor_names, ax)
     terms = [along] if along else range(1, min(covariates.shape[1], _MAX_PANELS + 1))
-    axes, shares = _axes(len(terms), ax), scene.mixture.row_shares(scene.shown)
-    for term, ax in zip(terms, axes, strict=False):
-        order = np.argsort(covariates[:, term])
+    panels = list(product(terms, cells))
+    axes, shares = _axes(len(panels), ax), scene.mixture.row_shares(scene.shown)
+    for (term, cell), ax in zip(panels, axes, strict=False):
+        order = np.flatnonzero(cells[cell])
+        order = order[np.argsort(covariates[order, term])]
+        ax.set_title(cell)
         for k, share in enumerate(shares[order].T):
             noise = k == scene.mixture.n_components
             name, colour = ("noise", "0.45") if noise else (str(k), series_style(k)["color"])
@@ -80,6 +80,16 @@ def _axes(count: int, ax: Any) -> list[Any]:
     n_rows = -(-count // n_columns)
     figure = new_figure(6.4, 4.2) if count == 1 else new_figure(4.0 * n_columns, 3.6 * n_rows)
     return [figure.add_subplot(n_rows, n_columns, at + 1) for at in range(count)]
+
+
+def _layout(
+    predictors: np.ndarray, names: list[str], ax: Any
+) -> tuple[int | None, dict[str, np.ndarray]]:
+    """Return the term to draw curves along, if there is one, and the rows of each panel."""
+    cells = _cells(predictors, names)
+    few = len(cells) <= (_MAX_PANELS if ax is None else 1)
+    along = _driving_term(predictors, list(cells.values())) if few else None
+    return along, cells if along else {"": np.ones(len(predictors), bool)}
 
 
 def _cells(predictors: np.ndarray, names: list[str]) -> dict[str, np.ndarray]:
