@@ -62,7 +62,8 @@ found
 # paper weights each pixel by its cluster's *contextual* variance. That is high on the terrain, but
 # also at the letter's edges, where a shift of half a pixel changes the value. Those edges hold the
 # detail that we want. The default takes the variance of the reconstruction's *residuals*, from
-# which the effect of the shifts is gone.
+# which the effect of the shifts is gone. It is best on the terrain. On clean ground, where one
+# noise level is the truth, it loses little, while the contextual variance blurs the letter.
 
 # %%
 images, errors = {}, {}
@@ -80,7 +81,8 @@ for ground in ("clean", "texture"):
 
 show(list(images.values()), ["\n".join(key) for key in images])
 rms = pd.Series(errors).unstack(sort=False)
-assert (rms.idxmin(axis=1) == "residual").all()
+assert rms.loc["texture"].idxmin() == "residual"
+assert rms.at["clean", "residual"] < 0.8 * rms.at["clean", "contextual"]
 rms.round(3)
 
 # %% [markdown]

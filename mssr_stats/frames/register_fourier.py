@@ -11,9 +11,9 @@ from ..runtime import checkpoint
 from . import spline
 from .motion import shift_matrix, transform
 
-ROTATION_BAND = (0.05, 0.3)  # cycles a pixel: the paper's 0.1 to 0.6 of the Nyquist frequency
+ROTATION_BAND = (0.05, 0.3)  # cycles a pixel: 0.1 to 0.6 of the Nyquist frequency
 SHIFT_BAND = 0.15
-ANGLES = 1800  # over half a turn, so the paper's steps of 0.1 degree
+ANGLES = 1800  # over half a turn, so steps of 0.1 degree
 LARGEST_TURN = 300  # steps
 TAPER = 0.25  # of each side, in the Tukey window
 PASSES = 4
@@ -73,7 +73,7 @@ def _rotation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _angular_profile(image: np.ndarray) -> np.ndarray:
-    """Return the paper's h: the spectrum's magnitude, summed along each direction."""
+    """Return the spectrum's magnitude, summed along each direction."""
     size = fft.next_fast_len(max(*image.shape, min(3 * max(image.shape), 768)), real=True)
     magnitude = np.abs(fft.fftshift(fft.rfft2(image.astype(np.float32), (size, size)), axes=0))
     radii = size * np.linspace(*ROTATION_BAND, min(max(image.shape) // 2, 256))[:, None]

@@ -159,13 +159,13 @@ def compare_methods(
     rows, results = {"bicubic": test.scores(images["bicubic"], None) | {"seconds": 0.0}}, {}
 
     for name in progress_bar(names, "Comparing" if progress else None, unit="method"):
-        own = {"refine": motion is None or isinstance(motion, str)} if name == "bayes" else {}
+        common["refine"] = name == "bayes" and (motion is None or isinstance(motion, str))
         blur = shared.psf if METHODS.get(name, True) else None
         began = time.perf_counter()
-        results[name] = scored = reconstruct(clip, scale, name, blur, found, **own, **common)
+        results[name] = scored = reconstruct(clip, scale, name, blur, found, **common)
         seconds, images[name] = time.perf_counter() - began, scored.image
         if isinstance(test, _HeldOut):
-            scored = reconstruct(clip, scale, name, blur, test.training, **own, **common)
+            scored = reconstruct(clip, scale, name, blur, test.training, **common)
         rows[name] = test.scores(scored.image, blur) | {"seconds": seconds}
     description = (
         f"{len(shared.frames)} frames at scale {scale}, with {found.model} motion and a blur of "
@@ -231,8 +231,8 @@ class _HeldOut:
         edge = _border(shared.image.shape) / shared.scale
         positions, values = [], []
         for frame in held:
-            places = motion.positions(frame, (0, 0, clip.shape[2], clip.shape[1])) - np.float32(
-                (x0, y0)
+            places = motion.positions(frame, (0, 0, clip.shape[2], clip.shape[1])) - np.array(
+                (x0, y0), np.float32
             )
             counted = within(places, self.shape, edge) & (
                 True if clip.ignore is None else ~clip.ignore

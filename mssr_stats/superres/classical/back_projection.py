@@ -1,4 +1,4 @@
-"""Iterated back-projection (Keren, Peleg and Brada, 1988; Irani and Peleg, 1991)."""
+"""Iterated back-projection (Keren, Peleg and Brada, 1988)."""
 
 from collections.abc import Iterator
 

@@ -9,8 +9,8 @@ from ..operator import to_fine
 from .samples import cells_of, scattered
 from .stopping import HoldOut
 
-SUPPORTS = (0.5, 1.0, 2.0, 4.0, 8.0)  # total applicability under a window; the paper's is 3
-ALPHA = 0.5  # the paper's limit on a window's eccentricity
+SUPPORTS = (0.5, 1.0, 2.0, 4.0, 8.0)  # total applicability under a window
+ALPHA = 0.5  # limits a window's eccentricity
 ROBUST_ROUNDS = 3
 REACH = 3.0  # standard deviations of a window
 WIDEST = 2.0  # coarse pixels: the scale of a window where samples are missing

@@ -1,4 +1,4 @@
-"""Band-limited extrapolation (Gerchberg, 1974; Papoulis, 1975)."""
+"""Band-limited extrapolation, after Papoulis and Gerchberg."""
 
 from collections.abc import Iterator
 from functools import partial

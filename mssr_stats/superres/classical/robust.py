@@ -21,7 +21,7 @@ def robust(data: Observations, iterations: int | None = None, random_state: int 
     """
     count = len(data.values)
     require_memory(
-        6 * count * np.prod(data.fine_shape),
+        6 * count * data.fine_shape[0] * data.fine_shape[1],
         f"The median of {count:,} frames",
         "Choose fewer frames.",
     )

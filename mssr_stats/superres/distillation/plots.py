@@ -45,9 +45,10 @@ def plot_targets(targets: list[Target]) -> Any:
     """Draw a row for each target, like the paper's Figure 8."""
     figure, axes = _grid([target.before for target in targets], 4)
     for label, (target, row) in enumerate(zip(targets, axes, strict=True)):
-        _picture(row[0], target.before, target.image, f"Target {label}: one frame")
-        _picture(row[1], target.bicubic(), target.image, "Bicubic")
-        _picture(row[2], target.image, target.image, f"Distilled from {len(target.frames)}")
+        both = np.array([target.bicubic(), target.image])
+        _picture(row[0], target.before, both, f"Target {label}: one frame")
+        _picture(row[1], both[0], both, "Bicubic")
+        _picture(row[2], target.image, both, f"Distilled from {len(target.frames)}")
         _map(row[3], np.atleast_3d(target.sd).mean(axis=2), "Standard deviation")
     return figure
 
@@ -70,7 +71,7 @@ def plot_labels(frames: pd.DataFrame) -> Any:
         xlabel="frame", ylabel="cluster", yticks=range(count), ylim=(count - 0.5, -0.5)
     )
     for (label, used), group in frames.groupby(["cluster", "used"]):
-        style = series_style(label) | {"fillstyle": "full" if used else "none"}
+        style: dict[str, Any] = series_style(label) | {"fillstyle": "full" if used else "none"}
         ax.plot(group.index, group["cluster"], linestyle="none", markersize=4, **style)
     return figure
 

@@ -207,7 +207,7 @@ class Distillation:
                 "Number of clusters",
                 self.selection.description,
                 Table(self.selection.table, "Smaller scores are better.", 1),
-                Picture(self.selection.plot(), "A ring marks each criterion's winner."),
+                Picture(self.selection.plot(self.selection.criterion), "A ring marks the winner."),
             ),
         ]
         if self.targets and self.variances != "single":
