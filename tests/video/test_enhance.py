@@ -85,6 +85,13 @@ def test_a_fast_object_that_grows():
     assert gain(out.image, scene.frames[8], scene.truth(8), scene.truth_labels(8) > 0) > 3
 
 
+def test_repeated_frames_do_not_break_the_track(small):
+    out = video.enhance(small.frames.repeat(3, axis=0), 2, 31, psf=0.4)
+    [found] = out.objects
+    assert len({t // 3 for t in found.frames}) == len(found.frames) > 4
+    assert gain(out.image, small.frames[10], small.truth(10), small.truth_labels(10) > 0) > 3
+
+
 def test_nothing_moving_gives_an_enlarged_frame_and_no_objects():
     scene = datasets.road_scene(**SMALL | {"n_objects": 0, "n_frames": 10})
     out = video.enhance(scene.frames, psf=0.4)
@@ -133,9 +140,9 @@ def test_a_part_that_bends_falls_back_on_the_reference_frame():
 def test_a_frame_blurred_by_motion_is_no_worse_than_bicubic():
     scene = datasets.road_scene(**SMALL | {"n_objects": 0, "n_frames": 9})
     truths = [scene.truth(t) for t in range(9)]
-    truths[4] = cv2.blur(truths[4], (7, 1))
+    truths = [cv2.blur(truth, (3 + 2 * (t % 3), 3)) for t, truth in enumerate(truths)]
     frames = film(truths, noise=0.5)
-    assert gain(video.enhance(frames, psf=0.47).image, frames[4], truths[4]) > 0
+    assert gain(video.enhance(frames).image, frames[4], truths[4]) > 0
 
 
 def test_an_ignored_clock_comes_from_the_reference_frame_alone():

@@ -50,8 +50,8 @@ class Excerpt:
     @cached_property
     def grey(self) -> list[np.ndarray]:
         """The frames' brightness, in units of the reference frame's spread."""
-        centre, spread = self.frame.mean(dtype=float), self.frame.std(dtype=float) or 1.0
-        return [to_grey((frame - centre) / spread) for frame in self.frames]
+        centre, spread = float(self.frame.mean(dtype=float)), float(self.frame.std(dtype=float))
+        return [(to_grey(frame) - centre) / (spread or 1.0) for frame in self.frames]
 
 
 def excerpts(

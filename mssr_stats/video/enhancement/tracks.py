@@ -6,14 +6,15 @@ reference frame, and share one region of its mask, still come out as two.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise, product
 
 import cv2
 import numpy as np
 
 from ...frames.alignment import Template, smooth
+from ...frames.images import to_grey
 from ...frames.motion import transform
 from ...frames.regions import Box, box_slices
 from ...frames.registration import positions_under
@@ -26,6 +27,8 @@ _MIN_PART = 0.1  # of a region, to count as an object of its own
 _MAX_PARTS = 4
 _AGREEMENT = 0.45  # of fine detail, for an object found where it was expected
 _SURPRISE_AGREEMENT = 0.6  # and for one found elsewhere
+_REPEAT = 0.1  # of the largest change between two frames: a smaller one is only the codec's
+_LEEWAY = 3.0  # pixels from where it was expected, beyond one frame's travel
 _MAX_MISSES = 6  # frames in a row, while something passes in front
 _SLACK = 0.35  # pixels by which a motion may be off and still explain a pixel
 _DISTINCT = 1.0  # pixels a frame between the motions of two objects
@@ -67,10 +70,32 @@ def find_tracks(excerpt: Excerpt, reach: int, n_jobs: int = -1) -> list[Track]:
         mask &= ~excerpt.ignore
     wide = (blob for blob in regions(mask, MIN_AREA) if opened(blob).sum() >= MIN_AREA)
     blobs = list(islice(wide, MAX_REGIONS))
-    tracker = _Tracker(excerpt)
+    if not blobs:
+        return []
+    kept = _distinct_frames(excerpt)
+    tracker = _Tracker(
+        replace(
+            excerpt,
+            frames=[excerpt.frames[t] for t in kept],
+            masks=[excerpt.masks[t] for t in kept],
+            camera=excerpt.camera[kept],
+            reference=kept.index(excerpt.reference),
+        )
+    )
     parts = [part for found in thread_map(tracker.split, blobs, n_jobs) for part in found]
     parts = tracker.joined(sorted(parts, key=lambda part: -part.region.sum()))
-    return thread_map(lambda part: tracker.follow(part.region, reach, part), parts, n_jobs)
+    tracks = thread_map(lambda part: tracker.follow(part.region, reach, part), parts, n_jobs)
+    return [Track(t.region, {kept[k]: matrix for k, matrix in t.matrices.items()}) for t in tracks]
+
+
+def _distinct_frames(excerpt: Excerpt) -> list[int]:
+    """Return one frame of each run of repeats, which recorders insert to keep up their rate."""
+    grey = (to_grey(frame) for frame in excerpt.frames)
+    changes = np.array([np.abs(a - b).max() for a, b in pairwise(grey)])
+    runs = np.cumsum([0, *(changes > _REPEAT * changes.max(initial=0))])
+    firsts = np.unique(runs, return_index=True)[1]
+    firsts[runs[excerpt.reference]] = excerpt.reference
+    return firsts.tolist()
 
 
 class _Tracker:
@@ -86,19 +111,18 @@ class _Tracker:
         core = grown(region, -1)
         template = Template(self.grey[self.reference], core if core.sum() > 100 else region)
         model = model or _model_for(region)
+        known = {} if hint is None else hint.matrices
+        if len(known) < 2:
+            known = self._first_step(template, model)
         matrices = {self.reference: np.eye(3)}
-        misses = {1: 0, -1: 0}
-        for distance in range(1, reach + 1):
-            for side in misses:
-                t = self.reference + side * distance
-                if not 0 <= t < len(self.grey) or misses[side] >= _MAX_MISSES:
-                    continue
+        misses = {1: 0, -1: 0} if len(known) > 1 else {}
+        for distance, side in product(range(1, reach + 1), misses):
+            t = self.reference + side * distance
+            if 0 <= t < len(self.grey) and misses[side] < _MAX_MISSES:
                 checkpoint()
-                expected = len(matrices) > 1
-                guess = self._predict(matrices, t)
-                if hint is not None and t in hint.matrices:
-                    guess, expected = hint.matrices[t], True
-                found = self._locate(template, t, guess, expected, model, search=distance <= 2)
+                path = known if distance == 1 or len(matrices) < 2 else matrices
+                guess = known[t] if t in known else self._predict(path, t)
+                found = self._locate(template, t, guess, model, distance)
                 misses[side] = misses[side] + 1 if found is None else 0
                 if found is not None:
                     matrices[t] = found
@@ -174,26 +198,33 @@ class _Tracker:
         pose = last + (last - first) * (t - near[0]) / (near[0] - near[-1] or 1)
         return np.linalg.solve(pose if np.linalg.det(pose) > 0.05 else last, self.excerpt.camera[t])
 
+    def _first_step(self, template: Template, model: str) -> dict[int, np.ndarray]:
+        """Search the frames before and after for a region, and keep the surer find."""
+        best, found = _AGREEMENT, {}
+        for t in (self.reference + 1, self.reference - 1):
+            if 0 <= t < len(self.grey):
+                frame = template.surroundings(self.grey[t], self.usable, self.excerpt.camera[t])
+                starts = [template.search(frame), template.to_warp(self.excerpt.camera[t])]
+                fit = template.align(frame, starts, model)
+                if (agreement := template.agreement(frame, fit)) > best:
+                    best, found = agreement, {t: template.to_matrix(fit.warp)}
+        return {self.reference: np.eye(3), **found}
+
     def _locate(
-        self,
-        template: Template,
-        t: int,
-        guess: np.ndarray,
-        expected: bool,
-        model: str,
-        search: bool,
+        self, template: Template, t: int, guess: np.ndarray, model: str, distance: int
     ) -> np.ndarray | None:
+        """Return a region's matrix in frame t, if it is found within a step of the guess."""
         frame = template.surroundings(self.grey[t], self.usable, guess)
-        starts = [template.to_warp(guess)]
-        if not expected:
-            starts.insert(0, template.search(frame))
-        fit = template.align(frame, starts, model)
-        if template.agreement(frame, fit) > _AGREEMENT:
-            return template.to_matrix(fit.warp)
-        if expected and search:
-            fit = template.align(frame, [template.search(frame)], model)
-            if template.agreement(frame, fit) > _SURPRISE_AGREEMENT:
-                return template.to_matrix(fit.warp)
+        centre = np.reshape(template.box, (2, 2)).mean(axis=0)[None]
+        expected, resting = transform(np.linalg.inv([guess, self.excerpt.camera[t]]), centre)
+        leeway = _LEEWAY + 1.2 * np.linalg.norm(expected - resting) / distance
+        for least in (_AGREEMENT, _SURPRISE_AGREEMENT):
+            start = template.to_warp(guess) if least == _AGREEMENT else template.search(frame)
+            fit = template.align(frame, [start], model)
+            matrix = template.to_matrix(fit.warp)
+            off = np.linalg.norm(transform(np.linalg.inv(matrix), centre) - expected)
+            if off <= leeway and template.agreement(frame, fit) > least:
+                return matrix
         return None
 
     def _misfit(self, track: Track, box: Box) -> np.ndarray:
