@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from .options import add_run_options, add_table_options, load_table
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 _GEOTIFF = (".tif", ".tiff")
 _GRID_OPTIONS = ("resolution", "bounds", "like")
+_READING = ("sep", "decimal", "encoding", "skip", "sheet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--original-scale", action="store_true", help="for log(y), add y's mean and interval")
     add("--level", type=float, default=0.95, help="that interval's coverage (default: 0.95)")
     add_table_options(parser)
+    add = parser.add_argument_group("reading the table of --at").add_argument
+    for name in _READING[:3]:
+        add(f"--at-{name}", metavar=name.upper(), help=f"default: as --{name}")
+    add("--at-skip", type=int, metavar="N", help="the lines above its header")
+    add("--at-sheet", metavar="SHEET", help="its sheet")
     add_run_options(parser)
 
 
@@ -70,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
     from ..tables import write_table
 
     data = load_table(args.data, args)
-    at = None if args.at is None else load_table(args.at, args)
+    at = None if args.at is None else _load_targets(args)
     result = kriging(
         args.formula, data, args.coords, args.model, args.neighbors,
         radius=args.radius, mean=args.mean, method=args.method, criterion=args.criterion,
@@ -81,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
     options = {"block": args.block, "original_scale": args.original_scale, "level": args.level}
     if at is not None and args.out:
         predicted = result.predict(at, **options)
-        write_table(at.join(predicted, lsuffix="_input"), args.out, inputs=inputs)
+        _write_beside(_load_targets(args, keep_codes=True), predicted, args.out, inputs)
     elif at is None and (args.out or (args.report and _has_grid_options(args))):
         at = result.predict_grid(args.resolution, bounds=args.bounds, like=args.like, **options)
         if args.out:
@@ -89,11 +96,41 @@ def run(args: argparse.Namespace) -> None:
     if args.table and result.selection is not None:
         write_table(result.selection.table, args.table, inputs=inputs)
     if args.validation:
-        table = data[args.coords].join(result.cross_validate(), how="inner", lsuffix="_input")
-        write_table(table, args.validation, inputs=inputs)
+        assert result.survey.design is not None
+        used = data[args.coords].iloc[result.survey.design.rows]
+        if not _has_row_names(data):
+            used = used.reset_index(drop=True)
+        _write_beside(used, result.cross_validate(), args.validation, inputs)
     if args.report:
         result.report(args.report, at)
     print(result.summary())
+
+
+def _load_targets(args: argparse.Namespace, keep_codes: bool = False) -> Any:
+    """Read `--at`. It shares the data's dialect, but has its own title lines and sheet."""
+    options = {name: getattr(args, f"at_{name}") for name in _READING}
+    options |= {name: getattr(args, name) for name in _READING[:3] if options[name] is None}
+    try:
+        return load_table(args.at, argparse.Namespace(**options), keep_codes)
+    except ValueError as error:
+        raise ValueError(re.sub(rf" --({'|'.join(_READING)})\b", r" --at-\1", str(error))) from None
+
+
+def _has_row_names(table: Any) -> bool:
+    return not table.index.equals(table.reset_index(drop=True).index)
+
+
+def _write_beside(rows: Any, results: Any, path: str, inputs: list[Any]) -> None:
+    """Write the results beside their rows, by position: row names may repeat."""
+    from ..tables import write_table
+
+    table = rows.copy(deep=False)
+    for name in results:
+        spare = name
+        while spare in table:
+            spare += "_input"
+        table = table.rename(columns={name: spare}).assign(**{name: results[name].to_numpy()})
+    write_table(table, path, index=_has_row_names(rows), inputs=inputs)
 
 
 def _named_file(text: str) -> tuple[str, str]:
@@ -116,6 +153,10 @@ def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
         raise ValueError("Two outputs have the same name. Give each its own.")
     if args.at and _has_grid_options(args):
         raise ValueError("--at gives the targets, so leave out --resolution, --bounds and --like.")
+    if not args.out and (args.original_scale or args.block):
+        raise ValueError("--original-scale and --block shape the predictions, so add --out FILE.")
+    if not (args.out or args.report) and (args.at or _has_grid_options(args)):
+        raise ValueError("The predictions have nowhere to go. Add --out FILE or --report PAGE.")
     grids = () if args.at else (".nc", *_GEOTIFF * (len(args.coords) == 2))
     for path, suffixes in (
         (args.out, _TABLES + grids),

@@ -33,7 +33,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--sheet", help="the sheet of an xlsx file")
 
 
-def load_table(name: str, args: argparse.Namespace) -> "pd.DataFrame":
+def load_table(name: str, args: argparse.Namespace, keep_codes: bool = False) -> "pd.DataFrame":
     """Return the table in the file `name`, or else the bundled data set of that name."""
     from .. import datasets
     from ..tables import read_table
@@ -52,6 +52,7 @@ def load_table(name: str, args: argparse.Namespace) -> "pd.DataFrame":
         encoding=args.encoding,
         skip=args.skip,
         sheet=args.sheet,
+        keep_codes=keep_codes,
     )
 
 

@@ -9,6 +9,7 @@ Rows = list[list[str]]
 
 SPACES = r"\s+"
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "<NA>", "."]
+MARK = re.compile(r"[.,]\d")
 _NUMBER = re.compile(r"[<>]?[-+\u2212]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?")
 
 
@@ -113,6 +114,12 @@ def _numbers_as_names(rows: Rows, ends: list[int], i: int) -> int:
         f"or give the number of lines above the names with --skip (skip=): {ends[i] - 1} if "
         "these are the names."
     )
+
+
+def has_marks(rows: Rows) -> bool:
+    """Say whether any number has a point or a comma."""
+    either = re.compile(f"{number_pattern('.')}|{number_pattern(',')}")
+    return any(MARK.search(cell) and either.fullmatch(cell) for cell in chain.from_iterable(rows))
 
 
 def find_decimal(rows: Rows, sep: str) -> str:

@@ -22,6 +22,7 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 200_000
 _SEPARATORS = {"tab": "\t", r"\t": "\t", "space": layout.SPACES, " ": layout.SPACES}
 _OTHER_FORMATS = (".xls", ".ods", ".numbers", ".rds", ".rda", ".rdata", ".sav", ".dta", ".parquet")
 _TOTAL = r"(?i)(grand )?(totals?|sum|mean|average):?"
+_CODE = re.compile(r"0\d+")
 
 
 def read_table(
@@ -31,6 +32,8 @@ def read_table(
     encoding: str | None = None,
     skip: int | None = None,
     sheet: str | int | None = None,
+    *,
+    keep_codes: bool = False,
 ) -> pd.DataFrame:
     """Read a CSV, TSV or xlsx file with a row of column names.
 
@@ -45,6 +48,7 @@ def read_table(
         encoding: The default is UTF-8, with or without a byte-order mark.
         skip: The number of lines above the column names. By default they are looked for.
         sheet: A sheet's name, or its position from 0. The default is the first with a table.
+        keep_codes: Keep a column with leading zeros, such as 007, as text.
     """
     file = Path(path).expanduser()
     sep = sep if sep is None else _SEPARATORS.get(sep, sep)
@@ -60,8 +64,10 @@ def read_table(
         if file.suffix.lower() in (".xlsx", ".xlsm"):
             body, names, decimal = _read_sheet(file, decimal, skip, sheet)
         else:
-            body, names, decimal = _read_text(file, sep, decimal, encoding or "utf-8", skip)
-        return _tidy(body, names, decimal)
+            body, names, decimal = _read_text(
+                file, sep, decimal, encoding or "utf-8", skip, keep_codes
+            )
+        return _tidy(body, names, decimal, keep_codes)
     except UnicodeError as error:
         problem = (
             f"it is not {encoding or 'UTF-8'} text. Name its encoding with --encoding (encoding=): "
@@ -80,7 +86,7 @@ def read_table(
 
 
 def _read_text(
-    file: Path, sep: str | None, decimal: str | None, encoding: str, skip: int | None
+    file: Path, sep: str | None, decimal: str | None, encoding: str, skip: int | None, codes: bool
 ) -> tuple[pd.DataFrame, list[str], str]:
     opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
     try:
@@ -99,7 +105,12 @@ def _read_text(
     rows, ends = layout.split_rows(lines, sep)
     header = _header_row(rows, ends, skip)
     names, sample = rows[header], rows[header + 1 :]
-    decimal = decimal or layout.find_decimal(sample, sep)
+    evidence = sample
+    if decimal is None and sep != "," and not layout.has_marks(sample):
+        with opener(file, "rt", encoding=encoding) as stream:  # whole numbers may come first
+            marked = filter(layout.MARK.search, islice(stream, len(lines), None))
+            evidence = layout.split_rows(list(islice(marked, _SAMPLE_LINES)), sep)[0]
+    decimal = decimal or layout.find_decimal(evidence, sep)
     names = _align_names(names, sample, ends[header + 1 :], sep)
 
     def parse(**options: Any) -> pd.DataFrame:
@@ -111,7 +122,9 @@ def _read_text(
                 stream, sep=sep, names=columns, skipinitialspace=True, low_memory=False, **options
             )
 
+    padded = {j for row in sample * codes for j, cell in enumerate(row) if _CODE.fullmatch(cell)}
     body = parse(
+        dtype=dict.fromkeys(padded, str),
         decimal=decimal,
         na_values=layout.MISSING,
         keep_default_na=False,
@@ -190,7 +203,7 @@ def _choose_sheet(book: pd.ExcelFile, sheet: str | int | None) -> str:
     raise ValueError(f"it has no sheet {sheet!r}. Its sheets are {sheets}.")
 
 
-def _tidy(body: pd.DataFrame, names: list[str], decimal: str) -> pd.DataFrame:
+def _tidy(body: pd.DataFrame, names: list[str], decimal: str, codes: bool) -> pd.DataFrame:
     """Clean the cells, drop what is not data, and name the columns and rows."""
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in names]
     names += [""] * (body.shape[1] - len(names))
@@ -202,7 +215,7 @@ def _tidy(body: pd.DataFrame, names: list[str], decimal: str) -> pd.DataFrame:
             warnings.warn("The last row sums up the others, and is left out.", stacklevel=3)
             body = body.iloc[:-1].copy()
     for j in texts:
-        body[j] = _clean_text(body[j], decimal)
+        body[j] = _clean_text(body[j], decimal, codes)
     kept = [j for j in body if names[j] or body[j].notna().any()]
     if kept[1:] and names[kept[0]] in ("", "Unnamed: 0"):
         first = body[kept[0]]
@@ -221,7 +234,7 @@ def _last_row_sums_up(body: pd.DataFrame) -> bool:
     return bool(agrees.all())
 
 
-def _clean_text(column: pd.Series, decimal: str) -> pd.Series:
+def _clean_text(column: pd.Series, decimal: str, keep_codes: bool) -> pd.Series:
     """Strip spaces, and read numbers such as "1 234,5" that pandas left as text.
 
     Numbers among words stay text, but get a decimal point, so that only the words are stray.
@@ -239,7 +252,8 @@ def _clean_text(column: pd.Series, decimal: str) -> pd.Series:
         return entry.translate(plain) if number.fullmatch(entry) else unescape(entry)
 
     cleaned = pd.Series([*map(clean, entries.tolist()), np.nan], dtype=object)
-    if pd.api.types.infer_dtype(cleaned) != "boolean":
+    is_code = keep_codes and any(_CODE.fullmatch(str(entry)) for entry in cleaned)
+    if not is_code and pd.api.types.infer_dtype(cleaned) != "boolean":
         with contextlib.suppress(ValueError, TypeError):
             cleaned = pd.to_numeric(cleaned).astype(np.float64)
     return pd.Series(cleaned.to_numpy()[codes], column.index).infer_objects()

@@ -93,6 +93,9 @@ def test_the_command_on_a_grid(kr, tmp_path):
         (["--raster", "dem.tif"], "a name and a file"),
         (["--raster", "dem=dem.tif"], "no raster file"),
         (["--latlon"], "longitude"),
+        (["--at", "soil.csv"], "nowhere to go"),
+        (["--block", "40", "--report", "r.html"], "add --out"),
+        (["--at", "soil.csv", "--at-skip", "999", "--out", "a.csv"], "empty after line 999"),
     ],
 )
 def test_mistakes_give_one_message(words, message, meuse, tmp_path, monkeypatch, capsys):
@@ -101,3 +104,29 @@ def test_mistakes_give_one_message(words, message, meuse, tmp_path, monkeypatch,
     assert main(["krige", "soil.csv", "zinc ~ 1", *words]) == 1
     assert message in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["soil.csv"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_the_command_keeps_rows_names_and_codes(suffix, kr, meuse, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = meuse[["x", "y", "zinc"]].set_axis(np.arange(155) % 100)  # as pd.concat leaves it
+    (tmp_path / "data.csv").write_text("Topsoil\n\n" + data.to_csv())
+    at = meuse[["x", "y"]][:3].assign(code=["007", "010", "123"], mean=1).set_axis(list("aab"))
+    at.to_csv("at.csv") if suffix == "csv" else at.to_excel("at.xlsx")
+    words = ["--skip", "2", "--at", f"at.{suffix}", "--out", "out.csv", "--validation", "cv.csv"]
+    assert main(["krige", "data.csv", *QUICK[2:], *words]) == 0
+    found = pd.read_csv("out.csv", index_col=0, dtype={"code": str})
+    assert found.index.tolist() == list("aab") and found["code"].tolist() == at["code"].tolist()
+    assert list(found) == ["x", "y", "code", "mean_input", "mean", "variance"]
+    assert_allclose(found["mean"], np.log(meuse["zinc"][:3]))
+    found = pd.read_csv("cv.csv", index_col=0)
+    assert found.index.equals(data.index)
+    assert_allclose(found[["x", "z"]], np.c_[meuse["x"], kr.cross_validate()["z"]])
+
+
+def test_a_message_on_the_targets_names_their_own_option(tmp_path, capsys):
+    (tmp_path / "at.csv").write_text("x;y\n180.125;331.250\n")
+    words = [*QUICK, "--at", str(tmp_path / "at.csv"), "--out", str(tmp_path / "out.csv")]
+    assert main(words) == 1 and "--at-decimal" in capsys.readouterr().err
+    assert main([*words, "--at-decimal", ","]) == 0
+    assert pd.read_csv(tmp_path / "out.csv")["x"].tolist() == [180125]

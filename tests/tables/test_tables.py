@@ -203,3 +203,20 @@ def test_numbers_come_back_to_the_last_bit(tmp_path_factory, values, marks):
     table, path = pd.DataFrame(values, columns=["a", "b"]), tmp_path_factory.mktemp("t") / "t.csv"
     table.to_csv(path, sep=marks[0], decimal=marks[1], index=False)
     assert_frame_equal(read_table(path), table, check_exact=True)
+
+
+@pytest.mark.parametrize(("last", "value"), [("2,500", 2.5), ("2,5", 2.5), ("2.5", 2.5)])
+def test_the_first_decimal_mark_may_come_late(last, value, tmp_path):
+    path = tmp_path / "late.csv"
+    path.write_text("day;rain\n" + "1.1.2020;0\n" * 1500 + f"2.1.2020;{last}\n")
+    assert read_table(path)["rain"].iloc[-1] == value
+
+
+def test_codes_can_keep_their_leading_zeros(tmp_path):
+    path = tmp_path / "codes.csv"
+    path.write_text("code,n\n007,0\n120,10\n")
+    assert read_table(path)["code"].tolist() == [7, 120]
+    assert read_table(path, keep_codes=True).to_dict("list") == {
+        "code": ["007", "120"],
+        "n": [0, 10],
+    }
