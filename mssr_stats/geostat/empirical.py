@@ -17,7 +17,7 @@ from mssr_stats.geostat import plots
 from mssr_stats.geostat.pairs import sum_pairs
 from mssr_stats.geostat.rasters import Rasters
 from mssr_stats.geostat.sites import search_tree
-from mssr_stats.geostat.space import EARTH_RADIUS
+from mssr_stats.geostat.space import EARTH_RADIUS, positive
 from mssr_stats.geostat.survey import Survey
 from mssr_stats.runtime import TooLargeError, require_memory
 
@@ -102,8 +102,8 @@ def bin_edges(
 ) -> np.ndarray:
     """Return the edges of the bins; by default gstat's."""
     for name, value in (("cutoff", cutoff), ("width", width)):
-        if value is not None and not 0 < value < np.inf:
-            raise ValueError(f"{name} must be a positive distance, not {value!r}.")
+        if value is not None:
+            positive(value, name)
     if bins is not None and (width is not None or (np.ndim(bins) and cutoff is not None)):
         raise ValueError("bins already sets the width (and edges set the cutoff). Give just one.")
     if np.ndim(bins):
@@ -148,9 +148,9 @@ class Variogram:
         self.estimator = str(estimator).lower()
         if self.estimator not in ("classical", "cressie"):
             raise ValueError(f"estimator must be 'classical' or 'cressie', not {estimator!r}.")
-        if not 0 < tolerance <= 90:
+        if positive(tolerance, "tolerance", "an angle above 0 and up to 90") > 90:
             raise ValueError(f"tolerance must be an angle above 0 and up to 90, not {tolerance}.")
-        if max_pairs is not None and not max_pairs >= 1:
+        if max_pairs not in (None, np.inf) and positive(max_pairs, "max_pairs", "a count") < 1:
             raise ValueError(f"max_pairs must be at least 1, or None, not {max_pairs}.")
         self.survey, self.tolerance, self.max_pairs = survey, tolerance, max_pairs
         self.edges = bin_edges(survey) if edges is None else edges

@@ -80,10 +80,11 @@ class Family:
         """Return anisotropic parameters to start from: the isotropic ones, and in 3-D layers.
 
         An isotropic fit to boreholes finds the vertical range, at which the holes are independent,
-        so no gradient leads from it to the horizontal one.
+        so no gradient leads from it to the horizontal one. The third axis may be the long one too,
+        as when it is time, or in metres beside kilometres.
         """
         starts = [np.r_[isotropic, np.zeros(self.n_strains)]]
-        for log_ratio in range(1, 8) if self.template.dim == 3 else ():
+        for log_ratio in (*range(1, 8), *range(-7, 0)) if self.template.dim == 3 else ():
             start = starts[0].copy()
             start[0] += 2 * log_ratio / 3  # which keeps the vertical range
             start[len(isotropic) + 2] = -2 * log_ratio / np.sqrt(3)

@@ -48,6 +48,7 @@ class VariogramFit:
         scores: Its value under each criterion.
         loglik: The (restricted) log-likelihood, or NaN under least squares.
         notes: Warnings on the fit, as sentences.
+        allowance: The factor on Kriging variances for having estimated the covariance.
     """
 
     model: CovModel
@@ -58,6 +59,7 @@ class VariogramFit:
     scores: dict[str, float]
     loglik: float = np.nan
     notes: list[str] = field(default_factory=list)
+    allowance: float = 1.0
     variogram: Variogram = field(init=False)
 
     @property
@@ -168,6 +170,8 @@ def select(
         row["n_params"] = _n_params(data, family)
         if isinstance(fit, VariogramFit):
             fit.variogram = variogram
+            n_rows = data.n if isinstance(data, Likelihood) else len(survey.values)
+            fit.allowance = _allowance(n_rows - len(survey.terms), family.n_params)
             row |= {"loglik": fit.loglik, **fit.scores}
         rows.append(row | {"status": fit if isinstance(fit, str) else "ok"})
         fits.append(fit)
@@ -205,6 +209,15 @@ def _tries_anisotropy(variogram: Variogram, method: str, wanted: bool | None) ->
     if method == "wls":
         return not obstacle and len(variogram.directions) >= 3 * (survey.space.dim - 1)
     return not obstacle and len(survey.sites) >= _SITES_FOR_ANISOTROPY
+
+
+def _allowance(m: int, k: int) -> float:
+    """Return Akaike's final prediction error factor, for k parameters fitted to m residuals.
+
+    A fit makes the squared z-scores of its own rows sum to m. By the argument behind AIC those of
+    new rows sum to about m + 2k, and the determinant is the same for both.
+    """
+    return (m + k) / max(m - k, 1)
 
 
 def _n_params(data: Likelihood | WeightedSquares, family: Family) -> int:

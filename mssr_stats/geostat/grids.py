@@ -59,7 +59,16 @@ class Grid:
         if template is not None:
             for raster in self.rasters:
                 kept &= np.isfinite(raster.sample(cells, template.crs))
+            if not kept.any():
+                raise ValueError(
+                    f"No cell of the grid has data in {template.path.name}"
+                    f"{' and the other rasters' * (len(self.rasters) > 1)}. Check the bounds, "
+                    "which are in that raster's reference system."
+                )
             cells = reproject(cells, template.crs, own)
+        elif space.latlon and bounds is None:  # the outer cells may overhang a pole, or 360
+            kept = np.abs(cells[:, 1]) <= 90
+            cells[:, 0] = np.fmod(cells[:, 0], 360)
         self.targets = pd.DataFrame(cells[kept], np.flatnonzero(kept), list(space.names))
 
     def dataset(self, table: pd.DataFrame) -> xr.Dataset:

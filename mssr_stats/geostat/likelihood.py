@@ -38,8 +38,7 @@ class Optimum:
 class Likelihood:
     """The Gaussian likelihood of some rows: exact for few, a product of blocks for many.
 
-    Rows that repeat both the site and the value of another are left out, since a copy would pass
-    for proof that there is no nugget.
+    Copies of other rows are left out, since a copy would pass for proof that there is no nugget.
     """
 
     def __init__(
@@ -50,8 +49,7 @@ class Likelihood:
         rng: np.random.Generator,
         restricted: bool = True,
     ) -> None:
-        rows = np.lexsort((values, sites.of_row))
-        rows = rows[np.r_[True, (np.diff(sites.of_row[rows]) != 0) | (np.diff(values[rows]) != 0)]]
+        rows = sites.without_copies(values)
         required = None
         if len(rows) > MODELLED_ROWS and drift.shape[1] > 1:
             # Rows are drawn by their leverage too, so that a subsample misses no rare class.
@@ -85,7 +83,8 @@ class Likelihood:
         lines = []
         if copies := n_rows - self.n_distinct:
             lines.append(
-                f"{copies:,} row(s) that repeat a site and its value count once in the fit."
+                f"{copies:,} row(s) that repeat another's value, at or right beside its site, "
+                "count once in the fit."
             )
         if len(self.blocks) > 1:
             sample = f", on a subsample of {self.n:,} rows" if self.n < self.n_distinct else ""

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from mssr_stats.geostat.solver import Prediction
+from mssr_stats.geostat.space import positive
 
 _LOGARITHM = re.compile(
     r"(?:np\.|numpy\.)?(log|log2|log10|log1p)\(\s*(?:(?P<before>[\d.]+)\s*\+\s*)?"
@@ -26,7 +27,7 @@ class Logarithm:
                 f"log(y + 1), not {response!r}. For another transform, back-transform draws from "
                 "simulate()."
             )
-        if not 0 < level < 1:
+        if positive(level, "level", "a share, such as 0.95") >= 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
         self.factor, self.quantile = _LOG_OF_BASE[match[1]], ndtri(0.5 + level / 2)
         self.shift = float(match["before"] or 0) + (match[1] == "log1p")

@@ -130,6 +130,8 @@ class Kriging:
         selection: The `Selection` that it won, if there was one.
         variogram: The empirical variogram of the data, with the default bins.
         added_nugget: What was added to the model's nugget to condition the system; usually 0.
+        allowance: The factor on the variances of `predict` and `simulate` for an estimated model;
+            1 for a `gstools.CovModel` that was given.
         call: The code that reproduces the predictor.
         inputs: Files that a report must not replace.
     """
@@ -147,6 +149,7 @@ class Kriging:
         self.variogram, self.survey, self.selection = variogram, variogram.survey, selection
         self.fit = model if isinstance(model, VariogramFit) else None
         self.model = model if self.fit is None else self.fit.model
+        self.allowance = 1.0 if self.fit is None else self.fit.allowance
         self.neighbors, self.radius, self.known, self.n_jobs = neighbors, radius, known, n_jobs
         self._covariance = self.survey.space.covariance(self.model)
         self.solver = self._solver(self.survey.sites, slice(None))
@@ -202,7 +205,7 @@ class Kriging:
                 space.embed(support.reshape(-1, space.dim)).reshape(-1, q, 3), drift[part],
                 nugget and offsets is None, self.n_jobs, "Kriging" if alone else None,
             )  # fmt: skip
-        prediction = Prediction(results[0] + offset, results[1], results[2])
+        prediction = Prediction(results[0] + offset, results[1] * self.allowance, results[2])
         unknown = np.isnan(prediction.mean)
         prediction.variance[unknown] = np.nan
         _warn_of_gaps(
@@ -261,7 +264,7 @@ class Kriging:
             np.random.default_rng(random_state), self.n_jobs,
         )  # fmt: skip
         draws = np.full((len(index), n_draws), np.nan)
-        draws[known] = mean[known, None] + errors
+        draws[known] = mean[known, None] + np.sqrt(self.allowance) * errors
         return pd.DataFrame(draws, index, copy=False).rename_axis(columns="draw")
 
     def cross_validate(
@@ -270,10 +273,11 @@ class Kriging:
         """Predict each row without it: `observed`, `mean`, `variance`, `residual` and `z`.
 
         The default is leave-one-out. Co-located rows are left out together, and the variogram
-        model is not fitted again. With folds the result also has a `fold` column.
+        model is not fitted again; having seen these rows, it gets no `allowance`. With folds the
+        result also has a `fold` column.
 
         Args:
-            folds: The number of random folds, or a label for each row.
+            folds: The number of random folds, or a label for each row (a Series by its index).
             blocks: Leave out squares of this side (True chooses one), dealt into `folds` folds,
                 5 by default. This tests prediction away from the data.
             random_state: The seed that deals the folds.

@@ -48,7 +48,9 @@ def kriging_errors(
         noise[at_data] = site_noise + scatter
         field += noise
     predicted = solver.interpolate(observed, points[:, None], drift, nugget, n_jobs)[0]
-    return (field[at_targets] - predicted) * np.sqrt(covariance.sill)
+    white = rng.standard_normal((drift.shape[1], n_draws))
+    of_trend = solver.trend_errors(points[:, None], drift, white, nugget, n_jobs)
+    return (field[at_targets] - predicted) * np.sqrt(covariance.sill) + of_trend
 
 
 def _smooth_field(

@@ -12,6 +12,8 @@ from scipy.spatial import KDTree
 from mssr_stats.geostat.space import extent, snap
 
 SAME_SITE = 1e-9  # of the data's extent
+_BESIDE, _AROUND = 0.02, 4  # a copy lies within this share of the way to the fourth nearest site
+_RARE = 10  # rows; a commoner value is repeated by chance
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,24 @@ class Sites:
 
     def __len__(self) -> int:
         return len(self.points)
+
+    def without_copies(self, values: np.ndarray) -> np.ndarray:
+        """Return the rows, by site and value, but one only of those that share both.
+
+        Merged tables also hold copies whose coordinates were rounded differently. They show as a
+        rare value that recurs far nearer than the other sites lie.
+        """
+        rows = np.lexsort((values, self.of_row))
+        rows = rows[np.r_[True, (np.diff(self.of_row[rows]) != 0) | (np.diff(values[rows]) != 0)]]
+        _, kind, repeats = np.unique(values[rows], return_inverse=True, return_counts=True)
+        suspects = np.flatnonzero((repeats[kind] > 1) & (repeats[kind] <= _RARE))
+        if not len(suspects) or len(self) <= _AROUND:
+            return rows
+        site, kind = self.of_row[rows[suspects]], kind[suspects]
+        gaps, near = search_tree(self.points).query(self.points[site], _AROUND + 1)
+        beside = (gaps < _BESIDE * gaps[:, -1:]) & (near < site[:, None])
+        repeated = np.isin(kind[:, None] * len(self) + near, kind * len(self) + site)
+        return np.delete(rows, suspects[(beside & repeated).any(axis=1)])
 
     def average(self, rows: np.ndarray) -> np.ndarray:
         """Return each site's mean of an array (n_rows, k)."""

@@ -14,7 +14,7 @@ from mssr_stats.geostat.dense import DenseSystem
 from mssr_stats.geostat.likelihood import Likelihood
 from mssr_stats.geostat.local import local_weights
 from mssr_stats.geostat.sites import SAME_SITE, Sites, Trend, search_tree
-from mssr_stats.geostat.space import snap
+from mssr_stats.geostat.space import positive, snap
 from mssr_stats.runtime import TooLargeError, require_memory, thread_map
 
 AFFORDABLE_SITES = 4000  # up to here `neighbors=None` uses every site
@@ -44,7 +44,8 @@ class Solver:
     Co-located rows act as their mean, whose nugget is divided by their number. The weights
     reproduce every drift term that the neighbourhood can estimate. For the rest (a class that is
     absent nearby, or a term that varies among co-located rows) the coefficient comes from all the
-    data, and its uncertainty joins the variance.
+    data, and its uncertainty joins the variance. The automatic neighbourhood stands in for all
+    sites, so it estimates only the intercept: slopes from 32 sites go wild across a gap.
 
     Attributes:
         neighbors: The most sites used for one target, or None for no limit on their number.
@@ -76,7 +77,9 @@ class Solver:
         self._values, self._drift = values, self.trend.standardize(drift)
         self._columns = sites.average(np.column_stack([values, self._drift]))
         within = np.abs(self._columns[sites.of_row, 1:] - self._drift).max(axis=0)
-        self._met = np.flatnonzero(within < 1e-6)
+        self._per_site = self._met = np.flatnonzero(within < 1e-6)
+        if neighbors is None and radius is None and not self.is_global:
+            self._met = self._met[: int(self.trend.has_intercept)]
         self._site_drift = np.ascontiguousarray(self._columns[:, 1 + self._met])
         self._has_covariates = self._drift.shape[1] > self.trend.has_intercept
         self._condition()
@@ -98,8 +101,8 @@ class Solver:
         drift = self.trend.standardize(drift)
         sums, drop, spread = self._weigh(self._columns, supports, drift, nugget, n_jobs, label)
         prior = self._prior(supports, drop, nugget)
-        mean, variance = self._complete(sums, prior - drop, drift)
-        return Prediction(mean, variance, (prior - spread) * self.covariance.sill)
+        mean, variance, of_trend = self._complete(sums, prior - drop, drift)
+        return Prediction(mean, variance, (prior - spread) * self.covariance.sill - of_trend)
 
     @single_blas()
     def interpolate(
@@ -127,10 +130,31 @@ class Solver:
         """Return the mean and the variance of `rows`, each predicted without its whole site."""
         left_out, back = np.unique(self.sites.of_row[rows], return_inverse=True)
         sums, drop = self._without_self(left_out, n_jobs, label)
-        basis = np.linalg.qr(self._site_drift)[0][left_out]
+        basis = np.linalg.qr(self._columns[:, 1 + self._per_site])[0][left_out]
         drop[(basis * basis).sum(axis=1) > 1 - 1e-9] = np.nan  # the only site of its class
         prior = self.covariance.partial_sill + self.covariance.nugget
-        return self._complete(sums[back], prior - drop[back], self._drift[rows])
+        return self._complete(sums[back], prior - drop[back], self._drift[rows])[:2]
+
+    def trend_errors(
+        self,
+        supports: np.ndarray,
+        drift: np.ndarray,
+        white: np.ndarray,
+        nugget: bool,
+        n_jobs: int,
+    ) -> np.ndarray | float:
+        """Return draws (m, r) of the error in the trend that the weights leave out.
+
+        `white` (p, r) is standard normal, with a row for each column of `drift`.
+        """
+        if not self._has_covariates:
+            return 0.0
+        reproduced = self.interpolate(self._columns[:, 1:], supports, drift, nugget, n_jobs)[0]
+        missing = self.trend.standardize(drift) - reproduced
+        if np.abs(missing).max(initial=0) < 1e-9:
+            return 0.0
+        values, axes = np.linalg.eigh(self.coefficients[1])
+        return missing @ (axes * np.sqrt(np.maximum(values, 0))) @ white[: len(values)]
 
     def site_under(self, points: np.ndarray) -> np.ndarray:
         """Return the site at each point (m, 3), or -1."""
@@ -153,17 +177,18 @@ class Solver:
 
     def _complete(
         self, sums: np.ndarray, share: np.ndarray, drift: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Add the part of the trend that the weights leave out, and restore the units."""
-        mean, variance = sums[:, 0], np.maximum(share, 0) * self.covariance.sill
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Add the trend that the weights leave out: the mean, the variance, and its part in it."""
+        mean, of_trend = sums[:, 0], np.zeros(len(sums))
         if self._has_covariates:
             missing = drift - sums[:, 1:]
             missing[np.abs(missing) < 1e-9] = 0
             if (np.abs(missing) > 0).any():
                 estimate, covariance = self.coefficients
                 mean = mean + missing @ estimate
-                variance += np.maximum(((missing @ covariance) * missing).sum(axis=1), 0)
-        return np.where(np.isnan(variance), np.nan, mean), variance
+                of_trend = np.maximum(((missing @ covariance) * missing).sum(axis=1), 0)
+        variance = np.maximum(share, 0) * self.covariance.sill + of_trend
+        return np.where(np.isnan(variance), np.nan, mean), variance, of_trend
 
     def _condition(self) -> None:
         """Raise the nugget up the ladder until the system is well conditioned."""
@@ -202,11 +227,14 @@ class Solver:
         share = self.covariance.partial_sill + self._noise[checked] - drop
         if (share < _SINGULAR).any():
             return False
-        values, tight = self._columns[:, 0], share < tight_below
-        errors = (sums[:, 0] - values[checked])[tight] ** 2 / share[tight]
+        detrend = np.eye(self._columns.shape[1])[0]
+        if len(self._met) < len(self._per_site):  # the weights leave the trend out
+            detrend[1:] = -np.linalg.lstsq(self._drift, self._values, rcond=None)[0]
+        values, predicted, tight = self._columns @ detrend, sums @ detrend, share < tight_below
+        errors = (predicted - values[checked])[tight] ** 2 / share[tight]
         sill = np.clip(self.covariance.sill, values.var(), 100 * values.var())
         contradicted = errors.sum() > _CONTRADICTED * sill * len(checked) > 0
-        swing = np.abs(sums[:, 0] - np.clip(sums[:, 0], values.min(), values.max()))
+        swing = np.abs(predicted - np.clip(predicted, values.min(), values.max()))
         return not (contradicted and (swing > _SWING * np.ptp(values)).any())
 
     def _without_self(
@@ -267,7 +295,9 @@ class Solver:
         return snap(points @ self._metric, self.sites.size)
 
     def _on_site(self, points: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-        gaps = np.linalg.norm(points - self.sites.points[nearest], axis=1)
+        # A search finds nothing from a target so remote that its distance overflows.
+        with np.errstate(over="ignore"):
+            gaps = np.linalg.norm(points - self.sites.points.take(nearest, 0, mode="clip"), axis=1)
         return np.where(gaps <= SAME_SITE * self.sites.size, nearest, -1)
 
     @property
@@ -318,8 +348,8 @@ def neighbor_count(neighbors: int | str | None, radius: float | None, n_sites: i
     counted = isinstance(neighbors, int | np.integer) and neighbors >= 1
     if not counted and neighbors not in (None, "all"):
         raise ValueError(f"neighbors must be a whole number from 1, or 'all', not {neighbors!r}.")
-    if radius is not None and not 0 < radius < np.inf:
-        raise ValueError(f"radius must be a positive distance, not {radius!r}.")
+    if radius is not None:
+        positive(radius, "radius")
     if neighbors is None and radius is None and n_sites > AFFORDABLE_SITES:
         return AUTOMATIC_NEIGHBORS
     if neighbors is not None and neighbors != "all" and int(neighbors) < n_sites:

@@ -6,7 +6,8 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Space:
     names: tuple[str, ...]
     latlon: bool
     origin: np.ndarray  # (dim,), in the user's coordinates
+    meridian: float = 0.0  # the middle of the data's longitudes, on a flat map
 
     @classmethod
     def around(cls, coordinates: np.ndarray, names: Sequence[str], latlon: bool | None) -> Space:
@@ -52,8 +54,11 @@ class Space:
             raise ValueError(f"latlon=True needs two coords, longitude and latitude, not {names}.")
         if _LATITUDE.search(names[0]) and _LONGITUDE.search(names[1]):
             raise ValueError(f"latlon=True takes longitude first: give coords as {names[::-1]}.")
-        x, y, z = _unit_vectors(coordinates, names).mean(axis=0)
-        return cls(names, True, np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+        require_degrees(coordinates, names)
+        x, y, z = _unit_vectors(coordinates).mean(axis=0)
+        origin = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+        longitude = unbroken(coordinates[:, 0])
+        return cls(names, True, origin, (longitude.min() + longitude.max()) / 2)
 
     @property
     def dim(self) -> int:
@@ -63,24 +68,22 @@ class Space:
     def embed(self, coordinates: np.ndarray) -> np.ndarray:
         """Return the points, (n, 3), of coordinates (n, dim)."""
         if self.latlon:
-            turned = _unit_vectors(coordinates, self.names) @ _east_north_up(*self.origin).T
+            turned = _unit_vectors(coordinates) @ _east_north_up(*self.origin).T
             return EARTH_RADIUS * (turned - [0, 0, 1])
         points = np.zeros((len(coordinates), 3))
         points[:, : self.dim] = coordinates - self.origin
         return points
 
     def unwrap(self, coordinates: np.ndarray) -> np.ndarray:
-        """Return coordinates for a flat map: longitudes run past 180 if the data cross it."""
-        if not self.latlon or not np.isfinite(coordinates[:, 0]).any():
+        """Return coordinates for a flat map or a trend: longitudes within 180 of the data's."""
+        if not self.latlon:
             return coordinates
-        longitude = coordinates[:, 0]
-        ways = [longitude, longitude % 360, (longitude + 180) % 360 - 180]
-        spans = np.array([np.nanmax(way) - np.nanmin(way) for way in ways]) + np.array([0, 30, 30])
-        return np.column_stack([ways[spans.argmin()], coordinates[:, 1]])
+        turns = np.rint((coordinates[:, :1] - self.meridian) / 360)
+        return coordinates - turns * [360, 0]
 
     def shift(self, coordinates: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return coordinates (n, dim) moved by offsets (q, dim), in km on a sphere: (n, q, dim)."""
-        if not self.latlon:
+        if not self.latlon or not offsets.any():
             return coordinates[:, None] + offsets
         axes = _east_north_up(coordinates[:, 0], coordinates[:, 1])
         steps = np.column_stack([offsets / EARTH_RADIUS, np.ones(len(offsets))])
@@ -119,6 +122,22 @@ class Space:
         return Covariance.of(model)
 
 
+def unbroken(longitude: np.ndarray) -> np.ndarray:
+    """Return longitudes without a jump at the date line, or at 0, if the data straddle it."""
+    if not np.isfinite(longitude).any() or np.nanmax(np.abs(longitude)) > 360:
+        return longitude  # for `require_degrees` to refuse
+    ways = [longitude, longitude % 360, (longitude + 180) % 360 - 180]
+    spans = np.array([np.nanmax(way) - np.nanmin(way) for way in ways]) + np.array([0, 30, 30])
+    return ways[spans.argmin()]
+
+
+def positive(value: Any, name: str, meaning: str = "a positive distance") -> float:
+    """Return an option as a float, or raise unless it is one finite number above zero."""
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be {meaning}, not {value!r}.")
+    return float(value)
+
+
 def extent(points: np.ndarray) -> float:
     """Return the diagonal of the box around the points."""
     return float(np.linalg.norm(np.ptp(points, axis=0)))
@@ -133,7 +152,8 @@ def snap(points: np.ndarray, size: float) -> np.ndarray:
     return np.rint(points * (np.pi * 1e8 / size))
 
 
-def _unit_vectors(coordinates: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def require_degrees(coordinates: np.ndarray, names: Sequence[str]) -> None:
+    """Raise unless the coordinates can be longitude and latitude."""
     for name, column, limit in zip(names, coordinates.T, (360, 90), strict=True):
         if (np.abs(column) > limit).any():
             raise ValueError(
@@ -141,6 +161,9 @@ def _unit_vectors(coordinates: np.ndarray, names: Sequence[str]) -> np.ndarray:
                 "latlon=True the coordinates are longitude (within 360) and latitude (within 90), "
                 "in degrees and in that order."
             )
+
+
+def _unit_vectors(coordinates: np.ndarray) -> np.ndarray:
     lon, lat = np.radians(coordinates.T)
     return np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
 

@@ -104,6 +104,10 @@ def _model(kriging: Kriging) -> list[Any]:
     heading, notes = f"Model: {model.name}, as given.", range_note(model)
     if fit is not None:
         heading, notes = f"Model: {fit.label}, fitted by {METHODS[fit.method]}.", notes + fit.notes
+        notes.append(
+            f"Prediction variances are multiplied by {kriging.allowance:.3f}, to allow for the "
+            "error in these estimates."
+        )
     if selection is not None:
         wins = [name for name in selection.winners.index if selection.best(name) is fit]
         heading += f" It is the best of {len(selection.table)} candidates by {', '.join(wins)}."

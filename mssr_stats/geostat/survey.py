@@ -13,7 +13,7 @@ from mssr_stats.formula import Design, design
 from mssr_stats.formula.columns import as_frame
 from mssr_stats.geostat.rasters import Rasters, read_coordinates
 from mssr_stats.geostat.sites import Sites, Trend
-from mssr_stats.geostat.space import Space
+from mssr_stats.geostat.space import Space, require_degrees, unbroken
 
 FEWEST_SITES = 3
 
@@ -65,7 +65,7 @@ class Survey:
         rasters: Rasters | None = None,
     ) -> Survey:
         """Read the rows of a table that the formula and the coordinates can use."""
-        names = [coords] if isinstance(coords, str) else [str(name) for name in coords]
+        names = [str(name) for name in np.atleast_1d(np.asarray(coords, dtype=object))]
         if len(set(names)) != len(names) or not 1 <= len(names) <= 3:
             raise ValueError(f"coords must name 1 to 3 different columns, not {tuple(names)}.")
         data = as_frame(data)
@@ -76,6 +76,8 @@ class Survey:
             )
         if rasters is not None:
             data = rasters.complete(data, names)
+        if latlon:  # a trend in longitude must not jump at the date line
+            data[names[0]] = unbroken(read_coordinates(data, names[:1])[:, 0])
         parts = design(formula, data, role="trend", also=names)
         coordinates = np.asarray(parts.also, dtype=float)
         survey = cls(
@@ -132,6 +134,10 @@ class Survey:
         """
         assert self.design is not None
         names = list(self.space.names)
+        if hasattr(new, "data_vars"):
+            raise ValueError(
+                "The targets must be a table. Convert the grid with .to_dataframe().reset_index()."
+            )
         if isinstance(new, np.ndarray | list | tuple):
             new = as_coordinates(new)
             if new.shape[1] != len(names):
@@ -139,11 +145,14 @@ class Survey:
             new = pd.DataFrame(new, columns=names)
         table = as_frame(new) if self.rasters is None else self.rasters.complete(new, names)
         coordinates, design = read_coordinates(table, names), self.design
-        if offsets is None or not set(names) & set(design.predictor_columns):
+        if self.space.latlon:
+            require_degrees(coordinates, names)
+        if not set(names) & set(design.predictor_columns):
             return table.index, coordinates, np.asarray(design.new_predictors(table))
         drift = np.zeros((len(table), len(self.terms)))
+        offsets = np.zeros((1, len(names))) if offsets is None else offsets
         for offset in offsets:
-            moved = self.space.shift(coordinates, offset[None])[:, 0]
+            moved = self.space.shift(self.space.unwrap(coordinates), offset[None])[:, 0]
             shifted = table.assign(**dict(zip(names, moved.T, strict=True)))
             drift += np.asarray(design.new_predictors(shifted))
         return table.index, coordinates, drift / len(offsets)

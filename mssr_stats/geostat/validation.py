@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from mssr_stats.geostat.sites import Sites, search_tree
 from mssr_stats.geostat.solver import Solver
-from mssr_stats.geostat.space import snap
+from mssr_stats.geostat.space import positive, snap
 from mssr_stats.geostat.survey import Survey
 
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ def assign_folds(survey: Survey, folds: Any, blocks: Any, random_state: int | No
 
 def _labelled_folds(survey: Survey, folds: Any, blocks: Any) -> np.ndarray:
     n_rows = len(survey.values)
+    if isinstance(folds, pd.Series) and folds.index.is_unique and survey.index.is_unique:
+        rows = folds.index.get_indexer(survey.index)
+        folds = folds.iloc[rows] if (rows >= 0).all() else folds
     labels = np.asarray(folds)
     if survey.design is not None and len(labels) == n_rows + survey.dropped:
         labels = labels[survey.design.rows]
@@ -98,8 +101,7 @@ def _spatial_blocks(survey: Survey, side: Any, n_folds: int) -> np.ndarray:
         wanted = _BLOCKS_A_FOLD * n_folds
         sides = spans.max() / np.arange(1, wanted + 1)
         side = sides[np.argmax(np.ceil(spans / sides[:, None]).clip(1).prod(axis=1) >= wanted)]
-    if not 0 < side < np.inf:
-        raise ValueError(f"blocks must be True or a positive side length, not {side!r}.")
+    side = positive(side, "blocks", "True or one positive side length")
     cells = np.floor((points - points.min(axis=0)) / (side * (1 + 1e-7)))
     return np.unique(cells, axis=0, return_inverse=True)[1].ravel()
 

@@ -150,4 +150,9 @@ def test_large_data_go_local_and_threads_change_nothing():
 def test_the_automatic_model_is_the_selected_one(meuse, meuse_grid):
     model = ms.variogram("log(lead) ~ 1", meuse).select().best().model
     automatic, given = (ms.kriging("log(lead) ~ 1", meuse, model=m) for m in (None, model))
-    assert_array_equal(automatic.predict(meuse_grid), given.predict(meuse_grid))
+    k = automatic.fit.n_params - 1
+    assert (given.allowance, automatic.allowance) == (1, (154 + k) / (154 - k))
+    assert_array_equal(
+        automatic.predict(meuse_grid), given.predict(meuse_grid) * [1, automatic.allowance]
+    )
+    assert_array_equal(automatic.cross_validate(), given.cross_validate())

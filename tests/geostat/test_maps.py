@@ -129,6 +129,8 @@ def test_covariates_from_a_geotiff_and_the_map_as_one(meuse, meuse_grid, dist_ti
         assert_allclose(list(ours.sample(meuse_grid[["x", "y"]].to_numpy())), expected, atol=1e-9)
     with pytest.raises(ValueError, match="replace an input"):
         write_geotiff(grid, dist_tif)
+    with pytest.raises(ValueError, match="No cell of the grid has data"):
+        kr.predict_grid(bounds=(5, 50, 6, 51))
 
 
 def test_a_raster_in_another_reference_system(meuse_grid, dist_tif):
