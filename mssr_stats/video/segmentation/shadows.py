@@ -67,7 +67,8 @@ def _plain_objects(
     grain = _detail(shown)[seeds]
     expected = (_detail(usual) * ratio)[seeds]
     shared, power, expected_power = mean(grain * expected), mean(grain**2), mean(expected**2)
-    kept = shared > np.maximum(0.5 * expected_power, 0.3 * np.sqrt(power * expected_power))
+    chance = np.maximum(0.3, 3 / np.sqrt(size + 1))  # a correlation that noise could give
+    kept = shared > np.maximum(0.5 * expected_power, chance * np.sqrt(power * expected_power))
     hidden = (expected_power > np.maximum(0.5 * power, 0.25)) & (shared < 0.25 * expected_power)
 
     depth = mean(ratio[seeds]) - 1

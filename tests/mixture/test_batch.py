@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from mssr_stats.mixture import batch, single
+from mssr_stats.mixture.batch import distinct_rows, fit_candidates, select_many
+from mssr_stats.mixture.crowd import Crowd, Space
+from mssr_stats.mixture.engine import Rows, label_offsets, pack
+from mssr_stats.mixture.families import CLOSED_FORM
+
+FLOOR = np.full(3, 0.5)
+
+
+def histories(count, modes, rows=90):
+    """Rounded samples, each with `modes` well-separated components of equal weight."""
+    rng = np.random.default_rng(modes)
+    centres = 80.0 * np.arange(modes)[:, None] + rng.uniform(0, 30, (count, modes, 3))
+    return np.rint(centres[:, np.arange(rows) % modes] + rng.normal(0, 3, (count, rows, 3)))
+
+
+@given(arrays(float, (3, 12, 2), elements=st.integers(0, 2)))
+def test_distinct_rows_match_numpy(samples):
+    for sample, values, weights, count in zip(samples, *distinct_rows(samples, None), strict=True):
+        rows, counts = np.unique(sample, axis=0, return_counts=True)
+        order = np.lexsort(values[:count].T[::-1])
+        np.testing.assert_array_equal(values[order], rows)
+        np.testing.assert_array_equal(weights[order], counts)
+
+
+@pytest.mark.parametrize("modes", [1, 2, 3])
+@pytest.mark.parametrize("criterion", ["SBC", "ICOMP_PEU"])
+def test_the_true_number_of_components_is_found(modes, criterion):
+    chosen = select_many(histories(100, modes), None, FLOOR, criterion=criterion)
+    assert np.mean(chosen.n_components == modes) >= 0.95
+
+
+def test_a_narrow_component_is_found_inside_a_broad_one():
+    rng = np.random.default_rng(0)
+    samples = np.rint(rng.normal(128, np.repeat([2, 40], [70, 30])[:, None], (50, 100, 3)))
+    chosen = select_many(samples, None, FLOOR, criterion="SBC")
+    assert np.all(np.abs(chosen.weights[:, 0] - 0.7) < 0.03)
+
+
+def test_regrouping_changes_no_fit():
+    samples = histories(203, 1, rows=40) - 15
+    rows = Rows(pack(np.dstack([np.ones((203, 40, 2)), samples])))
+    plain, regrouped = (Crowd(["VVV"] * 26, 2, FLOOR, np.full(3, 3.0)) for _ in range(2))
+    for fits in (plain, regrouped):
+        fits.start(rows, pack(label_offsets(np.tile([0, 1], (203, 20)), 2)))
+    plain.run(rows, 1e-3, 30)
+    regrouped.run_regrouped(rows, 1e-3, 30, Space(regrouped, rows))
+    assert np.ptp(plain["iterations"]) > 20
+    for name in ("iterations", "loglik", "weights", "covariances", "converged"):
+        np.testing.assert_array_equal(regrouped[name][:-1], plain[name][:-1])
+
+
+def test_a_family_fits_no_worse_than_those_nested_in_it():
+    values, weights, _ = distinct_rows(histories(64, 2), None)
+    found = fit_candidates(values, weights, FLOOR, CLOSED_FORM, [2])
+    loglik = {candidate.family: candidate.fits["loglik"] for candidate in found}
+    for inner, outer in [("EII", "EEI"), ("EEI", "EEE"), ("EEE", "EEV"), ("VVI", "VVV")]:
+        assert np.all(loglik[outer] >= loglik[inner] - 1e-8)
+
+
+def test_missing_rows_are_left_out_and_an_empty_sample_has_no_model():
+    samples, weights = histories(9, 2), np.ones((9, 90))
+    weights[:, 60:], weights[4] = 0, 0
+    samples[:, 60:] = np.nan
+    chosen, short = select_many(samples, weights, FLOOR), select_many(samples[:, :60], None, FLOOR)
+    assert chosen.n_components[4] == 0
+    np.testing.assert_allclose(np.delete(chosen.means, 4, 0), np.delete(short.means, 4, 0))
+
+
+def test_the_shortcut_agrees_with_the_exhaustive_choice():
+    samples = np.concatenate([histories(200, modes) for modes in (1, 2, 3)])
+    quick, full = (select_many(samples, None, FLOOR, shortcut=each) for each in (True, False))
+    assert np.mean((quick.family == full.family) & (quick.n_components == full.n_components)) > 0.99
+
+
+def test_a_winner_that_the_shortcut_skips_is_named_in_the_selection(monkeypatch):
+    for module in (batch, single):
+        monkeypatch.setattr(module, "settled", lambda candidates, n, criterion: n > 0)
+    samples = histories(1, 3)
+    selection = single.select_one(samples[0], None, FLOOR)
+    assert selection.best().n_components == select_many(samples, None, FLOOR).n_components[0] < 3
+    assert selection.table.status.str.contains("skipped by the shortcut").any()
