@@ -135,7 +135,7 @@ class Fitter:
         self.determined = 0.5 * area
         self.prior: EdgePrior | StationaryPrior
         if settings.prior != "edge":
-            length = settings.length or (2.0 if settings.prior != "matern" else 8.0) * data.scale
+            length = settings.length or (6.0 if settings.prior == "matern" else 1.2) * data.scale
             self.prior = StationaryPrior(
                 settings.prior, data.fine_shape, length, settings.strength or 1.0
             )

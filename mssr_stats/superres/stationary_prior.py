@@ -9,7 +9,7 @@ from mssr_stats.superres.solver import frequencies, from_cosines, to_cosines
 
 NUGGET = 1e-5  # white variance, as a share of the whole, that keeps the covariance invertible
 _ALIASES = (-2, -1, 0, 1)
-_LENGTHS = np.geomspace(0.5, 64, 57)
+_CHANGES = np.geomspace(1 / 1.25, 1.25, 15)  # of the length in one round; more would oscillate
 _RINGS = 48
 
 
@@ -61,7 +61,9 @@ class StationaryPrior:
         current = _variances(self.family, self.length, radius * 0.8, radius * 0.6) / self.strength
         observed, noise = current * power[keep] / share**2, current * (1 - share) / share
 
-        lengths = _LENGTHS if length is None else np.array([length])
+        lengths = (
+            np.clip(self.length * _CHANGES, 0.3, 200) if length is None else np.array([length])
+        )
         strengths = self.strength * np.geomspace(1 / 30, 30, 69) if strength is None else [strength]
         shapes = _variances(self.family, lengths[:, None], radius * 0.8, radius * 0.6)
         total = shapes[:, None] / np.reshape(strengths, (-1, 1)) + noise
