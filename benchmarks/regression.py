@@ -48,6 +48,7 @@ def jobs() -> dict[str, tuple[pd.DataFrame, str, str | None, range]]:
         "npreg, K = 2": (npreg, "yn ~ x + I(x^2)", None, range(2, 3)),
         "npreg, K = 1 to 5": (npreg, "yn ~ x + I(x^2)", None, range(1, 6)),
         "2,000 rows, 7 terms, K = 3": (lines(2000, 3, 2, 0), "y ~ x0 * g + x1", None, range(3, 4)),
+        "The same, K = 1 to 5": (lines(2000, 3, 2, 0), "y ~ x0 * g + x1", None, range(1, 6)),
         "1,000 rows, 13 terms, K = 5": (lines(1000, 5, 8, 1), wide, None, range(5, 6)),
         "30,000 rows, 13 terms, K = 4": (lines(30_000, 4, 8, 2), wide, None, range(4, 5)),
         "2,000 rows, covariate in the weights, K = 3": (
@@ -64,7 +65,7 @@ def main() -> None:
         select = partial(ms.select_mixture, formula, data, sizes, "V", mixing=mixing)
         seconds, selection = timed(select, repeats=3)
         ratio = theirs["seconds"] / seconds
-        measured = f"{ratio:.0f}x ({seconds:.3f} s against {theirs['seconds']:.2f} s)"
+        measured = f"{ratio:.1f}x ({seconds:.3f} s against {theirs['seconds']:.2f} s)"
         show(f"Speed against flexmix: {name}", measured, "10x", ratio >= 10)
         lead = np.min(selection.table["loglik"].to_numpy() - np.array(theirs["loglik"], float))
         show(f"Least lead in log-likelihood: {name}", f"{lead:+.3f}", "0", lead >= -1e-6)
