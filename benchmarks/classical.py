@@ -1,21 +1,14 @@
 """The seven classical super-resolution methods, and Fourier registration, on the test protocol."""
 
-import cv2
 import numpy as np
 import pandas as pd
 
 import mssr_stats as ms
-from mssr_stats.frames.motion import motion_error, shift_matrix
+from mssr_stats.frames.motion import motion_error
 from mssr_stats.superres.methods import METHODS
 
 from .common import show, timed
 from .superres import FRAMES, PROTOCOL, ecc, psnr, scene
-
-
-def phase_correlation(frames: np.ndarray) -> np.ndarray:
-    window = cv2.createHanningWindow(frames.shape[:0:-1], cv2.CV_64F)
-    shifts = [cv2.phaseCorrelate(frame.copy(), frames[0].copy(), window)[0] for frame in frames]
-    return np.array([shift_matrix(*shift) for shift in shifts])
 
 
 def methods(bursts: list[ms.datasets.SimulatedBurst], scale: int) -> None:
@@ -64,7 +57,6 @@ def registration(bursts: list[ms.datasets.SimulatedBurst], scale: int) -> None:
             ms.superres.register(f, "rigid", method="fourier").matrices
         ),
         "OpenCV ECC": ecc,
-        "OpenCV phase correlation (shifts only)": phase_correlation,
     }
     for name, way in ways.items():
         seconds, found = timed(lambda way=way: [way(burst.frames) for burst in bursts])

@@ -127,12 +127,15 @@ class Cluster:
         variance = np.maximum(squares / count - (total / count) ** 2, 0).mean(axis=2)
         return (centre + total / count).reshape(clip.frame_shape), variance
 
-    def best_rows(self, most: int) -> np.ndarray:
-        """Return rows of `frames` to use: the reference, then the best matches, but no strays."""
+    def usable_rows(self, most: int) -> np.ndarray:
+        """Return rows of `frames` to use: the reference, then any but strays.
+
+        The best matches would be a poor choice, since they share one sub-pixel phase.
+        """
         typical = np.median(self.match)
         gap = max(4 * stats.median_abs_deviation(self.match, scale="normal"), STRAY_GAP)
         is_reference = self.frames == self.reference
-        order = np.lexsort((self._sample.keys[self.frames], -self.match.round(4), ~is_reference))
+        order = np.lexsort((self._sample.keys[self.frames], ~is_reference))
         return order[(is_reference | (self.match >= typical - gap))[order]][:most]
 
 

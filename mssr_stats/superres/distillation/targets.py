@@ -86,12 +86,12 @@ def sharpen(
     n_jobs: int,
     cluster: Cluster,
 ) -> Target:
-    """Reconstruct a cluster's box, as its reference frame shows it, from its best frames."""
+    """Reconstruct a cluster's box, as its reference frame shows it, from its frames."""
     box = cluster.box or (0, 0, clip.shape[2], clip.shape[1])
     around = (box[0] - SURROUND, box[1] - SURROUND, box[2] + SURROUND, box[3] + SURROUND)
     inner = relative(box, around)
     affordable = MOST_VALUES // (inner[2] * inner[3])
-    rows = cluster.best_rows(int(np.clip(affordable, FEWEST_FRAMES, MOST_FRAMES)))
+    rows = cluster.usable_rows(int(np.clip(affordable, FEWEST_FRAMES, MOST_FRAMES)))
     frames, seen = _cut_out(clip, cluster, rows, around)
     region, contextual = (
         window(image, around, np.zeros(2), None)[0] for image in (cluster.region, cluster.variance)
