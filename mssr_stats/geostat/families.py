@@ -91,6 +91,14 @@ class Family:
             starts.append(np.clip(start, *self.bounds().T))
         return starts
 
+    def starts_like(self, spans: np.ndarray) -> list[np.ndarray]:
+        """Return anisotropic parameters whose ranges are in proportion to the data's `spans`."""
+        logs = np.log(spans)
+        strains = _STRAINS[: self.n_strains].diagonal(0, 1, 2)[:, : len(logs)] @ -logs
+        starts = np.array([self.start(logs.mean() + np.log(share)) for share in (0.05, 0.15, 0.5)])
+        starts[:, -self.n_strains :] = strains
+        return list(np.clip(starts, *self.bounds().T))
+
     def bounds(self) -> np.ndarray:
         """Return the limits, (n, 2). A shape stays within 1/5 to 10 times its default."""
         limits = [np.log([_SHORTEST_RANGE, LONGEST_RANGE])]

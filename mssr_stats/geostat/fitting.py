@@ -258,7 +258,7 @@ def _fit_family(
         fit = VariogramFit(
             model, version.name, version.anisotropic, method, n_params, scores, loglik
         )
-        if not version.is_nugget and parameters[0] > np.log(LONGEST_RANGE / 2):
+        if model.var > 0.01 * model.nugget and parameters[0] > np.log(LONGEST_RANGE / 2):
             fit.notes.append(
                 "The variogram does not level off within the data, so its sill and range are not "
                 "determined separately. Predictions are not harmed; a trend may explain the rise."

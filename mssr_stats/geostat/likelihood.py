@@ -20,6 +20,7 @@ from mssr_stats.runtime import checkpoint, kernel
 EXACT_ROWS = 400
 MODELLED_ROWS = 5000
 _ROWS_A_TERM = 12
+_ELONGATED = 5
 _LOG_RATIO_BOUNDS = np.log([1e-6, 1e3])
 _STEP, _LONG = 1e-5, 100
 _INFEASIBLE = 1e10
@@ -108,6 +109,11 @@ class Likelihood:
                 ratio = max(ratio, min(np.log(1e-3), ratio + 3))
                 grid = [np.r_[s, ratio] for s in family.starts_from(isotropic.parameters[:-1])]
                 starts = [min(grid, key=objective.value)]
+                spans = np.ptp(self.points, axis=0)[: family.template.dim]
+                if 0 < _ELONGATED * spans.min() < spans.max():  # the axes may differ in units
+                    like = family.starts_like(spans)
+                    grid = [np.r_[s, np.log(ratio)] for s in like for ratio in (0.03, 0.5)]
+                    starts.append(min(grid, key=objective.value))
             best = min((objective.descend(start) for start in starts), key=objective.value)
         state = objective.state(best)
         var = state.squares / self.dof * self.sd**2

@@ -110,7 +110,8 @@ def _model(kriging: Kriging) -> list[Any]:
         )
     if selection is not None:
         wins = [name for name in selection.winners.index if selection.best(name) is fit]
-        heading += f" It is the best of {len(selection.table)} candidates by {', '.join(wins)}."
+        if len(selection.table) > 1:
+            heading += f" It is the best of {len(selection.table)} candidates by {', '.join(wins)}."
         notes += [line for line in selection.description if "Vecchia" in line]
     if kriging.added_nugget:
         notes.append(

@@ -85,7 +85,7 @@ def test_copies_with_rounded_coordinates_do_not_erase_the_nugget(field):
     assert "30 row(s) that repeat" in found.selection.summary()
 
 
-@pytest.mark.parametrize("stretch", [100, 0.01])
+@pytest.mark.parametrize("stretch", [1000, 100, 0.01])
 def test_the_third_axis_may_be_in_other_units(stretch, field):
     data = field(gs.Exponential(dim=3, len_scale=0.3, nugget=0.05), 120)
     same, other = (
@@ -93,7 +93,13 @@ def test_the_third_axis_may_be_in_other_units(stretch, field):
         for s in (1, stretch)
     )
     key = "anisotropic", "Exponential"
-    assert other[key].loglik > same["isotropic", "Exponential"].loglik - 0.5
+    assert other[key].loglik > same[key].loglik - 0.1
+
+
+def test_noise_is_not_said_to_keep_rising():
+    data = pd.DataFrame({"x": np.arange(30), "v": np.resize([1.0, -1.0], 30)})
+    summary = ms.kriging("v ~ 1", data, "x", "exp").summary()
+    assert "level off" not in summary and "best of" not in summary
 
 
 def test_the_allowance_is_students_for_independent_data():
