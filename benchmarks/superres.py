@@ -7,7 +7,7 @@ from itertools import islice
 import av
 import cv2
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 from skimage import color, data, util
 
 import mssr_stats as ms
@@ -51,7 +51,7 @@ def bicubic(frame: np.ndarray, scale: int) -> np.ndarray:
 
 
 def coverage(post: ms.superres.Posterior, truth: np.ndarray) -> tuple[float, float]:
-    """Return the percentage of 95% intervals that hold the truth: all, and on the top tenth of edges."""
+    """Return the percentage of 95% intervals that hold the truth: all, and the top tenth of edges."""
     low, high = post.interval(0.95)
     held, edges = ((low <= truth) & (truth <= high))[INNER], np.hypot(*np.gradient(truth))[INNER]
     return 100 * held.mean(), 100 * held[edges >= np.quantile(edges, 0.9)].mean()
@@ -176,7 +176,7 @@ def degraded() -> None:
     """Coverage where the model is wrong, with everything estimated, on the middle of each picture."""
 
     def run(name: str) -> list[list[float]]:
-        picture = scene(name)[96:416, 96:416]
+        picture = scene(name)[128:384, 128:384]
         burst = ms.datasets.simulate_burst(picture)
         versions = [through_h264(burst.frames, crf) for crf in (18, 28)]
         versions += [motion_blurred(picture, length) for length in (1, 2)]
@@ -205,6 +205,13 @@ def shrunk(name: str, first: int, scale: int) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([ndimage.map_coordinates(b, where, mode="reflect") for b in blurred]), grey[3]
 
 
+def band_limited(truth: np.ndarray, scale: int) -> np.ndarray:
+    """Return all of the truth that lies below the frames' Nyquist limit, as a still camera sees it."""
+    cosines = fft.dctn(truth)
+    cosines[len(truth) // scale :], cosines[:, truth.shape[1] // scale :] = 0, 0
+    return fft.idctn(cosines)
+
+
 def real_video() -> None:
     def run(name: str, first: int, scale: int) -> list[float]:
         frames, truth = shrunk(name, first, scale)
@@ -212,17 +219,20 @@ def real_video() -> None:
             ms.superres.reconstruct(frames, scale, psf=0.4, reference=3).image,
             ms.superres.reconstruct(frames[3:4], scale, psf=0.4).image,
             bicubic(frames[3], scale),
+            band_limited(truth, scale),
         )
         return [psnr(image, truth) for image in images]
 
     for name, target in (("vid4_city", 27.0), ("vid4_calendar", 24.1)):
-        own, _, plain = run(name, 0, 4)
+        own, _, plain, _ = run(name, 0, 4)
         show(f"{name} x4", f"{own:.2f} dB (bicubic {plain:.2f})", f">= {target}", own >= target)
     for name in ("HallAndMonitor", "highway"):
         for scale in (4, 2):
-            own, one, plain = np.transpose([run(name, t, scale) for t in range(20, 141, 40)])
+            runs = thread_map(lambda t, n=name, q=scale: run(n, t, q), range(20, 141, 40))
+            own, one, plain, ideal = np.transpose(runs)
             gain, least = np.mean(own - plain), np.min(own - one)
-            measured = f"{gain:.2f} dB (one frame {np.mean(one - plain):.2f})"
+            alone, limit = np.mean(one - plain), np.mean(ideal - plain)
+            measured = f"{gain:.2f} dB (one frame {alone:.2f}, the band-limited truth {limit:.2f})"
             show(f"{name} x{scale}, gain over bicubic", measured, ">= 2", gain >= 2)
             show(
                 f"{name} x{scale}, least gain over one frame", f"{least:.2f} dB", ">= 0", least >= 0

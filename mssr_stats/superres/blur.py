@@ -8,6 +8,9 @@ has the slope
 where energy is the cosine's share of mean' Q mean, and determined its share of gamma. Too wide a
 blur forces the image to put more energy into fine detail than the prior expects. The paper's
 M-step (Cristani et al., eqs. 25 to 28) lacks the second term, and so prefers no blur at all.
+
+The evidence takes a scene of crisp steps for one with less blur. Such a scene shows its blur
+directly, so the estimate is averaged with the width of its sharpest steps.
 """
 
 from dataclasses import replace
@@ -18,6 +21,7 @@ import numpy as np
 from mssr_stats.frames.regions import Box, box_slices
 from mssr_stats.superres.burst import Burst
 from mssr_stats.superres.edge_prior import EdgePrior
+from mssr_stats.superres.edge_width import step_width
 from mssr_stats.superres.evidence import Fitter, Settings
 from mssr_stats.superres.solver import frequencies, to_cosines
 from mssr_stats.superres.tiles import plan_tiles
@@ -25,6 +29,7 @@ from mssr_stats.superres.tiles import plan_tiles
 _TYPICAL = 0.45  # coarse pixels: a sensor's own pixel gives 0.29, and a lens adds to it
 _RANGE = (0.25, 4.0)
 _PULL = 30.0  # towards the typical width, in determined values; it matters only without detail
+_SAY_OF_STEPS = ((0.1, 0.4), (0.0, 0.5))  # their weight, by the share of edges that are clean steps
 _PILOT = 288  # fine pixels on a side of the region that is used
 _LOWEST = 0.4  # frequency times width; below it the spectrum tells of the scene, not the blur
 _GAIN = 0.7  # of a step: less than 1, because the prior follows a round late
@@ -76,7 +81,9 @@ def estimate_psf(burst: Burst, scale: int, settings: Settings) -> float:
         fitter.data = replace(fitter.data, psf=psf)
         if round_ > 4 and (max(np.abs(steps[-2:])) < 0.004 or psf in _RANGE):
             break
-    return psf
+    width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale)
+    share = float(np.interp(clean, *_SAY_OF_STEPS))
+    return psf ** (1 - share) * max(width / scale, _RANGE[0]) ** share
 
 
 def _most_detailed(burst: Burst, side: int) -> Box:
