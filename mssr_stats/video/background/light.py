@@ -9,7 +9,7 @@ from .levels import WHITE
 _SATURATED = WHITE - 3
 _GRID_POINTS = 1500
 _FIELD_ROUNDS = 12
-_FIELD_STEP = 0.08  # of the brightness: a larger step between grid points is an outline
+_FIELD_STEP = 0.1  # of the brightness: a larger step between grid points is an outline
 _FIELD_WIDTH = 1.5  # grid points
 
 
@@ -84,9 +84,7 @@ def _fit_field(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
     seen, known = np.where(usable, seen, 0), np.where(usable, known, 0)
     reach = _FIELD_STEP * np.abs(known).sum(axis=0) + len(known)
     sums = np.dstack([(seen * known).sum(axis=0), (known * known).sum(axis=0)])
-    # Blocks that straddle an outline would be a ramp for the field to climb into the object.
-    ratio = (sums[..., 0] + 100) / (sums[..., 1] + 100)
-    sums[np.abs(cv2.Laplacian(ratio, cv2.CV_32F)) > _FIELD_STEP / 2] = 0
+    sums[~_open_ground((sums[..., 0] + 100) / (sums[..., 1] + 100))] = 0
     prior = 0.02 * sums[..., 1].mean() + 1e-3
     field = np.ones(usable.shape, np.float32)
     for _ in range(_FIELD_ROUNDS):
@@ -97,3 +95,11 @@ def _fit_field(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
         if np.abs(field - before).max() < 0.01:
             break
     return field.clip(0.25, 4)
+
+
+def _open_ground(ratio: np.ndarray) -> np.ndarray:
+    """Return the grid points that can be reached from unchanged ones without crossing a kink."""
+    smooth = np.abs(cv2.Laplacian(ratio, cv2.CV_32F)) < _FIELD_STEP / 2
+    count, labels = cv2.connectedComponents(smooth.view(np.uint8), connectivity=4)
+    unchanged = smooth & (np.abs(ratio - 1) < _FIELD_STEP / 4)
+    return (np.bincount(labels[unchanged], minlength=count) > 0)[labels]

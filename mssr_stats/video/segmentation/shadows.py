@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ..background.images import brightness
+from ..background.images import brightness, disk
 from .scene import Scene
 
 _DEEPEST = 0.3  # of the usual light; below it too little colour and texture are left to judge
@@ -40,7 +40,7 @@ def find_relit(
         grown = cv2.dilate(grown, _SQUARE) & fits
     relit = grown.view(bool) | (fits & (sharp > _FAINT) & (sharp < 1 / _FAINT))
     if seeds.any():
-        relit &= ~_plain_objects(relit, seeds.view(bool), changed, shown, usual, sharp)
+        relit &= ~_plain_objects(relit, seeds.view(bool), changed, shown, usual, ratio)
     return relit
 
 
@@ -72,10 +72,11 @@ def _plain_objects(
     hidden = (expected_power > np.maximum(0.5 * power, 0.25)) & (shared < 0.25 * expected_power)
 
     depth = mean(ratio[seeds]) - 1
-    beside = cv2.dilate((~changed).view(np.uint8), _SQUARE).view(bool) & relit
-    rim = np.bincount(labels[beside], minlength=count)
-    drop = np.bincount(labels[beside], cv2.morphologyEx(ratio, cv2.MORPH_GRADIENT, _SQUARE)[beside])
-    abrupt = np.pad(drop, (0, count - len(drop))) >= 0.6 * np.abs(depth) * rim
+    outside = 1 - cv2.morphologyEx(changed.view(np.uint8), cv2.MORPH_CLOSE, disk(2))
+    rim = cv2.dilate(outside, _SQUARE).view(bool) & relit
+    beyond, share = (cv2.blur(each * outside, (3, 3))[rim] for each in (ratio, np.float32(1)))
+    drop = np.bincount(labels[rim], ratio[rim] - beyond / share, count)
+    abrupt = np.abs(drop) >= 0.6 * np.abs(depth) * np.bincount(labels[rim], minlength=count)
 
     n_blobs, blobs = cv2.connectedComponents(changed.view(np.uint8))
     solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE).view(bool)
