@@ -51,7 +51,7 @@ def bicubic(frame: np.ndarray, scale: int) -> np.ndarray:
 
 
 def coverage(post: ms.superres.Posterior, truth: np.ndarray) -> tuple[float, float]:
-    """Return the percentage of 95% intervals that hold the truth: all, and the top tenth of edges."""
+    """Return the percentage of 95% intervals that hold the truth: all, and on strong edges."""
     low, high = post.interval(0.95)
     held, edges = ((low <= truth) & (truth <= high))[INNER], np.hypot(*np.gradient(truth))[INNER]
     return 100 * held.mean(), 100 * held[edges >= np.quantile(edges, 0.9)].mean()
@@ -161,7 +161,7 @@ def through_h264(frames: np.ndarray, crf: int) -> np.ndarray:
 
 
 def motion_blurred(picture: np.ndarray, length: float) -> np.ndarray:
-    """Return the x2 protocol's frames, each smeared over `length` coarse pixels in its own direction."""
+    """Return x2 frames, each smeared over `length` coarse pixels in its own direction."""
     frames = []
     for index, angle in enumerate(np.random.default_rng(0).uniform(0, np.pi, FRAMES[2])):
         path = np.outer(np.linspace(-2, 2, 9) * length, [np.cos(angle), np.sin(angle)])
@@ -173,7 +173,7 @@ def motion_blurred(picture: np.ndarray, length: float) -> np.ndarray:
 
 
 def degraded() -> None:
-    """Coverage where the model is wrong, with everything estimated, on the middle of each picture."""
+    """Coverage where the model is wrong, with everything estimated, on the pictures' middles."""
 
     def run(name: str) -> list[list[float]]:
         picture = scene(name)[128:384, 128:384]
@@ -194,7 +194,7 @@ def degraded() -> None:
 
 
 def shrunk(name: str, first: int, scale: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return seven frames of a clip, blurred by 0.4 coarse pixels and decimated, and the middle one.
+    """Return seven frames, blurred by 0.4 coarse pixels and decimated, and the middle one.
 
     Grey is the BT.601 luma from 16 to 235, on which Vid4 results are customarily scored.
     """
@@ -206,7 +206,7 @@ def shrunk(name: str, first: int, scale: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def band_limited(truth: np.ndarray, scale: int) -> np.ndarray:
-    """Return all of the truth that lies below the frames' Nyquist limit, as a still camera sees it."""
+    """Return the truth below the frames' Nyquist limit: what a still camera can resolve."""
     cosines = fft.dctn(truth)
     cosines[len(truth) // scale :], cosines[:, truth.shape[1] // scale :] = 0, 0
     return fft.idctn(cosines)

@@ -36,7 +36,7 @@ def imaging_matrix(
 def sparse_solve(
     frames: np.ndarray, post: ms.superres.Posterior, rounds: int, steps: int
 ) -> np.ndarray:
-    """Solve with the same edge prior by SciPy's CG. Motion, noise and strength come free from `post`."""
+    """Solve with the edge prior by SciPy's CG. Motion, noise and strength come from `post`."""
     size = 2 * frames.shape[1]
     imaging, kept = imaging_matrix(post.motion.matrices, frames.shape[1], np.sqrt(0.8**2 - 1 / 12))
     right = imaging.T @ frames.ravel()[kept]
@@ -66,12 +66,14 @@ def sparse_solve(
 
 def protocol() -> None:
     budgets = ((2, 10), (3, 10), (3, 15), (4, 15), (4, 25), (6, 30))  # rounds and steps, rising
-    own, plain, blind, spread, gaps = [], [], [], [], []
+    own, plain, blind, spread, gaps, bare = [], [], [], [], [], []
     for name in PROTOCOL:
         burst = ms.datasets.simulate_burst(scene(name))
         frames = burst.frames
         seconds, post = timed(lambda f=frames: ms.superres.reconstruct(f, psf=0.4), repeats=2)
         own.append(seconds)
+        known = {"motion": post.motion, "noise": post.noise, "strength": post.strength}
+        bare.append(timed(lambda f=frames, k=known: ms.superres.reconstruct(f, psf=0.4, **k))[0])
         blind.append(timed(lambda f=frames: ms.superres.reconstruct(f))[0])
         spread.append(timed(lambda p=post: p.sd)[0])
         for budget in budgets:
@@ -86,11 +88,14 @@ def protocol() -> None:
     show("The standard deviation, 64 draws", f"{np.mean(spread):.2f} s")
     measured = f"{ratio:.1f} times ({np.mean(plain):.2f} s, {np.mean(gaps):.2f} dB short)"
     show(
-        "Against a SciPy sparse solve, given motion, noise and strength",
+        "Ours in full, against a SciPy sparse solve that is given the rest",
         measured,
         ">= 2",
         ratio >= 2,
     )
+    ratio = np.sum(plain) / np.sum(bare)
+    measured = f"{ratio:.1f} times ({np.mean(bare):.2f} s)"
+    show("The same, with both given motion, noise and strength", measured, ">= 2", ratio >= 2)
 
 
 def large_frames() -> None:
@@ -111,7 +116,8 @@ def large_frames() -> None:
             np.save(path, noisy[:, :height, :width].astype(np.uint8))
             code = f"import mssr_stats as ms; ms.superres.reconstruct({str(path)!r}, psf=0.35)"
             seconds, peak = measure_python(code)
-            measured = f"{peak:.0f} MB, {seconds:.1f} s ({seconds / width / height * 1e6:.0f} s a megapixel)"
+            rate = seconds / width / height * 1e6
+            measured = f"{peak:.0f} MB, {seconds:.1f} s ({rate:.0f} s a megapixel)"
             show(
                 f"8 frames of {width} x {height} at x2", measured, "< 4000 MB, linear", peak < 4000
             )

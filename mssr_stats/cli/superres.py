@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--sd",
         metavar="IMAGE",
-        help="also write the standard deviation: .npy as it is, a picture with its largest as white",
+        help="also write the standard deviation (.npy, or a picture whose white is its largest)",
     )
     parser.add_argument("--table", metavar="CSV", help="also write each frame's motion")
     parser.add_argument("--report", metavar="PAGE", help="also write an HTML report")

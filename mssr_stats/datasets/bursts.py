@@ -10,7 +10,7 @@ from mssr_stats import datasets
 
 @dataclass(frozen=True)
 class SimulatedBurst:
-    """Coarse `frames`, the `truth` on frame 0's fine grid, and each frame's true matrix to frame 0."""
+    """Coarse `frames`, the `truth` on frame 0's fine grid, and the true matrices to frame 0."""
 
     frames: np.ndarray
     truth: np.ndarray
@@ -55,8 +55,9 @@ def simulate_burst(
     step = 2 * scale
     if scale < 1 or n_frames < 1 or picture.ndim not in (2, 3) or min(picture.shape[:2]) < step:
         raise ValueError(
-            f"A burst needs a scale and a frame count of at least 1 and a picture at least {step} pixels "
-            f"on a side; got scale {scale}, {n_frames} frames and shape {picture.shape}."
+            f"A burst needs a scale and a frame count of at least 1 and a picture at least "
+            f"{step} pixels on a side; got scale {scale}, {n_frames} frames and "
+            f"shape {picture.shape}."
         )
     height, width = picture.shape[0] // step, picture.shape[1] // step
     white = np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else 1

@@ -7,6 +7,7 @@ changes of exposure.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -57,9 +58,21 @@ class Pyramid:
             share = None if share is None else cv2.pyrDown(share)
         self.splines = [spline.coefficients(image) for image in self.images]
 
-    def read(self, level: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values at points of the whole frame, and which of them can be used."""
-        where = (points - self.origin) / 2**level
+    @cached_property
+    def detail(self) -> np.ndarray:
+        """The spline of the full-size level's fine detail."""
+        return spline.coefficients(detail(self.images[0]))
+
+    def locate(self, level: int, warp: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return where, on a level, a warp into the whole frame takes some points."""
+        size = 0.5**level
+        return _moved(np.diag([size, size, 1]) @ motion.shift_matrix(*-self.origin) @ warp, points)
+
+    def read(
+        self, level: int, warp: np.ndarray, points: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values at warped points, and which of them can be used."""
+        where = self.locate(level, warp, points)
         shape, usable = self.images[level].shape, self.usable[level]
         valid = spline.within(where, shape, border=_border(shape))
         if usable is not None:
@@ -77,11 +90,10 @@ class Fit:
     valid: np.ndarray
     exposure: np.ndarray  # gain and offset
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """The residual at which a pixel's weight is halved."""
-        typical = np.median(np.abs(self.residuals[self.valid])) if self.valid.any() else 0.0
-        return max(_CAUCHY * float(typical), 1e-3)
+        return max(_CAUCHY * _median(np.abs(self.residuals[self.valid])), 1e-3)
 
     def weights(self, scale: float) -> np.ndarray:
         """Return the weights that turn Cauchy's loss into least squares."""
@@ -167,12 +179,9 @@ class Template:
     def evaluate(self, frame: Pyramid, warp: np.ndarray, level: int = 0) -> Fit:
         """Compare the template with the frame under a warp, at the best offset."""
         reference = self.levels[level].values
-        values, valid = frame.read(level, motion.transform(warp, self.levels[level].points))
-        fit = Fit(warp, values - reference, valid, np.array([1.0, 0.0]))
-        if valid.sum() < 3:
-            return fit
-        offset = np.median(fit.residuals[valid])
-        return Fit(warp, fit.residuals - offset, valid, np.array([1.0, offset]))
+        values, valid = frame.read(level, warp, self.levels[level].points)
+        offset = _median((values - reference)[valid])
+        return Fit(warp, values - reference - offset, valid, np.array([1.0, offset]))
 
     def covariance(self, fit: Fit, model: str) -> np.ndarray:
         """Return the covariance of a step's parameters: a sandwich over blocks of pixels.
@@ -196,9 +205,7 @@ class Template:
             return 0.0
         points = self.levels[0].points[fit.valid]
         first, second = (
-            spline.resample(
-                detail(pyramid.images[0]), motion.transform(warp, points) - pyramid.origin
-            )
+            spline.sample(pyramid.detail, pyramid.locate(0, warp, points))
             for pyramid, warp in ((self.pyramid, self.to_warp(np.eye(3))), (frame, fit.warp))
         )
         return sign_agreement(first, second)
@@ -230,15 +237,18 @@ class Template:
             exposure = fit.exposure + step[-2:]
             exposure[0] = np.clip(exposure[0], 0.5, 2.0)  # no gain of zero to explain a stranger
             undo = motion.to_matrix(model, step[:-2] / exposure[0])
-            warp = fit.warp @ np.linalg.pinv(undo)
-            values, valid = frame.read(level, motion.transform(warp, pixels.points))
+            warp = fit.warp @ np.linalg.inv(undo + 1e-12 * np.eye(3))
+            if self._distance(warp, fit.warp) < (0.05 * 2**level if level else 0.02):
+                return Fit(
+                    warp, fit.residuals - design @ step, fit.valid, exposure
+                )  # linear by now
+            values, valid = frame.read(level, warp, pixels.points)
             trial = Fit(warp, values - exposure[0] * pixels.values - exposure[1], valid, exposure)
-            small = self._distance(warp, fit.warp) < (0.02 * 2**level if level else 0.002)
             if trial.loss(scale) < fit.loss(scale) * (1 + 1e-3) and self._plausible(warp):
                 fit, damping = trial, damping / 10
             else:
                 damping = max(10 * damping, 0.1)
-            if small or damping > 100:
+            if damping > 100:
                 break
         return fit
 
@@ -290,6 +300,18 @@ def sign_agreement(first: np.ndarray, second: np.ndarray) -> float:
     return float(weights @ np.sign(first * second) / (weights.sum() + 1e-3))
 
 
+def _median(values: np.ndarray) -> float:
+    """Return the median of an even sample of the values, or 0 if there are none."""
+    sample = values[:: 1 + len(values) // 1500]
+    return float(np.partition(sample, len(sample) // 2)[len(sample) // 2]) if len(sample) else 0.0
+
+
+def _moved(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Transform many points, with the long axis innermost, where NumPy is quick."""
+    moved = matrix[:, :2] @ points.T + matrix[:, 2:]
+    return (moved[:2] / moved[2]).T
+
+
 def _best(fits: list[Fit]) -> Fit:
     """Return the fit with the least loss. An earlier one wins a near tie."""
     scale = min(fit.scale for fit in fits)
@@ -314,7 +336,7 @@ def _nearest(model: str, warp: np.ndarray) -> np.ndarray:
 
 
 def _inverse(normal: np.ndarray, damping: float = 0.0) -> np.ndarray:
-    """Invert normal equations in any units. A direction without information gets a huge variance."""
+    """Invert normal equations in any units. An undetermined direction gets a huge variance."""
     size = np.sqrt(np.diag(normal)) + 1e-4
     scaled = normal / np.outer(size, size) + (damping + 1e-9) * np.eye(len(size))
     return np.linalg.inv(scaled) / np.outer(size, size)

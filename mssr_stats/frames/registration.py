@@ -27,6 +27,7 @@ from mssr_stats.runtime import checkpoint, require_memory, thread_map
 
 MODELS = (*motion.MODELS, "flow", "auto")
 METHODS = ("spline", "fourier")
+_SCOUTS = 2  # frames on which flow is tried before the others
 _FLOW_AGREEMENT = 0.8  # flow can bend even an unrelated picture into some likeness
 
 
@@ -138,10 +139,10 @@ def register(
     found = Registration(matrices, best, reference, errors, flags, clip.numbers, error=error)
 
     if model == "flow" or (model == "auto" and method == "spline" and count > 1):
-        local, change, bent = burst.flow(found, fits[best])
+        local, change, bent = burst.flow(found, fits[best], flags, model == "flow")
         scores["flow"] = scores[best] + change
         if model == "flow" or change < 0:
-            found.model, found.local, found.registered = "flow", local, flags | bent
+            found.model, found.local, found.registered = "flow", local, bent
             found.standard_errors = burst.standard_errors(fits[best], "projective")[0]
     found.scores = {name: score - min(scores.values()) for name, score in scores.items()}
     return found
@@ -222,7 +223,7 @@ class _Burst:
         self.pyramids: dict[int, Pyramid] = {}
 
     def fit(self, models: tuple[str, ...], starts: np.ndarray | None) -> dict[str, list[Fit]]:
-        """Fit each model to each frame, outwards from the reference so that neighbours give starts."""
+        """Fit each model to each frame, outwards from the reference: neighbours give starts."""
         template, count = self.template, len(self.grey)
         leading = "affine" if len(models) > 1 else models[0]
         rough: dict[int, Fit] = {}
@@ -242,10 +243,14 @@ class _Burst:
                 rough[index] = fit = template.align(frame, warps, leading)
                 if starts is None and template.has_registered(frame, fit):
                     last = template.to_matrix(fit.warp)
-        return {
-            model: [template.polish(self.pyramids[t], rough[t].warp, model) for t in range(count)]
-            for model in models
-        }
+
+        def polish(model: str) -> list[Fit]:
+            return [
+                fit if t == self.reference else template.polish(self.pyramids[t], fit.warp, model)
+                for t, fit in sorted(rough.items())
+            ]
+
+        return dict(zip(models, thread_map(polish, models, self.n_jobs), strict=True))
 
     def fourier(self, models: tuple[str, ...]) -> dict[str, list[Fit]]:
         """Fit each model by Vandewalle's method, and measure the fit as for the splines."""
@@ -281,15 +286,15 @@ class _Burst:
                 error[index] = np.sqrt(abs(np.einsum("nap,pq,naq", corner, covariance, corner)) / 4)
         return errors, error
 
-    def flow(self, found: Registration, fits: list[Fit]) -> tuple[np.ndarray, float, np.ndarray]:
-        """Return the local motion, the change that it makes to SBC, and the frames that it aligns."""
+    def flow(
+        self, found: Registration, fits: list[Fit], flags: np.ndarray, required: bool
+    ) -> tuple[np.ndarray, float, np.ndarray]:
+        """Return the local motion, its change to SBC, and the frames that have registered."""
         shape = self.grey[0].shape
         local = np.zeros((len(fits), *shape, 2), np.float32)
         reference = spline.coefficients(self.grey[self.reference])
 
         def bend(index: int) -> tuple[float, bool]:
-            if index == self.reference:
-                return 0.0, True
             box = self.template.around(found.matrices[index], 16)
             frame, rigid = self.grey[index][box_slices(box)], found.positions(index, box)
             gain, offset = fits[index].exposure.astype(np.float32)
@@ -310,11 +315,22 @@ class _Burst:
             change -= bent.gain[counted].sum() / CORRELATION_AREA
             views = (frame, spline.sample(reference, moved))
             matched = sign_agreement(*(detail(smooth(view, SMOOTHING))[counted] for view in views))
-            usable = found.registered[index] or matched > _FLOW_AGREEMENT  # type: ignore[index]
+            usable = bool(flags[index]) or matched > _FLOW_AGREEMENT
             return (float(change) + np.log(n) if usable else 0.0), usable
 
-        changes, usable = zip(*thread_map(bend, range(len(fits)), self.n_jobs), strict=True)
-        return local, float(sum(changes)), np.array(usable)
+        # The frames that one transform fits worst are tried first, and speak for the rest.
+        others = [t for t in range(len(fits)) if t != self.reference]
+        registered = [t for t in others if flags[t]] or others
+        scale = min((fits[t].scale for t in registered), default=1.0)
+        worst = sorted(registered, key=lambda t: -fits[t].loss(scale))[:_SCOUTS]
+        results = dict(zip(worst, thread_map(bend, worst, self.n_jobs), strict=True))
+        changes = [change for change, _ in results.values()]
+        if changes and min(changes) >= 0 and not required:
+            return local, float(np.mean(changes)) * len(registered), flags
+        rest = [t for t in others if t not in results]
+        results.update(zip(rest, thread_map(bend, rest, self.n_jobs), strict=True))
+        usable = [t == self.reference or results[t][1] for t in range(len(fits))]
+        return local, sum(change for change, _ in results.values()), np.array(usable)
 
     def _pyramid(self, index: int, near: np.ndarray) -> Pyramid:
         usable = None if self.masks is None else self.masks[index]

@@ -29,7 +29,7 @@ def sample_with_gradient(padded: np.ndarray, positions: np.ndarray) -> np.ndarra
 
 
 def spread(values: np.ndarray, positions: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """Spread values onto the padded coefficients of an image of `shape`: the adjoint of `sample`."""
+    """Spread values onto the padded coefficients of an image: the adjoint of `sample`."""
     padded = np.zeros((shape[0] + 2 * PAD, shape[1] + 2 * PAD), values.dtype)
     _spread(values.ravel(), _points(positions), padded)
     return padded
@@ -113,7 +113,7 @@ def fold(padded: np.ndarray) -> np.ndarray:
 
 @kernel
 def _locate(position: float, padded_size: int) -> tuple[np.uint64, float]:
-    """Return the first of the four coefficients under a position, and the offset from the second."""
+    """Return the first of four coefficients under a position, and the offset from the second."""
     shifted = min(position + 1.0, padded_size - 3.5) if position > -0.5 else 0.5  # NaN too
     first = int(shifted)
     return np.uint64(first), shifted - first

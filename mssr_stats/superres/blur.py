@@ -74,7 +74,6 @@ def estimate_psf(burst: Burst, scale: int, settings: Settings) -> float:
     steps = []
     for round_ in range(24):
         fitter.solve()
-        fitter.count_parameters()
         steps.append(fitter.step() if round_ > 1 else 0.0)
         fitter.update()
         psf = float(np.clip(fitter.data.psf * np.exp(steps[-1]), *_RANGE))

@@ -37,7 +37,7 @@ class Units:
 
     @property
     def noise_unit(self) -> float:
-        """The noise in each input channel that a noise of 1 in every standardised one stands for."""
+        """The noise in each input channel that a standardised noise of 1 stands for."""
         return self.spread * float(np.sqrt(len(self.basis) / len(self.centre)))
 
     def standardise(self, values: np.ndarray) -> np.ndarray:
@@ -166,7 +166,7 @@ class Burst:
         return usable
 
     def _windows(self, grid: Box) -> tuple[list[int], list[Box]]:
-        """Return the frames that see a box of the reference, and windows of one size that hold it."""
+        """Return the frames that see a box, and windows of one size that hold it."""
         size = np.array(self.frames.shape[2:0:-1])
         corners = np.array([(x, y) for x in grid[::2] for y in grid[1::2]]) - 0.5
         seen = models.transform(np.linalg.inv(self.motion.matrices[self.used]), corners)

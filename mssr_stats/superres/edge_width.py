@@ -46,7 +46,7 @@ def step_width(blurred: np.ndarray, guess: float) -> tuple[float, float]:
 
 
 def _ridges(image: np.ndarray, border: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the steepest pixels at which the slope peaks across an edge, and their uphill directions."""
+    """Return the steepest pixels on the crests of edges, and their uphill directions."""
     slopes = np.stack(np.gradient(image)[::-1], axis=-1)
     steepness, grid = np.linalg.norm(slopes, axis=-1), spline.pixel_grid(image.shape)
     normals = slopes / (steepness[..., None] + 1e-12)

@@ -30,6 +30,7 @@ PRIORS = ("edge", "matern", "squared_exponential")
 NOISE_FLOOR = 0.004  # of the scene's standard deviation; about the rounding of 8-bit frames
 _ADAPTED = 1.15  # a prior read from the mean itself overrates its freedom, so it is made stronger
 _TOLERANCE = 0.05  # of the solves between rounds, in posterior standard deviations
+_WORTH_THREADS = 30_000  # fine pixels
 _BATCH = 16  # draws held at once
 _LONE = 1.25  # with fewer frames' worth of observations, the residuals cannot measure the noise
 
@@ -47,6 +48,7 @@ class Settings:
     order: str = "blur-warp"
     rounds: int | None = None
     seed: int = 0
+    n_jobs: int = 1
 
 
 @dataclass(frozen=True)
@@ -152,26 +154,24 @@ class Fitter:
         )
         self.signs = 2 * signs - 1
         self.probes = np.zeros((probes, *data.fine_shape), np.float32)
-        self.responses = np.zeros_like(self.probes)
+        self.responses = list(np.zeros_like(self.probes))
         if settings.noise is None and self.count < _LONE * area:
             self._settle_noise()
 
-    def solve(self, tolerance: float = _TOLERANCE, limit: int = 25) -> None:
-        """Update the mean, given all else."""
-        self.operator = self.data.operator(self.settings.order)
-        self.precisions = self.data.weights * self.trust / np.float32(self.noise**2)
-        self.system = GaussianSystem(self.operator, self.precisions, self.prior)
-        self.image = self.system.mean(self.data.values, self.image, tolerance, limit)
+    def solve(self) -> None:
+        """Update the mean and gamma, given all else."""
+        self._assemble()
 
-    def count_parameters(self) -> None:
-        """Estimate gamma under the system last solved."""
-        for signs, probe, response in zip(self.signs, self.probes, self.responses, strict=True):
-            probe[:] = self.operator.adjoint(np.sqrt(self.precisions) * signs)
-            response[:] = self.system.solve(probe, response, _TOLERANCE, 15)
+        def respond(index: int) -> np.ndarray:
+            if index < 0:
+                return self.system.mean(self.data.values, self.image, _TOLERANCE, 25)
+            self.probes[index] = self.operator.adjoint(np.sqrt(self.precisions) * self.signs[index])
+            return self.system.solve(self.probes[index], self.responses[index], _TOLERANCE, 15)
+
+        n_jobs = self.settings.n_jobs if self.image.size > _WORTH_THREADS else 1
+        self.image, *self.responses = thread_map(respond, range(-1, len(self.probes)), n_jobs)
         if len(self.probes):
-            self.determined = float((self.probes * self.responses).sum(dtype=float)) / len(
-                self.probes
-            )
+            self.determined = (self.probes * self.responses).sum(dtype=float) / len(self.probes)
         elif isinstance(self.prior, EdgePrior):  # what the known strength implies
             self.determined = self.energy(self.prior) / _ADAPTED
         self.determined = float(np.clip(self.determined, 1e-3, 0.995 * self.count))
@@ -211,12 +211,18 @@ class Fitter:
             )
 
     def run(self, rounds: int) -> ChannelFit:
-        """Alternate between the mean and the rest, and end on a well converged mean."""
-        for _ in range(rounds):
+        """Update the mean and the rest in turn until they settle, and end on a converged mean."""
+        for done in range(1, rounds + 1):
+            noise, trust = self.noise, self.trust
             self.solve()
-            self.count_parameters()
             self.update()
-        self.solve(tolerance=0.01, limit=200)
+            settled = (
+                abs(self.noise / noise - 1) < 0.03 and np.abs(self.trust - trust).mean() < 0.002
+            )
+            if settled and done >= 3 and isinstance(self.prior, EdgePrior):
+                break
+        self._assemble()
+        self.image = self.system.mean(self.data.values, self.image, _TOLERANCE / 5, 200)
         length = None if isinstance(self.prior, EdgePrior) else self.prior.length
         return ChannelFit(
             self.data,
@@ -229,6 +235,11 @@ class Fitter:
             self.settings,
             self.guide,
         )
+
+    def _assemble(self) -> None:
+        self.operator = self.data.operator(self.settings.order)
+        self.precisions = self.data.weights * self.trust / np.float32(self.noise**2)
+        self.system = GaussianSystem(self.operator, self.precisions, self.prior)
 
     def _settle_noise(self) -> None:
         """Fix a lone frame's noise beforehand, because an adaptive prior would take it for detail.
@@ -244,7 +255,6 @@ class Fitter:
         for _ in range(4):
             self.prior = self._balanced(EdgePrior.uniform(self.image), None)
             self.solve()
-            self.count_parameters()
             residuals = self.data.values - self.operator.forward(self.image)
             ratio = (self.precisions * residuals**2).sum(dtype=float) / (
                 self.count - self.determined

@@ -52,7 +52,7 @@ class Observations:
         return ImagingOperator(self.positions, self.shape, self.scale, self.psf, order)
 
     def enlarged(self) -> np.ndarray:
-        """Return the reference frame on the fine grid, bicubic, with its gaps filled from others."""
+        """Return the reference frame on the fine grid, bicubic, with its gaps filled."""
         mean, seen = self._binned(np.s_[self.reference])
         if not seen.all():
             others, seen_by_any = self._binned(np.s_[:])

@@ -114,7 +114,7 @@ class ImagingOperator:
         return lambda image: blur(spline.fold(spline.apply_gram(stencil, spline.pad(blur(image)))))
 
     def gradient(self, image: np.ndarray) -> np.ndarray:
-        """Return the blurred image's slope along x and y at each coarse pixel, shape (2, T, h, w)."""
+        """Return the blurred image's x and y slopes at each coarse pixel, shape (2, T, h, w)."""
         padded = spline.pad(self._blur_to_spline(image))
         return spline.sample_with_gradient(padded, self._points)[1:] * self.scale
 

@@ -86,7 +86,7 @@ class Posterior(Reconstruction):
         return self.image - half, self.image + half
 
     def sample(self, n_draws: int = 1, random_state: int = 0) -> np.ndarray:
-        """Return independent draws of the whole image, shape (n_draws, H, W) or (n_draws, H, W, 3)."""
+        """Return independent draws of the whole image, stacked along a new first axis."""
         _check_count(n_draws)
         require_memory(24 * n_draws * self.image.size, f"{n_draws:,} draws of the image", _FEWER)
         parts = self._over_tiles(partial(_deviations, n_draws), random_state)
@@ -100,7 +100,7 @@ class Posterior(Reconstruction):
 
     @cached_property
     def residuals(self) -> np.ndarray:
-        """The frames less their prediction from the mean image, with NaN where they were not used."""
+        """The frames less their prediction from the mean, with NaN where they were not used."""
         parts = (np.stack([fit.residuals() for fit in own]) for own in self._fits)
         return self._units.restore(self._on_frames(parts, np.nan), centred=True)
 
@@ -200,12 +200,12 @@ class Posterior(Reconstruction):
         remarks = super()._remarks()
         if (share := doubted.sum() / max(seen.sum(), 1)) >= 0.005:
             remarks.append(
-                f"{share:.1%} of the pixels disagree with the rest and have lost most of their weight."
+                f"{share:.1%} of the pixels disagree with the rest and lost most of their weight."
             )
         if (poor := np.flatnonzero(doubted > seen / 2)).size:
             remarks.append(f"Frames that mostly disagree: {self._numbers(poor)}.")
         remarks.append(
-            "The posterior is conditional on the motion, the blur, the noise, the prior and the weights."
+            "The posterior is conditional on the motion, blur, noise, prior and weights."
         )
         return remarks
 

@@ -81,7 +81,7 @@ def reconstruct(
         For ``"bayes"``: `prior` (``"edge"``, ``"matern"`` or ``"squared_exponential"``); `noise`,
         `strength` and `length`, which are estimated unless given; `robust` (False turns off the
         weights against outliers, and ``"all"`` doubts the reference frame too); `rounds` of
-        estimation (8, or 3 from `initial`); and `order`
+        estimation (at most 8, or 3 from `initial`); and `order`
         (``"blur-warp"`` or ``"warp-blur"``). Other methods have options of their own.
 
     Returns
@@ -127,7 +127,9 @@ def reconstruct(
     burst = Burst(clip.read(), found, area, masks, noise_map, clip.name)
 
     refining = estimated if refine is None else refine
-    settings = replace(settings, refine=found.model if refining else None, seed=random_state)
+    settings = replace(
+        settings, refine=found.model if refining else None, seed=random_state, n_jobs=n_jobs
+    )
     if settings.noise is not None:
         noise = settings.noise * np.sqrt(burst.variance_unit) / burst.units.noise_unit
         settings = replace(settings, noise=float(noise))

@@ -80,7 +80,7 @@ class StationaryPrior:
 def _variances(
     family: str, length: float | np.ndarray, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
-    """Return the spectral density of c(d) on the pixel grid: the continuous one, with its aliases."""
+    """Return the spectral density of c(d) on the pixel grid: the continuous one, aliased."""
     if family == "squared_exponential":
         first, second = (
             sum(np.exp(-((length * (w + 2 * np.pi * k)) ** 2) / 4) for k in _ALIASES)
