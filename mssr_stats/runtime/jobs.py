@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from itertools import chain, islice
+from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib
@@ -22,8 +23,8 @@ _worker = threading.local()  # in a pool's thread, `stop` is the event that canc
 
 def worker_count(n_jobs: int | None = -1) -> int:
     """Return the threads that `n_jobs` allows here: -1 is all cores, -2 all but one."""
-    if n_jobs == 0:
-        raise ValueError("n_jobs is 0. Give a number of threads, or -1 for all cores.")
+    if n_jobs == 0 or not isinstance(n_jobs, Integral | None):
+        raise ValueError(f"n_jobs is {n_jobs!r}. Give a number of threads, or -1 for all cores.")
     if n_jobs is None or hasattr(_worker, "stop"):  # the enclosing pool already fills the cores
         return 1
     return n_jobs if n_jobs > 0 else max(_CORES + 1 + n_jobs, 1)
