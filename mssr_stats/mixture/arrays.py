@@ -8,7 +8,7 @@ from sklearn.utils.validation import validate_data
 
 from ..formula.columns import to_numbers
 from .data import ModelData, every_column
-from .problem import Table
+from .fitting.problem import Table
 
 
 def array_data(model: Any, X: Any, sample_weight: Any) -> ModelData:

@@ -10,10 +10,10 @@ from ..criteria import CRITERIA, criterion_name, scores
 from ..runtime import kernel
 from ..selection import TIE
 from .crowd import Crowd, Space, best_start
-from .engine import _NONE, Fits, Rows, label_offsets, pack
+from .engine.fits import _NONE, Fits, Rows, label_offsets, pack
+from .engine.lanes import LANES
 from .families import CLOSED_FORM, count_parameters, family_names, rows_needed, scale_free, simplest
-from .kmeans import FARTHEST, kmeans_labels
-from .lanes import LANES
+from .fitting.kmeans import FARTHEST, kmeans_labels
 
 _TOL, _MAX_ITER = 1e-3, 30
 _LLOYD_ROUNDS = 3

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..runtime import checkpoint, kernel
-from . import em
-from .engine import _NONE, Fits, Rows, _parts, _rule
-from .grids import aligned_zeros
-from .lanes import LANES, lanes, where
-from .state import as_fit, layouts
+from .engine import em
+from .engine.fits import _NONE, Fits, Rows, _parts, _rule
+from .engine.grids import aligned_zeros
+from .engine.lanes import LANES, lanes, where
+from .engine.state import as_fit, layouts
 
 _FIRST_ROUND = 3  # iterations, after which most fits have finished
 _FEW_ROWS = 3  # so few are quicker to finish than to regroup

@@ -9,8 +9,8 @@ import pandas as pd
 
 from ..formula import Design, check_columns, design
 from ..formula.columns import as_frame
+from .fitting.problem import Table
 from .options import check_choice
-from .problem import Table
 
 
 @dataclass(frozen=True)

@@ -17,19 +17,19 @@ from ..formula.columns import as_frame
 from ..formula.result import is_array
 from ..report import Picture, Section, Summary, write_page
 from ..runtime import progress
-from . import plots, summaries
 from .arrays import array_data, array_table, start_responsibilities
 from .data import ModelData, model_data
-from .distribution import Distribution
 from .families import family_names
-from .fitted import NOISE, Mixture
-from .inference import bootstrap, information, resolve, summary_blocks
-from .intervals import Bootstrap, Inference, Information
-from .merging import Merging
+from .fitting.fitted import NOISE, Mixture
+from .fitting.problem import Problem, Table
+from .fitting.search import fit_from, obstacle, search
+from .inference.intervals import Bootstrap, Inference, Information
+from .inference.methods import bootstrap, information, resolve, summary_blocks
 from .options import Options, check_choice, check_components, check_count, seed_of
-from .problem import Problem, Table
-from .projection import Projection
-from .search import fit_from, obstacle, search
+from .views import plots, summaries
+from .views.distribution import Distribution
+from .views.merging import Merging
+from .views.projection import Projection
 
 
 class MixtureModel(DensityMixin, BaseEstimator):

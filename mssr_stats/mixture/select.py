@@ -12,16 +12,16 @@ from ..criteria import CRITERIA, criterion_name, scores
 from ..report import Section, Summary
 from ..runtime import job_map
 from ..selection import Selection
-from . import summaries
 from .data import ModelData, model_data
 from .families import family_names
-from .fitted import Mixture
-from .inference import summary_blocks
-from .observations import Observations
+from .fitting.fitted import Mixture
+from .fitting.problem import Problem
+from .fitting.search import n_parameters, search
+from .inference.methods import summary_blocks
+from .inference.ratio import RatioTest, ratio_test
 from .options import MAX_COMPONENTS, Options, check_components, check_count, seed_of
-from .problem import Problem
-from .ratio import RatioTest, ratio_test
-from .search import n_parameters, search
+from .studies.observations import Observations
+from .views import summaries
 
 if TYPE_CHECKING:
     from .model import MixtureModel
@@ -140,7 +140,7 @@ def select_mixture(
     names = family_names(families, used.table.response.shape[1])
     table, mixtures = fit_grid(Problem(used.table, options), sizes, names, n_jobs, "Candidates")
     if cv is not None:
-        from .validation import add_cross_validation
+        from .studies.validation import add_cross_validation
 
         add_cross_validation(table, Observations.of(used), options, cv, n_jobs)
     settings = {"weights": weights, **reading, "cv": cv, "criterion": criterion}

@@ -7,11 +7,11 @@ import numpy as np
 
 from ..criteria import CRITERIA, criterion_name
 from .batch import distinct_rows, fit_candidates, settled
-from .coordinates import Coordinates
 from .data import given_columns
-from .engine import SPURIOUS
+from .engine.fits import SPURIOUS
 from .families import CLOSED_FORM, count_parameters, family_names
-from .fitted import Mixture
+from .fitting.coordinates import Coordinates
+from .fitting.fitted import Mixture
 from .options import Options
 from .select import MixtureSelection, candidate_table, mixture_selection
 

@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from mssr_stats.mixture import batch, single
 from mssr_stats.mixture.batch import distinct_rows, fit_candidates, select_many
 from mssr_stats.mixture.crowd import Crowd, Space
-from mssr_stats.mixture.engine import Rows, label_offsets, pack
+from mssr_stats.mixture.engine.fits import Rows, label_offsets, pack
 from mssr_stats.mixture.families import CLOSED_FORM
 
 FLOOR = np.full(3, 0.5)

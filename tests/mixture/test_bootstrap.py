@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import mssr_stats as ms
 from mssr_stats.mixture import FAMILIES
-from mssr_stats.mixture.bootstrap import METHODS, matching
+from mssr_stats.mixture.inference.bootstrap import METHODS, matching
 from mssr_stats.runtime import TooLargeError
 
 # MclustBootstrap 6.1.3 with 999 replicates, for faithful VVV with K = 2: the weights, the means,

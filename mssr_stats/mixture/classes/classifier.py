@@ -20,9 +20,9 @@ from ...formula.result import is_array
 from ...report import Picture, Section, Summary, write_page
 from ..arrays import array_data, array_table
 from ..data import ModelData, model_data
+from ..fitting.problem import Table
 from ..options import Options, seed_of
-from ..problem import Table
-from ..projection import Projection
+from ..views.projection import Projection
 from . import summaries
 from .candidates import Plan, fit_candidates, rank
 from .errors import CrossValidation, confusion_table, error_rate, held_out, tally

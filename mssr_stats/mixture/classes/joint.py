@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from ...runtime import job_map, require_memory
-from ..engine import SPURIOUS, Fits, label_offsets, pack_pooled
+from ..engine.fits import SPURIOUS, Fits, label_offsets, pack_pooled
 from ..families import VARIES, rules
-from ..fitted import Mixture
+from ..fitting.fitted import Mixture
+from ..fitting.problem import Problem, Table
+from ..fitting.search import new_fits, obstacle
 from ..options import Options
-from ..problem import Problem, Table
-from ..search import new_fits, obstacle
 from .labels import UNKNOWN, Labelled
 from .rule import Rule, assessed
 

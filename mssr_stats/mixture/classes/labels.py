@@ -11,7 +11,7 @@ from ...formula.columns import as_frame, is_missing, listing
 from ...formula.variables import Variable
 from ...runtime import TooLargeError
 from ..data import ModelData
-from ..problem import Table
+from ..fitting.problem import Table
 
 UNKNOWN = -1
 """The code of a row without a label."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from ...report import new_axes, plain, series_style
 from ..data import ModelData
-from ..groups import Groups, drawn_rows, variable_positions
-from ..problem import Table
+from ..fitting.problem import Table
+from ..views.groups import Groups, drawn_rows, variable_positions
 from .labels import UNKNOWN, Labelled
 from .rule import Rule
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..engine import Fits
-from ..fitted import Mixture
-from ..problem import Problem, Table
+from ..engine.fits import Fits
+from ..fitting.fitted import Mixture
+from ..fitting.problem import Problem, Table
 
 
 @dataclass(frozen=True)

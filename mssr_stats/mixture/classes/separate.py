@@ -8,11 +8,11 @@ import pandas as pd
 
 from ...criteria import CRITERIA
 from ...selection import TIE
-from ..engine import SPURIOUS, Parameters, pack_pooled, unpack_pooled
-from ..fitted import Mixture
+from ..engine.fits import SPURIOUS, Parameters, pack_pooled, unpack_pooled
+from ..fitting.fitted import Mixture
+from ..fitting.problem import Problem
+from ..fitting.search import new_fits
 from ..options import Options
-from ..problem import Problem
-from ..search import new_fits
 from ..select import fit_grid
 from .joint import condensed
 from .labels import Labelled

@@ -8,7 +8,7 @@ import pandas as pd
 from ...report import Table
 from ..data import ModelData
 from ..families import describe_family
-from ..summaries import components
+from ..views.summaries import components
 from .candidates import PER_CLASS
 from .errors import confusion_block, confusion_table, error_rate, tally
 from .labels import Labelled

@@ -1,0 +1,127 @@
+"""The M-step for all 14 families: weights, coefficients, then axes and variances.
+
+Each family is a rule for the axes crossed with a rule for the variances along them. The axes turn
+by Jacobi rotations from where they stand, so that one sweep an iteration keeps up with the fit.
+"""
+
+from typing import Any
+
+from numba.extending import register_jitable
+
+from ..families import IDENTITY, VARIES
+from .lanes import lanes, maximum, sqrt, where
+from .variances import fit_variances
+
+
+@register_jitable
+def _add_prior(fit: Any, work: Any, k: int) -> None:
+    _, q, d = fit.coefficients.shape
+    rows, row = fit.prior_rows, work.row
+    for r in range(d + 1):
+        for a in range(q + d):
+            row[a] = rows[r, a] if a < q else lanes(0.0)
+        for i in range(d):
+            residual = rows[r, q + i]
+            for a in range(q):
+                residual -= fit.coefficients[k, a, i] * row[a]
+            for j in range(d):
+                row[q + j] += work.whitener[k, j, i] * residual
+        for a in range(q + d):
+            for b in range(a, q + d):
+                fit.moments[k, a, b] += row[a] * row[b]
+
+
+@register_jitable
+def _regress(fit: Any, work: Any, k: int) -> None:
+    """Move the coefficients by least squares, and leave the scatter along the current axes."""
+    _, q, d = fit.coefficients.shape
+    p, moments, sd = q + d, fit.moments, work.row
+    for j in range(d):
+        sd[j] = sqrt(fit.variances[k, j])
+        moments[k, q + j, q + j] *= 1.0 + 1e-15  # outweighs the rounding of the elimination
+    for a in range(q):
+        pivot = moments[k, a, a]  # about 0 for a term that the component's rows do not inform
+        inverse = where(pivot > 1e-10 * fit.counts[k] + 1e-100, 1.0 / pivot, 0.0)
+        for b in range(a + 1, p):
+            factor = moments[k, a, b] * inverse
+            for c in range(b, p):
+                moments[k, b, c] -= factor * moments[k, a, c]
+            moments[k, b, a] = factor
+    for a in range(q - 1, -1, -1):
+        for j in range(d):
+            for b in range(a + 1, q):
+                moments[k, q + j, a] -= moments[k, b, a] * moments[k, q + j, b]
+            step = moments[k, q + j, a] * sd[j]
+            for i in range(d):
+                fit.coefficients[k, a, i] += fit.unit[i] * fit.axes[k, i, j] * step
+    for i in range(d):
+        for j in range(i, d):
+            value = moments[k, q + i, q + j] * sd[i] * sd[j]
+            work.scatter[k, i, j] = value
+            work.scatter[k, j, i] = value
+
+
+@register_jitable
+def _turn_axes(fit: Any, work: Any, own: bool, own_shape: bool) -> None:
+    """Make one sweep of plane rotations, each the best for the likelihood in its plane.
+
+    Axis i turns to the leading eigenvector of a 2 x 2 matrix: the component's scatter for axes of
+    its own, and for common axes the sum of all scatters, each weighted by its precision.
+    """
+    n_components, d, _ = fit.axes.shape
+    axes, scatter, variances = fit.axes, work.scatter, fit.variances
+    members = 1 if own else n_components
+    for i in range(d - 1):
+        for j in range(i + 1, d):
+            for first in range(0, n_components, members):
+                half_gap, cross = lanes(0.0), lanes(0.0)
+                for k in range(first, first + members):
+                    weight = lanes(1.0)
+                    if own_shape and not own:
+                        weight = 1.0 / variances[k, j] - 1.0 / variances[k, i]
+                    elif not own:
+                        weight = 1.0 / variances[k, 0]
+                    half_gap += 0.5 * weight * (scatter[k, i, i] - scatter[k, j, j])
+                    cross += weight * scatter[k, i, j]
+                radius = sqrt(half_gap * half_gap + cross * cross)
+                cos = where(half_gap >= 0.0, radius + half_gap, cross)
+                sin = where(half_gap >= 0.0, cross, radius - half_gap)
+                inverse = 1.0 / sqrt(cos * cos + sin * sin)
+                cos = where(radius > 1e-140, cos * inverse, 1.0)
+                sin = where(radius > 1e-140, sin * inverse, 0.0)
+                for k in range(first, first + members):
+                    for m in range(d):
+                        x, y = axes[k, m, i], axes[k, m, j]
+                        axes[k, m, i], axes[k, m, j] = cos * x + sin * y, cos * y - sin * x
+                        x, y = scatter[k, m, i], scatter[k, m, j]
+                        scatter[k, m, i], scatter[k, m, j] = cos * x + sin * y, cos * y - sin * x
+                    for m in range(d):
+                        x, y = scatter[k, i, m], scatter[k, j, m]
+                        scatter[k, i, m], scatter[k, j, m] = cos * x + sin * y, cos * y - sin * x
+
+
+@register_jitable
+def maximise(
+    fit: Any, work: Any, volume: int, shape: int, orientation: int, prior: bool, sweeps: int
+) -> None:
+    """Update the parameters from the E-step's sums, with `sweeps` rounds for the covariances.
+
+    The first half of several rounds finds common axes from the pooled scatter alone.
+    """
+    n_components = fit.axes.shape[0]
+    total = lanes(0.0)
+    for k in range(n_components + 1):
+        total += fit.counts[k]
+    for k in range(n_components + 1):
+        fit.weights[k] = fit.counts[k] / total
+    for k in range(n_components):
+        if prior:
+            _add_prior(fit, work, k)
+        _regress(fit, work, k)
+        work.size[k] = maximum(fit.counts[k] + fit.prior_count[0], 1e-30)
+    for sweep in range(sweeps):
+        settled = sweep >= sweeps // 2
+        if orientation != IDENTITY:
+            _turn_axes(fit, work, orientation == VARIES, shape == VARIES and settled)
+        if settled or (sweep == sweeps // 2 - 1):
+            fit_variances(fit, work, volume, shape)

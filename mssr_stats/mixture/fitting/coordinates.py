@@ -1,0 +1,168 @@
+"""The engine's coordinates: centred responses and an orthonormal design."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from ..engine.fits import Rows, pack_pooled
+
+_GUARD = 1e-10  # the least standard deviation of a column on no lattice, relative to its own
+
+
+@dataclass(frozen=True)
+class Basis:
+    """An affine map that makes a design's columns orthogonal, each with mean square 1.
+
+    The first column, the intercept, stays as it is. Shifting or rescaling a predictor changes
+    the new columns at most in sign.
+    """
+
+    centre: np.ndarray
+    matrix: np.ndarray
+
+    @classmethod
+    def of(cls, design: np.ndarray, weights: np.ndarray) -> "Basis":
+        """Return the basis of a design under row weights."""
+        shares = weights / weights.sum()
+        centre = np.r_[0.0, shares @ design[:, 1:]]
+        triangle = np.linalg.qr((design - centre) * np.sqrt(shares)[:, None], mode="r")
+        return cls(centre, np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None]))
+
+    def __call__(self, design: np.ndarray) -> np.ndarray:
+        return (design - self.centre) @ self.matrix
+
+    @property
+    def to_original(self) -> np.ndarray:
+        """The matrix that turns coefficients of the new columns into those of the old."""
+        matrix = self.matrix.copy()
+        matrix[0] -= self.centre @ self.matrix
+        return matrix
+
+
+@dataclass(frozen=True)
+class NoiseBox:
+    """The box over which noise is uniform, in centred coordinates.
+
+    Attributes:
+        middle: Its centre.
+        edges: Its edges, as rows.
+        log_density: Each variable's part of the log density, so that a row with gaps has one too.
+    """
+
+    middle: np.ndarray
+    edges: np.ndarray
+    log_density: np.ndarray
+
+    @classmethod
+    def of(cls, centred: np.ndarray, weights: np.ndarray, volume: bool | float) -> "NoiseBox":
+        """Return the smaller box round the data: along the variables or their principal axes.
+
+        A number for `volume` scales the box to it.
+        """
+        d = centred.shape[1]
+        frames = [np.eye(d)]
+        if not np.isnan(centred).any() and len(centred) > d:
+            frames.append(np.linalg.eigh((centred.T * weights) @ centred)[1])
+        views = [centred, *(centred @ axes for axes in frames[1:])]
+        ends = np.array([(np.nanmin(view, axis=0), np.nanmax(view, axis=0)) for view in views])
+        sides = ends[:, 1] - ends[:, 0]
+        sizes = np.log(np.maximum(sides, 1e-300)).sum(axis=1)
+        best = sizes.argmin()
+        size = sizes[best] if isinstance(volume, bool | np.bool_) else np.log(volume)
+        edges = (frames[best] * sides[best]).T * np.exp((size - sizes[best]) / d)
+        log_density = -(np.log(sides[0]) + (size - sizes[0]) / d)
+        return cls(frames[best] @ ends[best].mean(axis=0), edges, log_density)
+
+    def describe(self, n_rows: float) -> str:
+        """Return a sentence on the box, and on noise that takes as good as none of the rows."""
+        volume = Decimal(-self.log_density.sum()).exp()  # it may be beyond a float's range
+        sentence = f"The noise is uniform over a box of volume {volume:.5g}."
+        if n_rows < 0.5:
+            sentence += (
+                " It takes less than half a row, so these data show no outliers from this model: "
+                "without noise the fit is about the same, with two parameters fewer."
+            )
+        return sentence
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """How a table's rows reach the engine.
+
+    Attributes:
+        centre: Each response's mean.
+        spread: Its standard deviation, never below the floor's root.
+        floor: The least variance along it.
+        basis: The design's basis; None for a plain mixture.
+        noise: The noise component's box, if there is one.
+        gate_basis: The basis of the covariates of the mixing weights, if there are any.
+    """
+
+    centre: np.ndarray
+    spread: np.ndarray
+    floor: np.ndarray
+    basis: Basis | None = None
+    noise: NoiseBox | None = None
+    gate_basis: Basis | None = None
+
+    @classmethod
+    def of(
+        cls,
+        response: np.ndarray,
+        weights: np.ndarray,
+        steps: np.ndarray,
+        predictors: np.ndarray | None = None,
+        noise: bool | float = False,
+        covariates: np.ndarray | None = None,
+    ) -> "Coordinates":
+        """Return the coordinates of a table. `noise` is True, False or the noise's volume."""
+        centre, variance = np.array([_moments(column, weights) for column in response.T]).T
+        floor = np.maximum(steps**2 / 2, _GUARD**2 * variance)
+        if not np.all((floor > 1e-280) & (variance < 1e280)):
+            raise ValueError("A variable is too large or too small to square. Change its units.")
+        return cls(
+            centre,
+            np.sqrt(np.maximum(variance, floor)),
+            floor,
+            None if predictors is None else Basis.of(predictors, weights),
+            NoiseBox.of(response[weights > 0] - centre, weights[weights > 0], noise)
+            if noise
+            else None,
+            None if covariates is None else Basis.of(covariates, weights),
+        )
+
+    @property
+    def n_terms(self) -> int:
+        """The number of design columns."""
+        return 1 if self.basis is None else len(self.basis.centre)
+
+    def design(self, predictors: np.ndarray | None, n_rows: int) -> np.ndarray:
+        """Return the orthonormal design; for a plain mixture, a column of ones."""
+        if self.basis is None or predictors is None:
+            return np.ones((n_rows, 1))
+        return self.basis(predictors)
+
+    def columns(
+        self, response: np.ndarray, predictors: np.ndarray | None, weights: np.ndarray
+    ) -> list[np.ndarray]:
+        """Return the engine's columns: weight, design, responses and the noise's log density."""
+        columns = [weights, *self.design(predictors, len(response)).T, *(response - self.centre).T]
+        if self.noise is not None:
+            columns.append(~np.isnan(response) @ self.noise.log_density)
+        return columns
+
+    def rows(
+        self, response: np.ndarray, predictors: np.ndarray | None, weights: np.ndarray
+    ) -> Rows:
+        """Return a table packed for one fit."""
+        tiles = pack_pooled(self.columns(response, predictors, weights))
+        return Rows(tiles, pooled=True, incomplete=bool(np.isnan(response).any()))
+
+
+def _moments(column: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    known = ~np.isnan(column) & (weights > 0)
+    values, shares = column[known], weights[known] / weights[known].sum()
+    shifted = values - values[0]
+    mean = np.sum(shares * shifted)
+    return values[0] + mean, np.sum(shares * (shifted - mean) ** 2)

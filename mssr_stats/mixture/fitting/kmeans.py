@@ -1,0 +1,82 @@
+"""Weighted k-means++, for many small problems at once."""
+
+import numpy as np
+
+from ...runtime import kernel
+
+FARTHEST = -1.0
+"""A draw that takes the likeliest seed, not a random one."""
+
+
+@kernel
+def kmeans(
+    points: np.ndarray,
+    weights: np.ndarray,
+    draws: np.ndarray,
+    rounds: np.ndarray,
+    centres: np.ndarray,
+    distances: np.ndarray,
+    labels: np.ndarray,
+) -> None:
+    """Fill `labels` (problems, n), from `points` (problems, d, n) and `weights` (problems, n).
+
+    Each seed is a point, drawn in proportion to its weight times its squared distance from the
+    seeds so far, by the uniform numbers `draws` (problems, K). Lloyd's iteration then runs for
+    `rounds` (problems,). `centres` (K, d + 1) and `distances` (2, n) are work space.
+    """
+    n_problems, d, n = points.shape
+    n_centres = draws.shape[1]
+    for b in range(n_problems):
+        for turn in range(rounds[b] + 1):
+            for i in range(n):
+                distances[0, i] = np.inf if turn else 1.0
+            for k in range(n_centres):
+                if turn == 0:
+                    total, top, seed = 0.0, 0.0, 0
+                    for i in range(n):
+                        chance = weights[b, i] * distances[0, i]
+                        total += chance
+                        if chance > top * (1.0 + 1e-9):
+                            top, seed = chance, i
+                    if draws[b, k] >= 0.0:
+                        total *= draws[b, k]
+                        for i in range(n):
+                            total -= weights[b, i] * distances[0, i]
+                            if total < 0.0:
+                                seed = i
+                                break
+                    for j in range(d):
+                        centres[k, j] = points[b, j, seed]
+                for i in range(n):
+                    distances[1, i] = 0.0
+                for j in range(d):
+                    centre = centres[k, j]
+                    for i in range(n):
+                        distances[1, i] += (points[b, j, i] - centre) ** 2
+                for i in range(n):
+                    nearer = k == 0 or distances[1, i] < distances[0, i] * (1.0 - 1e-9)
+                    labels[b, i] = k if nearer else labels[b, i]
+                    distances[0, i] = distances[1, i] if nearer else distances[0, i]
+            if turn == rounds[b]:
+                break
+            for k in range(n_centres):
+                centres[k, d] = 0.0
+            for i in range(n):
+                k = labels[b, i]
+                if weights[b, i] > 0.0:
+                    centres[k, d] += weights[b, i]
+                    share = weights[b, i] / centres[k, d]
+                    for j in range(d):
+                        centres[k, j] += share * (points[b, j, i] - centres[k, j])
+
+
+def kmeans_labels(
+    points: np.ndarray, weights: np.ndarray, draws: np.ndarray, rounds: np.ndarray
+) -> np.ndarray:
+    """Return the labels that `kmeans` finds."""
+    n_problems, d, n = points.shape
+    labels = np.zeros((n_problems, n), np.intp)
+    space = np.zeros((draws.shape[1], d + 1)), np.zeros((2, n))
+    arrays = (np.ascontiguousarray(array, float) for array in (points, weights, draws))
+    kmeans(*arrays, np.ascontiguousarray(rounds, np.intp), *space, labels)
+    return labels

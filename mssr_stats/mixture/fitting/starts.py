@@ -1,0 +1,134 @@
+"""Partitions from which EM starts, eight at a time."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..engine.fits import label_offsets, pack
+from ..engine.lanes import LANES
+from ..options import Options
+from .hierarchy import cut_tree, merge_tree
+from .kmeans import kmeans_labels
+from .lines import Lines
+
+_TREE_VARIABLES = 20  # the hierarchy sees this many principal components
+_NOISE_SHARES = np.array([0.1, 0.02, 0.3, 0.05, 0.5, 0.2, 0.01, 0.1])
+_WHOLE = 3
+
+# The k-means++ starts: the view of the data, and the rounds of Lloyd's iteration. The "natural"
+# view has the data's own proportions, for the families that depend on them.
+_KMEANS = (
+    ("standard", 10),
+    ("natural", 10),
+    ("sphered", 10),
+    ("natural", 2),
+    ("halfway", 2),
+    ("standard", 0),
+    ("natural", 10),
+    ("halfway", 10),
+)
+
+
+class Starts:
+    """The starts for one table, from its responses as whole numbers of `quantum`.
+
+    The first batch has a model-based hierarchical start, equal slices along the first principal
+    axis, and six from k-means++ on differently scaled views. Later batches are all random. A
+    regression has starts of its own, `Lines`.
+    """
+
+    def __init__(
+        self,
+        codes: np.ndarray,
+        quantum: np.ndarray,
+        design: np.ndarray,
+        weights: np.ndarray,
+        options: Options,
+    ) -> None:
+        self.weights, self.seed, self.noise = weights, options.seed, bool(options.noise)
+        self.design = np.round(design * 2**16) / 2**16
+        shares = weights / weights.sum()
+        known = ~np.isnan(codes)
+        mean = shares @ np.where(known, codes, 0.0) / np.maximum(shares @ known, 1e-300)
+        centred = np.where(known, codes - mean, 0.0)
+        sd = np.sqrt(np.maximum(shares @ centred**2, 1.0))
+        self.response = centred / sd
+        standard = np.column_stack([self.response, self.design[:, 1:]])
+        variances, axes = np.linalg.eigh((standard.T * shares) @ standard)
+        variances = np.maximum(variances[::-1], 1e-8)
+        principal = standard @ axes[:, ::-1]
+        proportions = np.round(np.log2(sd * quantum / (sd * quantum).max()) * 16) / 16
+        natural = np.column_stack([self.response * 2**proportions, self.design[:, 1:]])
+        self.views = {
+            "standard": standard,
+            "natural": natural,
+            "sphered": principal / np.sqrt(variances),
+            "halfway": principal / np.sqrt(np.sqrt(variances * weights.sum())),
+        }
+        self.inliers = self._inliers()
+        self.lines = None
+        if design.shape[1] > 1:
+            self.lines = Lines(self.response, self.design, weights, self.views)
+
+    @cached_property
+    def tree(self) -> np.ndarray:
+        """The hierarchy of the first start's rows."""
+        kept = self.inliers[0]
+        return merge_tree(self.views["halfway"][kept, :_TREE_VARIABLES], self.weights[kept])
+
+    def offsets(self, n_components: int, batch: int, scale_free: bool) -> np.ndarray:
+        """Return eight partitions as packed offsets.
+
+        For a family that is `scale_free`, none of them depends on the variables' units.
+        """
+        rng = np.random.default_rng([self.seed, n_components, batch])
+        if self.lines is not None:
+            labels = self.lines.labels(n_components, batch == 0, self.inliers, rng)
+            labels[~self.inliers] = n_components
+            return pack(label_offsets(labels, n_components + self.noise))
+        views = [
+            self.views["standard" if scale_free and v == "natural" else v].T for v, _ in _KMEANS
+        ]
+        rounds = np.array([rounds for _, rounds in _KMEANS])
+        fixed = 2 if batch == 0 else 0
+        labels = np.empty((LANES, len(self.weights)), np.intp)
+        labels[fixed:] = kmeans_labels(
+            np.array(views[: LANES - fixed]),
+            self.weights * self.inliers[fixed:],
+            rng.random((LANES - fixed, n_components)),
+            rounds[: LANES - fixed],
+        )
+        if fixed:
+            labels[0, self.inliers[0]] = cut_tree(self.tree, n_components)
+            labels[1] = self._slices(n_components)
+        if self.noise:  # these starts give one whole cluster, the last, to the noise
+            labels[-_WHOLE:] = kmeans_labels(
+                np.array(views[:_WHOLE]),
+                self.weights * self.inliers[-_WHOLE:],
+                rng.random((_WHOLE, n_components + 1)),
+                rounds[:_WHOLE],
+            )
+        labels[~self.inliers] = n_components
+        return pack(label_offsets(labels, n_components + self.noise))
+
+    def _slices(self, n_components: int) -> np.ndarray:
+        """Slice the rows into equal parts along the first principal axis."""
+        weights = self.weights * self.inliers[1]
+        axis = np.linalg.eigh((self.response.T * weights) @ self.response)[1][:, -1]
+        order = np.argsort(self.response @ (axis * np.copysign(1.0, axis[0])), kind="stable")
+        labels = np.empty(len(order), np.intp)
+        share = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+        labels[order] = np.minimum(share * n_components, n_components - 1)
+        return labels
+
+    def _inliers(self) -> np.ndarray:
+        """Mark, for each start, the rows that do not begin as noise: those with near neighbours."""
+        n = len(self.weights)
+        if not self.noise:
+            return np.ones((LANES, n), bool)
+        from scipy.spatial import KDTree
+
+        points = self.views["standard"]
+        distances = KDTree(points).query(points, k=[min(6, n)])[0][:, 0]
+        rank = np.argsort(np.argsort(-np.round(distances, 8), kind="stable"))
+        return rank >= np.minimum(np.ceil(_NOISE_SHARES * n), n - 1)[:, None]

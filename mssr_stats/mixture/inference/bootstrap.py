@@ -1,0 +1,115 @@
+"""Bootstrap draws of a mixture's parameters, with the labels aligned to the fit's."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+
+from ...runtime import job_map, require_memory
+from ..engine.fits import Fits
+from ..engine.stack import Stack
+from ..fitting.fitted import Mixture
+from .estimates import own_values, values
+from .replicates import Replicator, sound
+
+METHODS = ("nonparametric", "parametric", "weighted")
+
+SPURIOUS = "a component became empty, tiny or flat"
+UNINFORMED = "a component had no rows for one of its terms"
+
+_ROUNDS = 4  # of replacing the replicates that failed
+_INFORMED = 1e-9  # of a component's rows: less leaves a coefficient where it started
+
+
+def draw(
+    fit: Replicator, method: str, count: int, seed: int, n_jobs: int | None
+) -> tuple[np.ndarray, Counter[str], int]:
+    """Return up to `count` draws of the estimates, the failures by cause, and how many are cut off.
+
+    A replicate that fails is replaced by a new one. One that is cut off has not converged.
+    """
+    width = len(own_values(fit.mixture))
+    what = f"A bootstrap of {width:,} estimates in {count:,} replicates"
+    require_memory(32 * width * count, what, "Use fewer replicates, or a simpler family.")
+    fit = fit.one_by_one() if method == "parametric" else fit
+    whole = fit.reweighted(fit.table.weights[None])
+    grams = _grams(fit.refit(whole, np.inf)[0], whole)[0]
+    draws, failures, cut_off = np.empty((0, width)), Counter[str](), 0
+    for attempt in range(_ROUNDS):
+        success = max(len(draws) / (len(draws) + failures.total()), 0.3) if attempt else 1.0
+        size = int((count - len(draws)) / success * 1.2) + 8 if attempt else count
+        jobs = [((seed, attempt, at), part) for at, part in enumerate(fit.batches(size))]
+        results = job_map(partial(_job, fit, method, grams), jobs, n_jobs, "Bootstrap")
+        found, causes, converged = map(np.concatenate, zip(*results, strict=True))
+        kept = np.flatnonzero(causes == "")[: count - len(draws)]
+        draws = np.vstack([draws, found[kept]])
+        needed = causes[: kept[-1] + 1] if len(draws) == count else causes
+        failures.update(needed[needed != ""].tolist())
+        cut_off += int(np.count_nonzero(~converged[kept]))
+        if len(draws) == count:
+            break
+    return draws, failures, cut_off
+
+
+def _job(
+    fit: Replicator, method: str, grams: np.ndarray, job: tuple[tuple[int, ...], int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a batch's estimates, why each replicate failed (or ""), and which converged."""
+    seed, count = job
+    sample = dict(zip(METHODS, (fit.resampled, fit.simulated, fit.jittered), strict=True))[method]
+    stack = sample(count, np.random.default_rng(seed))
+    fits, gates = fit.refit(stack)
+    uninformed = _rank(_grams(fits, stack)) < _rank(grams)
+    causes = np.where(sound(fits, stack), np.where(uninformed, UNINFORMED, ""), SPURIOUS)
+    shares, coefficients, covariances = (
+        stack.read(fits, name) for name in ("weights", "coefficients", "covariances")
+    )
+    mixture, good = fit.mixture, causes == ""
+    order = np.tile(np.arange(shares.shape[1]), (count, 1))  # the noise stays last
+    order[good, :-1] = matching(mixture, grams, shares[good], coefficients[good], covariances[good])
+    at, gaussian = np.arange(count)[:, None], order[:, :-1]
+    order = order[:, : len(mixture.shares)]
+    if gates is not None:
+        gates = np.take_along_axis(gates, order[:, None], axis=2)
+    aligned = shares[at, order], coefficients[at, gaussian], covariances[at, gaussian], gates
+    return values(mixture, *aligned), causes, stack.read(fits, "converged")[:, 0] > 0
+
+
+def matching(
+    mixture: Mixture,
+    grams: np.ndarray,
+    shares: np.ndarray,
+    coefficients: np.ndarray,
+    covariances: np.ndarray,
+) -> np.ndarray:
+    """Return which component of each of B fits stands for each of the mixture's, shape (B, K).
+
+    The match maximises the expected log-likelihood of rows drawn, with their labels, from the
+    mixture. `grams` (K, q, q) are the means of x x' over each component's own rows.
+    """
+    own, k, spread = mixture.parameters, mixture.n_components, mixture.coordinates.spread
+    scale = np.outer(spread, spread)
+    precisions = np.linalg.inv(covariances / scale)
+    constant = -np.linalg.slogdet(precisions)[1] - 2 * np.log(shares[:, :k])
+    costs = np.empty((len(shares), k, k))
+    for c, covariance in enumerate(own.covariances / scale):
+        gaps = (coefficients - own.coefficients[c]) / spread
+        distance = np.einsum("bkaj,bkaj->bk", grams[c] @ gaps, gaps @ precisions)
+        width = np.einsum("bkij,ij->bk", precisions, covariance)
+        costs[:, c] = own.weights[c] * (distance + width + constant)
+    order = costs.argmin(axis=2)
+    for b in np.flatnonzero((np.sort(order) != np.arange(k)).any(axis=1)):
+        from scipy.optimize import linear_sum_assignment
+
+        order[b] = linear_sum_assignment(costs[b])[1]
+    return order
+
+
+def _grams(fits: Fits, stack: Stack) -> np.ndarray:
+    q = fits.sizes[1]
+    upper = np.triu(np.nan_to_num(stack.read(fits, "moments")[..., :q, :q]))
+    return (upper + np.triu(upper, 1).swapaxes(2, 3)) / np.maximum(upper[..., :1, :1], 1e-300)
+
+
+def _rank(grams: np.ndarray) -> np.ndarray:
+    return (np.linalg.eigvalsh(grams) > _INFORMED).sum(axis=(-2, -1))

@@ -1,0 +1,262 @@
+"""Estimates with their standard errors and intervals, as tables, a plot and a report."""
+
+import math
+import os
+from abc import abstractmethod
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...report import Picture, Result, Section, Summary, new_figure, plain, series_style, write_page
+from ..data import ModelData
+from ..fitting.fitted import NOISE, Mixture
+from ..options import check_level
+from ..views import summaries
+from .estimates import KEYS, covariance_pairs, estimate_names, own_values
+
+_MAX_PANELS = 16
+_COLUMNS = 4
+_DIMENSIONS = {
+    "weight": ["component"],
+    "mean": ["component", "variable"],
+    "coefficient": ["component", "variable", "term"],
+    "sd": ["component", "variable"],
+    "covariance": ["component", "variable", "other"],
+    "mixing": ["share", "covariate"],
+}
+
+
+class Inference(Result):
+    """Standard errors and intervals for every parameter of a fitted mixture.
+
+    Attributes:
+        method: "nonparametric", "parametric", "weighted", "information" or "sandwich".
+        level: The intervals' confidence level.
+        notes: Cautions, as sentences.
+        source: The estimates of the model that these errors belong to.
+    """
+
+    def __init__(
+        self,
+        model: Mixture,
+        maximum: Mixture,
+        data: ModelData,
+        method: str,
+        level: float,
+        notes: list[str],
+        call: str,
+        root: np.ndarray,
+    ) -> None:
+        self.method, self.level, self.notes = method, level, notes
+        self.source, self._estimates = own_values(model), own_values(maximum)
+        self._mixture, self._data, self._call = maximum, data, call
+        self._root = root  # the covariance of the estimates is root' root
+        self._errors = np.linalg.norm(root, axis=0)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each parameter; see `tidy`."""
+        return self.tidy()
+
+    def tidy(self, level: float | None = None) -> pd.DataFrame:
+        """Return a row for each parameter, with intervals at `level` or at the usual one.
+
+        `component` (-1 is noise), `parameter`, `variable` and `term` name it. A parameter is a
+        "weight", "mean", "coefficient", "sd", "covariance" (of `variable` with `term`) or
+        "mixing" (log odds against component 0). Then come `estimate`, `std_error`, `statistic`
+        and `p_value` (a z test of zero, for coefficients and log odds), `conf_low`, `conf_high`.
+        """
+        names = estimate_names(self._mixture, self._data)
+        tested = names["parameter"].isin(["coefficient", "mixing"]).to_numpy() & (self._errors > 0)
+        z = np.divide(self._estimates, self._errors, np.full(len(names), np.nan), where=tested)
+        low, high = self._limits(names, self.level if level is None else check_level(level))
+        return names.assign(
+            estimate=self._estimates,
+            std_error=self._errors,
+            statistic=z,
+            p_value=[math.erfc(abs(value) / math.sqrt(2)) for value in z],
+            conf_low=low,
+            conf_high=high,
+        )
+
+    def covariance(self) -> pd.DataFrame:
+        """Return the covariance matrix of the estimates, for contrasts between them."""
+        return pd.DataFrame(self._root.T @ self._root, self._index(), self._index())
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Return a sentence on how the errors and intervals were found."""
+
+    def blocks(self) -> list[Any]:
+        """Return the method, the tables of estimates and the cautions, as blocks of a summary."""
+        return [self.describe(), *summaries.error_tables(self.table, self.level), self.notes]
+
+    def summary(self) -> Summary:
+        """Return each component's estimates, errors and intervals."""
+        return Summary(summaries.title(self._mixture), *self.blocks())
+
+    def plot(self, parameters: str | Iterable[str] | None = None) -> Any:
+        """Plot the components' intervals, a panel for each quantity; return the figure.
+
+        `parameters` are those to show, such as "sd". The default is the weights, the means or
+        coefficients, and the log odds. At most 16 panels are drawn.
+        """
+        table, offered = self.table, self.table["parameter"].unique().tolist()
+        wanted = [parameters] if isinstance(parameters, str) else list(parameters or [])
+        if unknown := [name for name in wanted if name not in offered]:
+            raise ValueError(f"There is no {unknown[0]!r} here. Choose from {', '.join(offered)}.")
+        wanted = wanted or [name for name in offered if name not in ("sd", "covariance")]
+        panels = list(table[table["parameter"].isin(wanted)].groupby(KEYS[1:], sort=False))
+        panels = panels[:_MAX_PANELS]
+        n_rows = -(-len(panels) // _COLUMNS)
+        n_columns = -(-len(panels) // n_rows)
+        height = min(1.1 + 0.4 * len(self._mixture.shares), 6)
+        figure = new_figure(0.6 + 2.8 * n_columns, n_rows * height)
+        components = table["component"].unique().tolist()
+        for position, (key, rows) in enumerate(panels):
+            ax = figure.add_subplot(n_rows, n_columns, position + 1)
+            for at, row in zip(rows.index, rows.itertuples(), strict=True):
+                y = components.index(row.component)
+                colour = "0.45" if row.component == NOISE else series_style(y)["color"]
+                self._draw_spread(ax, at, y, colour)
+                ax.plot([row.conf_low, row.conf_high], [y, y], "|-", color=colour, linewidth=1.5)
+                ax.plot(row.estimate, y, "o", color=colour, markersize=4)
+            if key[0] in ("coefficient", "mixing") and math.prod(ax.get_xlim()) < 0:
+                ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
+            ax.set_yticks(range(len(components)), map(summaries.component_name, components))
+            ax.set(ylim=(len(components) - 0.4, -0.6), xlabel=plain(summaries.quantity(*key)))
+            ax.set_ylabel("" if position % n_columns else "component")
+            ax.locator_params(axis="x", nbins=5)
+        return figure
+
+    def pictures(self) -> list[Picture]:
+        """Return the report's plot."""
+        return [Picture(self.plot(), f"Estimates with their {100 * self.level:g}% intervals.")]
+
+    def sections(self) -> list[Section]:
+        """Return the section of a report."""
+        method, *rest = self.blocks()
+        heading = f"Standard errors ({self.method}{' bootstrap' * isinstance(self, Bootstrap)})"
+        opening = f"{summaries.title(self._mixture)}. {method}"
+        return [Section(heading, opening, *self.pictures(), *rest)]
+
+    def report(self, path: str | os.PathLike[str]) -> Path:
+        """Write one self-contained HTML page, and return its path."""
+
+        def sections() -> list[Section]:
+            return [Section("Data", self._data.describe()), *self.sections()]
+
+        return write_page(path, summaries.title(self._mixture), sections, call=self._call)
+
+    def _index(self) -> pd.MultiIndex:
+        return pd.MultiIndex.from_frame(self.table[KEYS])
+
+    @abstractmethod
+    def _limits(self, names: pd.DataFrame, level: float) -> np.ndarray:
+        """Return the intervals' ends, shape (2, estimates)."""
+
+    def _draw_spread(self, ax: Any, position: int, y: int, colour: str) -> None:
+        """Draw what lies behind one estimate's interval, if anything does."""
+
+
+class Information(Inference):
+    """Errors from the curvature of the log-likelihood: what `MixtureModel.information` returns."""
+
+    def describe(self) -> str:
+        """Return a sentence on how the errors and intervals were found."""
+        source = "the sandwich estimator" if self.method == "sandwich" else "observed information"
+        return (
+            f"Standard errors by {source}. The {100 * self.level:g}% intervals are normal: on the "
+            "logit scale for weights, and on the log scale for standard deviations and variances."
+        )
+
+    def _limits(self, names: pd.DataFrame, level: float) -> np.ndarray:
+        estimates, kind = self._estimates, names["parameter"]
+        reach = np.array([[-1.0], [1.0]]) * NormalDist().inv_cdf(0.5 + level / 2) * self._errors
+        limits = estimates + reach
+        variance = (kind == "covariance") & (names["variable"] == names["term"])
+        at = ((kind == "sd") | variance).to_numpy()
+        limits[:, at] = estimates[at] * np.exp(np.minimum(reach[:, at] / estimates[at], 100))
+        at = (kind == "weight").to_numpy() & (estimates > 0) & (estimates < 1)
+        share = estimates[at]
+        odds = np.log(share / (1 - share)) + reach[:, at] / (share * (1 - share))
+        limits[:, at] = (1 + np.tanh(odds / 2)) / 2
+        return limits
+
+
+class Bootstrap(Inference):
+    """Errors from refits to bootstrap samples: what `MixtureModel.bootstrap` returns.
+
+    Attributes:
+        n_replicates: The number of draws.
+        n_failed: The further replicates that gave no sound fit.
+    """
+
+    def __init__(self, *arguments: Any, draws: np.ndarray, n_failed: int) -> None:
+        root = (draws - draws.mean(axis=0)) / np.sqrt(len(draws) - 1)
+        super().__init__(*arguments, root=root)  # type: ignore[misc]
+        self._draws, self.n_replicates, self.n_failed = draws, len(draws), n_failed
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A row for each replicate, and a column for each row of `table`."""
+        return pd.DataFrame(self._draws, columns=self._index()).rename_axis("replicate")
+
+    def describe(self) -> str:
+        """Return a sentence on how the errors and intervals were found."""
+        return (
+            f"Standard errors by {self.method} bootstrap, from {self.n_replicates:,} replicates "
+            f"with their labels aligned. The {100 * self.level:g}% intervals are percentiles."
+        )
+
+    def to_arviz(self) -> Any:
+        """Return the draws for ArviZ, as one chain in the group `posterior`.
+
+        The variables are `weight`, `mean` or `coefficient`, `sd`, `covariance`, and where they
+        exist `noise_weight` and `mixing`.
+        """
+        from ...report.draws import to_arviz
+
+        mixture, design, mixing = self._mixture, self._data.design, self._data.mixing
+        k, names, kind = mixture.n_components, design.response_names, self.table["parameter"]
+
+        def part(parameter: str, *shape: int) -> np.ndarray:
+            return self._draws[:, (kind == parameter).to_numpy()].reshape(
+                1, self.n_replicates, *shape
+            )
+
+        weights, covariances = part("weight", -1), np.zeros((*part("sd", k, -1).shape, len(names)))
+        i, j = covariance_pairs(mixture)
+        covariances[..., i, j] = covariances[..., j, i] = part("covariance", k, -1)
+        posterior = {"weight": weights[..., :k]}
+        if len(mixture.shares) > k:
+            posterior["noise_weight"] = weights[..., k]
+        if design.predictor_names:
+            posterior["coefficient"] = part("coefficient", k, len(names), -1)
+        else:
+            posterior["mean"] = part("mean", k, -1)
+        posterior |= {"sd": part("sd", k, -1), "covariance": covariances}
+        coords = {"variable": names, "other": names, "term": design.predictor_names}
+        if mixing is not None and len(mixture.shares) > 1:
+            posterior["mixing"] = part("mixing", -1, len(mixing.predictor_names))
+            shares = [*map(str, range(1, k)), "noise"][: len(mixture.shares) - 1]
+            coords |= {"share": shares, "covariate": mixing.predictor_names}
+        return to_arviz({"posterior": posterior}, _DIMENSIONS, coords)
+
+    def _limits(self, names: pd.DataFrame, level: float) -> np.ndarray:
+        # The order statistics (B + 1) p: with 999 draws, the 25th and the 975th.
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        return np.quantile(self._draws, tails, axis=0, method="weibull")
+
+    def _draw_spread(self, ax: Any, position: int, y: int, colour: str) -> None:
+        draws = self._draws[:, position]
+        ends = np.quantile(draws, [0.002, 0.998])
+        if ends[1] - ends[0] > 1e-9 * abs(ends[0]):
+            counts, edges = np.histogram(draws, 25, (ends[0], ends[1]))
+            ax.stairs(y - 0.5 * counts / counts.max(), edges, baseline=y, fill=True, color=colour)
+            ax.patches[-1].set_alpha(0.3)

@@ -1,0 +1,1 @@
+"""How well the criteria choose: simulation, resampling and cross-validation."""

@@ -1,0 +1,191 @@
+"""What the criterion study and the bootstrap of the winners share: a grid, and its tallies."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...criteria import CRITERIA
+from ...report import Section, Summary, Table, write_page
+from ...runtime import TooLargeError
+from ...selection import TIE
+from ..families import simplest
+from ..fitting.fitted import Mixture
+from ..fitting.problem import Problem
+from ..options import Options, check_choice, check_count
+from ..select import MixtureSelection, fit_grid
+from .observations import Observations
+from .validation import add_cross_validation
+
+MAX_REPLICATES = 100_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The candidates, family by family, and how they are fitted and scored."""
+
+    sizes: list[int]
+    families: list[str]
+    options: Options
+    cv: int | None
+
+    @classmethod
+    def of(cls, selection: MixtureSelection) -> "Grid":
+        """Return the grid that a selection searched."""
+        sizes, families = (selection.table[key].unique() for key in ("n_components", "family"))
+        return cls(sizes.tolist(), list(families), selection.options, selection.cv)
+
+    @property
+    def criteria(self) -> tuple[str, ...]:
+        """The criteria's names."""
+        return CRITERIA + ("CV",) * (self.cv is not None)
+
+    def choose(self, sample: Observations) -> tuple[np.ndarray, list[Mixture | str]]:
+        """Fit every candidate; return the position of each criterion's winner, and the fits."""
+        table, mixtures = fit_grid(Problem(sample.table, self.options), self.sizes, self.families)
+        if self.cv is not None:
+            add_cross_validation(table, sample, self.options, self.cv, 1)
+        scores = table[list(self.criteria)].to_numpy().T
+        return winning(scores, table["n_params"].to_numpy()), mixtures
+
+    def choices(self, winners: np.ndarray) -> pd.DataFrame:
+        """Name the winners (replicates, criteria), in a row for each; missing if there is none."""
+        replicate, criterion = np.indices(winners.shape).reshape(2, -1)
+        family, size = np.divmod(winners.ravel(), len(self.sizes))
+        return pd.DataFrame(
+            {
+                "replicate": replicate,
+                "criterion": pd.Categorical.from_codes(criterion, pd.Index(self.criteria)),
+                "family": pd.Categorical.from_codes(family, pd.Index(self.families)),
+                "n_components": pd.arrays.IntegerArray(np.take(self.sizes, size), family < 0),
+            }
+        )
+
+    def describe(self) -> str:
+        """Return a sentence on the candidates."""
+        sizes = ", ".join(map(str, self.sizes))
+        if len(self.sizes) == self.sizes[-1] - self.sizes[0] + 1 > 2:
+            sizes = f"{self.sizes[0]} to {self.sizes[-1]}"
+        folds = "" if self.cv is None else f" CV uses {self.cv} folds."
+        return f"The candidates are {', '.join(self.families)} with K = {sizes}.{folds}"
+
+
+def check_replicates(count: Any) -> int:
+    """Return a valid number of replicates."""
+    if check_count("n_replicates", count, 2) > MAX_REPLICATES:
+        raise TooLargeError(
+            f"n_replicates is {count:,}, over the limit of {MAX_REPLICATES:,}, at which the Monte "
+            "Carlo error is already under 0.2%. Use fewer."
+        )
+    return int(count)
+
+
+def winning(scores: np.ndarray, n_params: np.ndarray) -> np.ndarray:
+    """Return the winner along the last axis, with ties as in `Selection`; -1 if none is scored."""
+    values = np.where(np.isfinite(scores), scores, np.inf)
+    least = values.min(axis=-1, keepdims=True)
+    best = np.where(values <= least + TIE, n_params, np.inf).argmin(axis=-1)
+    return np.where(np.isfinite(least[..., 0]), best, -1)
+
+
+def agreement(choices: pd.DataFrame, family: str, n_components: int) -> pd.DataFrame:
+    """Return, for each choice, how it stands to one model. With K = 1, VVV and EEE are alike."""
+    sizes = choices["n_components"].to_numpy(float, na_value=np.nan)
+    names = choices["family"]
+    alone = [name for name in names.cat.categories if simplest(name, 1) == simplest(family, 1)]
+    same = np.where((sizes == 1) & (n_components == 1), names.isin(alone), names == family)
+    return pd.DataFrame(
+        {
+            "model": same & (sizes == n_components),
+            "n_components": sizes == n_components,
+            "family": same,
+            "fewer": sizes < n_components,
+            "more": sizes > n_components,
+        },
+        choices.index,
+    )
+
+
+def standard_error(share: Any, n_replicates: int) -> Any:
+    """Return the Monte Carlo error of a share, sqrt(p (1 - p) / R)."""
+    return np.sqrt(share * (1 - share) / n_replicates)
+
+
+def percentages(shares: pd.DataFrame, caption: str, n_replicates: int | None = None) -> Table:
+    """Return shares as a table of percentages, with Monte Carlo errors if given their count."""
+    if n_replicates is None:
+        return Table(100 * shares, caption, decimals=0)
+    cells = shares.map(lambda p: f"{100 * p:3.0f} ({100 * standard_error(p, n_replicates):.1f})")
+    return Table(cells, f"{caption} (Monte Carlo error in brackets)")
+
+
+class Choices(ABC):
+    """The winners of many replicates, with a summary and a report.
+
+    Attributes:
+        choices: A row for each replicate and criterion, with the winner's family and n_components.
+        n_replicates: The replicates behind each share.
+    """
+
+    choices: pd.DataFrame
+    grid: Grid
+    n_replicates: int
+    title: str
+    call: str
+    inputs: Sequence[object] = ()
+    _groups: tuple[str, ...] = ("criterion",)
+
+    def frequencies(self, by: str = "n_components") -> pd.DataFrame:
+        """Return the share of replicates that chose each "n_components", "family" or "model"."""
+        check_choice("by", by, ("n_components", "family", "model"))
+        keys = ["family", "n_components"] if by == "model" else [by]
+        groups = list(self._groups)
+        counts = self.choices.groupby(groups + keys, observed=True).size()
+        wide = counts.unstack(keys, fill_value=0)
+        rows = self.choices.groupby(groups, observed=True).size().index
+        tried = {"n_components": self.grid.sizes, "family": self.grid.families}.get(by)
+        columns = wide.columns.sort_values() if tried is None else pd.Index(tried, name=by)
+        return wide.reindex(index=rows, columns=columns, fill_value=0) / self.n_replicates
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Return the design and the main table."""
+
+    @abstractmethod
+    def sections(self) -> list[Section]:
+        """Return the sections of a report."""
+
+    def report(self, path: str | os.PathLike[str], include: Iterable[Any] = ()) -> Path:
+        """Write one self-contained HTML page, with any further results to `include`."""
+
+        def sections() -> list[Section]:
+            return [part for result in (self, *include) for part in result.sections()]
+
+        return write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _cautions(self) -> list[str]:
+        sentences = []
+        failed = self.choices[self.choices["family"].isna()]
+        if lost := failed["criterion"].value_counts().max():
+            sentences.append(
+                f"In {lost} samples no candidate could be scored. They count as misses."
+            )
+        largest = self.grid.sizes[-1]
+        edge = self.frequencies()[largest].groupby("criterion", observed=True).max()
+        if len(self.grid.sizes) > 1 and (edge >= 0.2).any():
+            sentences.append(
+                f"{largest} components, the most tried, won a fifth of the time or more under "
+                f"{', '.join(edge.index[edge >= 0.2])}. A wider range may change those shares."
+            )
+        return sentences

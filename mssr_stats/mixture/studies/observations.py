@@ -1,0 +1,86 @@
+"""A table as countable observations, to be dealt to folds or drawn at random."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data import ModelData
+from ..fitting.problem import Table
+
+_URN = 10**9  # NumPy draws without replacement from fewer observations than this
+_ATTEMPTS = 50
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A table's distinct rows in sorted order, and the number of observations behind each.
+
+    A random draw therefore depends neither on the order of the rows nor on whether repeats come
+    as rows or as frequency weights. Under survey weights each row is one observation.
+    """
+
+    table: Table
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, data: ModelData) -> "Observations":
+        """Return the observations of the rows used in a fit."""
+        table = data.table.take(np.flatnonzero(data.table.weights))
+        parts = (table.response, table.predictors, table.covariates)
+        values = np.hstack([part for part in parts if part is not None])
+        values[np.isnan(values)] = np.inf
+        order = np.lexsort([table.weights, *values.T[::-1]])
+        if data.settings.get("weight_type") == "survey" and np.ptp(table.weights) > 1e-12:
+            return cls(table.take(order), np.ones(len(order), np.int64))
+        values = values[order]
+        first = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(axis=1)])
+        weights = np.add.reduceat(table.weights[order], first)
+        return cls(table.take(order[first], weights), np.round(weights).clip(1).astype(np.int64))
+
+    @property
+    def size(self) -> int:
+        """The number of observations."""
+        return int(self.counts.sum())
+
+    def weights(self, counts: np.ndarray) -> np.ndarray:
+        """Return the row weights of so many observations from each row."""
+        return counts * (self.table.weights / self.counts)
+
+    def sample(self, counts: np.ndarray) -> Table:
+        """Return the table of so many observations from each row."""
+        return replace(self.table, weights=self.weights(counts))
+
+
+def without_replacement(counts: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw `size` of the counted observations, and return how many come from each row."""
+    if counts.sum() >= _URN:
+        return rng.binomial(counts, size / counts.sum())
+    return rng.multivariate_hypergeometric(counts, size)
+
+
+def estimable(draw: Callable[[], list[Table]], what: str) -> list[Table]:
+    """Return the first of repeated draws in which every table determines every coefficient."""
+    for _ in range(_ATTEMPTS):
+        tables = draw()
+        if all(map(_determined, tables)):
+            return tables
+    raise ValueError(
+        f"{what} leaves too few rows to estimate every term, such as a factor's rare level or a "
+        "column that is nearly all missing. Merge rare levels, or leave the term out."
+    )
+
+
+def _determined(table: Table) -> bool:
+    used = table.weights > 0
+    for design in (table.predictors, table.covariates):
+        if design is not None:
+            slopes = design[used, 1:] - design[used][:1, 1:]
+            sizes = np.abs(slopes).max(axis=0, initial=0)
+            if not sizes.all() or np.linalg.matrix_rank(slopes / sizes, rtol=1e-9) < len(sizes):
+                return False
+    low, high = (
+        extreme.reduce(table.response, axis=0, where=used[:, None], initial=np.nan)
+        for extreme in (np.fmin, np.fmax)
+    )
+    return bool(np.all(high - low + table.steps > 0))

@@ -1,0 +1,178 @@
+"""Plots of a fitted mixture: classification, uncertainty and density."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...report import even_markers, new_axes, new_figure, plain, series_style
+from ..data import ModelData
+from ..fitting.fitted import NOISE, Mixture
+from ..fitting.problem import Table
+from .groups import ELLIPSE_SHARE, MAX_POINTS, drawn_rows, ellipse, variable_positions
+from .regression_plots import plot_mixing, plot_regression
+
+KINDS = ("classification", "uncertainty", "density", "surface", "mixing")
+_MAX_PAIRS = 6
+
+
+def usual(data: ModelData) -> dict[str, str]:
+    """Return the kinds of plot that a report shows, with their captions."""
+    gated = data.table.covariates is not None and data.table.covariates.shape[1] > 1
+    mixing = {"mixing": "Each row's mixing weights, before its response is seen."}
+    return _of_responses(data) | (mixing if gated else {})
+
+
+def _of_responses(data: ModelData) -> dict[str, str]:
+    n_rows, d = data.table.response.shape
+    some = f" A sample of {MAX_POINTS:,} rows is drawn." * (n_rows > MAX_POINTS)
+    if data.table.predictors is not None:
+        return {"classification": "Rows by their likeliest component, and its regression." + some}
+    if d == 1:
+        return {
+            "density": "The data, the mixture's density and each component's part of it.",
+            "uncertainty": "The chance that a value's likeliest component is wrong.",
+        }
+    some += f" The first {_MAX_PAIRS} variables are shown." * (d > _MAX_PAIRS)
+    ellipses = f"Each ellipse holds {ELLIPSE_SHARE:.0%} of its component."
+    kinds = {"classification": f"Rows by their likeliest component. {ellipses}{some}"}
+    if d == 2:
+        kinds["density"] = "Contours of the mixture's density."
+    return kinds | {"uncertainty": "Larger marks are rows whose component is less certain."}
+
+
+@dataclass
+class Scene:
+    """A mixture, its data, and the rows that are drawn."""
+
+    mixture: Mixture
+    data: ModelData
+    kind: str
+
+    def __post_init__(self) -> None:
+        self.shown = self.data.table.take(drawn_rows(self.data.table.weights))
+        shares, _ = self.mixture.posterior(self.shown)
+        self.labels, self.doubt = self.mixture.labels(shares), 1 - shares.max(axis=1)
+        self.names = [plain(name) for name in self.data.design.response_names]
+
+    def scatter(self, ax: Any, x: np.ndarray, y: np.ndarray) -> None:
+        size = np.full(len(x), np.clip(4000 / len(x), 3, 16))
+        size = 2 + 220 * self.doubt if self.kind == "uncertainty" else size
+        for label in np.unique(self.labels):
+            own = self.labels == label
+            style = {"color": "0.45", "marker": "X"} if label == NOISE else series_style(label)
+            name = "noise" if label == NOISE else str(label)
+            ax.scatter(x[own], y[own], size[own], alpha=0.65, linewidths=0, label=name, **style)
+
+    def line(self, j: int, count: int) -> np.ndarray:
+        values = self.data.table.response[:, j]
+        low, high = np.nanmin(values), np.nanmax(values)
+        return np.linspace(low - 0.08 * (high - low), high + 0.08 * (high - low), count)
+
+    def marginal(self, at: dict[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the responsibilities and the density of some variables, the rest left open."""
+        size = next(iter(at.values())).size
+        response = np.full((size, len(self.names)), np.nan)
+        for j, values in at.items():
+            response[:, j] = values.ravel()
+        shares, density = self.mixture.posterior(Table(response, np.ones(size), self.shown.steps))
+        return shares, np.exp(density)
+
+
+def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: Any) -> Any:
+    """Draw one of the plots that `MixtureModel.plot` describes, and return the figure."""
+    scene = Scene(mixture, data, kind)
+    if kind == "mixing":
+        return plot_mixing(scene, ax)
+    if data.table.predictors is not None:
+        if kind in ("density", "surface"):
+            raise ValueError('A regression has the plots "classification" and "uncertainty".')
+        return plot_regression(scene, variables, ax)
+    names = data.design.response_names
+    chosen = variable_positions(variables, names) or list(range(min(len(names), _MAX_PAIRS)))
+    if kind == "surface":
+        if len(chosen) < 2:
+            raise ValueError('A surface needs two variables. For one, use kind="density".')
+        ax = new_axes(ax, projection="3d")
+        x, y = np.meshgrid(scene.line(chosen[0], 80), scene.line(chosen[1], 80))
+        density = scene.marginal({chosen[0]: x, chosen[1]: y})[1].reshape(x.shape)
+        ax.plot_surface(x, y, density, cmap="viridis", rcount=80, ccount=80, linewidth=0)
+        ax.set(xlabel=scene.names[chosen[0]], ylabel=scene.names[chosen[1]], zlabel="density")
+        ax.set_box_aspect(None, zoom=0.88)
+        return ax.figure
+    if len(chosen) > 2:
+        if ax is not None:
+            raise ValueError("A pairs plot makes its own axes. With `ax`, name two `variables`.")
+        return _pairs(scene, chosen)
+    ax = new_axes(ax)
+    if len(chosen) == 1:
+        _one_variable(scene, ax, chosen[0], kind)
+        ax.set(xlabel=scene.names[chosen[0]], ylabel=kind if kind == "uncertainty" else "density")
+    else:
+        _two_variables(scene, ax, *chosen)
+        ax.set(xlabel=scene.names[chosen[0]], ylabel=scene.names[chosen[1]])
+    if ax.get_legend_handles_labels()[0]:
+        even_markers(ax.legend(title="component", fontsize="small"))
+    return ax.figure
+
+
+def _one_variable(scene: Scene, ax: Any, j: int, kind: str) -> None:
+    x, table = scene.line(j, 600), scene.data.table
+    shares, density = scene.marginal({j: x})
+    if kind == "uncertainty":
+        ax.plot(x, 1 - shares.max(axis=1), color="0.3", linewidth=1)
+        scene.scatter(ax, scene.shown.response[:, j], scene.doubt)
+        return
+    known = ~np.isnan(table.response[:, j])
+    values, step = table.response[known, j], table.steps[j]
+    width = np.ptp(values) / np.clip(1.5 * np.sqrt(len(values)), 8, 80)
+    width = np.ceil(width / step) * step if step else width  # whole steps, or the bars would beat
+    edges = np.arange(values.min() - step / 2, values.max() + width, width)
+    ax.hist(values, edges, weights=table.weights[known], density=True, color="0.85")
+    for k in range(scene.mixture.n_components):
+        colour = series_style(k)["color"]
+        ax.plot(x, density * shares[:, k], color=colour, linewidth=1.2, label=str(k))
+        if kind == "classification":
+            ax.fill_between(x, density * shares[:, k], color=colour, alpha=0.25, linewidth=0)
+    if kind == "density":
+        ax.plot(x, density, color="black", linewidth=1.5)
+
+
+def _two_variables(scene: Scene, ax: Any, i: int, j: int) -> None:
+    points = scene.shown.response
+    if scene.kind == "density":
+        x, y = np.meshgrid(scene.line(i, 120), scene.line(j, 120))
+        density = scene.marginal({i: x, j: y})[1].reshape(x.shape)
+        ax.scatter(points[:, i], points[:, j], 4, color="0.6", linewidths=0)
+        # The contours enclose these shares of the mass, so that a broad component shows too.
+        ordered = np.sort(density.ravel())
+        outside = 1 - np.array([0.99, 0.95, 0.85, 0.7, 0.5, 0.3, 0.1])
+        levels = np.unique(np.interp(outside * ordered.sum(), np.cumsum(ordered), ordered))
+        ax.contour(x, y, density, levels, cmap="viridis", linewidths=1)
+        return
+    scene.scatter(ax, points[:, i], points[:, j])
+    for k, factor in enumerate(scene.mixture.parameters.factors):
+        centre = scene.mixture.means[k, [i, j]]
+        ax.plot(*ellipse(centre, factor[[i, j]]), color=series_style(k)["color"], linewidth=1.2)
+        ax.plot(*centre, "k+", markersize=7)
+
+
+def _pairs(scene: Scene, chosen: list[int]) -> Any:
+    side = min(2.1 * len(chosen), 10.5)
+    figure = new_figure(side + 0.8, side * 0.9)
+    axes = figure.subplots(len(chosen), len(chosen), sharex="col")
+    for (row, column), ax in np.ndenumerate(axes):
+        if column > row:
+            ax.remove()
+            continue
+        if row == column:
+            kind = "density" if scene.kind == "density" else "classification"
+            _one_variable(scene, ax, chosen[row], kind)
+            ax.set_yticks([])
+        else:
+            _two_variables(scene, ax, chosen[column], chosen[row])
+        ax.set(xlabel=scene.names[chosen[column]], ylabel=scene.names[chosen[row]])
+        ax.label_outer()
+    handles = axes[0 if scene.kind == "density" else 1, 0].get_legend_handles_labels()
+    even_markers(figure.legend(*handles, title="component", loc="upper right"))
+    return figure

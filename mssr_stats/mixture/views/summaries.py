@@ -1,0 +1,211 @@
+"""A fitted mixture as tables and sentences."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...report import Table
+from ..data import ModelData
+from ..families import describe_family
+from ..fitting.fitted import NOISE, Mixture
+from ..inference.estimates import KEYS
+
+_MAX_SHOWN_COVARIANCES = 4
+
+
+def title(mixture: Mixture) -> str:
+    """Return a heading that spells out the model."""
+    k, space = mixture.n_components, mixture.coordinates
+    kind = "Gaussian mixture" if space.basis is None else "Mixture of regressions"
+    parts = f"{k} component{'s' * (k > 1)}{' and noise' * (space.noise is not None)}"
+    return f"{kind} {mixture.family} ({describe_family(mixture.family)}) with {parts}"
+
+
+def statistics(mixture: Mixture) -> pd.DataFrame:
+    """Return one row of fit statistics."""
+    row = {
+        "family": mixture.family,
+        "n_components": mixture.n_components,
+        "n": mixture.n,
+        "loglik": mixture.loglik,
+        "n_params": mixture.n_params,
+        **mixture.criteria,
+        "n_iter": mixture.n_iter,
+        "converged": mixture.converged,
+    }
+    return pd.DataFrame([row])
+
+
+def components(mixture: Mixture, data: ModelData) -> pd.DataFrame:
+    """Return a row for each component, and one for the noise."""
+    k, names = mixture.n_components, data.design.response_names
+    columns: dict[str, Any] = {}
+    if data.table.predictors is None:
+        columns |= {f"mean_{name}": mixture.means[:, j] for j, name in enumerate(names)}
+    for j, name in enumerate(names):
+        for a, term in enumerate(data.design.predictor_names):
+            columns[f"{name}~{term}"] = mixture.coefficients[:, a, j]
+    variances = np.diagonal(mixture.parameters.covariances, axis1=1, axis2=2)
+    columns |= {f"sd_{name}": np.sqrt(variances[:, j]) for j, name in enumerate(names)}
+    n_shares = len(mixture.shares)
+    shares = {
+        "component": [*range(k), NOISE][:n_shares],
+        "weight": mixture.shares,
+        "size": mixture.wins[:n_shares],
+    }
+    floored = np.append(mixture.floored, False)[:n_shares]
+    return pd.DataFrame(shares).join(pd.DataFrame(columns)).assign(floored=floored)
+
+
+def with_errors(frame: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
+    """Follow each estimate in `components`' table by its `_se`, `_low` and `_high`."""
+    patterns = {"weight": "weight", "mean": "mean_{}", "sd": "sd_{}", "coefficient": "{}~{}"}
+    errors = errors[errors["parameter"].isin(list(patterns))]
+    groups = {
+        patterns[parameter].format(*names): rows.set_index("component").reindex(frame["component"])
+        for (parameter, *names), rows in errors.groupby(KEYS[1:], sort=False)
+    }
+    endings = {"": "estimate", "_se": "std_error", "_low": "conf_low", "_high": "conf_high"}
+    columns = {}
+    for name, values in frame.items():
+        columns[name] = values.to_numpy()
+        if name in groups:
+            columns |= {f"{name}{end}": groups[name][of].to_numpy() for end, of in endings.items()}
+    return pd.DataFrame(columns)
+
+
+def component_name(component: int) -> str:
+    """Return a component's number, or "noise"."""
+    return "noise" if component == NOISE else str(component)
+
+
+def quantity(parameter: str, variable: str, term: str) -> str:
+    """Spell out what an estimate is, such as "mean of waiting"."""
+    if parameter == "covariance":
+        return f"variance of {term}" if term == variable else f"covariance of {variable}, {term}"
+    patterns = {"weight": "weight", "coefficient": "{0} ~ {1}", "mixing": "log odds ~ {1}"}
+    return patterns.get(parameter, parameter + " of {0}").format(variable, term)
+
+
+def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
+    """Return `Inference.table` in statsmodels' style, with a table for each component.
+
+    Covariances between variables are shown up to four variables.
+    """
+    ends = f"[{(1 - level) / 2:.4g}", f"{(1 + level) / 2:.4g}]"
+
+    def styled(rows: pd.DataFrame, labels: Any, caption: str, tests: bool = False) -> Table:
+        columns = {"coef" if tests else "estimate": rows["estimate"], "std err": rows["std_error"]}
+        if tests:
+            columns["z"] = rows["statistic"].round(3)
+            columns["P>|z|"] = rows["p_value"].map("{:.3f}".format, na_action="ignore")
+        columns |= dict(zip(ends, (rows["conf_low"], rows["conf_high"]), strict=True))
+        return Table(pd.DataFrame(columns).set_axis(list(labels)), caption, _decimals(rows))
+
+    kind, tables = errors["parameter"], []
+    weights = errors[kind == "weight"]
+    if len(weights) > 1:
+        labels = [f"component {k}" if k != NOISE else "noise" for k in weights["component"]]
+        tables.append(styled(weights, labels, "Weights"))
+    few = errors.loc[kind == "sd", "variable"].nunique() <= _MAX_SHOWN_COVARIANCES
+    between = (kind == "covariance") & (errors["variable"] != errors["term"]) & few
+    for k, own in errors[kind.isin(["mean", "coefficient", "sd"]) | between].groupby("component"):
+        regression = own["parameter"] == "coefficient"
+        for name, rows in own[regression].groupby("variable", sort=False):
+            tables.append(styled(rows, rows["term"], f"Component {k}: {name}", tests=True))
+        rest = own[~regression]
+        labels = [quantity(*key) for key in rest[KEYS[1:]].itertuples(index=False)]
+        tables.append(
+            styled(rest, labels, f"Component {k}" + ": residuals" * bool(regression.any()))
+        )
+    for k, rows in errors[kind == "mixing"].groupby("component", sort=False):
+        name = "noise" if k == NOISE else f"component {k}"
+        caption = f"Mixing weights: log odds of {name} against component 0"
+        tables.append(styled(rows, rows["term"], caption, tests=True))
+    return tables
+
+
+def _decimals(rows: pd.DataFrame) -> int | None:
+    """Return the decimals that show two digits of each error; None where sizes are extreme."""
+    smallest = rows["std_error"].where(rows["std_error"] > 0).min()
+    if not 1e-6 < smallest < 1e6:
+        return None
+    return max(1 - int(np.floor(np.log10(smallest))), 3)
+
+
+def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -> list[Any]:
+    """Return the body of a summary: fit statistics, sizes, parameters and cautions.
+
+    `errors`, the blocks of an `Inference`, take the place of the bare parameters.
+    """
+    fit = statistics(mixture).drop(columns=["family", "n_components", "n_iter", "converged"])
+    fit["n"] = f"{mixture.n:,.10g}"
+    sizes = components(mixture, data)[["component", "weight", "size"]].replace(
+        {"component": {NOISE: "noise"}}
+    )
+    names, k = data.design.response_names, mixture.n_components
+
+    def by_component(values: np.ndarray, rows: Any) -> pd.DataFrame:
+        return pd.DataFrame(values.reshape(k, -1).T, rows, [f"component {c}" for c in range(k)])
+
+    if data.table.predictors is None:
+        location = Table(by_component(mixture.means, names), "Means")
+    else:
+        rows = pd.MultiIndex.from_product(
+            [data.design.predictor_names, names], names=["term", "response"]
+        )
+        location = Table(by_component(mixture.coefficients, rows), "Coefficients")
+    sds = np.sqrt(np.diagonal(mixture.parameters.covariances, axis1=1, axis2=2))
+    bare = [
+        location,
+        Table(by_component(sds, names), "Standard deviations"),
+        _gate_table(mixture, data),
+    ]
+    return [
+        Table(fit, "Fit (smaller criteria are better)", decimals=2),
+        Table(sizes, "Components (size counts the rows that each one wins)"),
+        *(errors or bare),
+        _cautions(mixture) + data.design.notes,
+    ]
+
+
+def _gate_table(mixture: Mixture, data: ModelData) -> Table | None:
+    gate = mixture.gate_coefficients
+    if gate is None or data.mixing is None:
+        return None
+    columns = [*(f"component {c}" for c in range(mixture.n_components)), "noise"][: gate.shape[1]]
+    frame = pd.DataFrame(gate, data.mixing.predictor_names, columns)
+    return Table(frame, "Mixing weights (log odds against component 0)")
+
+
+def _cautions(mixture: Mixture) -> list[str]:
+    sentences = []
+    if mixture.status != "ok":
+        sentences.append(f"No start gave a sound fit: {mixture.status}.")
+    if mixture.floored.any():
+        which = ", ".join(map(str, np.flatnonzero(mixture.floored)))
+        sentences.append(
+            f"On the rounding floor: component {which}. Along some direction its variance is held "
+            "at the least that the recording steps can support."
+        )
+    if (box := mixture.coordinates.noise) is not None:
+        sentences.append(box.describe(mixture.shares[-1] * mixture.n))
+    if not mixture.converged:
+        sentences.append(f"EM stopped at {mixture.n_iter} iterations, before it converged.")
+    return sentences
+
+
+def augmented(
+    frame: pd.DataFrame, mixture: Mixture, shares: np.ndarray, density: np.ndarray
+) -> pd.DataFrame:
+    """Return a copy of the table with each row's results; missing where there are none."""
+    labels, unknown = mixture.labels(shares), np.isnan(density)
+    names = [*map(str, range(mixture.n_components)), "noise"]
+    added = {
+        ".component": pd.arrays.IntegerArray(labels, unknown) if unknown.any() else labels,
+        ".uncertainty": 1 - shares.max(axis=1),
+        ".log_density": density,
+        **{f".probability_{name}": share for name, share in zip(names, shares.T, strict=False)},
+    }
+    return frame.assign(**added)
