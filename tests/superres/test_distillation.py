@@ -127,6 +127,32 @@ def test_frames_without_the_target_are_not_used():
         assert target.frames == list(range(14))
 
 
+def test_a_ground_that_slides_slowly_by_is_no_target():
+    letters = simulate_letters("rk", n_frames=40, shape=(16, 16), letter_size=8, max_shift=2)
+    ground = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(64, 200)), 2.5)
+    views = np.array([ground[::4, 3 * t : 3 * t + 64 : 4] for t in range(40)])
+    best = grouped(letters.frames * (0.7 + 0.1 * views / ground.std())).best()
+    assert adjusted_rand_score(letters.labels, best.labels) == 1
+
+
+def test_aliasing_does_not_split_a_target():
+    sharp = simulate_letters("a", n_frames=1, shape=(16, 16), letter_size=8, scale=2).truth()
+    rng = np.random.default_rng(0)
+    frames = [np.roll(sharp, shift, (0, 1))[::2, ::2] for shift in rng.integers(-4, 5, (32, 2))]
+    assert grouped(frames + rng.normal(0, 0.005, (32, 16, 16))).best().n_clusters == 1
+
+
+def test_a_fixed_camera_gives_a_sound_image_and_says_so():
+    rng = np.random.default_rng(0)
+    scene = ndimage.gaussian_filter(picture("camera")[96:192, 192:288].astype(float), 1.6)
+    frames = scene[::4, ::4] + rng.normal(0, 1, (16, 24, 24))
+    for t, frame in enumerate(frames):
+        frame[8:16, t : t + 4] = 250
+    found = distill(frames, n_clusters=1, psf=0.4)
+    assert -60 < found.targets[0].image.min() < found.targets[0].image.max() < 320
+    assert "use enhance" in found.summary()
+
+
 def test_a_shaking_scene_is_one_target():
     burst = simulate_burst(picture("camera")[64:256, 160:352], scale=2, n_frames=12, shift=4)
     (target,) = distill(burst.frames, scale=2, psf=0.4).targets

@@ -22,9 +22,10 @@ HALO = (
     0.01  # the band-pass spreads a target over blank ground, with less sharp detail than this share
 )
 SPECK = 0.15  # a part of a target is at least this large beside the largest
-SAMPLING = (
-    0.1  # the share of the local detail that aliasing may change between two views of a target
-)
+# The share of the local detail that aliasing may change between two views of a target: when their
+# frames have the same sub-pixel phases, and when they have opposite ones.
+SAMPLING = (0.1, 0.7)
+PHASE_GAPS = (0.4, 1.5)  # the squared distance between their mean phases, in those two cases
 ANTIALIAS = 0.5  # pixels
 WARP = 0.005  # the prior scale of the turn (radians) and zoom between two views of a target
 
@@ -148,10 +149,12 @@ def separation(first: Appearance, second: Appearance, gap: float) -> float:
     difference = _without_warp(difference, (first.mean + second.mean) / 2, precision * shared, away)
     error = first.variance / first.count + second.variance / second.count
     excess = _local((difference**2 - 2 * error) * shared**2)
+    phases = [np.exp(2j * np.pi * look.shifts).mean(axis=0) for look in (first, second)]
+    sampling = np.interp(np.sum(np.abs(phases[0] - phases[1]) ** 2), PHASE_GAPS, SAMPLING)
     doubt = (FEW / min(first.count, second.count)) ** 3
     doubt += 1 / np.clip((max(gap, 0) / CUT_GAP) ** 4, *GAP_FACTORS)
     ratios = [
-        (excess / (doubt * _local(look.variance) + SAMPLING * look.signal + FLOOR))[
+        (excess / (doubt * _local(look.variance) + sampling * look.signal + FLOOR))[
             look.recurrence > CLEAR
         ]
         for look in (first, second)

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from ...runtime import progress, thread_map
-from .appearance import Appearance, separation
+from .appearance import CUT_GAP, Appearance, separation
 from .features import FLOOR
 from .placement import (
     Placement,
@@ -82,9 +82,9 @@ def search(
         starts = [start for start in starts if start.n_clusters == n_clusters]
         tried = thread_map(partial(cross_validate, spectra), starts, n_jobs)
         tried.sort(key=lambda trial: (trial.placement.smallest < MIN_FRAMES, -trial.loglik))
-        for found in thread_map(
-            partial(_finish, spectra, levels), tried[: effort * N_FINISHED], n_jobs
-        ):
+        smaller = [fits[size] for size in range(1, n_clusters) if fits[size].status == "ok"]
+        finish = partial(_finish, spectra, levels, smaller[-1] if smaller else None)
+        for found in thread_map(finish, tried[: effort * N_FINISHED], n_jobs):
             if len(found.templates) == n_clusters:
                 fits[n_clusters] = max(fits.get(n_clusters, found), found, key=lambda f: f.rank)
 
@@ -106,7 +106,7 @@ def search(
     return fits
 
 
-def _finish(spectra: Spectra, levels: np.ndarray, trial: Validation) -> Fit:
+def _finish(spectra: Spectra, levels: np.ndarray, smaller: Fit | None, trial: Validation) -> Fit:
     """Run EM from a start, given with its first cross-validation.
 
     A frame always fits a mean that it helped to form, so plain EM hardly moves a frame once it
@@ -130,7 +130,37 @@ def _finish(spectra: Spectra, levels: np.ndarray, trial: Validation) -> Fit:
     pairs = [
         (separation(looks[a], looks[b], trial.gap(a, b)), (a, b)) for a, b in combinations(looks, 2)
     ]
-    return Fit(templates, assignment, looks, trial.loglik, *min(pairs, default=(np.inf, ())))
+    least, closest = min(pairs, default=(np.inf, ()))
+    if smaller is not None and least >= DISTINCT:
+        least = min(
+            least, _novelty(spectra.frames, levels, Placement.of(smaller.assignment), trial)
+        )
+    return Fit(templates, assignment, looks, trial.loglik, least, closest)
+
+
+def _novelty(frames: np.ndarray, levels: np.ndarray, old: Placement, new: Validation) -> float:
+    """Return the largest separation, under `old`'s shifts, of frames that only `new` parts.
+
+    A ground that slides slowly by recurs too, and can win clusters of its own by aligning on
+    it. But its frames still show the old targets, so that under the old shifts nothing parts them.
+    """
+    labels, size = new.placement.labels, np.array(frames.shape[2:])
+    largest = 0.0
+    for cluster in np.unique(old.labels):
+        counts = np.bincount(labels[old.labels == cluster])
+        parts = [k for k in np.argsort(-counts, kind="stable") if counts[k] > 1]
+        looks, steady = {}, {}
+        for part in parts if len(parts) > 1 else []:
+            rows = (old.labels == cluster) & (labels == part)
+            looks[part] = Appearance.of(levels[rows], frames[rows], old.shifts[rows])
+            moved = new.placement.shifts[rows] - old.shifts[rows]
+            apart = np.abs((moved[:, None] - moved + size / 2) % size - size / 2).max(axis=2)
+            steady[part] = np.mean(apart < 1) > 0.5
+        for part in parts[1:]:
+            # The gap was measured under the new shifts, so it counts only if they are the old ones.
+            gap = new.gap(parts[0], part) if steady[parts[0]] and steady[part] else CUT_GAP
+            largest = max(largest, separation(looks[parts[0]], looks[part], gap))
+    return largest
 
 
 def _new_proposals(
