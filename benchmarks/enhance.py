@@ -125,7 +125,7 @@ def number_plate(folder, frames):
     part = ("--span", "03:08", "03:12", "--roi", 840, 680, 1080, 750)
     seconds, peak = measure_mssr("enhance", path, *part, "--out", folder / "plate")
     show(
-        f"A number plate from ten minutes of 1080p ({path.stat().st_size / 1e6:.0f} MB), with report",
+        f"A plate from ten minutes of 1080p ({path.stat().st_size / 1e6:.0f} MB), with report",
         f"{seconds:.1f} s, {peak:.0f} MB",
         "under 30 s",
         seconds < 30,

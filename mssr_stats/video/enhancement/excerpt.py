@@ -12,7 +12,11 @@ import numpy as np
 
 from ...frames.images import to_grey
 from ...frames.regions import Box
+from ...frames.warp import warp
 from ..camera import CameraMotion
+
+# From the median size of a difference of two frames, smoothed over one pixel, to their noise.
+_WHITE_NOISE = 1.4826 * float(np.sqrt(2 * np.pi))
 
 
 @dataclass(eq=False)
@@ -52,6 +56,21 @@ class Excerpt:
         """The frames' brightness, in units of the reference frame's spread."""
         centre, spread = float(self.frame.mean(dtype=float)), float(self.frame.std(dtype=float))
         return [(to_grey(frame) - centre) / (spread or 1.0) for frame in self.frames]
+
+    @cached_property
+    def noise(self) -> float:
+        """The standard deviation that the background's change to the next frames implies.
+
+        It is taken after smoothing, so that it counts a codec's blotches and not aliasing.
+        """
+        spreads = [0.0]
+        for t in (self.reference - 1, self.reference + 1):
+            if 0 <= t < len(self):
+                gap = warp(self.frames[t].astype(np.float32), self.camera[t]) - self.frame
+                gap = cv2.GaussianBlur(gap.astype(np.float32), (0, 0), 1.0)[::2, ::2]
+                gap -= np.median(gap, axis=(0, 1))
+                spreads.append(_WHITE_NOISE * float(np.median(np.abs(gap))))
+        return max(spreads)
 
 
 def excerpts(

@@ -23,9 +23,10 @@ from .tracks import Track
 MARGIN = 6  # pixels of its surroundings that are reconstructed with an object
 _BLUR_REACH = 2  # pixels beyond its mask that an object tints
 _MIN_FIT = 0.3  # of an object's pixels must fit for a frame to be used
+_FEW_FRAMES = 4
 _RIGID_FIT = 0.75  # if fewer fit in the nearest frames, the object may bend
 _PILOT_REACH = 5  # frames on each side from which the blur is estimated
-_CAUTION = 0.9
+_CAUTION = 0.95
 _AGREEMENT = 1.05  # the most that frames differ, over their noise, if their blur is steady
 _CAMERA_BLUR = 0.45  # pixels: a sensor's own pixel and a good lens
 _SLACK = 0.3  # pixels; aliasing makes well aligned frames differ as if by about this shift
@@ -101,18 +102,21 @@ def object_layer(excerpt: Excerpt, track: Track, recipe: Recipe, **extra: Any) -
     region, reference = track.region[window], chosen.index(excerpt.reference)
 
     motion = Registration(to_stage @ matrices @ np.linalg.inv(to_stage), track.model, reference)
-    fitting, shares = _fitting_pixels(frames, motion, region)
-    if np.median(shares[max(reference - 3, 0) : reference + 4]) < _RIGID_FIT:
+    fit = _fit(frames, motion, region, excerpt.noise)
+    if np.median(fit.shares[max(reference - 3, 0) : reference + 4]) < _RIGID_FIT:
         motion = register(
             frames, "auto", reference, region, initial=motion.matrices, n_jobs=recipe.n_jobs
         )
-        fitting, shares = _fitting_pixels(frames, motion, region)
+        fit = _fit(frames, motion, region, excerpt.noise)
     if excerpt.ignore is not None:
-        fitting &= ~excerpt.ignore[window]
-    fitting[reference] = True
-    motion = replace(motion, registered=shares >= _MIN_FIT)
+        fit.pixels[np.arange(len(frames)) != reference] &= ~excerpt.ignore[window]
+    used = fit.shares >= _MIN_FIT
+    motion = replace(motion, registered=used)
+    if used.sum() > 1 and fit.shares[used].sum() < _FEW_FRAMES:
+        # So few frames can be fitted exactly, which would pass their differences off as detail.
+        extra["noise"] = fit.spread
     staged = (box[0] - stage[0], box[1] - stage[1], box[2] - stage[0], box[3] - stage[1])
-    result = recipe.run(frames, motion, mask=fitting, box=staged, **extra)
+    result = recipe.run(frames, motion, mask=fit.pixels, box=staged, **extra)
     return Layer(box, result, [chosen[t] for t in result.frames])
 
 
@@ -153,39 +157,40 @@ def _stage(box: Box, matrices: np.ndarray, shape: tuple[int, int]) -> Box:
     return x0, y0, x1, y1
 
 
-def _fitting_pixels(
-    frames: np.ndarray, motion: Registration, region: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the pixels of each frame that show what the reference does, and their share.
+@dataclass(frozen=True)
+class _Fit:
+    """The pixels of each frame that show what the reference does, and their share of the object.
 
-    A pixel fits if it differs from the aligned reference by no more than noise and aliasing do.
+    `spread` is the standard deviation that their differences from the reference imply.
     """
+
+    pixels: np.ndarray
+    shares: np.ndarray
+    spread: float
+
+
+def _fit(frames: np.ndarray, motion: Registration, region: np.ndarray, noise: float) -> _Fit:
+    """Find the pixels that differ from the aligned reference no more than noise and aliasing do."""
     reference = frames[motion.reference].astype(np.float32)
     slope = smooth(sum(np.square(np.gradient(smooth(to_grey(reference), 0.6)))), 1.0)
     maps = np.dstack([slope, region, grown(region, 1)]).astype(np.float32)
+    floor = 1e-4 * float(reference[region].var()) + 1e-30
     box = box_around(region, MARGIN)
-    fitting, shares = np.zeros(frames.shape[:3], bool), np.ones(len(frames))
-    compared = {}
+    pixels, shares, misfits = np.zeros(frames.shape[:3], bool), np.zeros(len(frames)), []
     for t, frame in enumerate(frames):
         own = _stage(box, motion.matrices[t : t + 1], region.shape)
-        if t != motion.reference and min(own[2] - own[0], own[3] - own[1]) > 0:
-            positions = motion.positions(t, own)
-            moved = cv2.remap(
-                reference, positions, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE
-            )
-            squares = np.atleast_3d(smooth(frame[box_slices(own)] - moved, 0.6) ** 2).mean(axis=2)
-            there = cv2.remap(maps, positions, None, cv2.INTER_LINEAR)
-            if (there[..., 1] > 0.5).any():
-                compared[t] = own, smooth(squares, 0.8), there
-        shares[t] = t == motion.reference
-    if compared:
-        noise = min(
-            np.median(squares[there[..., 1] > 0.5]) for _, squares, there in compared.values()
-        )
-        floor = 4 * noise + 1e-4 * reference[region].var()
-    for t, (own, squares, there) in compared.items():
-        fits = (squares <= floor + _SLACK**2 * there[..., 0]) & (there[..., 2] > 0.5)
-        fitting[t][box_slices(own)] = fits
-        zoom = abs(np.linalg.det(motion.matrices[t]))
-        shares[t] = (fits & (there[..., 1] > 0.5)).sum() * zoom / region.sum()
-    return fitting, shares
+        if t == motion.reference or min(own[2] - own[0], own[3] - own[1]) <= 0:
+            continue
+        positions = motion.positions(t, own)
+        moved = cv2.remap(reference, positions, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
+        # This smoothing leaves a difference of two frames about half of one frame's variance.
+        squares = 2 * np.atleast_3d(smooth(frame[box_slices(own)] - moved, 0.6) ** 2).mean(axis=2)
+        steep, inside, near = np.moveaxis(cv2.remap(maps, positions, None, cv2.INTER_LINEAR), 2, 0)
+        allowed = 4 * noise**2 + 2 * (floor + _SLACK**2 * steep)
+        pixels[t][box_slices(own)] = fits = (smooth(squares, 0.8) <= allowed) & (near > 0.5)
+        counted = fits & (inside > 0.5)
+        shares[t] = counted.sum() * abs(np.linalg.det(motion.matrices[t])) / region.sum()
+        if shares[t] >= _MIN_FIT:
+            misfits.append(squares[counted].mean())
+    pixels[motion.reference], shares[motion.reference] = True, 1
+    return _Fit(pixels, shares, float(np.sqrt(floor + (np.mean(misfits) if misfits else 0))))

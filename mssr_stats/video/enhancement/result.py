@@ -57,7 +57,12 @@ class MovingObject:
     """
 
     def __init__(
-        self, clip: Clip, excerpt: Excerpt, track: Track, layer: Layer, composite: Composite
+        self,
+        numbers: np.ndarray,
+        excerpt: Excerpt,
+        track: Track,
+        layer: Layer,
+        composite: Composite,
     ) -> None:
         self.box = box_around(track.region, _BORDER)
         self.reconstruction = layer.reconstruction
@@ -66,7 +71,7 @@ class MovingObject:
         self._correction = composite.correction[window].copy()
         self.mask = track.region[box_slices(self.box)].copy()
         self.frames = [excerpt.first + t for t in layer.frames]
-        self.numbers = clip.numbers[self.frames].tolist()
+        self.numbers = numbers[self.frames].tolist()
         self.velocity = tuple(track.velocity(excerpt).tolist())
         self._inside = relative(self.box, layer.box)
 
@@ -117,7 +122,7 @@ class Enhanced:
         self.number = int(clip.numbers[self.reference])
         self.background = result = background.reconstruction
         self.scale, self.method, self.psf = result.scale, result.method, result.psf
-        self.objects = moving_objects(clip, excerpt, composite)
+        self.objects = moving_objects(clip.numbers, excerpt, composite)
         self.name, self.roi = clip.name, clip.roi
         self.time = None if clip.times is None else float(clip.times[self.reference])
         self._composite = composite
@@ -224,10 +229,12 @@ def check_folder(folder: str | os.PathLike[str]) -> None:
         raise ValueError(f"{folder} holds an earlier result. Remove it, or choose another folder.")
 
 
-def moving_objects(clip: Clip, excerpt: Excerpt, composite: Composite) -> list[MovingObject]:
+def moving_objects(
+    numbers: np.ndarray, excerpt: Excerpt, composite: Composite
+) -> list[MovingObject]:
     """Cut the objects out of a composed frame."""
     pairs = zip(composite.tracks, composite.layers, strict=False)
-    return [MovingObject(clip, excerpt, track, layer, composite) for track, layer in pairs]
+    return [MovingObject(numbers, excerpt, track, layer, composite) for track, layer in pairs]
 
 
 def object_rows(number: int, objects: list[MovingObject]) -> list[list[Any]]:

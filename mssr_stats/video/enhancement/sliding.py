@@ -113,7 +113,7 @@ def _stream(clip: Clip, recipe: Recipe, progress: bool) -> Iterator[EnhancedFram
         yield frame
 
 
-_Job = tuple[Clip, Excerpt, list[tuple[Plate, float]], Recipe]
+_Job = tuple[np.ndarray, Excerpt, list[tuple[Plate, float]], Recipe]
 
 
 def _jobs(
@@ -132,8 +132,8 @@ def _jobs(
         while waiting:
             assert before is not None
             share = 1 - len(waiting) / (after.position - before.position)
-            yield clip, waiting.popleft(), [(before, 1 - share), (after, share)], recipe
-        yield clip, excerpt, [(after, 1.0)], recipe
+            yield clip.numbers, waiting.popleft(), [(before, 1 - share), (after, share)], recipe
+        yield clip.numbers, excerpt, [(after, 1.0)], recipe
         before = after
 
 
@@ -154,10 +154,10 @@ def _plate(recipe: Recipe, excerpt: Excerpt) -> Plate:
 
 
 def _enlarge(job: _Job) -> EnhancedFrame:
-    clip, excerpt, plates, recipe = job
+    numbers, excerpt, plates, recipe = job
     composite = compose(excerpt, plates, recipe, min(2 * recipe.scale + 1, REACH), rounds=_ROUNDS)
-    number = int(clip.numbers[excerpt.first + excerpt.reference])
-    rows = object_rows(number, moving_objects(clip, excerpt, composite))
+    number = int(numbers[excerpt.first + excerpt.reference])
+    rows = object_rows(number, moving_objects(numbers, excerpt, composite))
     return EnhancedFrame(composite.image, number, rows)
 
 

@@ -102,7 +102,8 @@ class _Tracker:
     def __init__(self, excerpt: Excerpt) -> None:
         self.excerpt, self.grey, self.reference = excerpt, excerpt.grey, excerpt.reference
         self.usable = None if excerpt.ignore is None else ~excerpt.ignore
-        self.noise = self._noise()
+        # What is left of the noise in a smoothed difference of brightness, in the units of `grey`.
+        self.noise = max(0.4 * excerpt.noise / (float(excerpt.frame.std(dtype=float)) or 1.0), 0.01)
 
     def follow(
         self, region: np.ndarray, reach: int, hint: Track | None = None, model: str | None = None
@@ -250,13 +251,6 @@ class _Tracker:
         return cv2.remap(
             self.grey[t], positions, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
         )
-
-    def _noise(self) -> float:
-        """Return the typical smoothed difference between neighbouring frames' backgrounds."""
-        t = self.reference + 1 if self.reference + 1 < len(self.grey) else self.reference - 1
-        box = (0, 0, *self.excerpt.shape[::-1])
-        gap = smooth(self._seen(t, self.excerpt.camera[t], box) - self.grey[self.reference], 0.8)
-        return max(1.48 * float(np.median(np.abs(gap[::2, ::2]))), 0.01)
 
 
 def _model_for(region: np.ndarray) -> str:
