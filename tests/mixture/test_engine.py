@@ -127,6 +127,7 @@ def test_a_long_table_gives_one_result_on_any_number_of_threads():
     one, many = (ms.MixtureModel(2, n_jobs=jobs).fit(rows) for jobs in (1, 3))
     assert one.loglik_ == many.loglik_ == pytest.approx(one.score_samples(rows).sum())
     np.testing.assert_allclose(one.weights_, [0.7, 0.3], atol=0.01)
+    assert one.loglik_ > ms.MixtureModel(2, tol=1e-13).fit(rows).loglik_ - 1e-3
 
 
 def test_the_hierarchy_equals_a_plain_greedy_search():

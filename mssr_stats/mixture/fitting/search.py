@@ -22,6 +22,7 @@ _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
 _FINALISTS = 3  # finished in turn, while the leaders end as spurious maxima
 _ROUNDS = 2  # of new starts, while a family has no usable one and there are rows to spare
 _EXACT_SWEEPS = 200
+_POLISH_GAIN, _POLISH_ITER = 2e-4, 8
 
 
 def n_parameters(problem: Problem, family: str, n_components: int) -> int:
@@ -189,6 +190,8 @@ def _finish(
         single = fits.sizes[0] == 1 and problem.coordinates.noise is None
         tol = options.tol * (1e-5 if single and problem.rows.incomplete else 1)
         fits.run(problem.rows, tol, options.max_iter, n_jobs=n_jobs, tick=tick)
+        if tol * problem.n > 10 * _POLISH_GAIN:
+            _polish(problem, fits, n_jobs)
         return _mixtures(problem, fits, families)
     mixtures, stack = [], Stack(problem.rows, problem.weights[None])
     for row, family in enumerate(families):
@@ -197,6 +200,22 @@ def _finish(
         gate = fit_gates(own, stack, problem.covariates, start, options.tol, options.max_iter)[0]
         mixtures += _mixtures(problem, own, [family], gate)
     return mixtures
+
+
+def _polish(problem: Problem, fits: Fits, n_jobs: int | None) -> None:
+    """Take converged fits a few iterations further.
+
+    A tolerance for each row leaves a long table's fit short of its maximum. A well-determined
+    one closes that gap quickly, and an overfitted one is not worth following.
+    """
+    iterations, converged = fits["iterations"].copy(), fits["converged"].copy()
+    spent = _POLISH_ITER - converged * np.minimum(
+        problem.options.max_iter - iterations, _POLISH_ITER
+    )
+    fits["iterations"][...] = spent
+    fits.run(problem.rows, _POLISH_GAIN / problem.n, _POLISH_ITER, n_jobs=n_jobs)
+    fits["iterations"][...] += iterations - spent
+    fits["converged"][...] = converged
 
 
 def _mixtures(
