@@ -47,8 +47,10 @@ class Pyramid:
 
     def __init__(self, image: np.ndarray, usable: np.ndarray | None, box: Box, depth: int) -> None:
         self.origin = np.array(box[:2], float)
-        level = np.ascontiguousarray(image[box_slices(box)], np.float32)
-        share = None if usable is None else usable[box_slices(box)].astype(np.float32)
+        level: np.ndarray = np.ascontiguousarray(image[box_slices(box)], np.float32)
+        share: np.ndarray | None = None
+        if usable is not None:
+            share = usable[box_slices(box)].astype(np.float32)
         self.images: list[np.ndarray] = []
         self.usable: list[np.ndarray | None] = []
         for _ in range(depth):

@@ -1,7 +1,7 @@
 """`reconstruct`: check the input, register it, and hand it to a method."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -210,30 +210,29 @@ def _region(
 def _given_motion(motion: Any, clip: Clip, reference: int) -> Registration:
     """Return a known motion, anchored on the reference frame."""
     matrices = check_matrices(motion.matrices if isinstance(motion, Motion) else motion, len(clip))
-    known = (
-        {f.name: getattr(motion, f.name) for f in fields(motion)}
-        if isinstance(motion, Motion)
-        else {}
-    )
-    known = {f.name: known[f.name] for f in fields(Registration) if f.name in known}
-    local = known.get("local")
-    if local is not None and (known["reference"] != reference or local.shape[:3] != clip.shape[:3]):
-        raise ValueError(
-            f"The optical flow was found for reference={known['reference']} and frames of shape "
-            f"{local.shape[:3]}. Give the same here, or register again."
-        )
     anchored = np.linalg.solve(matrices[reference], matrices)
     anchored /= anchored[:, 2:, 2:]
     anchored[reference] = np.eye(3)
-    if not known:
-        fitting = (
-            m
-            for m in MODELS
-            if np.allclose(
-                [to_matrix(m, p) for p in to_parameters(m, anchored)], anchored, atol=1e-9
+    if not isinstance(motion, Motion):
+        return Registration(anchored, _simplest_model(anchored), reference, numbers=clip.numbers)
+    if isinstance(motion, Registration) and motion.reference == reference:
+        if motion.local is not None and motion.local.shape != (*clip.shape[:3], 2):
+            raise ValueError(
+                f"The optical flow has shape {motion.local.shape}, and the frames {clip.shape}. "
+                "Register these frames."
             )
+        return replace(motion, matrices=anchored, numbers=clip.numbers)
+    if motion.model == "flow":
+        raise ValueError(
+            f"The optical flow was found for reference={motion.reference}. "
+            "Give the same here, or register again."
         )
-        known["model"] = next(fitting, "projective")
-    return Registration(
-        **known | {"matrices": anchored, "reference": reference, "numbers": clip.numbers}
-    )
+    return Registration(anchored, motion.model, reference, None, motion.registered, clip.numbers)
+
+
+def _simplest_model(matrices: np.ndarray) -> str:
+    for model in MODELS:
+        nearest = [to_matrix(model, parameters) for parameters in to_parameters(model, matrices)]
+        if np.allclose(nearest, matrices, atol=1e-9):
+            break
+    return model

@@ -86,9 +86,9 @@ class GaussianSystem:
         rows, columns = (
             np.exp(-operator.blur_variance * w**2) for w in frequencies(operator.fine_shape)
         )
-        inverse = (1 / (density * rows * columns + self.prior.spectrum() + 1e-12)).astype(
-            np.float32
-        )
+        spectrum = density * rows * columns + self.prior.spectrum()
+        # Without any observation the overall level is free, and is left where it starts.
+        inverse = (1 / np.where(spectrum > 0, spectrum, np.inf)).astype(np.float32)
         return lambda image: from_cosines(inverse * to_cosines(image))
 
 

@@ -86,7 +86,7 @@ def _variances(
             sum(np.exp(-((length * (w + 2 * np.pi * k)) ** 2) / 4) for k in _ALIASES)
             for w in (rows, columns)
         )
-        return NUGGET + np.pi * length**2 * first * second
+        return np.asarray(NUGGET + np.pi * length**2 * first * second)
     squares = [[(length * (w + 2 * np.pi * k)) ** 2 for k in _ALIASES] for w in (rows, columns)]
     density = sum((1 + a + b) ** -1.5 for a in squares[0] for b in squares[1])
-    return NUGGET + 2 * np.pi * length**2 * density
+    return np.asarray(NUGGET + 2 * np.pi * length**2 * density)

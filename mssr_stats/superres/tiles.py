@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from scipy.fft import next_fast_len
@@ -58,11 +58,11 @@ def plan_tiles(box: Box, scale: int, psf: float) -> list[Tile]:
             corner = first - (size - (last - first)) // 2
             own.append(((begin, end), (first, last), (corner, corner + size)))
         spans.append(own)
-    return [
-        Tile(*((x[0], y[0], x[1], y[1]) for x, y in zip(across, down, strict=True)), scale=scale)  # type: ignore[misc]
-        for down in spans[1]
-        for across in spans[0]
-    ]
+    tiles = []
+    for down, across in product(spans[1], spans[0]):
+        core, shown, grid = ((x[0], y[0], x[1], y[1]) for x, y in zip(across, down, strict=True))
+        tiles.append(Tile(core, shown, grid, scale))
+    return tiles
 
 
 def relative(box: Box, outer: Box) -> Box:

@@ -35,9 +35,11 @@ def test_it_reproduces_frames_made_without_it(order, scale):
         picture("camera")[64:256, 160:352] / 255, 2
     )  # so the truth is not aliased
     burst = simulate_burst(scene, scale, 3, psf=0.6, noise=0)
-    operator = operator_of(burst.matrices, burst.frames.shape[1], scale, 0.6, order)
+    # The truth's pixels are means of two samples a side, with variance 1/16 and not an area's 1/12.
+    psf = np.sqrt(0.6**2 + (1 / 12 - 1 / 16) / scale**2)
+    operator = operator_of(burst.matrices, burst.frames.shape[1], scale, psf, order)
     gap = (operator.forward(burst.truth) - burst.frames)[:, 6:-6, 6:-6]
-    assert gap.std() < 2e-4
+    assert gap.std() < (2e-4 if order == "blur-warp" else 4e-4)  # the other interpolates twice
 
 
 @pytest.mark.parametrize(("order", "width"), [("blur-warp", 0.5), ("warp-blur", 0.25)])

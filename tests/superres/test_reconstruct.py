@@ -4,6 +4,7 @@ import cv2
 import joblib
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter, map_coordinates
 
 from mssr_stats.datasets import picture, simulate_burst
 from mssr_stats.frames.motion import motion_error
@@ -186,6 +187,32 @@ def test_tiles_leave_no_seams_on_any_backend(burst, post, monkeypatch):
         np.testing.assert_array_equal(
             reconstruct(burst.frames, psf=0.4, n_jobs=2).image, tiled.image
         )
+
+
+def test_a_tile_that_no_frame_sees_stays_finite_and_uncertain(burst, monkeypatch):
+    monkeypatch.setattr(tiles, "TILE", 48)
+    mask = np.zeros((48, 48), bool)
+    mask[:, :14] = True
+    found = reconstruct(burst.frames[:4], psf=0.4, mask=mask)
+    sd = found.standard_deviation(8)
+    assert np.abs(found.image - 0.5).max() < 1
+    assert 3 * sd[:, :24].mean() < sd[:, 64:].mean() < 1
+
+
+def test_flow_restores_a_scene_that_bends():
+    scene = gaussian_filter(picture("gravel")[:192, :192] / 255, 1.6)
+    y, x = np.mgrid[:48, :48]
+    rng, frames = np.random.default_rng(0), []
+    for t in range(6):
+        a, b = rng.uniform(-1.2, 1.2, 2) * (t > 0)
+        where = 4 * np.stack([y + a * np.sin(x / 9 + t), x + b * np.sin(y / 9 - t)]) + 1.5
+        frames.append(map_coordinates(scene, where, mode="reflect") + rng.normal(0, 0.004, x.shape))
+    truth = cv2.resize(picture("gravel")[:192, :192] / 255, (96, 96), interpolation=cv2.INTER_AREA)
+    found, single = reconstruct(frames, psf=0.4), reconstruct(frames[:1], psf=0.4)
+    assert found.motion.model == "flow"
+    assert psnr(found.image, truth) > psnr(single.image, truth) + 1.5
+    with pytest.raises(ValueError, match="reference=0"):
+        reconstruct(frames, motion=found.motion, reference=1)
 
 
 def test_a_box_and_another_reference(burst, post):
