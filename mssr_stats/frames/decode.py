@@ -254,7 +254,8 @@ def _first_parity(frame: av.VideoFrame) -> int:
     with each line set to its parity, goes through FFmpeg's filter that separates fields.
     """
     probe = frame.reformat(64, 64, "gray")
-    probe.planes[0].update((np.arange(64, dtype=np.uint8) % 2).repeat(probe.planes[0].line_size))
+    lines = probe.planes[0]
+    lines.update((np.arange(64, dtype=np.uint8) % 2).repeat(lines.line_size).tobytes())
     graph = av.filter.Graph()
     source = graph.add_buffer(width=64, height=64, format=probe.format, time_base=Fraction(1))
     graph.link_nodes(source, graph.add("separatefields"), graph.add("buffersink")).configure()
@@ -264,7 +265,8 @@ def _first_parity(frame: av.VideoFrame) -> int:
 
 def _scan_packets(container: InputContainer, stream: av.VideoStream) -> tuple[list[tuple], bool]:
     """List each packet's time stamp and key-frame flag, and say whether the file ends early."""
-    entries, count, end = [], 0, 0
+    entries: list[tuple] = []
+    count = end = 0
     try:
         for packet in container.demux(stream):
             if packet.is_corrupt:

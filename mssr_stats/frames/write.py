@@ -174,7 +174,7 @@ def _encode(
     times: np.ndarray | None,
 ) -> None:
     import av
-    from av.video.reformatter import Interpolation, VideoReformatter
+    from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
     suffix, grey, mask = path.suffix.lower(), first.ndim == 2, first.dtype == bool
     height, width = first.shape[:2]
@@ -216,7 +216,7 @@ def _encode(
                 frame,
                 format=stored,
                 interpolation=Interpolation.BICUBIC | Interpolation.ACCURATE_RND,
-                dst_colorspace="ITU709" if yuv else None,
+                dst_colorspace=Colorspace.ITU709 if yuv else None,
                 src_color_range="JPEG",
                 dst_color_range="MPEG" if yuv else "JPEG",
                 threads=1,

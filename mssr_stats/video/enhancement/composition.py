@@ -69,7 +69,7 @@ def compose(
     rest = 1 - sum(claims, np.zeros_like(share))
     # What is too small or thin for a reconstruction of its own is left to `reconcile`.
     patches = _patches(solid(opened(needed & (rest > 0.5)), MIN_AREA))
-    jobs = [*tracks, *patches]
+    jobs: list[Track | Box] = [*tracks, *patches]
 
     def build(job: Track | Box) -> Layer:
         if isinstance(job, Track):
@@ -108,7 +108,8 @@ def _background(
     excerpt: Excerpt, plates: list[tuple[Plate, float]], scale: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the backgrounds' blend in the reference's view, and how far each pixel believes it."""
-    total, weights, best = np.float32(0), np.float32(0), np.zeros(excerpt.shape, np.float32)
+    total, weights = np.zeros_like(plates[0][0].image), np.zeros_like(plates[0][0].image)
+    best = np.zeros(excerpt.shape, np.float32)
     frame, free = excerpt.frame.astype(np.float32), ~grown(excerpt.masks[excerpt.reference], 2)
     for plate, closeness in plates:
         image, seen = plate.image, np.ones(excerpt.shape, bool)

@@ -131,7 +131,7 @@ def regions(mask: np.ndarray, least: int = 1) -> Iterator[np.ndarray]:
 def solid(mask: np.ndarray, least: int) -> np.ndarray:
     """Return a mask without its connected parts of fewer than `least` pixels."""
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-    return mask & (statistics[:, cv2.CC_STAT_AREA] >= least)[labels]
+    return mask & (statistics[:, cv2.CC_STAT_AREA] >= least)[np.asarray(labels, np.int32)]
 
 
 def box_around(mask: np.ndarray, margin: int = 0) -> Box:

@@ -139,7 +139,7 @@ def _safe_blur(frames: np.ndarray, motion: Registration, free: np.ndarray, recip
     near = np.abs(np.arange(len(frames)) - motion.reference) <= _PILOT_REACH
     seed = {"random_state": recipe.options["random_state"], "rounds": 2}
     pilot: Any = Recipe(2, "bayes", None, recipe.n_jobs, seed).run(
-        grey, replace(motion, registered=near & motion.registered), mask=free
+        grey, replace(motion, registered=near & np.asarray(motion.registered)), mask=free
     )
     width = _CAUTION * pilot.psf
     agree = len(pilot.frames) > 1 and pilot.noise <= _AGREEMENT * frame_noise(
@@ -172,7 +172,7 @@ class _Fit:
 def _fit(frames: np.ndarray, motion: Registration, region: np.ndarray, noise: float) -> _Fit:
     """Find the pixels that differ from the aligned reference no more than noise and aliasing do."""
     reference = frames[motion.reference].astype(np.float32)
-    slope = smooth(sum(np.square(np.gradient(smooth(to_grey(reference), 0.6)))), 1.0)
+    slope = smooth(np.square(np.gradient(smooth(to_grey(reference), 0.6))).sum(axis=0), 1.0)
     maps = np.dstack([slope, region, grown(region, 1)]).astype(np.float32)
     floor = 1e-4 * float(reference[region].var()) + 1e-30
     box = box_around(region, MARGIN)

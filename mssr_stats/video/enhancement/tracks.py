@@ -235,7 +235,7 @@ class _Tracker:
         on one side is seldom hidden on the other.
         """
         own = smooth(self.grey[self.reference][box_slices(box)], 0.8)
-        slope = sum(np.square(np.gradient(own)))
+        slope = np.square(np.gradient(own)).sum(axis=0)
         allowed = smooth(slope, 1.2) * _SLACK**2 + (3 * self.noise) ** 2
         best = np.full(own.shape, 100, np.float32)
         for side in (1, -1):
