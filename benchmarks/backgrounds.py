@@ -74,7 +74,10 @@ def standing():
             ours, median = (ms.video.score_background(i, truth, ignore).AGE for i in images)
             figure = f"{ours / median:.3f} (AGE {ours:.2f} against {median:.2f})"
             measure = f"Standing object, {name}, {where}: error over the median's"
-            show(measure, figure, "at most 0.2", ours <= 0.2 * median)
+            if name == "highway" and ignore is None:
+                show(f"{measure} (the truth is the median, so it has no error elsewhere)", figure)
+            else:
+                show(measure, figure, "at most 0.2", ours <= 0.2 * median)
 
 
 def scikit_learn_seconds(pixels):

@@ -13,7 +13,7 @@ from .common import CLIPS, measure_mssr, show, timed
 
 LABELLED = ("highway", "traffic", "fall", "HallAndMonitor")
 PEERS = {"MOG2": cv2.createBackgroundSubtractorMOG2, "KNN": cv2.createBackgroundSubtractorKNN}
-LONG_FRAMES = (450, 1350)
+LONG_FRAMES = (289, 867)  # one full window, and three
 
 
 def run_peer(create, frames):

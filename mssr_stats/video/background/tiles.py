@@ -54,7 +54,7 @@ class Histories:
         whole = all(isinstance(index, int | np.integer) for index in (row, col))
         if not (whole and -height <= row < height and -width <= col < width):
             raise ValueError(
-                f"There is no pixel at row {row!r}, column {col!r}. The frames have {height} rows "
+                f"There is no pixel at row {row}, column {col}. The frames have {height} rows "
                 f"and {width} columns, counted from 0."
             )
         valid = np.ones(count, bool) if self.valid is None else self.valid[:, row, col]

@@ -22,6 +22,7 @@ from .subtraction import Subtractor
 from .windows import View, Window, find_views, read_windows, working_factor
 
 _TRAINING_FRAMES = 64
+_MOST_THREADS = 8  # more would add memory, and little speed
 
 
 def segment(
@@ -125,13 +126,14 @@ def iter_segment(
             f"got {motion!r}."
         )
     levels = Levels.of(clip)
-    windows = read_windows(clip, levels, motion, n_jobs)
+    threads = min(runtime.worker_count(n_jobs), _MOST_THREADS)
+    windows = read_windows(clip, levels, motion, threads)
     results: Iterable[Iterable[np.ndarray]]
     if method != "mixture":
         subtractor = Subtractor(method, levels.rounding, learning_rate)
         results = map(partial(_subtract_window, stabilize, subtractor), windows)
     else:
-        score = partial(_score_window, stabilize, levels.rounding, criterion, n_jobs)
+        score = partial(_score_window, stabilize, levels.rounding, criterion, threads)
         # Here the threads share one window, so that memory does not grow with their number.
         local = runtime.on_this_process()
         results = (

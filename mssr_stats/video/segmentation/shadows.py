@@ -9,6 +9,7 @@ from .scene import Scene
 _DEEPEST = 0.3  # of the usual light; below it too little colour and texture are left to judge
 _FAINT = 0.85
 _DARK = 4.0  # levels added to both sides of a ratio, to steady it near black
+_LEAST_CASTER = 0.1  # the share of a changed region that must be solid to cast the rest
 _PATCH = 7
 _EVEN = 1.15  # the most by which light varies over a patch
 _SQUARE = np.ones((3, 3), np.uint8)
@@ -79,10 +80,8 @@ def _plain_objects(
     abrupt = np.abs(drop) >= 0.6 * np.abs(depth) * np.bincount(labels[rim], minlength=count)
 
     n_blobs, blobs = cv2.connectedComponents(changed.view(np.uint8))
-    solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE).view(bool)
-    casts = np.bincount(blobs[solid], minlength=n_blobs) > 0.1 * np.bincount(
-        blobs[changed], None, n_blobs
-    )
+    solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
+    casts = np.bincount(blobs[changed], solid[changed] - _LEAST_CASTER, n_blobs) > 0
     cast = (depth < 0) & (mean(casts[blobs[seeds]]) > 0.5)
     return ((size > 0) & ~kept & (hidden | (abrupt & ~cast)))[labels]
 
