@@ -13,6 +13,7 @@ from ...frames.clip import Clip
 from ...frames.motion import Motion, shift_matrix
 from ...frames.regions import Box, box_slices
 from ...frames.registration import register
+from ...runtime import require_memory
 from ..posterior import Posterior
 from ..reconstruction import reconstruct
 from ..tiles import relative
@@ -23,6 +24,7 @@ VARIANCES = ("residual", "contextual", "single")
 MOST_FRAMES = 100
 FEWEST_FRAMES = 12  # however large the target
 MOST_VALUES = 2_000_000  # coarse pixels of all frames together; a large target gets fewer frames
+BYTES = 200  # for each value, while the variances are renewed
 SURROUND = 4  # pixels read round the box, whose light reaches it through the blur
 TURNING = 24  # pixels: a target this wide is registered by more than a shift
 ROUNDS = (4, 2, 2, 3)  # of reweighting, in each fit; the variances are renewed between fits
@@ -92,6 +94,12 @@ def sharpen(
     inner = relative(box, around)
     affordable = MOST_VALUES // (inner[2] * inner[3])
     rows = cluster.usable_rows(int(np.clip(affordable, FEWEST_FRAMES, MOST_FRAMES)))
+    width, height = box[2] - box[0], box[3] - box[1]
+    require_memory(
+        width * height * (len(rows) * BYTES + 80 * scale**2) * (3 if clip.shape[3:] else 1),
+        f"Distilling a target of {width} x {height} pixels at scale {scale}",
+        "Choose a region (roi) or a lower scale.",
+    )
     frames, seen = _cut_out(clip, cluster, rows, around)
     region, contextual = (
         window(image, around, np.zeros(2), None)[0] for image in (cluster.region, cluster.variance)
