@@ -21,7 +21,8 @@ _ONE_PACKET_A_FRAME = (
     *("mjpeg", "ffv1", "prores", "dnxhd", "png", "rawvideo", "huffyuv", "utvideo"),
 )
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws text files as video
-_CONVERSION = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+# FFmpeg's default is quicker, but it repeats colour samples in blocks and darkens by about a level.
+_CONVERSION = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 class VideoFile:
@@ -90,7 +91,7 @@ class VideoFile:
                 )
             if stream.codec_context is None:
                 raise ValueError(f"{self.name} is in a codec that FFmpeg cannot decode.")
-            stream.thread_type = "SLICE"  # frame threads lose the decoder's error flags
+            stream.thread_type = "AUTO"
             yield container, stream
 
     def _inspect(self, container: InputContainer, stream: av.VideoStream) -> av.VideoFrame:
@@ -218,7 +219,7 @@ class VideoFile:
                 f"Use stop={number} (--stop {number})."
             )
         converted = reformatter.reformat(
-            frame, format=self._format, interpolation=_CONVERSION, dst_color_range="JPEG", threads=1
+            frame, format=self._format, interpolation=_CONVERSION, dst_color_range="JPEG"
         )
         return converted.to_ndarray()
 
