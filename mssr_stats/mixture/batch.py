@@ -70,7 +70,7 @@ def _merge_equal(samples: np.ndarray, weights: np.ndarray, counts: np.ndarray) -
                     code = (
                         code ^ (code >> _HALF) ^ bits[s, t, j] ^ (bits[s, t, j] >> _HALF)
                     ) * _MIX
-                slot = np.intp(((code >> _HALF) * np.uint64(len(slots))) >> _HALF)
+                slot = int(np.intp(((code >> _HALF) * np.uint64(len(slots))) >> _HALF))
                 while slots[slot] >= 0:
                     same = True
                     for j in range(d):
@@ -178,9 +178,9 @@ def fit_candidates(
     groups = len(rows.tiles)
     shares = (weights / np.maximum(n, 1e-300)[:, None])[:, None, :]
     variance = (shares @ centred**2 - (shares @ centred) ** 2)[:, 0]
-    spread = np.ones((groups * LANES, d))
-    spread[:n_samples] = np.sqrt(np.maximum(variance, floor))
-    spread = spread.reshape(groups, LANES, d).transpose(0, 2, 1)
+    padded = np.ones((groups * LANES, d))
+    padded[:n_samples] = np.sqrt(np.maximum(variance, floor))
+    spread = padded.reshape(groups, LANES, d).transpose(0, 2, 1)
     points = (centred / np.sqrt(floor)).transpose(0, 2, 1).copy()
     for k in sizes:
         done: dict[str, tuple[Crowd, np.ndarray]] = {}

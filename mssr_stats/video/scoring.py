@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Unpack
 
 import numpy as np
@@ -142,7 +143,7 @@ def _score_stream(masks: Iterable[np.ndarray], truth: Clip, ignore: np.ndarray |
 
 
 def _picture(image: np.ndarray | str | os.PathLike) -> np.ndarray:
-    return read_image(image) if isinstance(image, str | os.PathLike) else np.asarray(image)
+    return read_image(Path(image)) if isinstance(image, str | os.PathLike) else np.asarray(image)
 
 
 def _require_same_size(name: str, shape: tuple[int, ...], true_shape: tuple[int, ...]) -> None:

@@ -97,6 +97,19 @@ def test_constant_and_saturated_pixels_have_one_component():
     np.testing.assert_array_equal(fit(np.full((3, 1, 2), 7.5)).image, [[7.5, 7.5]])
 
 
+@pytest.mark.parametrize("level", [2, 110])
+def test_rounded_noise_is_one_component(level):
+    frames = np.rint(np.random.default_rng(0).normal(level, 0.6, (100, 12, 12))).clip(0)
+    for scaled in (frames.astype(np.uint8), frames / 255):
+        assert np.all(fit(scaled, criterion="SBC").n_components == 1)
+
+
+def test_one_coloured_frame_makes_the_clip_colour():
+    frames = np.full((40, 8, 8, 3), 90, np.uint8)
+    frames[1, :4, :, 2] = 200
+    assert fit(frames).means.shape[-1] == 3
+
+
 def test_a_shaking_camera_gives_a_sharp_background():
     scene = ms.datasets.road_scene(24, (72, 96), shake=2)
     steadied, blurred = fit(scene.frames), fit(scene.frames, stabilize=False)

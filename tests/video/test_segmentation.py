@@ -135,6 +135,13 @@ def test_a_stream_of_like_objects_is_not_background():
     assert f_of(toy) > 0.97
 
 
+def test_blank_frames_hold_no_objects_and_spoil_no_others():
+    toy = square()
+    frames = toy.filmed()
+    frames[[0, 9]], toy.masks[[0, 9]] = 0, False
+    assert f_measure(segment(frames), toy.masks) > 0.97
+
+
 def test_a_cut_starts_a_new_model():
     first, second = square("coffee", 10), square("astronaut", 16)
     masks = segment(np.concatenate([first.filmed(), second.filmed()]))

@@ -97,9 +97,11 @@ def fit_background(
         positions = np.union1d(positions, reference)
         reference = int(positions.searchsorted(reference))
     clip = whole[positions]
-    levels = Levels.of(clip)
     if method in ("mixture", "median"):  # read once, since the frames are needed several times
-        clip = clip.holding(clip.read())
+        stream = runtime.progress(clip, "Reading" if progress else None, len(clip), "frame")
+        each = np.dtype((clip.dtype.newbyteorder("="), clip.frame_shape))
+        clip = clip.holding(np.fromiter(stream, each, len(clip)))
+    levels = Levels.of(clip)
     stabilize = stabilize if method == "mixture" else bool(stabilize)
     clip, canvas = _one_view(clip, stabilize, reference, progress)
 
@@ -121,7 +123,7 @@ def fit_background(
         step = max(levels.step, levels.quantum / levels.scale)
         model = online_model(method, step, learning_rate)
         for t, frame in enumerate(runtime.progress(clip, label, len(clip), "frame")):
-            model.update(canvas.align(levels.channels_of(frame), t, float))
+            model.update(canvas.align(np.atleast_3d(frame), t, float))
         background.image = model.image
 
     image = np.broadcast_to(background.image, np.atleast_3d(first := clip[0]).shape)

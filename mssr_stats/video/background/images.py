@@ -29,6 +29,11 @@ def disk(radius: int) -> np.ndarray:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))
 
 
+def regions_of(mask: np.ndarray, connectivity: int = 8) -> tuple[int, np.ndarray]:
+    """Return the number of labels, and those of a mask's connected regions; 0 is outside."""
+    return cv2.connectedComponents(mask.view(np.uint8), connectivity=connectivity)
+
+
 def brightness(image: np.ndarray) -> np.ndarray:
     """Return the mean of the channels, the last axis."""
     channels = np.moveaxis(image, -1, 0)

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...frames.clip import Clip
+from ...frames.images import white_level
+from ...frames.sources import ArraySource
 from ...resolution import recording_step
 
 WHITE = 255.0
 _PROBE_FRAMES = 12
 _PROBE_PIXELS = 20_000
-_FEWEST_STEPS = 32  # a coarser lattice is the palette of a drawing, not a sensor's rounding
+# A lattice with fewer steps, each well above an 8-bit level, is a drawing's palette, not rounding.
+_FEWEST_STEPS = 32
 _FINE_STEPS = 4080
 
 
@@ -45,15 +48,16 @@ class Levels:
         """Measure the range, the recording step and the colour of frames spread over the clip."""
         low, high, grey, probes = np.inf, -np.inf, True, []
         for frame in clip[spread(len(clip), _PROBE_FRAMES)]:
-            pixels = frame.reshape(frame.shape[0] * frame.shape[1], -1)
-            if clip.ignore is not None:
-                pixels = pixels[~clip.ignore.ravel()]
+            pixels = _pixels(frame, clip.ignore)
             low, high = min(low, float(pixels.min())), max(high, float(pixels.max()))
-            grey = grey and all(np.array_equal(pixels[:, 0], other) for other in pixels.T[1:])
+            grey = grey and _is_grey(pixels)
             probes.append(pixels[spread(len(pixels), _PROBE_PIXELS // _PROBE_FRAMES)].ravel())
+        if grey and isinstance(clip.source, ArraySource):  # these need no decoding
+            grey = all(_is_grey(_pixels(frame, clip.ignore)) for frame in clip)
+        values = np.concatenate(probes)
         span = (high - low) or abs(high) or 1.0
-        step = float(recording_step(np.concatenate(probes))) if high > low else 0.0
-        if 0 < step < span / (_FEWEST_STEPS - 0.5):
+        step = float(recording_step(values)) if high > low else 0.0
+        if 0 < step < max(span / (_FEWEST_STEPS - 0.5), white_level(values) / 200):
             quantum = step
         else:
             quantum, step = span / _FINE_STEPS, span / WHITE if step else span / _FINE_STEPS
@@ -80,6 +84,15 @@ class Levels:
         levels += self.pedestal
         levels *= self.scale
         return levels
+
+
+def _pixels(frame: np.ndarray, ignore: np.ndarray | None) -> np.ndarray:
+    pixels = frame.reshape(frame.shape[0] * frame.shape[1], -1)
+    return pixels if ignore is None else pixels[~ignore.ravel()]
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    return all(np.array_equal(pixels[:, 0], other) for other in pixels.T[1:])
 
 
 def spread(length: int, count: int) -> np.ndarray:

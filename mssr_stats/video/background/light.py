@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from .images import disk, shrink
+from .images import disk, regions_of, shrink
 from .levels import WHITE
 
 _SATURATED = WHITE - 3
@@ -101,6 +101,6 @@ def _open_ground(ratio: np.ndarray) -> np.ndarray:
     """Return the grid points that can be reached from unchanged ones without crossing an edge."""
     smooth = np.abs(cv2.Laplacian(ratio, cv2.CV_32F)) < _FIELD_STEP / 2
     smooth &= cv2.morphologyEx(ratio, cv2.MORPH_GRADIENT, disk(1)) < _FIELD_STEP
-    count, labels = cv2.connectedComponents(smooth.view(np.uint8), connectivity=4)
+    count, labels = regions_of(smooth, connectivity=4)
     unchanged = smooth & (np.abs(ratio - 1) < _FIELD_STEP / 4)
     return (np.bincount(labels[unchanged], minlength=count) > 0)[labels]

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from ...runtime import checkpoint
-from .images import brightness, disk, quantile
+from .images import brightness, disk, quantile, regions_of
 from .light import match_light
 
 _COARSE_PIXELS = 24_000  # the evidence is regional, so a small copy of the frames holds it
@@ -134,7 +134,7 @@ def _recurring(frames: np.ndarray, changed: np.ndarray, tolerance: np.ndarray) -
     samples, active = frames[:, restless], changed[:, restless]
     state = quantile(samples[:, None], 0.5, active[:, None])[0]
     same = active & (brightness(np.abs(samples - state)) < 2 * tolerance[restless])
-    count, labels = cv2.connectedComponents(restless.view(np.uint8))
+    count, labels = regions_of(restless)
     region = labels[restless]
     lit, alike = (
         np.stack([np.bincount(region, row, count) for row in on]) for on in (active, same)
@@ -154,9 +154,9 @@ def _ghosts(
 ) -> np.ndarray:
     """Return the changed regions that stand still and whose outline belongs to the plate."""
     ghosts = np.zeros_like(changed)
-    for t in np.flatnonzero(changed.any(axis=(1, 2))):
+    for t in map(int, np.flatnonzero(changed.any(axis=(1, 2)))):
         cores = _cores(changed[t], residuals[t], tolerance)
-        count, labels = cv2.connectedComponents(cores.view(np.uint8))
+        count, labels = regions_of(cores)
         inside = labels[cores]
         steady = np.zeros(count)
         for other in {max(t - 1, 0), min(t + 1, len(frames) - 1)} - {t}:
@@ -176,7 +176,7 @@ def _ghosts(
 
 def _cores(changed: np.ndarray, residual: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
     """Return the changed regions without the faint fringes that would hide their outlines."""
-    count, labels = cv2.connectedComponents(changed.view(np.uint8))
+    count, labels = regions_of(changed)
     region, size = labels[changed], residual[changed]
     height = np.bincount(region, size**2, count) / (np.bincount(region, size, count) + 1e-6)
     cores = changed & (residual > np.maximum(tolerance, 0.2 * height[labels]))

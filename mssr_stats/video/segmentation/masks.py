@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from ..background.images import regions_of
 from ..background.light import match_light
 from .scene import Scene
 from .shadows import find_relit
@@ -20,6 +21,8 @@ _SURE = 0.9
 
 def foreground_probability(scene: Scene, frame: np.ndarray) -> np.ndarray:
     """Return the probability (H, W) that each pixel of an aligned frame shows an object."""
+    if not np.fmax.reduce(frame, axis=None) > np.fmin.reduce(frame, axis=None):  # a blank frame
+        return np.zeros(frame.shape[:2], np.float32)
     frame = match_light(frame, scene.plate)
     noise = scene.noise(frame)
     evidence, misfit = scene.score(frame, noise)
@@ -51,7 +54,7 @@ def _pool(log_odds: np.ndarray, width: float) -> np.ndarray:
 def _drop_specks(probability: np.ndarray, evidence: np.ndarray, width: float) -> None:
     """Clear the regions whose summed evidence is no more than a flutter of leaves gives."""
     mask = probability > 0.5
-    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    count, labels = regions_of(mask)
     region = labels[mask]
     weak = np.bincount(region, evidence[mask], count) < _SMALLEST * width**2
     probability[mask] *= np.where(weak[region], 1 - _SURE, 1)

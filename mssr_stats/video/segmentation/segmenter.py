@@ -9,6 +9,7 @@ from typing import Unpack
 
 import cv2
 import numpy as np
+from tqdm import tqdm
 
 from ... import runtime
 from ...criteria import criterion_name
@@ -21,6 +22,7 @@ from .scene import Scene
 from .subtraction import Subtractor
 from .windows import View, Window, find_views, read_windows, working_factor
 
+_READING_SHARE = 0.25  # of the work, for the progress bar
 _TRAINING_FRAMES = 64
 _MOST_THREADS = 8  # more would add memory, and little speed
 
@@ -127,7 +129,14 @@ def iter_segment(
         )
     levels = Levels.of(clip)
     threads = min(runtime.worker_count(n_jobs), _MOST_THREADS)
-    windows = read_windows(clip, levels, motion, threads)
+    bar = runtime.progress(None, "Segmenting" if progress else None, len(clip))
+    bar.smoothing, bar.bar_format = 0, "{l_bar}{bar}| [{elapsed}<{remaining}]"
+
+    def counted(window: Window) -> Window:
+        bar.update(_READING_SHARE * len(window.frames))
+        return window
+
+    windows = map(counted, read_windows(clip, levels, motion, threads))
     results: Iterable[Iterable[np.ndarray]]
     if method != "mixture":
         subtractor = Subtractor(method, levels.rounding, learning_rate)
@@ -142,7 +151,7 @@ def iter_segment(
             else runtime.job_stream(partial(_listed, score), windows, n_jobs)
         )
     maps = chain.from_iterable(results)
-    return _at_full_size(maps, clip, probabilities, "Segmenting" if progress else None)
+    return _at_full_size(maps, clip, probabilities, bar)
 
 
 def _listed(score: Callable[[Window], Iterable[np.ndarray]], window: Window) -> list[np.ndarray]:
@@ -182,15 +191,14 @@ def _in_frame(probability: np.ndarray, window: Window, view: View, t: int) -> np
 
 
 def _at_full_size(
-    maps: Iterator[np.ndarray], clip: Clip, probabilities: bool, label: str | None
+    maps: Iterator[np.ndarray], clip: Clip, probabilities: bool, bar: tqdm
 ) -> Iterator[np.ndarray]:
     height, width = clip.frame_shape[:2]
     factor = working_factor(clip.frame_shape)
-    with runtime.progress(None, label, len(clip), "frame") as bar:
-        bar.smoothing = 0  # frames come in bursts, so the time left follows the mean rate
+    with bar:
         for small in maps:
             chance = cv2.resize(small, None, fx=factor, fy=factor)[:height, :width]
             if clip.ignore is not None:
                 chance[clip.ignore] = 0
-            bar.update()
+            bar.update(1 - _READING_SHARE)
             yield chance / np.float32(255) if probabilities else chance > 127

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ..background.images import brightness, disk
+from ..background.images import brightness, disk, regions_of
 from .scene import Scene
 
 _DEEPEST = 0.3  # of the usual light; below it too little colour and texture are left to judge
@@ -58,7 +58,7 @@ def _plain_objects(
     Light keeps the ground's texture and an object hides it. On plain ground a region with a sharp
     outline is a shadow only if it is dark and joins something that could cast it.
     """
-    count, labels = cv2.connectedComponents(relit.view(np.uint8))
+    count, labels = regions_of(relit)
     region = labels[seeds]
     size = np.bincount(region, minlength=count)
 
@@ -79,7 +79,7 @@ def _plain_objects(
     drop = np.bincount(labels[rim], ratio[rim] - beyond / share, count)
     abrupt = np.abs(drop) >= 0.6 * np.abs(depth) * np.bincount(labels[rim], minlength=count)
 
-    n_blobs, blobs = cv2.connectedComponents(changed.view(np.uint8))
+    n_blobs, blobs = regions_of(changed)
     solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
     casts = np.bincount(blobs[changed], solid[changed] - _LEAST_CASTER, n_blobs) > 0
     cast = (depth < 0) & (mean(casts[blobs[seeds]]) > 0.5)
