@@ -237,6 +237,11 @@ def real_video() -> None:
             show(
                 f"{name} x{scale}, least gain over one frame", f"{least:.2f} dB", ">= 0", least >= 0
             )
+    for scale in (4, 2):  # a shaking camera, whose frames each have their own motion blur
+        runs = thread_map(lambda t, q=scale: run("traffic", t, q), (10, 35, 60, 85))
+        own, one, plain, _ = np.mean(runs, axis=0)
+        measured = f"{own - plain:.2f} dB (one frame {one - plain:.2f})"
+        show(f"traffic x{scale}, gain over bicubic", measured, "stated")
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ _WINDOW = 0.8  # fine pixels over which the structure tensor is averaged
 _DRAW_WINDOW = 1.2  # the same where it includes one random draw, which needs more averaging
 _FLOOR = 0.05  # the least variance of a slope, as a share of the image's mean squared slope
 _ORIENTATION_DOUBT = 0.25  # the share of an edge's energy that may run along it, in the covariance
-_ANY_PICTURE = 0.1  # a slope's variance, over the picture's, where too little is seen to measure it
+_ANY_PICTURE = 1.0  # a slope's variance, over the picture's, where too little is seen to measure it
 _FLAT = 1e-8  # the mean squared slope given to an image that has none
 
 

@@ -11,6 +11,7 @@ b' P^-1 b, for a random b with covariance A' W A.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -21,7 +22,7 @@ from mssr_stats.superres import outliers
 from mssr_stats.superres.edge_prior import EdgePrior
 from mssr_stats.superres.observations import Observations
 from mssr_stats.superres.refinement import refined
-from mssr_stats.superres.repeats import noise_level
+from mssr_stats.superres.repeats import noise_level, varying
 from mssr_stats.superres.solver import GaussianSystem, to_cosines
 from mssr_stats.superres.stationary_prior import StationaryPrior
 from mssr_stats.superres.tiles import Tile, relative
@@ -31,6 +32,7 @@ NOISE_FLOOR = 0.004  # of the scene's standard deviation; about the rounding of 
 _ADAPTED = 1.15  # a prior read from the mean itself overrates its freedom, so it is made stronger
 _TOLERANCE = 0.05  # of the solves between rounds, in posterior standard deviations
 _WORTH_THREADS = 30_000  # fine pixels
+_LEAST_DISCOUNT = 0.02
 _BATCH = 16  # draws held at once
 _LONE = 1.25  # with fewer frames' worth of observations, the residuals cannot measure the noise
 
@@ -62,6 +64,7 @@ class ChannelFit:
     strength: float
     length: float | None
     determined: float  # gamma
+    discount: float  # a factor in the trust of all frames but the reference
     settings: Settings
     guide: np.ndarray | None
 
@@ -131,7 +134,7 @@ class Fitter:
         else:
             self.trust, variance = leader.trust, leader.noise**2
         self.noise = settings.noise or max(float(np.sqrt(variance)), 5 * NOISE_FLOOR)
-        self.noise_known = settings.noise is not None
+        self.noise_known, self.discount = settings.noise is not None, 1.0
 
         area = self.seen.mean(axis=(1, 2)).max() * data.values[0].size
         self.determined = 0.5 * area
@@ -202,7 +205,9 @@ class Fitter:
         if settings.robust:
             # What the other observations would predict for each one, against how well they can.
             surprise = squares / (left**2 * np.float32((1 + odds) * self.noise**2))
-            self._set_trust(outliers.trust(surprise, self.seen, (1 + odds) ** 0.5))
+            trust = outliers.trust(surprise, self.seen, (1 + odds) ** 0.5)
+            self.discount = self._discount()
+            self._set_trust(trust * np.float32(self.discount))
         if isinstance(self.prior, EdgePrior):
             self.prior = self.adapted_prior()
         elif len(self.probes):
@@ -232,6 +237,7 @@ class Fitter:
             self.prior.strength,
             length,
             self.determined,
+            self.discount,
             self.settings,
             self.guide,
         )
@@ -246,12 +252,8 @@ class Fitter:
 
         The quietest parts of the frame give an upper bound, which a uniform prior may lower.
         """
-        fullest = int(self.seen.sum(axis=(1, 2)).argmax())
-        weights, prior = self.data.weights[fullest], self.prior
-        bound = noise_level(self.data.values[fullest], self.seen[fullest])
-        self.noise = max(
-            bound * float(np.median(weights[weights > 0]) if bound else 1) ** 0.5, NOISE_FLOOR
-        )
+        prior, fullest = self.prior, int(self.seen.sum(axis=(1, 2)).argmax())
+        self.noise = self._noise_bound(fullest, self.seen[fullest])
         for _ in range(4):
             self.prior = self._balanced(EdgePrior.uniform(self.image), None)
             self.solve()
@@ -266,6 +268,28 @@ class Fitter:
             else prior
         )
         self.noise_known = True
+
+    def _discount(self) -> float:
+        """Return a weight for the other frames, under 1 if they differ by more than noise.
+
+        Residuals larger than the reference frame's own finest detail are differences between the
+        frames, such as their motion blur. These are coherent, and would pass for aliased detail.
+        """
+        if self.noise_known or self.leader is not None:
+            return 1.0
+        return float(np.clip((self._finest_detail / self.noise) ** 2, _LEAST_DISCOUNT, 1))
+
+    @cached_property
+    def _finest_detail(self) -> float:
+        index = self.data.reference
+        where = self.seen[index] & varying(self.data.values[index])
+        return self._noise_bound(index, where) if where.sum() > 100 else np.inf
+
+    def _noise_bound(self, index: int, where: np.ndarray) -> float:
+        """Return `noise_level` of one frame, for an observation of unit weight."""
+        level = noise_level(self.data.values[index], where)
+        weight = float(np.median(self.data.weights[index][where])) if level else 1.0
+        return max(level * weight**0.5, NOISE_FLOOR)
 
     def _set_trust(self, trust: np.ndarray) -> None:
         if not self.settings.robust:

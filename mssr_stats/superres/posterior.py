@@ -196,11 +196,16 @@ class Posterior(Reconstruction):
         for cut, (fit, *_) in zip(self._cuts, self._fits, strict=True):
             owned = fit.within(cut.tile.core, cut.tile)
             seen[cut.frames] += owned.sum(axis=(1, 2))
-            doubted[cut.frames] += (owned & (fit.trust < 0.25)).sum(axis=(1, 2))
+            doubted[cut.frames] += (owned & (fit.trust < 0.25 * fit.discount)).sum(axis=(1, 2))
         remarks = super()._remarks()
         if (share := doubted.sum() / max(seen.sum(), 1)) >= 0.005:
             remarks.append(
                 f"{share:.1%} of the pixels disagree with the rest and lost most of their weight."
+            )
+        if (discount := np.median([own[0].discount for own in self._fits])) < 0.5:
+            remarks.append(
+                "The frames differ by more than their noise, as with motion blur, so each counts "
+                f"{discount:.0%} as much as the reference."
             )
         if (poor := np.flatnonzero(doubted > seen / 2)).size:
             remarks.append(f"Frames that mostly disagree: {self._numbers(poor)}.")

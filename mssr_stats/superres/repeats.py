@@ -54,10 +54,15 @@ def fresh_pixels(grey: np.ndarray, usable: np.ndarray, reference: int) -> np.nda
 
 
 def noise_level(image: np.ndarray, usable: np.ndarray) -> float:
-    """Estimate the noise of one frame from the finest detail in its quietest parts."""
+    """Bound the noise of one frame from above, by the finest detail in its quietest parts."""
     second = np.array([1, -2, 1], np.float32) / np.sqrt(6, dtype=np.float32)
     clear = cv2.erode(usable.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
     finest = np.where(clear, cv2.sepFilter2D(image, -1, second, second), 0)
     local = smooth(finest**2, 2.0)[clear] / smooth(clear.astype(np.float32), 2.0)[clear]
     # For pure noise, a fifth of such local means lie under 0.65 of its variance.
     return float(np.sqrt(np.quantile(local, 0.2) / 0.65)) if local.size else 0.0
+
+
+def varying(image: np.ndarray) -> np.ndarray:
+    """Say which pixels lie outside perfectly flat blocks, such as saturated ones."""
+    return cv2.morphologyEx(image, cv2.MORPH_GRADIENT, _BLOCK) > 0

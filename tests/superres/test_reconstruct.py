@@ -88,6 +88,16 @@ def test_occlusions_lose_their_weight(burst, post):
     assert np.median(found.weights[2, 10:22, 10:22]) < 0.01 < 0.99 < np.median(found.weights[3])
 
 
+def test_frames_with_their_own_blur_are_discounted():
+    soft = gaussian_filter(picture("camera")[CROP] / 255, 2.5)
+    burst = simulate_burst(soft, noise=0.001)
+    frames, widths = burst.frames, np.random.default_rng(0).uniform(0, 1.2, (8, 2))
+    frames[1:] = [gaussian_filter(f, w) for f, w in zip(frames[1:], widths, strict=False)]
+    found = reconstruct(frames, psf=0.4)
+    assert psnr(found.image, burst.truth) > psnr(bicubic(frames[0]), burst.truth)
+    assert "differ by more than their noise" in found.summary()
+
+
 def test_a_single_frame_and_copies_of_it_are_equally_uncertain(burst, post):
     single = reconstruct(burst.frames[:1], psf=0.4)
     assert psnr(single.image, burst.truth) > psnr(bicubic(burst.frames[0]), burst.truth) + 1
