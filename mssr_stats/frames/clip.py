@@ -351,7 +351,7 @@ def _choose(
                 f"{clip.name} has no frame times. Give its frame rate (fps), or choose frames "
                 "with start and stop."
             )
-        if isinstance(span, str) or np.shape(span) != (2,):
+        if isinstance(span, str) or np.array(span, object).shape != (2,):
             raise ValueError(f"span must be two times, such as ('03:10', '03:14'); got {span!r}.")
         begin = 0.0 if span[0] is None else parse_time(span[0])
         end = np.inf if span[1] is None else parse_time(span[1])

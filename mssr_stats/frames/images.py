@@ -51,14 +51,14 @@ def cast(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Convert to `dtype`, rounding and clipping if that is an integer type."""
     target = np.dtype(dtype)
     if target.kind in "iu" and values.dtype != target:
-        limits = np.iinfo(target)
+        limits = np.iinfo(target.name)
         values = np.clip(np.rint(values), limits.min, limits.max)
     return values.astype(target, copy=False)
 
 
 def to_integers(image: np.ndarray, white: float, dtype: DTypeLike = np.uint8) -> np.ndarray:
     """Rescale an image in which `white` is white to the whole range of an unsigned type."""
-    top = np.iinfo(np.dtype(dtype)).max
+    top = np.iinfo(np.dtype(dtype).name).max
     if image.dtype == dtype and white == top:
         return image
     return cast(np.nan_to_num(image * np.float32(top / white)), dtype)
