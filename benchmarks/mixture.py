@@ -29,14 +29,16 @@ R_SETS = {
 }
 
 # For every cell: the log-likelihood, the fewest rows a component wins, and the least variance in
-# units of the floor.
+# units of the floor. Those two need a second fit, so on a long table every cell counts as sound.
 MCLUST_GRID = """
 library(mclust); set.seed(1)
 x <- as.matrix(x); floor <- sqrt(floor$variance)
 seconds <- min(replicate(repeats$n, system.time(b <<- mclustBIC(x, verbose = FALSE))[[3]]))
 cells <- expand.grid(family = colnames(b), k = 1:9, stringsAsFactors = FALSE)
 found <- t(mapply(function(family, k) {
-  if (repeats$cells == 0 || is.na(b[k, family])) return(c(NA, NA, NA))
+  if (is.na(b[k, family])) return(c(NA, NA, NA))
+  if (repeats$cells == 0)
+    return(c((b[k, family] + nMclustParams(family, ncol(x), k) * log(nrow(x))) / 2, 1e9, 1e9))
   s <- summary(b, x, G = k, modelNames = family); v <- s$parameters$variance
   least <- if (ncol(x) == 1) min(v$sigmasq) / floor^2 else
     min(apply(v$sigma, 3, function(m) 1 / norm(solve(m, tol = 0) * outer(floor, floor), "2")))
@@ -100,7 +102,7 @@ def grids() -> None:
             agreement.append(
                 [adjusted_rand_score(labels, z) for z in (best.labels_, peer["labels"])]
             )
-        if data.shape[1] > 1:
+        if data.shape[1] > 1:  # the speed target is for the grid of 14 families
             ratios.append(peer["seconds"] / np.array(ours))
         show(
             f"{name} ({len(data)} x {data.shape[1]})",
