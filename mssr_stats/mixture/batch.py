@@ -15,8 +15,8 @@ from .engine.lanes import LANES
 from .families import CLOSED_FORM, count_parameters, family_names, rows_needed, scale_free, simplest
 from .fitting.kmeans import FARTHEST, kmeans_labels
 
-_TOL, _MAX_ITER = 1e-3, 30
-_LLOYD_ROUNDS = 3
+_TOL, _MAX_ITER = 1e-3, 20
+_LLOYD_ROUNDS = 2
 _CHUNK = 320  # samples whose fits stay in the cache together
 _HALF, _MIX = np.uint64(32), np.uint64(0x9E3779B97F4A7C15)
 
@@ -195,7 +195,7 @@ def fit_candidates(
                     fits.start(rows, _first_partition(points, weights, model, k))
                 if not done:
                     space = Space(fits, rows)
-                fits.run_regrouped(rows, _TOL, _MAX_ITER, space)
+                fits.run_regrouped(rows, _TOL, _MAX_ITER if k > 1 else 1, space)
                 names = ("loglik", "complexity", "entropy", "spurious")
                 loglik, complexity, entropy, spurious = (fits[p].ravel()[:n_samples] for p in names)
                 m = count_parameters(model, k, d)

@@ -17,7 +17,7 @@ from .images import enlarge
 if TYPE_CHECKING:
     from ...selection import Selection
 
-_TILE_SAMPLES = 250_000
+_TILE_SAMPLES = 400_000
 _SAME_COLOUR = 25.0  # a squared Mahalanobis distance
 
 
