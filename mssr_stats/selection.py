@@ -75,7 +75,7 @@ class Selection(Generic[Model]):
         """Return the candidate with these keys, as in `sel["VVV", 3]`."""
         wanted = key if isinstance(key, tuple) else (key,)
         for position, name in enumerate(self.table[list(self.keys)].itertuples(index=False)):
-            if tuple(name) == wanted:
+            if list(map(_folded, name)) == list(map(_folded, wanted)):
                 if (status := self.table["status"].iat[position]) != "ok":
                     raise ValueError(f"{self._name(position)} has no fit: {status}.")
                 return self._model(position)
@@ -200,7 +200,7 @@ class Selection(Generic[Model]):
 
         def sections() -> list[Section]:
             *main, appendix = self.sections()
-            return [*main, *(part for result in include for part in result.sections()), appendix]
+            return [*main, *report.included(include), appendix]
 
         return report.write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
 
@@ -295,6 +295,10 @@ class Selection(Generic[Model]):
             f"{count} of {len(self.table)} candidates cannot win ({reason})."
             for reason, count in counts.items()
         ]
+
+
+def _folded(key: Any) -> Any:
+    return key.casefold() if isinstance(key, str) else key
 
 
 class NoCandidateError(KeyError, ValueError):

@@ -115,7 +115,8 @@ def _sizes(text: str) -> list[int] | str:
     spans = [re.fullmatch(r"(\d{1,4})(?:[-:](\d{1,4}))?", part.strip()) for part in text.split(",")]
     if not all(spans):
         raise argparse.ArgumentTypeError(f"{text!r} is not like 3, 1-9, 2,4,8 or bozdogan")
-    return [k for span in spans if span for k in range(int(span[1]), int(span[2] or span[1]) + 1)]
+    ends = [sorted((int(span[1]), int(span[2] or span[1]))) for span in spans if span]
+    return [k for low, high in ends for k in range(low, high + 1)]
 
 
 def _steps(words: list[str] | None) -> float | dict[str, float] | None:
@@ -125,4 +126,6 @@ def _steps(words: list[str] | None) -> float | dict[str, float] | None:
         steps = {name: float(step) for name, _, step in (word.rpartition("=") for word in words)}
     except ValueError:
         raise ValueError("--resolution takes a step, or pairs such as waiting=1.") from None
-    return steps[""] if list(steps) == [""] else steps
+    if "" in steps and len(words) > 1:
+        raise ValueError("--resolution takes one step for all columns, or pairs such as waiting=1.")
+    return steps.get("", steps)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def design(
     missing: str = "drop",
     also: Sequence[str] = (),
     resolution: Resolution = None,
+    survey: bool = False,
+    mixing: str | None = None,
 ) -> Design:
     """Apply an R-style formula to a table, drop incomplete rows, and check what is left.
 
@@ -48,6 +51,8 @@ def design(
         also: Further numeric columns that each row must have, such as coordinates.
         resolution: A recording step for all columns, or a mapping from columns or terms
             to steps, in place of the steps found in the data.
+        survey: Whether the weights are survey weights, which do not count repeats of a row.
+        mixing: A formula such as `~ age` for the covariates of the mixing weights.
 
     >>> table = {"id": [1, 2, 3, 4], "a": [1.5, 2.0, 2.5, 4.5], "b": [10, 30, 20, 20]}
     >>> print(*design("~ .", table).describe(), sep="\\n")
@@ -67,17 +72,21 @@ def design(
             f"The table is empty: it has {len(frame)} rows and {frame.shape[1]} columns."
         )
     also = [str(name) for name in also]
+    weights = _as_column(weights, frame)
     extra = [*also, weights] if isinstance(weights, str) else also
     for name in extra:
         get_column(frame, name)
     scope = Scope(frame, set(extra))
+    if mixing is not None and not left:
+        scope.reserved.update(t.column for t in syntax.sides(mixing)[1] if t.column is not None)
     responses, predictors, label = _read_sides(left, right, role, scope)
+    gate = None if mixing is None else _read_gate(mixing, responses, Scope(frame, set(extra)))
 
-    terms = list(predictors.variables.values()) if predictors else []
+    terms = [v for side in (predictors, gate) if side for v in side.variables.values()]
     modelled, required = columns_of(responses.variables), [*columns_of(terms), *extra]
     used = list(dict.fromkeys([*(label.columns if label else []), *modelled, *required]))
     gaps = {name: is_missing(frame[name]) for name in dict.fromkeys([*modelled, *required])}
-    row_weights = _read_weights(weights, frame)
+    row_weights = read_weights(weights, frame)
     incomplete = np.zeros(len(frame), dtype=bool)
     for name in required if missing == "em" else gaps:
         incomplete |= gaps[name]
@@ -91,13 +100,14 @@ def design(
         row_weights = row_weights[rows]
         if not row_weights.any():
             raise ValueError("The weights are all zero. At least some rows need a positive weight.")
+        _weigh_statistics([*responses.variables, *terms], row_weights, survey)
     response, names = responses.matrix(kept), [variable.name for variable in responses.variables]
     check_columns(response, names, row_weights)
     matrix, predictor_names = predictors.matrix(kept) if predictors else (None, [])
     if matrix is not None:
         _check_predictors(matrix, predictor_names, row_weights)
-    steps, notes = steps_and_notes(responses.variables, kept, row_weights, resolution)
-    return Design(
+    steps, raw, notes = steps_and_notes(responses.variables, kept, row_weights, resolution, survey)
+    made = Design(
         formula=formula,
         response=response,
         response_names=names,
@@ -116,12 +126,46 @@ def design(
             for name in frame.columns.difference(used, sort=False)
         },
         steps=steps,
+        column_steps=raw,
         notes=notes,
+        weight_column=weights if isinstance(weights, str) else None,
         _responses=responses,
         _predictors=predictors,
         _table_columns=list(frame.columns),
         _from_array=is_array(data),
     )
+    if mixing is not None and gate is not None:
+        matrix, names = gate.matrix(kept)
+        _check_predictors(matrix, names, row_weights)
+        made.mixing = replace(
+            made, formula=mixing, predictors=matrix, predictor_names=names, _predictors=gate
+        )
+    return made
+
+
+def _read_gate(mixing: str, responses: Responses, scope: Scope) -> Predictors:
+    """Return the covariates of the mixing weights, which must not see the modelled variables."""
+    modelled = columns_of(responses.variables)
+    scope.reserved.update(modelled)
+    gate = _read_sides(*syntax.sides(mixing), "covariates", scope)[1]
+    assert gate is not None
+    covariates = columns_of(gate.variables.values())
+    for variable in responses.variables:
+        if set(variable.columns) <= set(covariates):
+            raise ValueError(
+                f"{variable.name!r} is modelled, so the mixing weights cannot follow it: the "
+                f"result would be no likelihood. Remove it from {mixing!r}."
+            )
+    return gate
+
+
+def _weigh_statistics(variables: list[Variable], weights: Floats, survey: bool) -> None:
+    """Make `scale`, `mean` and their like learn from the rows as the likelihood counts them."""
+    if survey or weights.sum() < 2:
+        weights = weights * (np.count_nonzero(weights) / weights.sum())
+    for variable in variables:
+        if variable.expression is not None:
+            variable.expression.weights = weights
 
 
 def _read_sides(
@@ -153,11 +197,25 @@ def _read_sides(
     return responses, predictors, None
 
 
-def _read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> Floats | None:
+def _as_column(weights: Any, frame: pd.DataFrame) -> Any:
+    """Return the name of the column that a Series of weights is, or the weights as they came."""
+    if not isinstance(weights, pd.Series) or len(weights) != len(frame):
+        return weights
+    if not weights.index.equals(frame.index) and weights.index.isin(frame.index).all():
+        raise ValueError(
+            "The weights have the rows' index in another order. Pass weights.loc[data.index] to "
+            "match them by label, or weights.to_numpy() to match them by position."
+        )
+    name = str(weights.name)
+    return name if name in frame.columns and weights.equals(frame[name]) else weights
+
+
+def read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> Floats | None:
+    """Return a weight for each row, from a column's name or from numbers."""
     if weights is None:
         return None
     if isinstance(weights, str):
-        values, what = to_numbers(frame[weights]), f"The weights in column {weights!r}"
+        values, what = to_numbers(get_column(frame, weights)), f"The weights in column {weights!r}"
     else:
         if np.shape(weights) != (len(frame),):
             raise ValueError(

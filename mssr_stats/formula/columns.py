@@ -23,7 +23,9 @@ def as_frame(data: Any) -> pd.DataFrame:
     """
     if isinstance(data, pd.Series):
         data = data.to_frame("x1" if data.name is None else data.name)
-    elif isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
+    elif isinstance(data, Mapping):
+        data = pd.DataFrame(data if any(map(pd.api.types.is_list_like, data.values())) else [data])
+    elif is_records(data) or getattr(getattr(data, "dtype", None), "names", None):
         data = pd.DataFrame(data)
     elif not isinstance(data, pd.DataFrame) and hasattr(data, "columns"):  # such as polars
         data = pd.DataFrame({name: np.asarray(data[name]) for name in data.columns})
@@ -40,6 +42,11 @@ def as_frame(data: Any) -> pd.DataFrame:
         )
     array = array[:, None] if array.ndim == 1 else array
     return pd.DataFrame(array, columns=[f"x{j + 1}" for j in range(array.shape[1])], copy=False)
+
+
+def is_records(data: Any) -> bool:
+    """Tell whether the data are a list with a mapping for each row."""
+    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
 
 
 def listing(names: Iterable[Any], limit: int = 12) -> str:
@@ -71,8 +78,12 @@ def get_column(frame: pd.DataFrame, name: str) -> pd.Series:
 
 def is_missing(column: pd.Series) -> NDArray[np.bool_]:
     """Mark missing entries; blank text is missing."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return np.isnan(column.to_numpy())  # spares pandas' overhead, which small fits feel
     missing = column.isna()
-    if _holds_text(column):
+    if column.dtype == object:  # whose entries, such as lists, may have no hash
+        missing |= np.fromiter(map(_is_blank, column.to_numpy()), bool, len(column))
+    elif _holds_text(column):
         missing |= column.isin([entry for entry in column.unique() if _is_blank(entry)])
     return missing.to_numpy(dtype=bool)
 

@@ -31,12 +31,12 @@ _UFUNCS: dict[str, np.ufunc] = {
     **{"abs": np.abs, "ceiling": np.ceil},
     **{"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "asinh": np.arcsinh},
 }
-_STATISTICS: dict[str, Callable[..., Any]] = {
-    "mean": np.nanmean,
-    "median": np.nanmedian,
-    "min": np.nanmin,
-    "max": np.nanmax,
-    "sd": lambda x: np.nanstd(x, ddof=1),
+_STATISTICS: dict[str, Callable[..., Any]] = {  # of the known values and their weights
+    "mean": lambda x, w: np.average(x, weights=w),
+    "median": lambda x, w: (_lower_median(x, w) - _lower_median(-x, w)) / 2,
+    "min": lambda x, w: x.min(),
+    "max": lambda x, w: x.max(),
+    "sd": lambda x, w: _spread(x - np.average(x, weights=w), w),
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
@@ -62,11 +62,27 @@ _CONSTANTS = {"TRUE": "True", "T": "True", "FALSE": "False", "F": "False", "pi":
 _CONSTANTS |= {"True": "True", "False": "False"}
 
 
+def _lower_median(x: Any, weights: Any) -> Any:
+    return np.quantile(x, 0.5, weights=weights, method="inverted_cdf")
+
+
+def _spread(deviations: Any, weights: Any) -> Any:
+    return np.sqrt(weights @ deviations**2 / (weights.sum() - 1))
+
+
+def _counted(x: Any, weights: Any) -> tuple[Any, Any]:
+    """Return the values that are known and have a weight, and those weights."""
+    x, weights = np.broadcast_arrays(x, 1.0 if weights is None else weights)
+    known = ~np.isnan(x) & (weights > 0)
+    return (x[known], weights[known]) if known.any() else (np.full(1, np.nan), np.ones(1))
+
+
 def _scale(state: dict[str, Any], x: Any, center: Any = True, scale: Any = True) -> Any:
     """R's scale: each of `center` and `scale` is TRUE, FALSE or a number."""
-    if not state:
-        state["center"] = np.nanmean(x) if center is True else float(center)
-        spread = np.sqrt(np.nansum((x - state["center"]) ** 2) / (np.isfinite(x).sum() - 1))
+    if "center" not in state:
+        known, weights = _counted(x, state.pop("weights", None))
+        state["center"] = np.average(known, weights=weights) if center is True else float(center)
+        spread = _spread(known - state["center"], weights)
         state["scale"] = (spread if scale is True else float(scale)) or 1.0
     return (x - state["center"]) / state["scale"]
 
@@ -97,6 +113,7 @@ class Expression:
     tree: ast.expr
     columns: list[str]
     state: dict[int, dict[str, Any]] = field(default_factory=dict)
+    weights: np.ndarray | None = None  # of the rows that the state is learnt from
 
     @classmethod
     def parse(cls, tokens: Tokens, frame: pd.DataFrame) -> "Expression":
@@ -170,6 +187,8 @@ class Expression:
         try:
             if name in _ELEMENTWISE:
                 return _ELEMENTWISE[name](*args, **options)
+            if name in ("scale", "center") and not state:
+                state["weights"] = self.weights
             if name in _STATEFUL:
                 return _STATEFUL[name](state, *args, **options)
             if len(args) != 1 or options:
@@ -177,7 +196,7 @@ class Expression:
             if name in _UFUNCS:
                 return _UFUNCS[name](args[0])
             if not state:
-                state["value"] = _STATISTICS[name](args[0])
+                state["value"] = _STATISTICS[name](*_counted(args[0], self.weights))
             return state["value"]
         except TypeError as error:
             raise ValueError(f"Wrong arguments for {name} in {self.text!r}.") from error

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mssr_stats.formula.columns import Floats, as_frame, get_column, listing
+from mssr_stats.formula.columns import Floats, as_frame, get_column, is_records, listing
 from mssr_stats.formula.terms import Predictors, Responses
-from mssr_stats.formula.variables import columns_of
+from mssr_stats.formula.variables import Variable, columns_of
 
 
 @dataclass(repr=False, eq=False)
@@ -32,7 +32,10 @@ class Design:
         used: The columns that were read.
         left_out: The reason for each column that was not.
         steps: The recording step of each modelled variable, or 0 for none.
+        column_steps: That of each column that they are made from.
         notes: Sentences on binary columns, ceilings and piles.
+        weight_column: The column that holds the weights, if one does.
+        mixing: The design whose predictors are the covariates of the mixing weights, if any.
     """
 
     formula: str
@@ -50,11 +53,14 @@ class Design:
     used: list[str]
     left_out: dict[str, str]
     steps: Floats
+    column_steps: dict[str, float]
     notes: list[str]
+    weight_column: str | None
     _responses: Responses
     _predictors: Predictors | None
     _table_columns: list[str]
     _from_array: bool
+    mixing: "Design | None" = None
 
     def __repr__(self) -> str:
         return f"<Design {self.formula!r}: {len(self.rows):,} of {self.n_rows:,} rows>"
@@ -83,12 +89,20 @@ class Design:
             groups = (f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
             sentences.append(f"Left out: {'; '.join(groups)}.")
         if self.response_names:
-            steps = (
-                f"{name} {step:.4g}" if step else f"{name} none"
-                for name, step in zip(self.response_names, self.steps, strict=True)
-            )
+            steps = map(self._step_text, self._responses.variables, self.steps)
             sentences.append(f"Recording steps: {', '.join(steps)}.")
         return sentences
+
+    def _step_text(self, variable: Variable, step: float) -> str:
+        """Return "mass 25", or for a transform "log(mass) 0.006173 (from mass 25)"."""
+        sources = [
+            f"{name} {self.column_steps[name]:.4g}"
+            for name in variable.columns
+            if variable.expression is not None and self.column_steps.get(name)
+        ]
+        if not step:
+            return f"{variable.name} none"
+        return f"{variable.name} {step:.4g}" + f" (from {' and '.join(sources)})" * bool(sources)
 
     def new_response(self, new: Any) -> Floats:
         """Return the modelled variables for every row of `new`, with NaN where missing."""
@@ -103,6 +117,11 @@ class Design:
     def _frame_for(self, new: Any, needed: list[str]) -> pd.DataFrame:
         """Match columns by name, or by position where either table is a plain array."""
         frame = as_frame(new)
+        if isinstance(new, pd.Series) and needed and set(needed) <= set(map(str, new.index)):
+            raise ValueError(
+                "The new data are a Series, which counts as one column. For one row, pass a "
+                "DataFrame such as data.iloc[[0]]."
+            )
         if needed and (is_array(new) or (self._from_array and not set(needed) <= set(frame))):
             layouts = [needed, self._table_columns]
             for layout in reversed(layouts) if self._from_array else layouts:
@@ -121,7 +140,9 @@ def is_array(data: Any) -> bool:
     """Tell whether the data come without column names."""
     if isinstance(data, pd.Series):
         return data.name is None
-    return isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and not data.dtype.names)
+    if isinstance(data, list | tuple):
+        return not is_records(data)
+    return isinstance(data, np.ndarray) and not data.dtype.names
 
 
 def count_by_column(counts: dict[str, int]) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mssr_stats.formula.checks import column_notes
 from mssr_stats.formula.columns import Floats, kind_of, listing, to_numbers
+from mssr_stats.formula.spacing import blurs_a_cluster, tied_step
 from mssr_stats.formula.variables import Variable, columns_of
 from mssr_stats.resolution import recording_step, tally
 
@@ -14,19 +15,28 @@ Resolution = float | Mapping[str, float] | None
 
 
 def steps_and_notes(
-    variables: list[Variable], frame: pd.DataFrame, weights: Floats | None, resolution: Resolution
-) -> tuple[Floats, list[str]]:
-    """Return each variable's step, and sentences on the columns that they are made from."""
+    variables: list[Variable],
+    frame: pd.DataFrame,
+    weights: Floats | None,
+    resolution: Resolution,
+    survey: bool = False,
+) -> tuple[Floats, dict[str, float], list[str]]:
+    """Return each variable's step, each column's, and sentences on the columns."""
     columns = [n for n in columns_of(variables) if kind_of(frame[n]) in ("numeric", "logical")]
     given = _given_steps(resolution, columns, [variable.name for variable in variables])
+    repeats = weights
+    if weights is not None and (survey or (weights % 1).any()):  # a heavy row is not a pile of rows
+        repeats = (weights > 0).astype(np.float64)
     raw, notes = {}, []
     for name in columns:
         values = to_numbers(frame[name])
-        distinct, counts = tally(values, weights)
-        raw[name] = given[name] if name in given else recording_step(distinct, counts)
-        if weights is not None and (weights % 1).any():  # a heavy row is not a pile of rows
-            distinct, counts = tally(values[weights > 0])
-        notes += column_notes(name, distinct, counts)
+        ties = tally(values, repeats)
+        notes += column_notes(name, *ties)
+        if name in given:
+            raw[name] = given[name]
+            continue
+        raw[name] = recording_step(*(ties if repeats is weights else tally(values, weights)))
+        raw[name] = _widened(name, ties, raw[name], notes)
     steps = []
     for variable in variables:
         if variable.name in given:
@@ -36,9 +46,31 @@ def steps_and_notes(
         else:
             step = _carried_step(variable, frame, raw, weights)
             if not given.keys() & variable.columns:  # round() makes a lattice of its own
-                step = max(step, recording_step(variable.numbers(frame), weights))
+                values = variable.numbers(frame)
+                step = max(step, recording_step(values, weights))
+                step = _widened(variable.name, tally(values, repeats), step, notes, carried=True)
             steps.append(step)
-    return np.array(steps, dtype=np.float64), notes
+    return np.array(steps, dtype=np.float64), raw, notes
+
+
+def _widened(
+    name: str, ties: tuple[Floats, Floats], step: float, notes: list[str], carried: bool = False
+) -> float:
+    """Return the step, or a wider one that the spacing of ties calls for, and note which."""
+    wider = tied_step(*ties, 0.0 if carried else step)
+    if wider <= (1.1 if carried else 1.5) * step:
+        return step
+    if blurs_a_cluster(*ties, wider):
+        notes.append(
+            f"{name!r} has widely spaced ties in one part of its range and a narrow cluster in "
+            "another. No one step suits both, so a component may describe only one tied value."
+        )
+        return step
+    notes.append(
+        f"{name!r} has widely spaced ties. To keep components off single values, its recording "
+        f"step is taken as {wider:.3g}; `resolution` overrides that."
+    )
+    return wider
 
 
 def _given_steps(resolution: Resolution, columns: list[str], names: list[str]) -> dict[str, float]:

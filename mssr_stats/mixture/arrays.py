@@ -1,4 +1,4 @@
-"""Plain arrays as scikit-learn passes them, where there is no formula."""
+"""The data of an estimator: plain arrays as scikit-learn passes them, or a formula's table."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import validate_data
 
-from ..formula.columns import to_numbers
-from .data import ModelData, every_column
+from ..formula.columns import as_frame, is_records, to_numbers
+from .data import ModelData, every_column, model_data
 from .fitting.problem import Table
 
 
@@ -15,6 +15,8 @@ def array_data(model: Any, X: Any, sample_weight: Any) -> ModelData:
     """Return the data of a fit in which every column of `X` is a variable."""
     if getattr(model, "mixing", None) is not None:
         raise ValueError('`mixing` needs a formula for the variables too, such as "~ a + b".')
+    if model.weights is not None:
+        raise ValueError('`weights` needs a formula, such as "~ .". Or pass `fit` a sample_weight.')
     values = _checked(model, X, reset=True, gaps=model.missing == "em")
     names = getattr(model, "feature_names_in_", [f"x{j + 1}" for j in range(values.shape[1])])
     frame = pd.DataFrame(
@@ -25,6 +27,22 @@ def array_data(model: Any, X: Any, sample_weight: Any) -> ModelData:
     return every_column(frame, weights=weights, **reading)
 
 
+def formula_data(model: Any, X: Any, sample_weight: Any, **reading: Any) -> ModelData:
+    """Return the data of a fit whose estimator has a formula."""
+    if not (model.weights is None or isinstance(model.weights, str)):
+        raise ValueError("`weights` is a column's name. Pass numbers to `fit` as sample_weight.")
+    reading |= {name: getattr(model, name) for name in ("weight_type", "missing", "resolution")}
+    if sample_weight is None:
+        return model_data(model.formula, X, weights=model.weights, **reading)
+    data = model_data(model.formula, X, weights=sample_weight, **reading)
+    if model.weights not in (None, data.design.weight_column):
+        raise ValueError(
+            f"The model takes its weights from the column {model.weights!r}, and sample_weight "
+            "gives others. Leave out one of the two."
+        )
+    return data
+
+
 def array_table(model: Any, X: Any, gaps: bool) -> Table:
     """Return new rows for such a fit."""
     values = _checked(model, X, reset=False, gaps=gaps or model.missing == "em")
@@ -32,6 +50,7 @@ def array_table(model: Any, X: Any, gaps: bool) -> Table:
 
 
 def _checked(model: Any, X: Any, reset: bool, gaps: bool) -> np.ndarray:
+    X = as_frame(X) if type(X) is dict or is_records(X) else X
     if isinstance(X, pd.DataFrame):
         for _, column in X.select_dtypes(exclude=["number", "bool"]).items():
             to_numbers(column)  # its error names the column; scikit-learn's does not

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..formula import Design, check_columns, design
+from ..formula import Design, design
 from ..formula.columns import as_frame
 from .fitting.problem import Table
 from .options import check_choice
@@ -34,10 +34,6 @@ class ModelData:
         sentences = self.design.describe()
         if self.mixing is not None:
             sentences.append(f"The mixing weights follow {self.mixing.formula}.")
-            if self.mixing.dropped:
-                lost = self.mixing.n_rows - len(self.mixing.rows)
-                columns = ", ".join(self.mixing.dropped)
-                sentences.append(f"Before that, {lost:,} rows were dropped for gaps in {columns}.")
         if self.design.weights is not None:
             kind = self.settings.get("weight_type", "frequency").capitalize()
             sentences.append(f"{kind} weights make N = {self.table.weights.sum():,.6g}.")
@@ -68,32 +64,23 @@ def model_data(
 ) -> ModelData:
     """Read a formula's columns from a table. The arguments are those of `select_mixture`."""
     check_choice("weight_type", weight_type, ("frequency", "survey"))
-    gate = covariates = None
-    if mixing is not None:
-        gate = design(mixing, data, role="covariates", weights=weights)
-        data = as_frame(data).iloc[gate.rows]
-        weights = weights if isinstance(weights, str) else gate.weights
-    main = design(formula, data, role=role, weights=weights, missing=missing, resolution=resolution)
+    if hasattr(resolution, "items"):
+        resolution = dict(resolution.items())  # type: ignore[union-attr]
+    reading: dict[str, Any] = {"missing": missing, "mixing": mixing, "resolution": resolution}
+    survey = weight_type == "survey"
+    main = design(formula, data, role=role, weights=weights, survey=survey, **reading)
     counts = np.ones(len(main.rows)) if main.weights is None else main.weights
-    if weight_type == "survey":
+    if survey:
         counts = counts * (np.count_nonzero(counts) / counts.sum())
     elif counts.sum() < 2:
         raise ValueError(
             f"The weights sum to {counts.sum():.3g}, and frequency weights count rows. "
             'For shares or survey weights, pass weight_type="survey".'
         )
-    if gate is not None and gate.predictors is not None:
-        covariates = gate.predictors[main.rows]
-        check_columns(covariates[:, 1:], gate.predictor_names[1:], counts)
-    settings = {
-        "formula": formula,
-        "weight_type": weight_type,
-        "missing": missing,
-        "mixing": mixing,
-        "resolution": resolution,
-    }
+    covariates = None if main.mixing is None else main.mixing.predictors
     table = Table(main.response, counts, main.steps, main.predictors, covariates)
-    return ModelData(main, table, gate, settings)
+    settings = {"formula": formula, "weights": main.weight_column, "weight_type": weight_type}
+    return ModelData(main, table, main.mixing, settings | reading)
 
 
 def every_column(frame: pd.DataFrame, **reading: Any) -> ModelData:

@@ -13,12 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from ..criteria import scores
+from ..formula.assemble import read_weights
 from ..formula.columns import as_frame
 from ..formula.result import is_array
-from ..report import Picture, Section, Summary, write_page
+from ..report import Picture, Section, Summary, included, write_page
 from ..runtime import progress
-from .arrays import array_data, array_table, start_responsibilities
-from .data import ModelData, model_data
+from .arrays import array_data, array_table, formula_data, start_responsibilities
+from .calls import fit_call
+from .data import ModelData
 from .families import family_names
 from .fitting.fitted import NOISE, Mixture
 from .fitting.problem import Problem, Table
@@ -41,6 +43,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         n_components: K, not counting a noise component.
         family: One of the 14 codes, such as "VVV". With one variable, its first letter.
         formula: Read the table by this formula. With None, every column of X is a variable.
+        weights: With a formula, the column that holds the row weights.
         weight_type: "frequency" weights count rows. "survey" weights are scaled to sum to the
             number of rows, so that they do not inflate N.
         missing: "em" uses incomplete rows by full-information EM. With "drop" a formula drops
@@ -84,6 +87,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         family: str = "VVV",
         *,
         formula: str | None = None,
+        weights: str | None = None,
         weight_type: str = "frequency",
         missing: str = "drop",
         noise: bool | float = False,
@@ -101,6 +105,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         self.n_components = n_components
         self.family = family
         self.formula = formula
+        self.weights = weights
         self.weight_type = weight_type
         self.missing = missing
         self.noise = noise
@@ -128,9 +133,7 @@ class MixtureModel(DensityMixin, BaseEstimator):
         if self.formula is None:
             data = array_data(self, X, sample_weight)
         else:
-            names = ("weight_type", "missing", "mixing", "resolution")
-            reading = {name: getattr(self, name) for name in names}
-            data = model_data(self.formula, X, weights=sample_weight, **reading)
+            data = formula_data(self, X, sample_weight, mixing=self.mixing)
         family = family_names(str(self.family), data.table.response.shape[1])[0]
         problem = Problem(data.table, options, searched=self.init is None)
         if reason := obstacle(problem, family, k):
@@ -207,9 +210,8 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean log density of the rows that have one."""
-        _, density = self._posterior(X)
-        weights = np.ones(len(density)) if sample_weight is None else np.asarray(sample_weight)
-        return float(np.average(density[~np.isnan(density)], weights=weights[~np.isnan(density)]))
+        loglik, n = self._loglik_on(X, sample_weight)
+        return loglik / n
 
     def aic(self, X: Any) -> float:
         """Return the AIC of these parameters on the rows of `X`."""
@@ -222,6 +224,8 @@ class MixtureModel(DensityMixin, BaseEstimator):
     def predict_response(self, X: Any, component: int | None = None) -> pd.DataFrame:
         """Return a regression's expected responses: of the mixture, or of one `component`."""
         table = self._table(X, with_response=False)
+        if component is not None:
+            check_choice("component", component, tuple(range(len(self.weights_))))
         means = self.mixture_.row_means(table)
         expected = means[component] if component is not None else self.mixture_.expected(table)
         return pd.DataFrame(expected, as_frame(X).index, self.data_.design.response_names)
@@ -309,7 +313,11 @@ class MixtureModel(DensityMixin, BaseEstimator):
         unless this is False.
         """
         blocks = summary_blocks(*self._fitted(), inference, self.n_jobs)
-        return Summary(summaries.title(self.mixture_), self.data_.describe(), *blocks)
+        return Summary(
+            summaries.title(self.mixture_),
+            self.data_.describe() + self.options_.describe(),
+            *blocks,
+        )
 
     def tidy(self, inference: Inference | str | bool = False) -> pd.DataFrame:
         """Return a row for each component: its weight, size, means and standard deviations.
@@ -379,10 +387,10 @@ class MixtureModel(DensityMixin, BaseEstimator):
         check_is_fitted(self)
 
         def sections() -> list[Section]:
-            further = [part for result in include for part in result.sections()]
-            return [Section("Data", self.data_.describe()), *self.sections(), *further]
+            used = self.data_.describe() + self.options_.describe()
+            return [Section("Data", used), *self.sections(), *included(include)]
 
-        call = f"ms.{self!r}.fit(data)  # seed {self.options_.seed}"
+        call = f"import mssr_stats as ms\n\nfit = {fit_call(self, self.data_, self.options_.seed)}"
         return write_page(path, summaries.title(self.mixture_), sections, call=call)
 
     def _fitted(self) -> tuple[Mixture, ModelData, Options]:
@@ -407,6 +415,19 @@ class MixtureModel(DensityMixin, BaseEstimator):
         return shares, density
 
     def _scores_on(self, X: Any) -> list[float]:
+        loglik, n = self._loglik_on(X)
+        return [float(value) for value in scores(loglik, self.n_params_, n, 0.0, 0.0)]
+
+    def _loglik_on(self, X: Any, weights: Any = None) -> tuple[float, float]:
+        """Return the log-likelihood of the rows that have a density, and their N."""
         _, density = self._posterior(X)
-        n = np.count_nonzero(~np.isnan(density))
-        return [float(value) for value in scores(np.nansum(density), self.n_params_, n, 0.0, 0.0)]
+        frame = as_frame(X)
+        if weights is None and self.weights in frame.columns:
+            weights = self.weights
+        counts = read_weights(weights, frame)
+        counts = np.ones(len(frame)) if counts is None else counts
+        used = ~np.isnan(density) & (counts > 0)
+        if not used.any():
+            raise ValueError("There is no row to score: none has both its values and a weight.")
+        counts = counts[used] / (counts[used].mean() if self.weight_type == "survey" else 1)
+        return float(counts @ density[used]), float(counts.sum())

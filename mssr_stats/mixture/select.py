@@ -12,6 +12,7 @@ from ..criteria import CRITERIA, criterion_name, scores
 from ..report import Section, Summary
 from ..runtime import job_map
 from ..selection import Selection
+from .calls import literal, weights_argument
 from .data import ModelData, model_data
 from .families import family_names
 from .fitting.fitted import Mixture
@@ -143,8 +144,8 @@ def select_mixture(
         from .studies.validation import add_cross_validation
 
         add_cross_validation(table, Observations.of(used), options, cv, n_jobs)
-    settings = {"weights": weights, **reading, "cv": cv, "criterion": criterion}
-    call = _call(formula, sizes, None if families is None else names, options, settings)
+    settings = {**{name: used.settings[name] for name in reading}, "cv": cv, "criterion": criterion}
+    call = _call(used, sizes, None if families is None else names, options, settings)
     selection = mixture_selection(table, mixtures, used, options, criterion, call)
     if cv is not None:
         selection.cv = cv
@@ -273,7 +274,7 @@ def _details(model: "MixtureModel") -> list[Section]:
 
 
 def _call(
-    formula: str,
+    data: ModelData,
     sizes: list[int],
     families: Sequence[str] | None,
     options: Options,
@@ -281,14 +282,12 @@ def _call(
 ) -> str:
     """Return the call, with the grid, the seed and whatever else is not a default."""
     consecutive = sizes == list(range(sizes[0], sizes[-1] + 1))
-    shown = {"n_components": range(sizes[0], sizes[-1] + 1) if consecutive else sizes}
+    shown = range(sizes[0], sizes[-1] + 1) if consecutive else sizes
     defaults = {**vars(Options()), "weight_type": "frequency", "missing": "drop"}
     given = {"families": families and list(families), **settings, **vars(options)}
-    words = [repr(formula), "data", *(f"{name}={value!r}" for name, value in shown.items())]
-    for name, value in given.items():
-        if name == "weights" and value is not None and not isinstance(value, str):
-            words.append("weights=weights")
-        elif name == "seed":
+    words = [repr(data.design.formula), "data", f"n_components={shown!r}", *weights_argument(data)]
+    for name, value in literal(given).items():
+        if name == "seed":
             words.append(f"random_state={value}")
         elif value is not None and value != defaults.get(name):
             words.append(f"{name}={value!r}")

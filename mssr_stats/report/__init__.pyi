@@ -9,6 +9,7 @@ from .figures import new_figure as new_figure
 from .figures import offscreen as offscreen
 from .figures import plain as plain
 from .figures import series_style as series_style
+from .page import included as included
 from .page import write_page as write_page
 from .result import Result as Result
 from .shares import plot_shares as plot_shares

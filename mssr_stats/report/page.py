@@ -4,7 +4,7 @@ import base64
 import io
 import os
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, ValuesView
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -41,6 +41,20 @@ def write_page(
         html = _templates().page(title, [*sections(), closing])
         draft.write_text(str(html), encoding="utf-8")
     return Path(path)
+
+
+def included(results: Any) -> list[Section]:
+    """Return the sections of what a report is to include: one result, or several."""
+    results = (
+        list(results) if isinstance(results, list | tuple | Iterator | ValuesView) else [results]
+    )
+    for result in results:
+        if not hasattr(result, "sections"):
+            raise ValueError(
+                f"A report cannot include a {type(result).__name__}. Give results that have "
+                "reports of their own, such as fit.bootstrap()."
+            )
+    return [part for result in results for part in result.sections()]
 
 
 def fragment(section: Section) -> str:

@@ -198,3 +198,8 @@ def test_simple_formulas_do_not_import_formulaic():
         "assert 'formulaic' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_dot_passes_over_a_column_of_lists():
+    made = design("~ .", {"x": [1.5, 2.0, 4.0], "tags": [["a"], [], ["a", "b"]]})
+    assert made.left_out == {"tags": "not numeric: text"}

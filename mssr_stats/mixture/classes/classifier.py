@@ -17,9 +17,10 @@ from ...criteria import criterion_name
 from ...formula import syntax
 from ...formula.columns import as_frame, listing
 from ...formula.result import is_array
-from ...report import Picture, Section, Summary, write_page
-from ..arrays import array_data, array_table
-from ..data import ModelData, model_data
+from ...report import Picture, Section, Summary, included, write_page
+from ..arrays import array_data, array_table, formula_data
+from ..calls import fit_call
+from ..data import ModelData
 from ..fitting.problem import Table
 from ..options import Options, seed_of
 from ..views.projection import Projection
@@ -89,6 +90,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         method: str = "auto",
         class_prior: Any = None,
         unlabelled: Any = None,
+        weights: str | None = None,
         weight_type: str = "frequency",
         missing: str = "drop",
         prior: bool = False,
@@ -107,6 +109,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         self.method = method
         self.class_prior = class_prior
         self.unlabelled = unlabelled
+        self.weights = weights
         self.weight_type = weight_type
         self.missing = missing
         self.prior = prior
@@ -134,13 +137,12 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         if self.formula is None:
             data = array_data(self, X, sample_weight)
         else:
-            reading = {n: getattr(self, n) for n in ("weight_type", "missing", "resolution")}
             role = "classes" if self._labels_in_x() else "mixture"
-            data = model_data(self.formula, X, role=role, weights=sample_weight, **reading)
+            data = formula_data(self, X, sample_weight, role=role)
         sample = Labelled.of(data, self._labels(X, y, data.design.n_rows).iloc[data.design.rows])
         plan = Plan.of(sample, self.n_components, self.families, self.method)
         settings = {name: getattr(self, name) for name in ("class_prior", "unlabelled")}
-        call = f"ms.{self!r}.fit(X, y).selection_"
+        call = f"{self._call(data, options)}\nsel = fit.selection_"
         self.selection_ = DiscriminantSelection(
             data, sample, plan, options, self.criterion, None, self.n_jobs, call, settings
         )
@@ -329,12 +331,14 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
 
         def sections() -> list[Section]:
-            further = [part for result in include for part in result.sections()]
-            return [Section("Data", self._describe()), *self.sections(), *further]
+            return [Section("Data", self._describe()), *self.sections(), *included(include)]
 
-        arguments = "data" if self._labels_in_x() else "X, y"
-        call = f"ms.{self!r}.fit({arguments})  # seed {self.options_.seed}"
+        call = self._call(self.data_, self.options_)
         return write_page(path, summaries.title(self.rule_), sections, call=call)
+
+    def _call(self, data: ModelData, options: Options) -> str:
+        arguments = "data" if self._labels_in_x() else "X, y"
+        return f"import mssr_stats as ms\n\nfit = {fit_call(self, data, options.seed, arguments)}"
 
     def _describe(self) -> list[str]:
         given = ["Predictions use the class weights given."] * (self.class_prior is not None)

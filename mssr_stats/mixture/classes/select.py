@@ -10,6 +10,7 @@ import pandas as pd
 from ...criteria import CRITERIA, criterion_name
 from ...report import Section, Table
 from ...selection import Selection
+from ..calls import literal, weights_argument
 from ..data import ModelData, model_data
 from ..families import count_parameters
 from ..options import Options, seed_of
@@ -168,7 +169,7 @@ def select_discriminant(
         **{"method": method, "cv": cv, "unlabelled": unlabelled, **reading, "prior": prior},
         **{"icomp_scale": icomp_scale, "n_init": n_init, "tol": tol, "max_iter": max_iter},
     }
-    call = _call(formula, given, weights, options.seed)
+    call = _call(formula, given, used, options.seed)
     settings = {"unlabelled": unlabelled}
     return DiscriminantSelection(used, sample, plan, options, criterion, cv, n_jobs, call, settings)
 
@@ -225,15 +226,13 @@ def _details(model: "MixtureClassifier") -> list[Section]:
     return model.sections("The winning classifier")
 
 
-def _call(formula: str, given: dict[str, Any], weights: Any, seed: int) -> str:
+def _call(formula: str, given: dict[str, Any], data: ModelData, seed: int) -> str:
     """Return the call, with the seed and whatever is not a default."""
     defaults = {"n_components": SIZES, "criterion": "SBC", "families": None}
     defaults |= select_discriminant.__kwdefaults__ or {}
     words = [repr(formula), "data"]
     for name, value in given.items():
-        value = value.tolist() if isinstance(value, np.ndarray | pd.Series | pd.Index) else value
-        words += [f"{name}={value!r}"] * (value != defaults[name])
-    if weights is not None:
-        words.append(f"weights={weights!r}" if isinstance(weights, str) else "weights=weights")
-    words.append(f"random_state={seed}")
+        value = literal(data.settings.get(name, value))
+        words += [f"{name}={value!r}"] * (value != literal(defaults[name]))
+    words += [*weights_argument(data), f"random_state={seed}"]
     return f"import mssr_stats as ms\n\nsel = ms.select_discriminant({', '.join(words)})"

@@ -8,6 +8,7 @@ import numpy as np
 from ..engine.fits import Rows, pack_pooled
 
 _GUARD = 1e-10  # the least standard deviation of a column on no lattice, relative to its own
+_REACH = 1e4  # interquartile ranges; a value of noise further out sets neither centre nor floor
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,8 @@ class Coordinates:
         covariates: np.ndarray | None = None,
     ) -> "Coordinates":
         """Return the coordinates of a table. `noise` is True, False or the noise's volume."""
-        centre, variance = np.array([_moments(column, weights) for column in response.T]).T
+        columns = (_reined(column, weights) if noise else column for column in response.T)
+        centre, variance = np.array([_moments(column, weights) for column in columns]).T
         floor = np.maximum(steps**2 / 2, _GUARD**2 * variance)
         if not np.all((floor > 1e-280) & (variance < 1e280)):
             raise ValueError("A variable is too large or too small to square. Change its units.")
@@ -158,6 +160,13 @@ class Coordinates:
         """Return a table packed for one fit."""
         tiles = pack_pooled(self.columns(response, predictors, weights))
         return Rows(tiles, pooled=True, incomplete=bool(np.isnan(response).any()))
+
+
+def _reined(column: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Pull in values so far out that they would cost the others their digits, such as 1e20."""
+    distinct = np.unique(column[~np.isnan(column) & (weights > 0)])
+    low, high = distinct[[len(distinct) // 4, -1 - len(distinct) // 4]]
+    return np.clip(column, low - _REACH * (high - low), high + _REACH * (high - low))
 
 
 def _moments(column: np.ndarray, weights: np.ndarray) -> tuple[float, float]:

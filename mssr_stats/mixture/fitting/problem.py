@@ -94,7 +94,7 @@ class Problem:
         columns = np.column_stack(space.columns(sample.response, sample.predictors, sample.weights))
         tiles = pack(np.broadcast_to(columns, (LANES, *columns.shape)))
         self.sample = Rows(tiles, False, self.rows.incomplete)
-        codes = np.round((sample.response - origin) / quantum)
+        codes = np.round((_bulk(sample, space) - origin) / quantum)
         design = space.design(sample.predictors, len(codes))
         self.starts = Starts(codes, quantum, design, sample.weights, options)
         self.levels = np.array(
@@ -122,6 +122,14 @@ def _check_size(table: Table) -> None:
     require_memory(8 * n_rows * (4 * (d + q) + 8), what, "Fit a sample of the rows.")
 
 
+def _bulk(table: Table, space: Coordinates) -> np.ndarray:
+    """Return the responses as the starts see them: with noise, its wildest values pulled in."""
+    if space.noise is None:
+        return table.response
+    reach = 1e4 * space.spread
+    return np.clip(table.response, space.centre - reach, space.centre + reach)
+
+
 def _lattice(table: Table, space: Coordinates) -> tuple[np.ndarray, np.ndarray]:
     """Return a fine grid for each response that includes its recorded values.
 
@@ -129,7 +137,7 @@ def _lattice(table: Table, space: Coordinates) -> tuple[np.ndarray, np.ndarray]:
     units cannot break ties another way.
     """
     counted = (table.weights > 0)[:, None]
-    origin = np.fmin.reduce(table.response, axis=0, where=counted, initial=np.nan)
+    origin = np.fmin.reduce(_bulk(table, space), axis=0, where=counted, initial=np.nan)
     steps = np.where(table.steps > 0, table.steps, space.spread / 64)
     return origin, steps / 2.0 ** np.maximum(np.ceil(np.log2(250 * steps / space.spread)), 0)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...criteria import CRITERIA
-from ...report import Section, Summary, Table, write_page
+from ...report import Section, Summary, Table, included, write_page
 from ...runtime import TooLargeError
 from ...selection import TIE
 from ..families import simplest
@@ -164,7 +164,7 @@ class Choices(ABC):
         """Write one self-contained HTML page, with any further results to `include`."""
 
         def sections() -> list[Section]:
-            return [part for result in (self, *include) for part in result.sections()]
+            return self.sections() + included(include)
 
         return write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
 

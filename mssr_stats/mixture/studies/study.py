@@ -12,6 +12,7 @@ import pandas as pd
 from ...criteria import criterion_name
 from ...report import Picture, Section, Summary, Table
 from ...runtime import job_map, require_memory
+from ..calls import fit_call
 from ..families import describe_family, family_names, simplest
 from ..options import MAX_COMPONENTS, check_choice, check_count, seed_of
 from ..select import MixtureSelection, component_range
@@ -282,7 +283,7 @@ def _source(truth: Any) -> str:
     if isinstance(truth, MixtureSelection):
         return "truth = sel"
     if hasattr(truth, "mixture_"):
-        return f"truth = ms.{truth!r}.fit(data)"
+        return f"truth = {fit_call(truth, truth.data_, truth.options_.seed)}"
     if isinstance(truth, tuple | list):
         return f"truth = {tuple(np.asarray(part).tolist() for part in truth)}"
     return f"truth = { {name: np.asarray(part).tolist() for name, part in truth.items()} }"

@@ -12,6 +12,7 @@ from ..fitting.fitted import NOISE, Mixture
 from ..inference.estimates import KEYS
 
 _MAX_SHOWN_COVARIANCES = 4
+_MAX_SHOWN_PAIRS = 15
 
 
 def title(mixture: Mixture) -> str:
@@ -160,6 +161,7 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
     bare = [
         location,
         Table(by_component(sds, names), "Standard deviations"),
+        _correlation_table(mixture, names, sds),
         _gate_table(mixture, data),
     ]
     return [
@@ -168,6 +170,21 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
         *(errors or bare),
         _cautions(mixture) + data.design.notes,
     ]
+
+
+def _correlation_table(mixture: Mixture, names: list[str], sds: np.ndarray) -> Table | None:
+    """Return each pair's correlation in each component, unless the family has none."""
+    if len(names) < 2 or mixture.family.endswith("I"):
+        return None
+    correlations = mixture.parameters.covariances / sds[:, :, None] / sds[:, None, :]
+    first, second = np.triu_indices(len(names), 1)
+    values, caption = correlations[:, first, second].T, "Correlations"
+    shown = np.sort(np.argsort(-np.abs(values).max(axis=1), kind="stable")[:_MAX_SHOWN_PAIRS])
+    if len(shown) < len(values):
+        caption += f" (the {len(shown)} strongest of {len(values):,} pairs)"
+    pairs = [f"{names[first[at]]}, {names[second[at]]}" for at in shown]
+    columns = [f"component {c}" for c in range(mixture.n_components)]
+    return Table(pd.DataFrame(values[shown], pairs, columns), caption, decimals=3)
 
 
 def _gate_table(mixture: Mixture, data: ModelData) -> Table | None:
