@@ -1,0 +1,98 @@
+"""Every command and main call on small, large and ten-times-larger inputs of their own.
+
+Commands are timed from start to exit. Time should grow no faster than the input.
+"""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pandas as pd
+
+import mssr_stats as ms
+from mssr_stats.report import offscreen
+
+from .common import measure_mssr, show, timed
+
+ROWS = (300, 3000, 30_000)
+FRAME_SHAPES = ((48, 64), (72, 96), (228, 304))  # the last has ten times the pixels
+
+
+def table(n_rows: int) -> pd.DataFrame:
+    """Three heavy-tailed groups at random sites, recorded to two decimals."""
+    rng = np.random.default_rng(n_rows)
+    group, (x, y) = rng.integers(3, size=n_rows), rng.uniform(0, 1000, (2, n_rows))
+    values = rng.standard_t(8, (n_rows, 3)) + 3 * np.eye(3)[group]
+    z = np.sin(x / 90) * np.cos(y / 140) + rng.normal(0, 0.2, n_rows)
+    frame = pd.DataFrame(values, columns=list("abc")).assign(x=x, y=y, z=z).round(2)
+    return frame.assign(group=np.array(list("pqr"))[group])
+
+
+def calls(data: pd.DataFrame, folder: Path) -> dict[str, Callable[[], object]]:
+    sel = ms.select_mixture("~ a + b + c", data, range(1, 6))
+    fit, kr = sel["VVV", 3], ms.kriging("z ~ 1", data)
+    return {
+        "select_mixture": lambda: ms.select_mixture("~ a + b + c", data),
+        "select_mixture, regression": lambda: ms.select_mixture("a ~ b + c", data),
+        "select_mixture, noise": lambda: ms.select_mixture("~ a + b + c", data, 3, noise=True),
+        "select_discriminant": lambda: ms.select_discriminant("group ~ a + b + c", data),
+        "Selection.report": lambda: sel.report(folder / "page.html"),
+        "augment": lambda: fit.augment(data),
+        "plot": lambda: fit.plot().savefig(folder / "plot.png"),
+        "bootstrap": fit.bootstrap,
+        "information": fit.information,
+        "merge and project": lambda: (fit.merge(), fit.project()),
+        "likelihood_ratio_test, 19 replicates": lambda: sel.likelihood_ratio_test("EII", 19),
+        "criterion_stability": lambda: ms.criterion_stability(sel),
+        "variogram": lambda: ms.variogram("z ~ 1", data),
+        "kriging, with selection": lambda: ms.kriging("z ~ 1", data),
+        "Kriging.predict at as many points": lambda: kr.predict(data[["x", "y"]] + 0.5),
+        "Kriging.cross_validate": kr.cross_validate,
+        "Kriging.report": lambda: kr.report(folder / "map.html"),
+    }
+
+
+def tables(folder: Path) -> None:
+    for call in calls(table(100), folder).values():  # loads and compiles
+        call()
+    seconds: dict[str, list[float]] = {}
+    for n_rows in ROWS:
+        data, path = table(n_rows), folder / "table.csv"
+        data.to_csv(path, index=False)
+        found = {name: timed(call)[0] for name, call in calls(data, folder).items()}
+        found["mssr select"] = measure_mssr("select", path, "~ a + b + c")[0]
+        found["mssr krige"] = measure_mssr("krige", path, "z ~ 1", "--out", folder / "map.csv")[0]
+        for name, value in found.items():
+            seconds.setdefault(name, []).append(value)
+    for name, values in seconds.items():
+        show(f"{name}: {ROWS} rows", ", ".join(f"{value:.2f}" for value in values) + " s")
+
+
+def videos(folder: Path) -> None:
+    paths = [folder / f"{height}.mp4" for height, _ in FRAME_SHAPES]
+    for path, shape in zip(paths, FRAME_SHAPES, strict=True):
+        frames = ms.datasets.road_scene(30, shape, speed=(1, 3), random_state=shape[0]).frames
+        ms.video.write_video(path, [cv2.flip(frame, 1) for frame in frames])
+    outputs = {
+        "stabilize": ["steady.mp4"],
+        "background": ["background.png"],
+        "segment": ["masks"],
+        "superres": ["sharp.png", "--stop", 8],
+        "enhance": ["enhanced"],
+        "distill": ["targets", "--scale", 2],
+    }
+    for command, (name, *options) in outputs.items():
+        runs = [
+            measure_mssr(command, path, "--out", folder / name, *options)
+            for path in (paths[0], *paths)  # the first run compiles
+        ][1:]
+        times = ", ".join(f"{seconds:.1f}" for seconds, _ in runs)
+        show(f"mssr {command}: 30 frames of {FRAME_SHAPES}", f"{times} s; {runs[-1][1]:.0f} MB")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, offscreen():
+        tables(Path(folder))
+        videos(Path(folder))
