@@ -19,7 +19,7 @@ plugins:
             show_root_heading: true
             show_source: false
 
-markdown_extensions: [tables, pymdownx.superfences, { toc: { permalink: true } }]
+markdown_extensions: [tables, pycon, pymdownx.superfences, { toc: { permalink: true } }]
 
 nav:
   - index.md
