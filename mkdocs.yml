@@ -1,6 +1,8 @@
 site_name: mssr-stats
 site_description: Model selection for Gaussian mixtures, Kriging and super-resolution
 
+exclude_docs: "*.py"
+
 theme:
   name: material
   font: false
@@ -13,13 +15,14 @@ plugins:
         python:
           options:
             docstring_options: { warn_missing_types: false, warnings: false }
+            extensions: [docs/fence_examples.py]
             filters: ["!^_"]
             heading_level: 3
             separate_signature: true
             show_root_heading: true
             show_source: false
 
-markdown_extensions: [tables, pycon, pymdownx.superfences, { toc: { permalink: true } }]
+markdown_extensions: [tables, pymdownx.superfences, { toc: { permalink: true } }]
 
 nav:
   - index.md
