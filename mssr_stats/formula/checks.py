@@ -101,7 +101,18 @@ def column_notes(name: str, distinct: Floats, counts: Floats) -> list[str]:
             "describes; components may only reproduce its two values."
         ]
     notes, total, last = [], counts.sum(), len(distinct) - 1
-    for i in sorted({0, last, *np.flatnonzero(counts >= max(5, 0.02 * total))}):
+    if last >= 20 and counts.max() == 1 and np.ptp(distinct) < 1.5 * last and not any(distinct % 1):
+        return [
+            f"{name!r} has a different whole number in each row, nearly consecutive. If it is an "
+            "identifier, remove it from the formula."
+        ]
+    if (filled := _filled_with_mean(distinct, counts)) is not None:
+        notes.append(
+            f"{name!r} has a pile at its mean, {distinct[filled]:.6g}, with "
+            f"{100 * counts[filled] / total:.3g}% of the rows; a component may describe only that "
+            'value. If those were gaps, leave them empty and use missing="em".'
+        )
+    for i in sorted({0, last, *np.flatnonzero(counts >= max(5, 0.02 * total))} - {filled}):
         at_end = i in (0, last)
         reach, times = (3, 1.5) if at_end else (5, 3)
         beside = np.concatenate([counts[max(i - reach, 0) : i], counts[i + 1 : i + 1 + reach]])
@@ -118,6 +129,17 @@ def column_notes(name: str, distinct: Floats, counts: Floats) -> list[str]:
             f"of the rows; a component may describe only that value.{advice}"
         )
     return notes
+
+
+def _filled_with_mean(distinct: Floats, counts: Floats) -> int | None:
+    """Return the position of a frequent value that is the mean, and not midway in a lattice."""
+    offsets = distinct - distinct[0]
+    misses = np.abs(offsets - offsets @ counts / counts.sum())
+    i = int(misses.argmin())
+    if not 0 < i < len(distinct) - 1 or counts[i] < max(5, 0.02 * counts.sum()):
+        return None
+    below, above = np.diff(distinct[i - 1 : i + 2])
+    return i if misses[i] < 1e-6 * offsets[-1] < abs(above - below) else None
 
 
 def _stands_apart(distinct: Floats) -> bool:

@@ -108,6 +108,13 @@ class Design:
         """Return the modelled variables for every row of `new`, with NaN where missing."""
         return self._responses.matrix(self._frame_for(new, columns_of(self._responses.variables)))
 
+    def named(self, new: Any, with_response: bool = True) -> pd.DataFrame:
+        """Return new data under the formula's names, so that all its parts read an array alike."""
+        modelled = columns_of(self._responses.variables) if with_response else []
+        covariates = self.mixing.predictor_columns if self.mixing else []
+        needed = dict.fromkeys([*modelled, *self.predictor_columns, *covariates])
+        return self._frame_for(new, list(needed))
+
     def new_predictors(self, new: Any) -> Floats | None:
         """Return the predictors for every row of `new`; an incomplete row is NaN but for its 1."""
         if self._predictors is None:

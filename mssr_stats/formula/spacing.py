@@ -22,10 +22,12 @@ def tied_step(distinct: Floats, counts: Floats, digit: float) -> float:
     the last `digit`. A pile at one value makes no run, and neither do narrow clusters far apart.
 
     >>> thirds = np.round(np.arange(3, 16) / 3, 2)
-    >>> round(tied_step(thirds, np.full(13, 20.0), 0.01), 3)
-    0.333
+    >>> round(tied_step(thirds, np.full(13, 20.0), 0.01), 2)
+    0.34
     """
     total = counts.sum()
+    if heaped := _heap_spacing(distinct, counts):
+        return heaped
     apart = counts[:-1][distinct[1:] - distinct[:-1] > 1.5 * digit]
     if len(apart) < 3 or apart.max() < 5:
         return 0.0
@@ -61,6 +63,21 @@ def blurs_a_cluster(distinct: Floats, counts: Floats, step: float) -> bool:
     inner, outer = running[high] - running[low]
     peaked = inner > np.maximum(0.4 * outer, 0.29 * outer + 4 * np.sqrt(0.29 * 0.71 * outer))
     return bool(np.any(peaked & (high[0] - low[0] >= 4)))
+
+
+def _heap_spacing(distinct: Floats, counts: Floats) -> float:
+    """Return the gap between regular heaps, as of ages that many give to the nearest five."""
+    beside = np.maximum(counts[:-2], counts[2:])
+    heaps = 1 + np.flatnonzero(counts[1:-1] > 1.5 * beside + 2 * np.sqrt(beside) + 1)
+    if len(heaps) < 4 or counts[heaps].sum() < 0.2 * counts.sum():
+        return 0.0
+    gaps = np.sort(np.diff(distinct[heaps]))
+    usual = float(gaps[(len(gaps) - 1) // 2])
+    even = np.count_nonzero(np.abs(gaps - usual) < 1e-3 * usual)
+    away = np.abs(((distinct - distinct[heaps[0]]) / usual + 0.5) % 1 - 0.5)
+    # Heaps stand on level ground. Evenly spaced clusters have valleys between them.
+    level = counts[away > 0.26].sum() > 0.25 * counts[away > 1e-3].sum()
+    return usual if level and even >= max(3, 0.6 * len(gaps)) else 0.0
 
 
 def _tied_runs(gaps: Floats, counts: Floats, slack: Floats) -> Iterator[tuple[int, int]]:

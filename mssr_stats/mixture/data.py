@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from ..formula import Design, design
-from ..formula.columns import as_frame
 from .fitting.problem import Table
 from .options import check_choice
 
@@ -41,7 +40,8 @@ class ModelData:
 
     def new_table(self, new: Any, with_response: bool = True) -> Table:
         """Return the arrays for every row of `new`, with NaN where a value is missing."""
-        n_rows, d = len(as_frame(new)), self.table.response.shape[1]
+        new = self.design.named(new, with_response)
+        n_rows, d = len(new), self.table.response.shape[1]
         return Table(
             self.design.new_response(new) if with_response else np.full((n_rows, d), np.nan),
             np.ones(n_rows),

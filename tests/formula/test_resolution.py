@@ -78,6 +78,8 @@ def test_resolution_overrides():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
+        (lambda x: np.append(x.round(), [x.round().mean()] * 40), "a pile at its mean"),
+        (lambda x: np.argsort(x)[:280], "If it is an identifier"),
         (lambda x: x > 4, "binary (0 or 1)"),
         (lambda x: np.minimum(x, 5), "a ceiling at 5"),
         (lambda x: np.minimum(x.round(1), 5), "a ceiling at 5"),

@@ -17,6 +17,7 @@ ONE_GAUSSIAN = {
     "means of three items": ("x", lambda z: np.round(np.round(9 + 2 * z) / 3, 2), 1 / 3),
     "Fahrenheit as Celsius": ("x", lambda z: np.round(np.round(66 + 1.2 * z) / 1.8, 1), None),
     "two significant digits": ("x", lambda z: [float(f"{v:.2g}") for v in 12 + 3 * z], 1),
+    "heaped": ("x", lambda z: np.r_[np.round(40 + 10 * z[::2]), 5 * np.round(8 + 2 * z[1::2])], 5),
     "logged by the user": ("x", lambda z: np.log(counts(z, 2, 0.4)), None),
     "logged by the formula": ("log(x)", lambda z: counts(z, 2, 1), None),
     "small counts": ("log(x)", lambda z: counts(z, 1, 0.6), None),
@@ -54,6 +55,13 @@ def test_weights_and_piles_leave_a_true_step_alone(n):
         for step in (0.01, 0.1):
             piled = np.r_[np.round(x / step) * step, np.full(n // 3, -99), np.zeros(n // 3)]
             assert design("~ x1", piled).steps[0] == pytest.approx(step)
+
+
+@pytest.mark.parametrize("gap", [5, 10])
+def test_evenly_spaced_clusters_are_not_heaps(gap):
+    x = np.round(np.random.default_rng(0).normal(gap * np.arange(6).repeat(200), 0.7))
+    fit = select_mixture("~ .", x).best()
+    assert np.sort(fit.means_[:, 0]) == pytest.approx(gap * np.arange(6), abs=0.2)
 
 
 def test_whole_numbers_keep_the_step_1():

@@ -109,3 +109,10 @@ def test_noise_absorbs_a_fill_value(code):
     fit = ms.select_mixture("~ .", np.append(x, code), range(1, 5), noise=True).best()
     assert fit.means_[:, 0] == pytest.approx([0, 6, 12], abs=0.3)
     assert fit.labels_[-1] == -1
+
+
+def test_a_regression_reads_an_array_in_the_formulas_order(data):
+    fit = ms.MixtureModel(2, formula="waiting ~ eruptions").fit(data[["eruptions", "waiting"]])
+    assert fit.score(data[["waiting", "eruptions"]].to_numpy()) == pytest.approx(fit.score(data))
+    with pytest.raises(ValueError, match="needs 2 columns"):
+        fit.predict(data[["eruptions"]].to_numpy())
