@@ -47,7 +47,8 @@ def run(args: argparse.Namespace) -> None:
     motion = camera_motion(clip, args.model, frame_position(clip, args.reference, 0))
 
     frames = (frame for frame, _ in steady_frames(clip, motion, args.n_jobs))
-    write_video(args.out, progress(frames, "Writing", len(clip), "frame"), like=clip, inputs=inputs)
+    counted = progress(frames, "Writing", len(clip), "frame")
+    write_video(args.out, counted, like=clip, white=clip.white, inputs=inputs)
     if args.valid:
         shown = True if clip.ignore is None else ~clip.ignore
         masks = (coverage(m, clip.frame_shape, clip.ignore) & shown for m in motion.to_anchor)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack, overload
 import numpy as np
 
 from ..runtime import require_memory
+from .images import white_level
 from .regions import Box, Region, box_slices, clip_box, format_time, parse_time, region_mask
 from .sources import ArraySource, Source, open_source
 
@@ -32,8 +33,8 @@ class ClipOptions(TypedDict, total=False):
 class FrameArray(np.ndarray):
     """An array of frames that remembers which part of its source it is.
 
-    Video calls take the frame numbers, times and ignored region from it. Slicing the frames keeps
-    them; any other operation gives a plain array.
+    Video calls take the frame numbers, times and ignored region from it. Slicing the frames,
+    `copy`, `astype` and pickling keep them; any other operation gives a plain array.
     """
 
     _clip: Clip | None = None
@@ -47,6 +48,29 @@ class FrameArray(np.ndarray):
         part = np.asarray(self)[index]
         forwards = isinstance(index, slice) and (index.step or 1) > 0 and len(part) > 0
         return self._clip[index].label(part) if self._clip is not None and forwards else part
+
+    def copy(self, *args: Any, **kwargs: Any) -> Any:
+        """Return a copy, with the same frame numbers."""
+        return self._like(np.asarray(self).copy(*args, **kwargs))
+
+    def astype(self, *args: Any, **kwargs: Any) -> Any:
+        """Return the frames in another type, with the same frame numbers."""
+        return self._like(np.asarray(self).astype(*args, **kwargs))
+
+    def _like(self, frames: np.ndarray) -> np.ndarray:
+        if self._clip is None or frames.dtype.kind not in "buif":
+            return frames
+        return self._clip.label(frames)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        frames = np.asarray(self)
+        if self._clip is None:
+            return np.asarray, (frames,)
+        stand_in = ArraySource(np.zeros((1, 1, 1)), self._clip.name)  # so the pixels go only once
+        return replace(self._clip, source=stand_in).label, (frames,)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if array is self:
@@ -113,6 +137,13 @@ class Clip:
         if self.times is None or len(self) < 2:
             return DEFAULT_FPS
         return float((len(self) - 1) / (self.times[-1] - self.times[0]))
+
+    @property
+    def white(self) -> float:
+        """The value that stands for white. Unless the type settles it, every frame is looked at."""
+        if self.dtype in (np.uint8, np.uint16):
+            return white_level(np.empty(0, self.dtype))
+        return max(map(white_level, self))
 
     def __len__(self) -> int:
         return len(self.positions)

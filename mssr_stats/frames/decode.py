@@ -105,7 +105,8 @@ class VideoFile:
         components = first.format.components
         deep = components[0].bits > 8
         grey = len(components) <= 2 and not first.format.has_palette
-        self._format = [["rgb24", "rgb48le"], ["gray", "gray16le"]][grey][deep]
+        # Deep colour goes through planes: FFmpeg's packed rgb48 turns 4:2:0 video magenta.
+        self._format = [["rgb24", "gbrp16le"], ["gray", "gray16le"]][grey][deep]
         self._coded_size = (first.width, first.height)
         self._fields = 2 if first.interlaced_frame else 1
         self._first_parity = _first_parity(first) if first.interlaced_frame else 0
@@ -218,9 +219,15 @@ class VideoFile:
                 f"{self._coded_size[1]} to {frame.width} x {frame.height}. "
                 f"Use stop={number} (--stop {number})."
             )
-        converted = reformatter.reformat(
-            frame, format=self._format, interpolation=_CONVERSION, dst_color_range="JPEG"
-        )
+        try:
+            converted = reformatter.reformat(
+                frame, format=self._format, interpolation=_CONVERSION, dst_color_range="JPEG"
+            )
+        except (av.FFmpegError, OSError):
+            raise ValueError(
+                f"{self.name} is in a colour space that FFmpeg cannot convert to RGB. "
+                "Export it as BT.709 video, or as a folder of images."
+            ) from None
         return converted.to_ndarray()
 
     def _present(self, picture: np.ndarray, field: int) -> np.ndarray:

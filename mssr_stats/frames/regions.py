@@ -6,6 +6,8 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from datetime import timedelta
+from numbers import Real
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,7 +19,7 @@ Region: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | np.ndarray | str |
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:\.\d*)?|\.\d+)")
 
 
-def parse_time(time: float | str) -> float:
+def parse_time(time: float | str | timedelta) -> float:
     """Return the seconds in a number, or in ``SS``, ``MM:SS`` or ``HH:MM:SS`` with any decimals.
 
     >>> parse_time("03:10.5")
@@ -27,7 +29,9 @@ def parse_time(time: float | str) -> float:
         if match := _TIME.fullmatch(time.strip()):
             hours, minutes, seconds = (float(part or 0) for part in match.groups())
             return 3600 * hours + 60 * minutes + seconds
-    elif math.isfinite(time) and time >= 0:
+    elif isinstance(time, timedelta):
+        return parse_time(time.total_seconds())
+    elif isinstance(time, Real) and math.isfinite(time) and time >= 0:
         return float(time)
     raise ValueError(f"Cannot read the time {time!r}. Write seconds, MM:SS or HH:MM:SS.")
 
@@ -68,7 +72,7 @@ def region_mask(region: Region, shape: tuple[int, ...]) -> np.ndarray:
     if isinstance(region, str | os.PathLike):
         from .images import read_image, to_grey, white_level
 
-        picture = read_image(Path(region))
+        picture = read_image(Path(region).expanduser())
         region = to_grey(picture) > white_level(picture) / 2
     values = np.asarray(region)
     if values.shape == shape[:2]:

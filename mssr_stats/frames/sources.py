@@ -113,7 +113,7 @@ def open_source(frames: Any) -> Source:
         raise FileNotFoundError(f"There is no video file or folder of images at {path}.")
     suffix = path.suffix.lower()
     if suffix == ".npy":
-        return ArraySource(np.load(path, mmap_mode="r"), str(path))
+        return ArraySource(_npy_frames(path), str(path))
     if suffix in (".tif", ".tiff"):
         return ArraySource(_tiff_pages(path), str(path))
     if suffix in IMAGE_SUFFIXES:
@@ -141,6 +141,13 @@ def list_images(folder: Path) -> list[Path]:
 def _counting_key(file: Path) -> tuple[list[int | str], str]:
     parts = re.split(r"(\d+)", file.name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], file.name
+
+
+def _npy_frames(path: Path) -> np.ndarray:
+    try:
+        return np.load(path, mmap_mode="r")
+    except (ValueError, EOFError):
+        raise ValueError(f"{path} is cut short, or is not a NumPy array of numbers.") from None
 
 
 def _tiff_pages(path: Path) -> list[np.ndarray]:

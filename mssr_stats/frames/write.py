@@ -86,28 +86,36 @@ def write_video(
     white, inputs
         As in `write_image`.
     """
-    check_video_output(path)
     if fps is not None and not 0 < fps < np.inf:
         raise ValueError(f"fps must be a positive number; got {fps}.")
     if like is None and isinstance(frames, Clip | FrameArray):
         like = open_clip(frames)
     if white is None and isinstance(frames, np.ndarray):
         white = white_level(frames)
+    elif white is None and isinstance(frames, Clip):
+        white = frames.white
+    elif white is None and isinstance(frames, list | tuple):
+        white = max((white_level(np.asarray(frame)) for frame in frames), default=None)
+    inputs = [*inputs, None if like is None else like.name]
+    check_video_output(path, inputs)
+    if like is not None and is_folder(path):  # before the frames are made, which may take long
+        _refuse_mixture(path, {_frame_name(number) for number in like.numbers})
     stream = iter(frames)
     first = next(stream, None)
     if first is None:
         raise ValueError(f"There are no frames to write to {path}.")
     first = np.asarray(first)
     _check_picture(first)
-    white = white or white_level(first)
-    inputs = [*inputs, None if like is None else like.name]
     pictures = _of_one_size(chain([first], stream), first.shape)
+    if not white:
+        white = white_level(first)
+        pictures = _of_one_range(pictures, white)
     with atomic_output(path, inputs, is_folder(path)) as draft:
         if draft.is_dir():
             numbers = count() if like is None else like.numbers
             for picture, number in zip(pictures, numbers, strict=like is not None):
-                _save_image(draft / f"frame_{number:06d}.png", picture, white)
-            _refuse_mixture(Path(path).expanduser(), draft)
+                _save_image(draft / _frame_name(number), picture, white)
+            _refuse_mixture(path, {file.name for file in draft.iterdir()})
         else:
             times = None if fps or like is None else like.times
             rate = fps or (DEFAULT_FPS if like is None else like.fps)
@@ -134,10 +142,24 @@ def _of_one_size(frames: Iterable[np.ndarray], shape: tuple[int, ...]) -> Iterat
         yield np.asarray(frame)
 
 
-def _refuse_mixture(folder: Path, draft: Path) -> None:
+def _of_one_range(frames: Iterable[np.ndarray], white: float) -> Iterator[np.ndarray]:
+    for number, frame in enumerate(frames):
+        if white_level(frame) > 1.5 * white:
+            raise ValueError(
+                f"The first frame suggests that white is {white:g}, but frame {number} reaches "
+                f"{frame.max():g}. Give the value that stands for white, such as white=255."
+            )
+        yield frame
+
+
+def _frame_name(number: int) -> str:
+    return f"frame_{number:06d}.png"
+
+
+def _refuse_mixture(folder: str | os.PathLike, names: set[str]) -> None:
     """Refuse to add frames to a folder where other images would be read back among them."""
-    for file in folder.glob("*"):
-        if file.suffix.lower() in IMAGE_SUFFIXES and not (draft / file.name).exists():
+    for file in Path(folder).expanduser().glob("*"):
+        if file.suffix.lower() in IMAGE_SUFFIXES and file.name not in names:
             raise ValueError(
                 f"{folder} holds other images, such as {file.name}, which would be mixed with "
                 "these frames. Choose a new or empty folder."

@@ -1,3 +1,7 @@
+import copy
+import pickle
+from datetime import timedelta
+
 import cv2
 import numpy as np
 import pytest
@@ -173,3 +177,38 @@ def test_writers_refuse_inputs_and_unknown_formats(tmp_path):
     with pytest.raises(ValueError, match=r"\.png"):
         video.write_image(tmp_path / "a.xyz", FRAMES[0])
     assert len(video.read(path)) == 12
+
+
+def test_copies_keep_the_frame_numbers_and_the_ignored_region():
+    part = video.read(FRAMES, fps=1, span=(timedelta(seconds=9), None), ignore=(0, 0, 3, 2))
+    pickled = pickle.dumps(part)
+    assert len(pickled) < 1.5 * part.nbytes
+    for other in (part.copy(), part.astype(float), copy.deepcopy(part), pickle.loads(pickled)):
+        clip = video.open_clip(other)
+        assert clip.numbers.tolist() == [9, 10, 11] and clip.ignore.sum() == 6
+        assert not np.shares_memory(other, part)
+        np.testing.assert_array_equal(clip.read(), FRAMES[9:])
+
+
+def test_a_black_first_frame_does_not_set_the_white_of_floats(tmp_path):
+    frames = FRAMES.astype(float)
+    frames[0] = 0
+    for given_as in (video.open_clip(frames), list(frames)):
+        video.write_video(tmp_path / "a.mkv", given_as)
+        np.testing.assert_array_equal(video.read(tmp_path / "a.mkv"), frames)
+    with pytest.raises(ValueError, match="white=255"):
+        video.write_video(tmp_path / "a.mkv", iter(frames))
+
+
+def test_a_folder_of_other_images_is_refused_before_any_frame_is_made(tmp_path):
+    frames = iter(FRAMES)
+    with pytest.raises(ValueError, match="other images"):
+        video.write_video(save_folder(tmp_path, FRAMES[:1]), frames, like=video.open_clip(FRAMES))
+    assert len(list(frames)) == 12
+
+
+@pytest.mark.parametrize("content", [b"", b"some words"])
+def test_a_damaged_array_file_is_named(tmp_path, content):
+    (tmp_path / "a.npy").write_bytes(content)
+    with pytest.raises(ValueError, match=r"a\.npy is cut short"):
+        video.read(tmp_path / "a.npy")

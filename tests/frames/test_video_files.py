@@ -188,3 +188,11 @@ def test_a_file_that_is_not_video(tmp_path, name):
     (tmp_path / name).write_text("" if "empty" in name else "some words, 1, 2\n" * 500)
     with pytest.raises(ValueError, match=f"{name} is not a video"):
         video.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("layout", ["yuv420p10le", "yuv420p12le", "yuv422p10le", "yuv444p10le"])
+@pytest.mark.parametrize("shape", [(48, 64), (49, 71)])
+def test_deep_video_keeps_its_colours(tmp_path, layout, shape):
+    frames = np.full((2, *shape, 3), (200, 120, 40), np.uint8)
+    path = encode(tmp_path / "a.mkv", frames, "ffv1", setup=lambda s: setattr(s, "pix_fmt", layout))
+    np.testing.assert_allclose(video.read(path) / 256, frames, atol=1.5)

@@ -18,7 +18,6 @@ import numpy as np
 
 from ... import runtime
 from ...frames.clip import Clip, Frames
-from ...frames.images import white_level
 from ...frames.motion import transform
 from ...frames.write import check_video_output, write_video
 from ..camera import CameraMotion, camera_motion
@@ -97,7 +96,7 @@ def enhance_video(
             rows.extend(frame.rows)
             yield frame.image
 
-    write_video(path, images(), like=clip, white=white_level(clip[0]))
+    write_video(path, images(), like=clip, white=clip.white)
     return object_table(rows)
 
 
