@@ -15,7 +15,7 @@ plugins:
         python:
           options:
             docstring_options: { warn_missing_types: false, warnings: false }
-            extensions: [docs/fence_examples.py]
+            extensions: [docs/reference.py]
             filters: ["!^_"]
             heading_level: 3
             separate_signature: true

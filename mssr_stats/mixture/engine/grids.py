@@ -68,7 +68,7 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     """Emit the address of `grid[index]`. Fewer than three indices address the last axes."""
     grid = context.make_helper(builder, kinds[0], values[0])
     pairs = [(values[1], kinds[1])]
-    if isinstance(kinds[1], types.BaseTuple):
+    if hasattr(kinds[1], "types"):  # a tuple
         pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True))
     position = context.get_constant(types.intp, 0)
     sizes = cgutils.unpack_tuple(builder, grid.shape)[-len(pairs) :]
@@ -114,7 +114,7 @@ class _GridAttributes(AttributeTemplate):
 class _RecordAttributes(AttributeTemplate):
     key = Record
 
-    def generic_resolve(self, record: Record, name: str) -> Grid:
+    def generic_resolve(self, record: Record, name: str) -> Grid:  # type: ignore[override]
         return Grid(record.widths[name])
 
 
