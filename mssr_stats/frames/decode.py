@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -19,6 +20,10 @@ from .regions import parse_time
 _ONE_PACKET_A_FRAME = (
     *("h264", "hevc", "vp9", "av1", "libdav1d"),
     *("mjpeg", "ffv1", "prores", "dnxhd", "png", "rawvideo", "huffyuv", "utvideo"),
+)
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 )
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws text files as video
 # FFmpeg's default is quicker, but it repeats colour samples in blocks and darkens by about a level.
@@ -74,7 +79,7 @@ class VideoFile:
             container = av.open(
                 str(self.path.absolute()),
                 options={"protocol_whitelist": "file"},
-                metadata_errors="replace",
+                **_ANY_TAGS,
             )
         except PermissionError:
             raise
@@ -91,7 +96,7 @@ class VideoFile:
                 )
             if stream.codec_context is None:
                 raise ValueError(f"{self.name} is in a codec that FFmpeg cannot decode.")
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             yield container, stream
 
     def _inspect(self, container: InputContainer, stream: av.VideoStream) -> av.VideoFrame:

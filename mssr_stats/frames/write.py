@@ -225,9 +225,13 @@ def _encode(
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options)
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = width, height, stored
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = (
+            width,
+            height,
+            stored,
+        )
         stream.time_base = stream.codec_context.time_base = tick
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         yuv = codec == "libx264"
         stream.codec_context.color_range = 1 if yuv else 2  # limited, as players expect, or full
         if yuv:

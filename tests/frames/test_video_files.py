@@ -40,7 +40,7 @@ def numbers_in(frames):
 def encode(path, frames, codec="libx264", options=None, stamps=None, setup=None, muxer=None):
     with av.open(str(path), "w", options=muxer) as container:
         stream = container.add_stream(codec, 25, options or {})
-        stream.height, stream.width = frames.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         tick = stream.codec_context.time_base = Fraction(1, 25 if stamps is None else 1000)
         if setup:
             setup(stream)
@@ -130,7 +130,7 @@ def test_interlaced_video_is_split_into_fields(tmp_path, top_first):
     woven[:, int(top_first) :: 2] = fields[1::2, int(top_first) :: 2]
     with av.open(str(tmp_path / "a.mp4"), "w") as container:
         stream = container.add_stream("libx264", 25, {"flags": "+ildct+ilme", "crf": "5", "g": "6"})
-        stream.height, stream.width = 48, 64
+        stream.codec_context.height, stream.codec_context.width = 48, 64
         graph = av.filter.Graph()
         graph.link_nodes(
             graph.add_buffer(width=64, height=48, format="rgb24", time_base=Fraction(1, 25)),
