@@ -1,15 +1,24 @@
 """`mssr distill`: a folder with each recurring target's image, tables and a report."""
 
 import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .options import add_run_options
 from .video_options import add_video_options, open_video, video_inputs
+
+if TYPE_CHECKING:
+    from ..superres.distillation.result import Distillation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_video_options(parser)
     parser.add_argument(
-        "--out", required=True, metavar="FOLDER", help="for the images, tables and report.html"
+        "--out",
+        required=True,
+        metavar="PATH",
+        help="a folder, for the images, tables and report.html; or an image (.png, .tif, .jpg), "
+        "for the most certain target alone",
     )
     parser.add_argument(
         "--scale", type=int, default=4, metavar="Q", help="enlargement (default: 4)"
@@ -42,21 +51,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pathlib import Path
-
     import numpy as np
 
     from ..frames.images import white_level
-    from ..frames.write import write_image
-    from ..runtime import atomic_output, check_output
+    from ..frames.write import IMAGE_OUTPUTS, VIDEO_OUTPUTS, is_folder, write_image
+    from ..runtime import check_output
     from ..superres import distill
 
     inputs = video_inputs(args)
-    folder = check_output(args.out, inputs, folder=True)
-    page = Path(args.report or folder / "report.html").resolve()
-    if page.parent != folder:
+    suffix = "" if is_folder(args.out) else Path(args.out).suffix.lower()
+    if suffix in VIDEO_OUTPUTS:
+        raise ValueError(
+            f"distill makes pictures, and cannot write the video {args.out}. Give --out a folder "
+            "or an image; mssr enhance writes enlarged video."
+        )
+    single = suffix in IMAGE_OUTPUTS
+    out = check_output(args.out, inputs, folder=not single)
+    page = Path(args.report or out / "report.html").expanduser().resolve()
+    if page == out:
+        raise ValueError("--out and --report must have different names.")
+    if page.parent != out:
         check_output(page, inputs)
-    if earlier := next(folder.glob("target_*"), None):
+    if not single and (earlier := next(out.glob("target_*"), None)):
         raise ValueError(
             f"{args.out} holds earlier results, such as {earlier.name}, which could be "
             "mistaken for this run's. Choose a new or empty folder."
@@ -75,6 +91,30 @@ def run(args: argparse.Namespace) -> None:
     )
     found.call = args.call
     white = white_level(np.array([clip[cluster.reference] for cluster in found.clusters]))
+    if not single:
+        _write_folder(found, out, page, white, inputs)
+        print(f"{found.summary()}\n\nThe results are in {args.out}, and the report is {page}.")
+        return
+    if not found.targets:
+        raise ValueError(
+            f"Nothing recurs in {clip.name}, so there is no picture to write. Give --out a folder "
+            "for a report on the clusters."
+        )
+    if args.report:
+        found.report(page)
+    write_image(args.out, found.targets[0].image, white, inputs)
+    rest = " Give --out a folder for all of them." if len(found.targets) > 1 else ""
+    print(f"{found.summary()}\n\nTarget 0 is in {args.out}.{rest}")
+
+
+def _write_folder(
+    found: "Distillation", folder: Path, page: Path, white: float, inputs: list[str | None]
+) -> None:
+    import numpy as np
+
+    from ..frames.write import write_image
+    from ..runtime import atomic_output
+
     with atomic_output(folder, inputs, folder=True) as draft:
         for label, target in enumerate(found.targets):
             write_image(draft / f"target_{label}.png", target.image, white)
@@ -91,5 +131,3 @@ def run(args: argparse.Namespace) -> None:
         found.frame_table().to_csv(draft / "frames.csv")
         found.selection.table.to_csv(draft / "selection.csv", index=False)
         found.report(draft / page.name if page.parent == folder else page)
-    print(found.summary())
-    print(f"\nThe results are in {args.out}, and the report is {page}.")

@@ -273,5 +273,6 @@ class Motion:
         ax.plot(table.index, table["dx"], label="x")
         ax.plot(table.index, table["dy"], label="y")
         ax.set(xlabel="frame", ylabel="shift (pixels)")
+        ax.locator_params(axis="x", integer=True)
         ax.legend()
         return ax

@@ -49,3 +49,14 @@ def test_inputs_and_earlier_results_are_kept(clip, tmp_path, capsys):
 def test_a_mistake_leaves_nothing(clip, tmp_path, capsys):
     assert main(["distill", clip[1], "--out", str(tmp_path / "out"), "--clusters", "25"]) == 1
     assert "20 distinct frames" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_an_image_gets_the_best_target_and_a_video_is_refused(clip, tmp_path, capsys):
+    letters, video = clip
+    choice = ["--roi", "4", "2", "12", "10", "--psf", "0.35"]
+    assert main(["distill", video, "--out", str(tmp_path / "a.png"), *choice]) == 0
+    assert "folder for all of them" in capsys.readouterr().out
+    image = read_image(tmp_path / "a.png") / 230
+    assert min(letters.rms_error(image, frame, (0, 0, 8, 8)) for frame in range(20)) < 0.1
+    assert main(["distill", video, "--out", str(tmp_path / "a.mp4")]) == 1
+    assert "makes pictures" in capsys.readouterr().err and not (tmp_path / "a.mp4").exists()

@@ -252,6 +252,12 @@ class Distillation:
                 f"their noise: {', '.join(still)}. For objects that pass a fixed camera, "
                 "use enhance."
             )
+        areas = [(x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in (t.box for t in self.targets)]
+        if sum(area > 0.9 * height * width for area in areas) > 1 and min(height, width) > 32:
+            notes.append(
+                "Several targets fill the whole frame. If they are one scene with things passing "
+                "through it, use enhance."
+            )
         if len(self.clusters) == USUAL_MOST:
             notes.append(
                 f"There may be more than {USUAL_MOST} targets. Give a wider range as n_clusters."

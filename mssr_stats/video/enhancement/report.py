@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from .result import Enhanced
 
+_SHOWN_SIZE = 800  # pixels
 _PLOTTED, _REPORTED = 2, 12  # the largest objects
 
 
@@ -82,8 +83,8 @@ def sections(out: Enhanced, with_sd: bool) -> list[Section]:
         Section("Summary", *summarise(out).blocks),
         Section(
             "Before and after",
-            Picture(_bytes(out, before), "Before: the frame enlarged by bicubic interpolation."),
-            Picture(_bytes(out, out.image), "After: the enhanced frame."),
+            Picture(_large(out, before), "Before: the frame enlarged by bicubic interpolation."),
+            Picture(_large(out, out.image), "After: the enhanced frame."),
         ),
         Section(
             "Objects",
@@ -103,7 +104,7 @@ def sections(out: Enhanced, with_sd: bool) -> list[Section]:
         Section(
             "Background",
             Picture(
-                _bytes(out, out.background.image),
+                _large(out, out.background.image),
                 "Reconstructed from its own pixels. What no frame shows is filled in smoothly, "
                 "and is not used.",
             ),
@@ -127,6 +128,12 @@ def _bytes(out: Enhanced, picture: np.ndarray) -> np.ndarray:
     white, peak = white_level(out.frame), float(out.frame.max())
     # A dark scene, or few bits in a wide type, is stretched.
     return to_integers(picture, peak if 0 < peak < white / 4 else white)
+
+
+def _large(out: Enhanced, picture: np.ndarray) -> np.ndarray:
+    """Repeat the pixels of a small picture, such as a number plate's, until they can be seen."""
+    times = max(_SHOWN_SIZE // max(picture.shape[:2]), 1)
+    return _bytes(out, picture).repeat(times, axis=0).repeat(times, axis=1)
 
 
 def _show(ax: Any, out: Enhanced, picture: np.ndarray) -> None:
