@@ -38,7 +38,7 @@ _TERMINATION = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.005)
 
 @dataclass(frozen=True)
 class Match:
-    """A frame's motion to a template, and the share of the blocks in view that agree on it."""
+    """A frame's motion to a template, and the share of the votes in view that agree on it."""
 
     matrix: np.ndarray
     model: str
@@ -117,6 +117,14 @@ class Template:
         self.record = np.full(len(self.centres), 0.5)
         self.patches = view.patches(self.centres) if textured.any() else np.empty((0, 0))
 
+    def distrust_changes(self, earlier: Template, to_earlier: np.ndarray) -> None:
+        """Start the blocks that an earlier frame does not show, as on an object, with few votes."""
+        if len(self.centres):
+            back = np.linalg.inv(rescale(to_earlier, 1 / self.view.factor))
+            moved = warp(earlier.view.image, back, interpolation="linear")
+            correlation = (self.patches * self.view.patches(self.centres, moved)).sum(axis=1)
+            self.record[correlation <= _MIN_CORRELATION] = 0.1
+
     def match(self, view: View, guess: np.ndarray, model: str) -> Match | None:
         """Return the motion from `view` to the template, or None if too few blocks agree."""
         if len(self.centres) < _MIN_BLOCKS:
@@ -144,18 +152,39 @@ class Template:
         shift, _ = cv2.phaseCorrelate(moved, fixed, window)
         return shift_matrix(*2 * np.nan_to_num(shift)) @ guess
 
-    def _consensus(self, view: View, guess: np.ndarray) -> _Consensus | None:
-        moved = warp(view.image, guess, interpolation="linear")  # OpenCV's cubic shifts edges
+    def _search(
+        self, view: View, moved: np.ndarray, blocks: np.ndarray, levels: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return where these blocks lie in `moved`, and their correlations there (0 if lost)."""
         side = (view.side, view.side)
         there, status, _ = cv2.calcOpticalFlowPyrLK(
-            self.view.image, moved, self.centres, None, None, None, side, 2, _TERMINATION
+            self.view.image,
+            moved,
+            self.centres[blocks],
+            None,
+            None,
+            None,
+            side,
+            levels,
+            _TERMINATION,
         )
         there = np.nan_to_num(there)
+        return there, status[:, 0] * (self.patches[blocks] * view.patches(there, moved)).sum(axis=1)
+
+    def _consensus(self, view: View, guess: np.ndarray) -> _Consensus | None:
+        moved = warp(view.image, guess, interpolation="linear")  # OpenCV's cubic shifts edges
+        there, correlation = self._search(view, moved, np.arange(len(self.centres)), levels=2)
+        # At the coarse levels a large object drags the blocks beside it along, so those that
+        # moved are also looked for close by.
+        far = np.linalg.norm(there - self.centres, axis=1) > _AGREEMENT
+        if (again := np.flatnonzero(far | (correlation <= _MIN_CORRELATION))).size:
+            near, fit = self._search(view, moved, again, levels=0)
+            better = fit > correlation[again]
+            there[again[better]], correlation[again[better]] = near[better], fit[better]
         back = np.linalg.inv(guess)
         source = transform(back, there)
-        correlation = (self.patches * view.patches(there, moved)).sum(axis=1)
         in_view = _is_free(view, transform(back, self.centres))
-        usable = (status[:, 0] == 1) & (correlation > _MIN_CORRELATION) & _is_free(view, source)
+        usable = (correlation > _MIN_CORRELATION) & _is_free(view, source)
         if usable.sum() < _MIN_BLOCKS:
             return None
 
@@ -166,7 +195,7 @@ class Template:
         agrees = np.zeros(len(self.centres), bool)
         gap = np.linalg.norm(transform(rough, source) - target, axis=1)
         agrees[np.flatnonzero(usable)[gap < _AGREEMENT]] = True
-        share = agrees.sum() / max((in_view | agrees).sum(), 1)
+        share = self.record[agrees].sum() / (self.record[in_view | agrees].sum() + 1e-9)
         if agrees.sum() < _MIN_BLOCKS or share < _MIN_SHARE:
             return None
         # A patch shows in the blocks up to about a block's side around it.

@@ -179,6 +179,7 @@ class _Anchor:
         tried = self.template if self.spare is None else self.spare[0]
         if not _is_fair(matches[-1]) and self.latest is not tried.view:
             kept, self.spare = self.spare, (Template(self.latest), guess)
+            self.spare[0].distrust_changes(self.template, guess)
             matches.append(self._through_spare(view))
             if _choose(matches) is not matches[-1]:
                 self.spare = kept

@@ -246,3 +246,16 @@ def test_the_command_writes_a_folder_an_image_or_a_video(small, tmp_path, monkey
     clip = video.open_clip("large.mkv")
     assert clip.shape == (4, 96, 192) and clip.fps == pytest.approx(10)
     assert set(pd.read_csv("all.csv")["frame"]) <= {2, 3, 4, 5}
+
+
+def test_an_object_on_a_blank_ground_is_deblurred():
+    texture = cv2.resize(datasets.picture("gravel")[:40, :40], (64, 64))
+    views = np.full((14, 160, 256), 90, np.float32)
+    for time, view in enumerate(views):
+        view[40 + time : 104 + time, 20 + 11 * time : 84 + 11 * time] = texture
+    frames = [
+        cv2.resize(cv2.GaussianBlur(view, (0, 0), 1.2), (64, 40), interpolation=cv2.INTER_AREA)
+        for view in views
+    ]
+    out = video.enhance(frames + np.random.default_rng(0).normal(0, 1.5, (14, 40, 64)))
+    assert len(out.objects) == 1 and out.psf == pytest.approx(np.hypot(0.3, 0.29), abs=0.04)

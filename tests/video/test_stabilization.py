@@ -164,3 +164,20 @@ def test_the_command_writes_what_the_function_returns(scene, tmp_path, monkeypat
 
     assert main(["stabilize", "in.mkv", "--out", "in.mkv"]) == 1
     assert "replace an input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("shake", [0, 1])
+def test_a_large_object_in_a_tight_region_is_not_taken_for_the_camera(shake):
+    random = np.random.default_rng(1)
+    shifts = shake * random.integers(-2, 3, (20, 2))
+    frames = []
+    for time, (dx, dy) in enumerate(shifts):
+        view = 0.6 * datasets.picture("gravel")[:272, :400] + 40
+        left = 46 + 9 * time
+        view[62 + time : 190 + time, left : left + 128] = datasets.picture("grass")[:128, :128]
+        view = view[40 + 4 * dy : 232 + 4 * dy, 40 + 4 * dx : 360 + 4 * dx]
+        frames.append(cv2.resize(view, (80, 48), interpolation=cv2.INTER_AREA))
+    motion = video.camera_motion(frames + random.normal(0, 1.5, (20, 48, 80)))
+    error = np.abs(motion.matrices[:, :2] @ [40, 24, 1] - [40, 24] - (shifts - shifts[0]))
+    assert not motion.shots.any() and motion.registered.mean() >= 0.8
+    assert error[motion.registered].max() < 0.3

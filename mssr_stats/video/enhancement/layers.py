@@ -29,6 +29,7 @@ _PILOT_REACH = 5  # frames on each side from which the blur is estimated
 _CAUTION = 0.95
 _AGREEMENT = 1.05  # the most that frames differ, over their noise, if their blur is steady
 _CAMERA_BLUR = 0.45  # pixels: a sensor's own pixel and a good lens
+_NOISE_IN_DETAIL = 0.075  # the share of white noise's variance between blurs of 0.7 and 1.4 pixels
 _SLACK = 0.3  # pixels; aliasing makes well aligned frames differ as if by about this shift
 
 
@@ -134,8 +135,11 @@ def _safe_blur(frames: np.ndarray, motion: Registration, free: np.ndarray, recip
     Undoing too much does far more harm than undoing too little, so the estimate is lowered a
     little. Frames that disagree by more than their own noise are blurred by motion or by
     compression as well. That blur changes from frame to frame, so only a camera's share is undone.
+    The same share is undone where the background is blank, and so says nothing about the blur.
     """
     grey = np.stack([to_grey(frame) for frame in frames])
+    if _is_blank(grey[motion.reference], free[motion.reference]):
+        return _CAUTION * _CAMERA_BLUR
     near = np.abs(np.arange(len(frames)) - motion.reference) <= _PILOT_REACH
     seed = {"random_state": recipe.options["random_state"], "rounds": 2}
     pilot: Any = Recipe(2, "bayes", None, recipe.n_jobs, seed).run(
@@ -146,6 +150,15 @@ def _safe_blur(frames: np.ndarray, motion: Registration, free: np.ndarray, recip
         grey[motion.reference]
     )
     return width if agree else min(width, _CAMERA_BLUR)
+
+
+def _is_blank(grey: np.ndarray, free: np.ndarray) -> bool:
+    """Say whether the free pixels hold less fine detail than noise."""
+    inner = grown(free, -3)
+    if not inner.any():
+        return False
+    detail = (smooth(grey, 0.7) - smooth(grey, 1.4))[inner]
+    return bool(np.mean(detail**2) <= 2 * _NOISE_IN_DETAIL * frame_noise(grey) ** 2)
 
 
 def _stage(box: Box, matrices: np.ndarray, shape: tuple[int, int]) -> Box:
