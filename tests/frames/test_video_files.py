@@ -194,5 +194,10 @@ def test_a_file_that_is_not_video(tmp_path, name):
 @pytest.mark.parametrize("shape", [(48, 64), (49, 71)])
 def test_deep_video_keeps_its_colours(tmp_path, layout, shape):
     frames = np.full((2, *shape, 3), (200, 120, 40), np.uint8)
-    path = encode(tmp_path / "a.mkv", frames, "ffv1", setup=lambda s: setattr(s, "pix_fmt", layout))
+    path = encode(
+        tmp_path / "a.mkv",
+        frames,
+        "ffv1",
+        setup=lambda s: setattr(s.codec_context, "pix_fmt", layout),
+    )
     np.testing.assert_allclose(video.read(path) / 256, frames, atol=1.5)
