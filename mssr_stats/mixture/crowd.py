@@ -7,7 +7,7 @@ import numpy as np
 
 from ..runtime import checkpoint, kernel
 from .engine import em
-from .engine.fits import _NONE, Fits, Rows, _parts, _rule
+from .engine.fits import NO_TILES, Fits, Rows, fit_parts, kernel_rule
 from .engine.grids import aligned_zeros
 from .engine.lanes import LANES, lanes, where
 from .engine.state import as_fit, layouts
@@ -27,9 +27,9 @@ class Crowd(Fits):
         as the slowest. So every few iterations the unfinished fits close ranks.
         """
         layout = self._arguments(self.values)[1:]
-        counter = _parts(*self.sizes)["iterations"][0].start
+        counter = fit_parts(*self.sizes)["iterations"][0].start
         live, tiles, owners = space.values, space.tiles, space.owners
-        rest = (_NONE, _NONE, (False, False, False))
+        rest = (NO_TILES, NO_TILES, (False, False, False))
 
         def iterate(values: np.ndarray, tiles: np.ndarray, budget: int) -> None:
             steps = (em.EXPECT | em.MAXIMISE, budget, max_iter, 1)
@@ -60,7 +60,7 @@ class Space:
 def best_start(parents: Sequence[Crowd], family: str) -> Crowd:
     """Return new fits of `family`, each at its table's best sound fit among `parents`."""
     fits = copy.copy(parents[0])
-    fits.rules = np.full_like(fits.rules, _rule(family, *fits.sizes))
+    fits.rules = np.full_like(fits.rules, kernel_rule(family, *fits.sizes))
     fits.values = aligned_zeros(*fits.values.shape)
     fits.values[...] = parents[0].values
     for parent in parents[1:]:

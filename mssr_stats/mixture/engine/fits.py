@@ -30,7 +30,9 @@ SPURIOUS = {
 }
 """The status for each code in `Fits["spurious"]`."""
 
-_NONE = np.zeros((0, 0, 0, TILE))
+NO_TILES = np.zeros((0, 0, 0, TILE))
+"""Stands for offsets, or a posterior, that are not wanted."""
+
 _PARAMETERS = ("weights", "coefficients", "axes", "variances", "unit")
 _CALL_COST = 5e7  # vector operations in one kernel call: a fraction of a second
 _PART_TILES = 1024  # a longer pooled table is passed over in parts, on threads
@@ -107,7 +109,8 @@ class Parameters:
 
 
 @lru_cache(maxsize=256)
-def _parts(k: int, q: int, d: int) -> dict[str, tuple[slice, tuple[int, ...]]]:
+def fit_parts(k: int, q: int, d: int) -> dict[str, tuple[slice, tuple[int, ...]]]:
+    """Return where each part of a fit lies in its row, and its shape."""
     starts = layouts(k, q, d)[0][:, 0].tolist()
     return {
         name: (slice(start, start + math.prod(shape) * LANES), (-1, *shape, LANES))
@@ -116,7 +119,8 @@ def _parts(k: int, q: int, d: int) -> dict[str, tuple[slice, tuple[int, ...]]]:
 
 
 @lru_cache(maxsize=4096)
-def _rule(family: str, k: int, q: int, d: int) -> tuple[int, ...]:
+def kernel_rule(family: str, k: int, q: int, d: int) -> tuple[int, ...]:
+    """Return a family's three rules and its number of parameters."""
     return *rules(simplest(family, k)), count_parameters(family, k, d, q)
 
 
@@ -143,7 +147,7 @@ class Fits:
         self.values = aligned_zeros(len(families), layouts(*self.sizes)[1])
         names = list(dict.fromkeys(families))
         which = np.array([names.index(family) for family in families])
-        self.rules = np.array([_rule(name, *self.sizes) for name in names], np.intp)[which]
+        self.rules = np.array([kernel_rule(name, *self.sizes) for name in names], np.intp)[which]
         self.has_prior = False
         # In units of the floor's root the floor is the identity, and clipping variances is exact.
         free = np.array([scale_free(simplest(name, n_components)) for name in names])[which]
@@ -157,7 +161,7 @@ class Fits:
         self.restart()
 
     def __getitem__(self, name: str) -> np.ndarray:
-        span, shape = _parts(*self.sizes)[name]
+        span, shape = fit_parts(*self.sizes)[name]
         return self.values[:, span].reshape(shape)
 
     def restart(self) -> None:
@@ -205,7 +209,7 @@ class Fits:
         rows: Rows,
         tol: float,
         max_iter: int,
-        offsets: np.ndarray = _NONE,
+        offsets: np.ndarray = NO_TILES,
         n_jobs: int | None = 1,
         tick: Callable[[], object] | None = None,
     ) -> None:
@@ -238,7 +242,7 @@ class Fits:
             self["wins"][row, :k] *= informed_share(whiteners[row], owned, missing, rows.pooled)
         return (self["wins"][:, :k].sum(axis=1) < enough) & (self.rules[:, 2:3] == EQUAL)
 
-    def posterior(self, rows: Rows, offsets: np.ndarray = _NONE) -> np.ndarray:
+    def posterior(self, rows: Rows, offsets: np.ndarray = NO_TILES) -> np.ndarray:
         """Return the responsibilities and then the log density, packed like the rows."""
         out = self._posterior_space(rows)
         self._call(self.values.copy(), self.rules, rows, rows.tiles, offsets, out, em.EXPECT)
@@ -307,7 +311,7 @@ class Fits:
                 if in_parts:
                     own = offsets[first % len(offsets)][None] if len(offsets) else offsets
                     self._expect_in_parts(values, rules, rows, own, n_jobs)
-                arguments = (values, rules, rows, rows.tiles, offsets, _NONE, halves, steps, tol)
+                arguments = (values, rules, rows, rows.tiles, offsets, NO_TILES, halves, steps, tol)
                 finished = self._call(*arguments) or once
                 if tick is not None:
                     tick()
@@ -320,13 +324,13 @@ class Fits:
         offsets: np.ndarray,
         n_jobs: int | None,
     ) -> None:
-        parts = _parts(*self.sizes)
+        parts = fit_parts(*self.sizes)
         sums = slice(parts["loglik"][0].start, parts["moments"][0].stop)
 
         def expect(span: slice) -> np.ndarray:
             own = aligned_zeros(*values.shape)
             own[...] = values
-            self._call(own, rules, rows, rows.tiles[:, span], offsets[:, span], _NONE, em.EXPECT)
+            self._call(own, rules, rows, rows.tiles[:, span], offsets[:, span], NO_TILES, em.EXPECT)
             return own[:, sums]
 
         n_tiles = rows.tiles.shape[1]
