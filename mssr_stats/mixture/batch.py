@@ -10,7 +10,7 @@ from ..criteria import CRITERIA, criterion_name, scores
 from ..runtime import kernel
 from ..selection import TIE
 from .crowd import Crowd, Space, best_start
-from .engine.fits import _NONE, Fits, Rows, label_offsets, pack
+from .engine.fits import NO_TILES, Fits, Rows, label_offsets, pack
 from .engine.lanes import LANES
 from .families import CLOSED_FORM, count_parameters, family_names, rows_needed, scale_free, simplest
 from .fitting.kmeans import FARTHEST, kmeans_labels
@@ -120,7 +120,7 @@ def _parents(family: str, fitted: list[str], floor: np.ndarray) -> list[str]:
 def _first_partition(points: np.ndarray, weights: np.ndarray, family: str, k: int) -> np.ndarray:
     """Return packed offsets: k-means, after setting a dense core apart if the volumes vary."""
     if k == 1:
-        return _NONE
+        return NO_TILES
     core = np.zeros(weights.shape, bool)
     if family[0] == "V":
         _find_core(points, weights, core)
