@@ -3,7 +3,13 @@
 import argparse
 
 from .options import add_run_options
-from .video_options import add_video_options, frame_position, open_video, video_inputs
+from .video_options import (
+    add_video_options,
+    folder_outputs,
+    frame_position,
+    open_video,
+    video_inputs,
+)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -34,7 +40,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("--out", required=True, metavar="IMAGE", help="the background image")
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="PATH",
+        help="the background image, or a folder for it and the report",
+    )
     parser.add_argument("--report", metavar="PAGE", help="an HTML page with the maps of the models")
     add_video_options(parser)
     group = add_model_options(parser)
@@ -52,6 +63,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Fit the background, write it, and print its summary."""
+    with folder_outputs(args, out="background.png", report="report.html") as options:
+        _run(options)
+
+
+def _run(args: argparse.Namespace) -> None:
     from pathlib import Path
 
     from ..frames.write import check_image_output, write_image

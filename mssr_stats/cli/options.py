@@ -15,12 +15,18 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     """Add `--seed`, `--jobs` and `--scheduler`, as `random_state`, `n_jobs` and `scheduler`."""
     group = parser.add_argument_group("running")
     group.add_argument(
-        "--seed", dest="random_state", type=int, default=0, metavar="N", help="default: 0"
+        "--seed", dest="random_state", type=_seed, default=0, metavar="N", help="default: 0"
     )
     group.add_argument(
         "--jobs", dest="n_jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
     )
     group.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"give a whole number from 0 upwards, not {text}")
+    return int(text)
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:

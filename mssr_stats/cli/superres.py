@@ -3,7 +3,13 @@
 import argparse
 
 from .options import add_run_options
-from .video_options import add_video_options, frame_position, open_video, video_inputs
+from .video_options import (
+    add_video_options,
+    folder_outputs,
+    frame_position,
+    open_video,
+    video_inputs,
+)
 
 _METHODS = (
     "bayes",
@@ -15,6 +21,7 @@ _METHODS = (
     "normalized_convolution",
     "kriging",
 )
+_WITH_SD = ("bayes", "kriging")
 _MODELS = ("auto", "translation", "rigid", "similarity", "affine", "projective", "flow")
 
 
@@ -22,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out",
         required=True,
-        metavar="IMAGE",
-        help="the image (.png, .tif, .jpg, .bmp, or .npy for unrounded values)",
+        metavar="PATH",
+        help="the image (.png, .tif, .jpg, .bmp, or .npy for unrounded values), or a folder for "
+        "it, its standard deviation, the motion and the report",
     )
     parser.add_argument(
         "--sd",
@@ -60,6 +68,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    names = {"out": "image.png", "table": "motion.csv", "report": "report.html"}
+    names |= {"sd": "sd.npy"} if args.method in _WITH_SD else {}
+    with folder_outputs(args, **names) as options:
+        _run(options)
+
+
+def _run(args: argparse.Namespace) -> None:
     from .. import superres
     from ..frames.images import white_level
     from ..frames.write import check_image_output, write_image
@@ -71,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
     targets += [check_output(path, inputs) for path in (args.table, args.report) if path]
     if len(set(targets)) < len(targets):
         raise ValueError("--out, --sd, --table and --report must have different names.")
-    if args.sd and args.method not in ("bayes", "kriging"):
+    if args.sd and args.method not in _WITH_SD:
         raise ValueError("--sd needs a method that has one: bayes or kriging.")
     clip = open_video(args, min_frames=2 if args.compare else 1)
     reference = frame_position(clip, args.reference, 0)

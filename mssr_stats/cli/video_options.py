@@ -1,6 +1,8 @@
 """The options with which every video command chooses its frames."""
 
 import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -54,6 +56,22 @@ def open_video(args: argparse.Namespace, min_frames: int = 2) -> "Clip":
 def video_inputs(args: argparse.Namespace) -> list[str | None]:
     """Return the paths that no output may replace."""
     return [args.video, args.ignore_mask]
+
+
+@contextmanager
+def folder_outputs(args: argparse.Namespace, **names: str) -> Iterator[argparse.Namespace]:
+    """Yield the options. If `--out` is a folder, each output not given gets its name in there."""
+    from ..frames.write import is_folder
+    from ..runtime import atomic_output
+
+    if not is_folder(args.out):
+        yield args
+        return
+    given = vars(args) | {"out": None}
+    with atomic_output(args.out, video_inputs(args), folder=True) as draft:
+        paths = {option: given[option] or str(draft / name) for option, name in names.items()}
+        yield argparse.Namespace(**given | paths)
+    print(f"\nThe results are in {args.out}.")
 
 
 def frame_position(clip: "Clip", frame: str | None, default: int) -> int:

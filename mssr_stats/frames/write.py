@@ -124,7 +124,8 @@ def write_video(
 
 def is_folder(path: str | os.PathLike) -> bool:
     """Say whether an output path names a folder."""
-    return not Path(path).suffix or os.path.isdir(path) or os.fspath(path).endswith(os.sep)
+    ending = any(map(str.isalpha, Path(path).suffix))  # run_0.5 has none
+    return not ending or os.path.isdir(path) or os.fspath(path).endswith(os.sep)
 
 
 def _check_picture(image: np.ndarray) -> None:
@@ -215,14 +216,19 @@ def _encode(
         codec = "libx264"
         options = {"preset": "veryfast", **({"qp": "0"} if mask else {"crf": "14"})}
         stored = "yuv444p" if height % 2 or width % 2 else "yuv420p"  # 4:2:0 needs even sizes
+    if suffix == ".avi" and round(fps) > 1000:
+        raise ValueError(f"AVI holds at most 1,000 frames a second, not {fps:,.0f}. Use .mp4.")
     rate = Fraction(fps).limit_denominator(1001)
     if times is None or suffix == ".avi":  # AVI has one rate
         tick, stamps = 1 / rate, iter(count())
     else:
-        tick, stamps = _TICK, iter(np.rint((times - times[0]) / float(_TICK)).astype(int).tolist())
+        tick = _TICK / max(1, round(fps / 10_000))  # a high-speed camera needs a finer one
+        stamps = iter(np.rint((times - times[0]) / float(tick)).astype(int).tolist())
 
     reformatter = VideoReformatter()
-    with av.open(str(path), "w") as container:
+    # MP4 trims a video in milliseconds by default, which would cut off fast frames.
+    muxer = {} if suffix in _LOSSLESS else {"movie_timescale": str(tick.denominator)}
+    with av.open(str(path), "w", container_options=muxer) as container:
         stream = container.add_stream(codec, rate, options)
         assert isinstance(stream, av.VideoStream)
         stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = (

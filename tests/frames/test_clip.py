@@ -212,3 +212,8 @@ def test_a_damaged_array_file_is_named(tmp_path, content):
     (tmp_path / "a.npy").write_bytes(content)
     with pytest.raises(ValueError, match=r"a\.npy is cut short"):
         video.read(tmp_path / "a.npy")
+
+
+def test_a_high_speed_camera_keeps_its_rate(tmp_path):
+    video.write_video(tmp_path / "a.mp4", video.open_clip(FRAMES, fps=200_000))
+    assert video.open_clip(tmp_path / "a.mp4").fps == pytest.approx(200_000, rel=0.01)
