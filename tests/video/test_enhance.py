@@ -259,3 +259,22 @@ def test_an_object_on_a_blank_ground_is_deblurred():
     ]
     out = video.enhance(frames + np.random.default_rng(0).normal(0, 1.5, (14, 40, 64)))
     assert len(out.objects) == 1 and out.psf == pytest.approx(np.hypot(0.3, 0.29), abs=0.04)
+
+
+def test_a_sharp_object_before_a_background_out_of_focus_does_not_ring():
+    random = np.random.default_rng(0)
+    ground = cv2.GaussianBlur(datasets.picture("gravel")[:200, :300].astype(np.float32), (0, 0), 3)
+    texture = datasets.picture("grass")[:64, :64]
+    views = []
+    for time, (x, y) in enumerate(random.integers(0, 12, (14, 2))):
+        view = ground.copy()
+        view[50 + time : 114 + time, 30 + 11 * time : 94 + 11 * time] = texture
+        views.append(view[y : y + 160, x : x + 256])
+    frames = [
+        cv2.resize(cv2.GaussianBlur(view, (0, 0), 1.2), (64, 40), interpolation=cv2.INTER_AREA)
+        for view in views
+    ]
+    out = video.enhance(frames + random.normal(0, 1.5, (14, 40, 64)))
+    truth = cv2.resize(views[7], (128, 80), interpolation=cv2.INTER_AREA)
+    assert out.psf < 0.52
+    assert np.std(out.image - truth) < np.std(bicubic(out.frame) - truth)

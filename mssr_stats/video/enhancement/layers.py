@@ -18,7 +18,7 @@ from ...superres.reconstruction import reconstruct
 from ...superres.result import Reconstruction
 from .excerpt import Excerpt, box_around, grown
 from .fidelity import frame_noise
-from .tracks import Track
+from .tracks import Track, find_tracks
 
 MARGIN = 6  # pixels of its surroundings that are reconstructed with an object
 _BLUR_REACH = 2  # pixels beyond its mask that an object tints
@@ -30,6 +30,8 @@ _CAUTION = 0.95
 _AGREEMENT = 1.05  # the most that frames differ, over their noise, if their blur is steady
 _CAMERA_BLUR = 0.45  # pixels: a sensor's own pixel and a good lens
 _NOISE_IN_DETAIL = 0.075  # the share of white noise's variance between blurs of 0.7 and 1.4 pixels
+_SAME_BLUR = 0.85  # two estimates of one blur seldom differ by more than this factor
+_LEAST_BLUR = 0.26  # pixels: less than a sensor's own pixel gives
 _SLACK = 0.3  # pixels; aliasing makes well aligned frames differ as if by about this shift
 
 
@@ -83,7 +85,10 @@ def background_layer(excerpt: Excerpt, recipe: Recipe, chosen: list[int], **extr
     initial = excerpt.camera[chosen]
     motion = register(frames, "affine", reference, free, initial=initial, n_jobs=recipe.n_jobs)
     if recipe.psf is None and METHODS.get(recipe.method, True):
-        recipe = replace(recipe, psf=_safe_blur(frames, motion, free, recipe))
+        width = _safe_blur(frames, motion, free, recipe)
+        if width < _LEAST_BLUR:  # a soft background can also pass for one with no blur
+            width = min(_object_blur(excerpt, recipe) or width, _CAUTION * _CAMERA_BLUR)
+        recipe = replace(recipe, psf=fit_for_objects(width, excerpt, recipe))
     result = recipe.run(frames, motion, mask=free, **extra)
     return Layer(result.box, result, [chosen[t] for t in result.frames])
 
@@ -141,8 +146,7 @@ def _safe_blur(frames: np.ndarray, motion: Registration, free: np.ndarray, recip
     if _is_blank(grey[motion.reference], free[motion.reference]):
         return _CAUTION * _CAMERA_BLUR
     near = np.abs(np.arange(len(frames)) - motion.reference) <= _PILOT_REACH
-    seed = {"random_state": recipe.options["random_state"], "rounds": 2}
-    pilot: Any = Recipe(2, "bayes", None, recipe.n_jobs, seed).run(
+    pilot: Any = _pilot(recipe).run(
         grey, replace(motion, registered=near & np.asarray(motion.registered)), mask=free
     )
     width = _CAUTION * pilot.psf
@@ -150,6 +154,29 @@ def _safe_blur(frames: np.ndarray, motion: Registration, free: np.ndarray, recip
         grey[motion.reference]
     )
     return width if agree else min(width, _CAMERA_BLUR)
+
+
+def fit_for_objects(width: float, excerpt: Excerpt, recipe: Recipe) -> float:
+    """Lower a wide blur to the objects' own: they may be in focus where the background is not."""
+    if width <= _CAMERA_BLUR:
+        return width
+    own = _object_blur(excerpt, recipe) or width
+    return width if own > _SAME_BLUR * width else max(own, _CAMERA_BLUR)
+
+
+def _object_blur(excerpt: Excerpt, recipe: Recipe) -> float | None:
+    """Return the blur of the largest object, or None if no object can be followed."""
+    for track in find_tracks(excerpt, _PILOT_REACH, recipe.n_jobs):
+        layer: Any = object_layer(excerpt, track, _pilot(recipe))
+        if len(layer.frames) > 1:
+            return _CAUTION * layer.reconstruction.psf
+    return None
+
+
+def _pilot(recipe: Recipe) -> Recipe:
+    """Return the recipe of a quick fit that estimates the blur."""
+    seed = {"random_state": recipe.options["random_state"], "rounds": 2}
+    return Recipe(2, "bayes", None, recipe.n_jobs, seed)
 
 
 def _is_blank(grey: np.ndarray, free: np.ndarray) -> bool:

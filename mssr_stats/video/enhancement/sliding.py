@@ -24,7 +24,7 @@ from ..camera import CameraMotion, camera_motion
 from ..segmentation.segmenter import iter_segment
 from .composition import Plate, compose
 from .excerpt import Excerpt, excerpts
-from .layers import Recipe, background_layer
+from .layers import Recipe, background_layer, fit_for_objects
 from .result import moving_objects, object_rows, object_table
 from .still import REACH, background_frames, prepare
 
@@ -122,10 +122,13 @@ def _jobs(
     keys = _keys(motion.shots)
     waiting: deque[Excerpt] = deque()
     before: Plate | None = None
+    estimated = recipe.psf is None
     for position, excerpt in enumerate(windows):
         if position not in keys:
             waiting.append(excerpt)
             continue
+        if estimated and recipe.psf is not None:  # a sharper object may have come into view
+            recipe = replace(recipe, psf=fit_for_objects(recipe.psf, excerpt, recipe))
         [after] = runtime.job_map(partial(_plate, recipe), [excerpt], recipe.n_jobs)
         recipe = replace(recipe, psf=after.psf)
         while waiting:
