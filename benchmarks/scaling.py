@@ -85,8 +85,8 @@ def videos(folder: Path) -> None:
     }
     for command, (name, *options) in outputs.items():
         runs = [
-            measure_mssr(command, path, "--out", folder / name, *options)
-            for path in (paths[0], *paths)  # the first run compiles
+            measure_mssr(command, path, "--out", folder / f"{run}-{name}", *options)
+            for run, path in enumerate((paths[0], *paths))  # the first run compiles
         ][1:]
         times = ", ".join(f"{seconds:.1f}" for seconds, _ in runs)
         show(f"mssr {command}: 30 frames of {FRAME_SHAPES}", f"{times} s; {runs[-1][1]:.0f} MB")

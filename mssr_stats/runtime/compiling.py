@@ -1,8 +1,11 @@
 """The decorator that compiles kernels."""
 
 import contextlib
+import hashlib
 import sys
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -29,6 +32,18 @@ class _CompileNotice(event.Listener):
 event.register("numba:compile", _CompileNotice())
 
 
+@cache
+def _edition() -> str:
+    """Return a digest of the source files that have to do with kernels.
+
+    numba renews a cached kernel only when its own file changes, but a kernel has the code and
+    the constants of other files compiled into it.
+    """
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    related = b"".join(text for text in sources if b"kernel" in text or b"numba" in text)
+    return hashlib.sha256(related).hexdigest()[:10]
+
+
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile a function with numba: `@kernel`, or `@kernel(fastmath=True)`.
 
@@ -38,6 +53,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
 
     def compiled(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += f"_{_edition()}"  # which names its cache files
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         dispatcher = numba.njit(**settings)(function)
         with contextlib.suppress(RuntimeError):  # raised where no folder is writable
