@@ -11,6 +11,7 @@ import mssr_stats as ms
 from mssr_stats.runtime import (
     TooLargeError,
     atomic_output,
+    check_output,
     checkpoint,
     job_stream,
     require_memory,
@@ -65,6 +66,12 @@ def test_a_folder_keeps_its_other_files_and_its_inputs(tmp_path):
         "mine.txt": "mine",
         "new.txt": "new",
     }
+
+
+def test_an_image_is_not_written_among_the_input_frames(tmp_path):
+    with pytest.raises(ValueError, match="join the frames"):
+        check_output(tmp_path / "background.png", [tmp_path])
+    assert check_output(tmp_path / "report.html", [tmp_path]) == tmp_path / "report.html"
 
 
 def test_a_job_too_large_is_refused_with_a_remedy():

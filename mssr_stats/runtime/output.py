@@ -1,5 +1,6 @@
 """Write outputs whole or not at all, and never over an input."""
 
+import mimetypes
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,9 @@ def check_output(
             continue
         if target.exists() and (target.samefile(source) or target.parent.samefile(source)):
             raise ValueError(f"Writing {path} would replace an input. Choose another output name.")
+        is_image = not folder and (mimetypes.guess_type(target)[0] or "").startswith("image/")
+        if is_image and target.parent == Path(source).resolve():
+            raise ValueError(f"{path} would join the frames of the input. Choose another folder.")
     if target.exists() and target.is_dir() != folder:
         found, wanted = ("file", "folder") if folder else ("folder", "file")
         raise ValueError(f"{path} is a {found}, and the output is a {wanted}. Choose another name.")
