@@ -160,6 +160,12 @@ def through_h264(frames: np.ndarray, crf: int) -> np.ndarray:
         )
 
 
+def through_jpeg(frames: np.ndarray, quality: int) -> np.ndarray:
+    levels = np.rint(255 * frames.clip(0, 1)).astype(np.uint8)
+    files = (cv2.imencode(".jpg", f, [cv2.IMWRITE_JPEG_QUALITY, quality])[1] for f in levels)
+    return np.stack([cv2.imdecode(file, cv2.IMREAD_UNCHANGED) for file in files]) / 255
+
+
 def motion_blurred(picture: np.ndarray, length: float) -> np.ndarray:
     """Return x2 frames, each smeared over `length` coarse pixels in its own direction."""
     frames = []
@@ -178,7 +184,8 @@ def degraded() -> None:
     def run(name: str) -> list[list[float]]:
         picture = scene(name)[128:384, 128:384]
         burst = ms.datasets.simulate_burst(picture)
-        versions = [through_h264(burst.frames, crf) for crf in (18, 28)]
+        versions = [through_h264(burst.frames, crf) for crf in (18, 23, 28)]
+        versions += [through_jpeg(burst.frames, quality) for quality in (80, 50)]
         versions += [motion_blurred(picture, length) for length in (1, 2)]
         rows = []
         for frames in versions:
@@ -187,7 +194,8 @@ def degraded() -> None:
             rows.append([*coverage(post, burst.truth), gain])
         return rows
 
-    labels = ("H.264, CRF 18", "H.264, CRF 28", "Motion blur of 1 px", "Motion blur of 2 px")
+    labels = ["H.264, CRF 18", "H.264, CRF 23", "H.264, CRF 28", "JPEG 80", "JPEG 50"]
+    labels += ["Motion blur of 1 px", "Motion blur of 2 px"]
     for label, row in zip(labels, np.mean(thread_map(run, PROTOCOL), axis=0), strict=True):
         measured = f"{row[0]:.1f}%, edges {row[1]:.1f}%; {row[2]:+.2f} dB over bicubic"
         show(f"{label}, coverage at x2", measured, "stated")

@@ -11,6 +11,9 @@ M-step (Cristani et al., eqs. 25 to 28) lacks the second term, and so prefers no
 
 The evidence takes a scene of crisp steps for one with less blur. Such a scene shows its blur
 directly, so the estimate is averaged with the width of its sharpest steps.
+
+A codec's smoothing passes for blur too, but what it removed is gone, and undoing it sharpens only
+its errors. So unless the residuals show a sensor's noise, its share is left in the image.
 """
 
 from dataclasses import replace
@@ -23,11 +26,14 @@ from mssr_stats.superres.burst import Burst
 from mssr_stats.superres.edge_prior import EdgePrior
 from mssr_stats.superres.edge_width import step_width
 from mssr_stats.superres.evidence import Fitter, Settings
+from mssr_stats.superres.misfit import Misfit, measure_misfit
 from mssr_stats.superres.solver import frequencies, to_cosines
 from mssr_stats.superres.tiles import plan_tiles
 
 _TYPICAL = 0.45  # coarse pixels: a sensor's own pixel gives 0.29, and a lens adds to it
 _RANGE = (0.25, 4.0)
+_SAFE = 0.38  # the blur that is undone in any frames, if they show as much
+_CODEC = 0.8  # the most blur that a codec is taken to add
 _PULL = 30.0  # towards the typical width, in determined values; it matters only without detail
 _SAY_OF_STEPS = ((0.1, 0.4), (0.0, 0.5))  # their weight, by the share of edges that are clean steps
 _PILOT = 288  # fine pixels on a side of the region that is used
@@ -65,8 +71,8 @@ class _BlurFitter(Fitter):
         return float(np.clip(-(_GAIN * count * excess + _PULL * pull) / (count + _PULL), -0.2, 0.2))
 
 
-def estimate_psf(burst: Burst, scale: int, settings: Settings) -> float:
-    """Return the blur's standard deviation in coarse pixels, from the most detailed region."""
+def estimate_psf(burst: Burst, scale: int, settings: Settings) -> tuple[float, Misfit]:
+    """Return the blur to undo, in coarse pixels, and the misfit, from the most detailed region."""
     scale = min(max(scale, 2), 4)  # the width belongs to the camera, not to the output's grid
     tile = plan_tiles(_most_detailed(burst, _PILOT // scale), scale, 2 * _TYPICAL)[0]
     free = replace(settings, prior="edge", strength=None, length=None)
@@ -82,7 +88,10 @@ def estimate_psf(burst: Burst, scale: int, settings: Settings) -> float:
             break
     width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale)
     share = float(np.interp(clean, *_SAY_OF_STEPS))
-    return psf ** (1 - share) * max(width / scale, _RANGE[0]) ** share
+    whole = psf ** (1 - share) * max(width / scale, _RANGE[0]) ** share
+    camera = min(whole, max(_SAFE**2, whole**2 - _CODEC**2) ** 0.5)
+    misfit = measure_misfit(fitter, burst.motion.model == "flow")
+    return whole + misfit.doubt * (camera - whole), misfit
 
 
 def _most_detailed(burst: Burst, side: int) -> Box:

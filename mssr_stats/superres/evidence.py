@@ -51,6 +51,7 @@ class Settings:
     rounds: int | None = None
     seed: int = 0
     n_jobs: int = 1
+    inflation: float = 1.0  # by which the residuals understate the errors
 
 
 @dataclass(frozen=True)
@@ -132,12 +133,13 @@ class Fitter:
             first, variance = outliers.first_trust(data, enlarged)
             self._set_trust(first)
         else:
-            self.trust, variance = leader.trust, leader.noise**2
+            self.trust, variance = leader.trust, (leader.noise / settings.inflation) ** 2
         self.noise = settings.noise or max(float(np.sqrt(variance)), 5 * NOISE_FLOOR)
         self.noise_known, self.discount = settings.noise is not None, 1.0
 
-        area = self.seen.mean(axis=(1, 2)).max() * data.values[0].size
-        self.determined = 0.5 * area
+        self.area = float(self.seen.sum(axis=(1, 2)).max())
+        self.lone = self.count < _LONE * self.area
+        self.determined = 0.5 * self.area
         self.prior: EdgePrior | StationaryPrior
         if settings.prior != "edge":
             length = settings.length or (6.0 if settings.prior == "matern" else 1.2) * data.scale
@@ -151,14 +153,14 @@ class Fitter:
 
         # A small problem needs several probes for the same accuracy of gamma.
         known = (settings.noise, settings.strength, settings.length or settings.prior == "edge")
-        probes = 0 if all(known) else int(np.clip(1000 // max(area, 1), 1, 4))
+        probes = 0 if all(known) else int(np.clip(1000 // max(self.area, 1), 1, 4))
         signs = np.random.default_rng(settings.seed).integers(
             0, 2, (probes, *data.values.shape), "i1"
         )
         self.signs = 2 * signs - 1
         self.probes = np.zeros((probes, *data.fine_shape), np.float32)
         self.responses = list(np.zeros_like(self.probes))
-        if settings.noise is None and self.count < _LONE * area:
+        if settings.noise is None and self.lone:
             self._settle_noise()
 
     def solve(self) -> None:
@@ -208,12 +210,7 @@ class Fitter:
             trust = outliers.trust(surprise, self.seen, (1 + odds) ** 0.5)
             self.discount = self._discount()
             self._set_trust(trust * np.float32(self.discount))
-        if isinstance(self.prior, EdgePrior):
-            self.prior = self.adapted_prior()
-        elif len(self.probes):
-            self.prior = self.prior.refitted(
-                self.image, self.resolved(), settings.strength, settings.length
-            )
+        self._update_prior()
 
     def run(self, rounds: int) -> ChannelFit:
         """Update the mean and the rest in turn until they settle, and end on a converged mean."""
@@ -226,6 +223,8 @@ class Fitter:
             )
             if settled and done >= 3 and isinstance(self.prior, EdgePrior):
                 break
+        if self.settings.inflation > 1:
+            self._inflate_noise()
         self._assemble()
         self.image = self.system.mean(self.data.values, self.image, _TOLERANCE / 5, 200)
         length = None if isinstance(self.prior, EdgePrior) else self.prior.length
@@ -246,6 +245,21 @@ class Fitter:
         self.operator = self.data.operator(self.settings.order)
         self.precisions = self.data.weights * self.trust / np.float32(self.noise**2)
         self.system = GaussianSystem(self.operator, self.precisions, self.prior)
+
+    def _update_prior(self) -> None:
+        if isinstance(self.prior, EdgePrior):
+            self.prior = self.adapted_prior()
+        elif len(self.probes):
+            self.prior = self.prior.refitted(
+                self.image, self.resolved(), self.settings.strength, self.settings.length
+            )
+
+    def _inflate_noise(self) -> None:
+        """Allow for the errors that residuals hide, once these have set the weights and motion."""
+        self.noise *= self.settings.inflation
+        for _ in range(2):
+            self.solve()
+            self._update_prior()
 
     def _settle_noise(self) -> None:
         """Fix a lone frame's noise beforehand, because an adaptive prior would take it for detail.

@@ -12,7 +12,7 @@ from mssr_stats.superres.observations import Observations
 
 _WINDOW = 1.0  # coarse pixels over which squared residuals are averaged
 _USUAL = 2.5  # the mean square in such a window that Gaussian noise seldom passes
-_MEDIAN_SQUARE = 0.455  # of a standard Gaussian
+MEDIAN_SQUARE = 0.455  # of a standard Gaussian
 # What aliasing leaves between two frames, as a shift in pixels: as they are, and once smoothed.
 _ALIASING, _SMOOTHED_ALIASING = 0.2, 0.004
 
@@ -48,7 +48,7 @@ def first_trust(data: Observations, enlarged: np.ndarray) -> tuple[np.ndarray, f
     ):
         squares = gaps**2
         variances.append(
-            float(np.median(squares[others][:: 1 + others.size // 20_000])) / _MEDIAN_SQUARE
+            float(np.median(squares[others][:: 1 + others.size // 20_000])) / MEDIAN_SQUARE
         )
         expected = variances[-1] + 1e-8 + aliasing**2 * steepness
         np.minimum(weights, trust(squares / expected, seen), out=weights)

@@ -204,8 +204,13 @@ class Posterior(Reconstruction):
             )
         if (discount := np.median([own[0].discount for own in self._fits])) < 0.5:
             remarks.append(
-                "The frames differ by more than their noise, as with motion blur, so each counts "
-                f"{discount:.0%} as much as the reference."
+                "The frames differ by more than their noise, as with motion blur or JPEG, so each "
+                f"counts {discount:.0%} as much as the reference."
+            )
+        if self._settings.inflation > 1.2:
+            remarks.append(
+                "The errors are correlated, as with compression, so the noise is taken to be "
+                f"{self._settings.inflation:.1f} times what the residuals show."
             )
         if (poor := np.flatnonzero(doubted > seen / 2)).size:
             remarks.append(f"Frames that mostly disagree: {self._numbers(poor)}.")

@@ -60,7 +60,8 @@ def reconstruct(
         ``"bayes"``, ``"interpolation"``, ``"papoulis_gerchberg"``, ``"back_projection"``,
         ``"robust"``, ``"pocs"``, ``"normalized_convolution"`` or ``"kriging"``.
     psf
-        The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it.
+        The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it,
+        and allows for compression in both the blur and the noise.
     motion
         None chooses a model and registers the frames. A model's name registers them with it. A
         `Motion`, or matrices ``(T, 3, 3)``, is taken as known.
@@ -134,7 +135,9 @@ def reconstruct(
         noise = settings.noise * np.sqrt(burst.variance_unit) / burst.units.noise_unit
         settings = replace(settings, noise=float(noise))
     if psf is None and METHODS.get(method, True):
-        psf = estimate_psf(burst, scale, settings)
+        psf, misfit = estimate_psf(burst, scale, settings)
+        if settings.noise is None:
+            settings = replace(settings, inflation=misfit.inflation)
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
     if method != "bayes":
         return run_classical(method, classical, burst, tiles, psf, n_jobs, label)
