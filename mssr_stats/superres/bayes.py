@@ -25,6 +25,7 @@ def check_settings(
     robust: bool | Literal["all"] = True,
     order: str = "blur-warp",
     rounds: int | None = None,
+    cautious: bool = True,
     **unknown: Any,
 ) -> Settings:
     """Return the options of the Bayesian method, still in the input's units."""
@@ -34,6 +35,7 @@ def check_settings(
         ("prior", prior, PRIORS),
         ("order", order, ORDERS),
         ("robust", robust, (True, False, "all")),
+        ("cautious", cautious, (True, False)),
     ):
         if value not in choices:
             raise ValueError(
@@ -46,7 +48,9 @@ def check_settings(
         raise ValueError(f"rounds must be a whole number from 0 to 100; got {rounds!r}.")
     if length is not None and prior == "edge":
         raise ValueError("The edge prior has no length. Leave it out, or choose another prior.")
-    return Settings(prior, noise, strength, length, robust, order=order, rounds=rounds)
+    return Settings(
+        prior, noise, strength, length, robust, order=order, rounds=rounds, cautious=cautious
+    )
 
 
 def run_bayes(

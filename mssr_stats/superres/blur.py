@@ -89,6 +89,8 @@ def estimate_psf(burst: Burst, scale: int, settings: Settings) -> tuple[float, M
     width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale)
     share = float(np.interp(clean, *_SAY_OF_STEPS))
     whole = psf ** (1 - share) * max(width / scale, _RANGE[0]) ** share
+    if not settings.cautious:
+        return whole, Misfit(0.0, 1.0)
     camera = min(whole, max(_SAFE**2, whole**2 - _CODEC**2) ** 0.5)
     misfit = measure_misfit(fitter, burst.motion.model == "flow")
     return whole + misfit.doubt * (camera - whole), misfit

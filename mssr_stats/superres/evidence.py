@@ -49,6 +49,7 @@ class Settings:
     refine: str | None = None  # the motion model to refine
     order: str = "blur-warp"
     rounds: int | None = None
+    cautious: bool = True  # allow for compression when the blur is estimated
     seed: int = 0
     n_jobs: int = 1
     inflation: float = 1.0  # by which the residuals understate the errors

@@ -82,7 +82,8 @@ def reconstruct(
         For ``"bayes"``: `prior` (``"edge"``, ``"matern"`` or ``"squared_exponential"``); `noise`,
         `strength` and `length`, which are estimated unless given; `robust` (False turns off the
         weights against outliers, and ``"all"`` doubts the reference frame too); `rounds` of
-        estimation (at most 8, or 3 from `initial`); and `order`
+        estimation (at most 8, or 3 from `initial`); `cautious` (False undoes the whole estimated
+        blur, even where it may be a codec's); and `order`
         (``"blur-warp"`` or ``"warp-blur"``). Other methods have options of their own.
 
     Returns

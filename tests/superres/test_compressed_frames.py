@@ -55,6 +55,9 @@ def test_the_noise_includes_the_errors_that_a_codec_shares_between_frames():
     post = reconstruct(frames)
     assert post.noise == pytest.approx(np.std(frames - 255 * burst.frames), rel=0.4)
     assert "as with compression" in post.summary()
+    bold = reconstruct(frames, cautious=False)
+    assert bold.noise < post.noise / 2
+    assert bold.psf > post.psf
 
 
 def test_a_wide_blur_is_still_undone_in_compressed_frames():

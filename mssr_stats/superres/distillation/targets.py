@@ -112,6 +112,7 @@ def sharpen(
         refine=cluster.moves,
         prior=prior,
         robust=False if variances == "single" else "all",
+        cautious=False,
         random_state=random_state,
         n_jobs=n_jobs,
         progress=False,

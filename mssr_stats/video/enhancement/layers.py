@@ -175,7 +175,7 @@ def _object_blur(excerpt: Excerpt, recipe: Recipe) -> float | None:
 
 def _pilot(recipe: Recipe) -> Recipe:
     """Return the recipe of a quick fit that estimates the blur."""
-    seed = {"random_state": recipe.options["random_state"], "rounds": 2}
+    seed = {"random_state": recipe.options["random_state"], "rounds": 2, "cautious": False}
     return Recipe(2, "bayes", None, recipe.n_jobs, seed)
 
 
