@@ -10,7 +10,7 @@ import pandas as pd
 
 from . import report
 from .criteria import criterion_name
-from .report import Picture, Section, Summary, Table
+from .report import Picture, Section, Summarised, Summary, Table
 
 Model = TypeVar("Model")
 
@@ -22,7 +22,7 @@ _LISTED = 5
 _WEIGHTS = "Each candidate's share of the evidence: exp(-gap / 2), scaled to sum to 100."
 
 
-class Selection(Generic[Model]):
+class Selection(Summarised, Generic[Model]):
     """Fitted candidates, scored by several criteria. Smaller is better for every one.
 
     Attributes:
@@ -203,12 +203,6 @@ class Selection(Generic[Model]):
             return [*main, *report.included(include), appendix]
 
         return report.write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _criterion(self, name: str | None) -> str:
         return self.criterion if name is None else criterion_name(name, self.criteria)

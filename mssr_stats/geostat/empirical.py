@@ -19,6 +19,7 @@ from mssr_stats.geostat.rasters import Rasters
 from mssr_stats.geostat.sites import search_tree
 from mssr_stats.geostat.space import EARTH_RADIUS, positive
 from mssr_stats.geostat.survey import Survey
+from mssr_stats.report import Summarised
 from mssr_stats.runtime import TooLargeError, require_memory
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def bin_edges(
     return np.minimum(np.arange(count + 1) * (width or cutoff / count), cutoff)
 
 
-class Variogram:
+class Variogram(Summarised):
     """An empirical variogram, made by `ms.variogram`.
 
     Attributes:
@@ -303,12 +304,6 @@ class Variogram:
         """Write one self-contained HTML page, and return its path."""
         call = f"ms.variogram({self.arguments})"
         return report.write_page(path, self._title, self.sections, call=call)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     @property
     def _title(self) -> str:

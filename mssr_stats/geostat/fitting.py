@@ -17,7 +17,7 @@ from mssr_stats.geostat.likelihood import Likelihood
 from mssr_stats.geostat.parameters import parameter_table, range_note
 from mssr_stats.geostat.survey import keywords
 from mssr_stats.geostat.validation import Referee
-from mssr_stats.report import Picture, Section, Summary
+from mssr_stats.report import Picture, Section, Summarised, Summary
 from mssr_stats.runtime import job_map
 from mssr_stats.selection import Selection
 
@@ -36,7 +36,7 @@ _SITES_FOR_ANISOTROPY = 30
 
 
 @dataclass(repr=False)
-class VariogramFit:
+class VariogramFit(Summarised):
     """One fitted candidate.
 
     Attributes:
@@ -90,12 +90,6 @@ class VariogramFit:
         """Plot the model over the empirical variogram, by direction if it is anisotropic."""
         shown = self.variogram.by_direction() if self.anisotropic else self.variogram
         return shown.plot(self, ax)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 class VariogramSelection(Selection[VariogramFit]):

@@ -23,6 +23,7 @@ from mssr_stats.geostat.sites import Sites
 from mssr_stats.geostat.solver import Prediction, Solver, neighbor_count
 from mssr_stats.geostat.survey import Survey
 from mssr_stats.geostat.validation import assign_folds
+from mssr_stats.report import Summarised
 from mssr_stats.runtime import progress
 
 if TYPE_CHECKING:
@@ -121,7 +122,7 @@ def _known_trend(mean: Any, survey: Survey) -> np.ndarray | None:
     return known
 
 
-class Kriging:
+class Kriging(Summarised):
     """A Kriging predictor, made by `ms.kriging`.
 
     Attributes:
@@ -356,12 +357,6 @@ class Kriging:
             path, summaries.title(self), lambda: self.sections(at),
             call=self.call, libraries=["gstools"], inputs=self.inputs,
         )  # fmt: skip
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _grid(self, resolution: Any, bounds: Any, like: Any) -> Grid:
         if lacking := self.survey.unmapped_covariates():

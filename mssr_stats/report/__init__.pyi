@@ -1,6 +1,7 @@
 from .blocks import Code as Code
 from .blocks import Picture as Picture
 from .blocks import Section as Section
+from .blocks import Summarised as Summarised
 from .blocks import Summary as Summary
 from .blocks import Table as Table
 from .figures import even_markers as even_markers

@@ -6,6 +6,7 @@ A block is a sentence (`str`), a list of sentences, a DataFrame or `Table`, a ma
 
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -145,6 +146,20 @@ class Summary(Section):
         from .page import fragment
 
         return fragment(self)
+
+
+class Summarised(ABC):
+    """A result that shows as its summary, when printed and in a notebook."""
+
+    @abstractmethod
+    def summary(self) -> Summary:
+        """Return the result as text and tables."""
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
 
 def _is_empty(block: Any) -> bool:

@@ -1,19 +1,15 @@
 """What results with a summary and report sections have in common."""
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from pathlib import Path
 
-from .blocks import Picture, Section, Summary
+from .blocks import Picture, Section, Summarised
 from .page import write_page
 
 
-class Result(ABC):
+class Result(Summarised):
     """A result that prints as its summary, and whose report is that summary and its plot."""
-
-    @abstractmethod
-    def summary(self) -> Summary:
-        """Return the result as text and tables."""
 
     @abstractmethod
     def pictures(self) -> list[Picture]:
@@ -27,9 +23,3 @@ class Result(ABC):
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained HTML page, and return its path."""
         return write_page(path, self.summary().title, self.sections)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()

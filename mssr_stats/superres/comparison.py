@@ -21,7 +21,7 @@ from ..frames.motion import Motion
 from ..frames.regions import Box, box_slices, clip_box
 from ..frames.registration import Registration
 from ..frames.spline import within
-from ..report import Picture, Section, Summary, Table, new_figure
+from ..report import Picture, Section, Summarised, Summary, Table, new_figure
 from ..runtime import progress as progress_bar
 from .methods import METHODS
 from .operator import ImagingOperator
@@ -36,7 +36,7 @@ TITLE = "Super-resolution methods compared"
 
 
 @dataclass(eq=False, repr=False)
-class Comparison:
+class Comparison(Summarised):
     """The methods' scores and images.
 
     Attributes
@@ -96,12 +96,6 @@ class Comparison:
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained HTML page, and return its path."""
         return report.write_page(path, TITLE, self.sections, inputs=[self._source])
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def compare_methods(

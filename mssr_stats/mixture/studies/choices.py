@@ -1,7 +1,7 @@
 """What the criterion study and the bootstrap of the winners share: a grid, and its tallies."""
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...criteria import CRITERIA
-from ...report import Section, Summary, Table, included, write_page
+from ...report import Section, Summarised, Summary, Table, included, write_page
 from ...runtime import TooLargeError
 from ...selection import TIE
 from ..families import simplest
@@ -124,7 +124,7 @@ def percentages(shares: pd.DataFrame, caption: str, n_replicates: int | None = N
     return Table(cells, f"{caption} (Monte Carlo error in brackets)")
 
 
-class Choices(ABC):
+class Choices(Summarised):
     """The winners of many replicates, with a summary and a report.
 
     Attributes:
@@ -167,12 +167,6 @@ class Choices(ABC):
             return self.sections() + included(include)
 
         return write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _cautions(self) -> list[str]:
         sentences = []

@@ -14,7 +14,7 @@ import pandas as pd
 from ... import report
 from ...criteria import criterion_name
 from ...frames.clip import Clip, ClipOptions, Frames, open_clip
-from ...report import Picture, Section, Summary, Table
+from ...report import Picture, Section, Summarised, Summary, Table
 from ...runtime import job_map
 from ...selection import Selection
 from ..bayes import check_settings
@@ -98,7 +98,7 @@ def distill(
     return Distillation(clip, selection, targets, variances, call)
 
 
-class Distillation:
+class Distillation(Summarised):
     """The targets of a set of frames.
 
     Attributes
@@ -222,12 +222,6 @@ class Distillation:
         return report.write_page(
             path, TITLE, self.sections, call=self.call, inputs=[self._clip.name]
         )
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def _findings(self) -> list[Any]:
         count, (height, width) = len(self.targets), self._clip.shape[1:3]
