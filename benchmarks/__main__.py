@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .common import print_versions
+from benchmarks.common import print_versions
 
 
 def main() -> int:

@@ -10,10 +10,9 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 import mssr_stats as ms
+from benchmarks.common import CLIPS, run_r, show, timed
 from mssr_stats.mixture.batch import select_many
 from mssr_stats.mixture.families import CLOSED_FORM
-
-from .common import CLIPS, run_r, show, timed
 
 PEER_PIXELS = 150
 

@@ -4,11 +4,10 @@ import numpy as np
 import pandas as pd
 
 import mssr_stats as ms
+from benchmarks.common import show, timed
+from benchmarks.superres import FRAMES, PROTOCOL, ecc, psnr, scene
 from mssr_stats.frames.motion import motion_error
 from mssr_stats.superres.methods import METHODS
-
-from .common import show, timed
-from .superres import FRAMES, PROTOCOL, ecc, psnr, scene
 
 
 def methods(bursts: list[ms.datasets.SimulatedBurst], scale: int) -> None:

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 import mssr_stats as ms
-
-from .common import show, timed
+from benchmarks.common import show, timed
 
 SAMPLE_SIZES = (150, 525)
 REPLICATES = 150

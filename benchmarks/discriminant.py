@@ -5,9 +5,8 @@ import pandas as pd
 from sklearn.datasets import load_wine
 
 import mssr_stats as ms
-
-from .common import run_r, show, timed
-from .mixture import simulated
+from benchmarks.common import run_r, show, timed
+from benchmarks.mixture import simulated
 
 R_SETS = {
     "iris": "data.frame(label = iris$Species, iris[1:4])",

@@ -5,11 +5,10 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import mssr_stats as ms
+from benchmarks.common import CLIPS, show, timed
 from mssr_stats.datasets import simulate_letters
 from mssr_stats.frames import open_clip
 from mssr_stats.superres.distillation.choice import SCORES, select_clusters
-
-from .common import CLIPS, show, timed
 
 SEEDS = range(100, 108)
 LARGER = {"shape": (16, 16), "letter_size": 9, "max_shift": 3}

@@ -9,8 +9,7 @@ import cv2
 import numpy as np
 
 import mssr_stats as ms
-
-from .common import CLIPS, measure_mssr, show, timed
+from benchmarks.common import CLIPS, measure_mssr, show, timed
 
 SCENES = (
     {"random_state": 11},

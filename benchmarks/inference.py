@@ -9,9 +9,8 @@ import pandas as pd
 from scipy.special import expit
 
 import mssr_stats as ms
+from benchmarks.common import run_r, show, timed
 from mssr_stats.runtime import job_map
-
-from .common import run_r, show, timed
 
 SAMPLES, ROWS, REPLICATES = 250, 500, 199
 TEST_SAMPLES, TEST_ROWS, TEST_REPLICATES = 1000, 150, 19

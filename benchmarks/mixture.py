@@ -11,8 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 import mssr_stats as ms
-
-from .common import measure_mssr, measure_python, run_r, show, timed
+from benchmarks.common import measure_mssr, measure_python, run_r, show, timed
 
 # Each set as R makes it: the variables, and the known classes if there are any.
 R_SETS = {

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 import mssr_stats as ms
-
-from .common import run_r, show, timed
+from benchmarks.common import run_r, show, timed
 
 # flexmix makes one random start a call, and stepFlexmix keeps the best of three by default.
 FLEXMIX = """

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 import mssr_stats as ms
+from benchmarks.common import measure_mssr, show, timed
 from mssr_stats.report import offscreen
-
-from .common import measure_mssr, show, timed
 
 ROWS = (300, 3000, 30_000)
 FRAME_SHAPES = ((48, 64), (72, 96), (228, 304))  # the last has ten times the pixels

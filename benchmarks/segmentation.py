@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 
 import mssr_stats as ms
-
-from .common import CLIPS, measure_mssr, show, timed
+from benchmarks.common import CLIPS, measure_mssr, show, timed
 
 LABELLED = ("highway", "traffic", "fall", "HallAndMonitor")
 PEERS = {"MOG2": cv2.createBackgroundSubtractorMOG2, "KNN": cv2.createBackgroundSubtractorKNN}

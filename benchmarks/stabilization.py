@@ -9,9 +9,8 @@ import cv2
 import numpy as np
 
 import mssr_stats as ms
+from benchmarks.common import measure_mssr, show, timed
 from mssr_stats.frames.motion import motion_error
-
-from .common import measure_mssr, show, timed
 
 
 def chained_features(grey):

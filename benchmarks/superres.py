@@ -11,13 +11,12 @@ from scipy import fft, ndimage
 from skimage import color, data, util
 
 import mssr_stats as ms
+from benchmarks.common import CLIPS, show
 from mssr_stats.frames.motion import motion_error
 from mssr_stats.frames.registration import positions_under
 from mssr_stats.runtime import thread_map
 from mssr_stats.superres.classical.back_projection import steps
 from mssr_stats.superres.observations import Observations
-
-from .common import CLIPS, show
 
 PROTOCOL = ("camera", "astronaut", "text", "coffee")
 FRAMES = {2: 8, 3: 12, 4: 16}

@@ -9,9 +9,8 @@ from scipy import ndimage, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 import mssr_stats as ms
-
-from .common import measure_python, show, timed
-from .superres import PROTOCOL, bicubic, psnr, scene
+from benchmarks.common import measure_python, show, timed
+from benchmarks.superres import PROTOCOL, bicubic, psnr, scene
 
 
 def imaging_matrix(

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.common import measure_python, show, timed
 from mssr_stats.formula import design
 from mssr_stats.tables import read_table
-
-from .common import measure_python, show, timed
 
 
 def main() -> None:

@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pandas as pd
 
-from . import report
-from .criteria import criterion_name
-from .report import Picture, Section, Summarised, Summary, Table
+from mssr_stats import report
+from mssr_stats.criteria import criterion_name
+from mssr_stats.report import Picture, Section, Summarised, Summary, Table
 
 Model = TypeVar("Model")
 
@@ -156,7 +156,7 @@ class Selection(Summarised, Generic[Model]):
 
     def plot(self, criteria: str | Sequence[str] | None = None) -> Any:
         """Plot the scores, a panel for each criterion with its winner ringed; return the figure."""
-        from .report.scores import plot_scores
+        from mssr_stats.report.scores import plot_scores
 
         if criteria is None:
             scored = [name for name in self.criteria if self._ranked(name)]

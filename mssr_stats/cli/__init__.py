@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
-from .. import __version__
-from .options import cluster
+from mssr_stats import __version__
+from mssr_stats.cli.options import cluster
 
 COMMANDS = {
     "select": "Compare Gaussian mixtures of a table by information criteria.",

@@ -2,8 +2,8 @@
 
 import argparse
 
-from .options import add_run_options
-from .video_options import (
+from mssr_stats.cli.options import add_run_options
+from mssr_stats.cli.video_options import (
     add_video_options,
     folder_outputs,
     frame_position,
@@ -70,9 +70,9 @@ def run(args: argparse.Namespace) -> None:
 def _run(args: argparse.Namespace) -> None:
     from pathlib import Path
 
-    from ..frames.write import check_image_output, write_image
-    from ..runtime import check_output
-    from ..video.background.fitting import fit_background
+    from mssr_stats.frames.write import check_image_output, write_image
+    from mssr_stats.runtime import check_output
+    from mssr_stats.video.background.fitting import fit_background
 
     inputs = video_inputs(args)
     out = check_image_output(args.out, inputs)

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .options import add_run_options
-from .video_options import add_video_options, open_video, video_inputs
+from mssr_stats.cli.options import add_run_options
+from mssr_stats.cli.video_options import add_video_options, open_video, video_inputs
 
 if TYPE_CHECKING:
-    from ..superres.distillation.result import Distillation
+    from mssr_stats.superres.distillation.result import Distillation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,10 +53,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
-    from ..frames.images import white_level
-    from ..frames.write import IMAGE_OUTPUTS, VIDEO_OUTPUTS, is_folder, write_image
-    from ..runtime import check_output
-    from ..superres import distill
+    from mssr_stats.frames.images import white_level
+    from mssr_stats.frames.write import IMAGE_OUTPUTS, VIDEO_OUTPUTS, is_folder, write_image
+    from mssr_stats.runtime import check_output
+    from mssr_stats.superres import distill
 
     inputs = video_inputs(args)
     suffix = "" if is_folder(args.out) else Path(args.out).suffix.lower()
@@ -112,8 +112,8 @@ def _write_folder(
 ) -> None:
     import numpy as np
 
-    from ..frames.write import write_image
-    from ..runtime import atomic_output
+    from mssr_stats.frames.write import write_image
+    from mssr_stats.runtime import atomic_output
 
     with atomic_output(folder, inputs, folder=True) as draft:
         for label, target in enumerate(found.targets):

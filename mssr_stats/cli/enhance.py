@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from .options import add_run_options
-from .video_options import add_video_options, frame_position, open_video, video_inputs
+from mssr_stats.cli.options import add_run_options
+from mssr_stats.cli.video_options import add_video_options, frame_position, open_video, video_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,18 +36,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..frames.images import white_level
-    from ..frames.write import (
+    from mssr_stats.frames.images import white_level
+    from mssr_stats.frames.write import (
         VIDEO_OUTPUTS,
         check_image_output,
         check_video_output,
         is_folder,
         write_image,
     )
-    from ..runtime import atomic_output, check_output
-    from ..video.enhancement.result import check_folder
-    from ..video.enhancement.sliding import enhance_video
-    from ..video.enhancement.still import enhance
+    from mssr_stats.runtime import atomic_output, check_output
+    from mssr_stats.video.enhancement.result import check_folder
+    from mssr_stats.video.enhancement.sliding import enhance_video
+    from mssr_stats.video.enhancement.still import enhance
 
     inputs, folder = video_inputs(args), is_folder(args.out)
     every_frame = not folder and Path(args.out).suffix.lower() in VIDEO_OUTPUTS

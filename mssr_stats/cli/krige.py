@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .options import add_run_options, add_table_options, load_table
+from mssr_stats.cli.options import add_run_options, add_table_options, load_table
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 _GEOTIFF = (".tif", ".tiff")
@@ -73,8 +73,8 @@ def run(args: argparse.Namespace) -> None:
     inputs = [args.data, args.at, args.like, *rasters.values()]
     _check_outputs(args, inputs)
 
-    from ..geostat import kriging
-    from ..tables import write_table
+    from mssr_stats.geostat import kriging
+    from mssr_stats.tables import write_table
 
     data = load_table(args.data, args)
     at = None if args.at is None else _load_targets(args)
@@ -122,7 +122,7 @@ def _has_row_names(table: Any) -> bool:
 
 def _write_beside(rows: Any, results: Any, path: str, inputs: list[Any]) -> None:
     """Write the results beside their rows, by position: row names may repeat."""
-    from ..tables import write_table
+    from mssr_stats.tables import write_table
 
     table = rows.copy(deep=False)
     for name in results:
@@ -146,7 +146,7 @@ def _has_grid_options(args: argparse.Namespace) -> bool:
 
 def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
     """Refuse, before any work, outputs that could not be written."""
-    from ..runtime import check_output
+    from mssr_stats.runtime import check_output
 
     paths = [path for path in (args.out, args.report, args.table, args.validation) if path]
     if len({check_output(path, inputs) for path in paths}) < len(paths):
@@ -166,15 +166,15 @@ def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
         if path and Path(path).suffix.lower() not in suffixes:
             raise ValueError(f"Cannot write {path} here. End its name in {', '.join(suffixes)}.")
     if args.out and Path(args.out).suffix.lower() in _GEOTIFF:
-        from ..geostat.rasters import require_geo
+        from mssr_stats.geostat.rasters import require_geo
 
         require_geo()
 
 
 def _write_grid(grid: Any, path: str, inputs: list[Any]) -> None:
-    from ..geostat import write_geotiff
-    from ..runtime import atomic_output
-    from ..tables import write_table
+    from mssr_stats.geostat import write_geotiff
+    from mssr_stats.runtime import atomic_output
+    from mssr_stats.tables import write_table
 
     suffix = Path(path).suffix.lower()
     if suffix in _GEOTIFF:

@@ -41,8 +41,8 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 def load_table(name: str, args: argparse.Namespace, keep_codes: bool = False) -> "pd.DataFrame":
     """Return the table in the file `name`, or else the bundled data set of that name."""
-    from .. import datasets
-    from ..tables import read_table
+    from mssr_stats import datasets
+    from mssr_stats.tables import read_table
 
     if not Path(name).is_file() and name.lower() in datasets.names():
         return datasets.load(name.lower())

@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .background import add_model_options
-from .options import add_run_options
-from .video_options import add_video_options, open_video, video_inputs
+from mssr_stats.cli.background import add_model_options
+from mssr_stats.cli.options import add_run_options
+from mssr_stats.cli.video_options import add_video_options, open_video, video_inputs
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> None:
     """Write the masks as they come, and say how much moved."""
     import numpy as np
 
-    from ..frames.write import check_video_output, write_video
-    from ..video.segmentation.segmenter import iter_segment
+    from mssr_stats.frames.write import check_video_output, write_video
+    from mssr_stats.video.segmentation.segmenter import iter_segment
 
     inputs = video_inputs(args)
     check_video_output(args.out, inputs)

@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from .options import add_run_options, add_table_options, load_table
+from mssr_stats.cli.options import add_run_options, add_table_options, load_table
 
 _METHODS = ("nonparametric", "parametric", "weighted")
 
@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Fit the grid, print the comparison and the winner, and write the files asked for."""
-    from ..mixture import select_mixture
-    from ..runtime import check_output
-    from ..tables import write_table
+    from mssr_stats.mixture import select_mixture
+    from mssr_stats.runtime import check_output
+    from mssr_stats.tables import write_table
 
     outputs = (args.report, args.table, args.labels, args.estimates)
     paths = [path for path in outputs if path is not None]
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_inference(args: argparse.Namespace) -> None:
-    from ..mixture.options import check_count, check_level
+    from mssr_stats.mixture.options import check_count, check_level
 
     check_level(args.level)
     for option, count in (("--bootstrap", args.bootstrap), ("--ratio-test", args.ratio_test)):

@@ -2,7 +2,7 @@
 
 import argparse
 
-from .video_options import add_video_options, frame_position, open_video, video_inputs
+from mssr_stats.cli.video_options import add_video_options, frame_position, open_video, video_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,11 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..frames.warp import coverage
-    from ..frames.write import check_video_output, write_video
-    from ..runtime import atomic_output, check_output, progress
-    from ..video.camera import camera_motion
-    from ..video.stabilization import describe_motion, steady_frames
+    from mssr_stats.frames.warp import coverage
+    from mssr_stats.frames.write import check_video_output, write_video
+    from mssr_stats.runtime import atomic_output, check_output, progress
+    from mssr_stats.video.camera import camera_motion
+    from mssr_stats.video.stabilization import describe_motion, steady_frames
 
     inputs = video_inputs(args)
     targets = [check_video_output(path, inputs) for path in (args.out, args.valid) if path]

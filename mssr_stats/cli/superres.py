@@ -2,8 +2,8 @@
 
 import argparse
 
-from .options import add_run_options
-from .video_options import (
+from mssr_stats.cli.options import add_run_options
+from mssr_stats.cli.video_options import (
     add_video_options,
     folder_outputs,
     frame_position,
@@ -75,11 +75,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from .. import superres
-    from ..frames.images import white_level
-    from ..frames.write import check_image_output, write_image
-    from ..report import write_page
-    from ..runtime import atomic_output, check_output
+    from mssr_stats import superres
+    from mssr_stats.frames.images import white_level
+    from mssr_stats.frames.write import check_image_output, write_image
+    from mssr_stats.report import write_page
+    from mssr_stats.runtime import atomic_output, check_output
 
     inputs = video_inputs(args)
     targets = [check_image_output(path, inputs) for path in (args.out, args.sd) if path]

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .bundled import load
-from .groups import FOUR_GROUPS, MixtureParameters
+from mssr_stats.datasets.bundled import load
+from mssr_stats.datasets.groups import FOUR_GROUPS, MixtureParameters
 
 
 def mixture_designs() -> dict[str, MixtureParameters]:

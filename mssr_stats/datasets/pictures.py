@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from ..frames.images import read_image
-from .folder import data_folder
+from mssr_stats.datasets.folder import data_folder
+from mssr_stats.frames.images import read_image
 
 
 def picture(name: str) -> np.ndarray:

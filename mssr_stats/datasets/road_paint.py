@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from .pictures import picture
+from mssr_stats.datasets.pictures import picture
 
 _POSTERS = ("rocket", "camera", "coffee", "text", "chelsea", "astronaut")
 _LIVERIES = ("astronaut", "coffee", "camera", "chelsea")

@@ -10,10 +10,18 @@ from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
-from ..runtime import require_memory
-from .images import white_level
-from .regions import Box, Region, box_slices, clip_box, format_time, parse_time, region_mask
-from .sources import ArraySource, Source, open_source
+from mssr_stats.frames.images import white_level
+from mssr_stats.frames.regions import (
+    Box,
+    Region,
+    box_slices,
+    clip_box,
+    format_time,
+    parse_time,
+    region_mask,
+)
+from mssr_stats.frames.sources import ArraySource, Source, open_source
+from mssr_stats.runtime import require_memory
 
 DEFAULT_FPS = 25.0
 

@@ -266,7 +266,7 @@ class Motion:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Plot each frame's shift against its number."""
-        from ..report.figures import new_figure
+        from mssr_stats.report.figures import new_figure
 
         ax = ax or new_figure(7, 3).add_subplot()
         table = self.table

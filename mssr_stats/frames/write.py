@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..runtime import atomic_output, check_output
-from .clip import DEFAULT_FPS, Clip, FrameArray, open_clip
-from .images import to_integers, white_level
-from .sources import IMAGE_SUFFIXES
+from mssr_stats.frames.clip import DEFAULT_FPS, Clip, FrameArray, open_clip
+from mssr_stats.frames.images import to_integers, white_level
+from mssr_stats.frames.sources import IMAGE_SUFFIXES
+from mssr_stats.runtime import atomic_output, check_output
 
 IMAGE_OUTPUTS = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".npy")
 VIDEO_OUTPUTS = (".mp4", ".mov", ".mkv", ".avi")

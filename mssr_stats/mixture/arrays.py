@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import validate_data
 
-from ..formula.columns import as_frame, is_records, to_numbers
-from .data import ModelData, every_column, model_data
-from .fitting.problem import Table
+from mssr_stats.formula.columns import as_frame, is_records, to_numbers
+from mssr_stats.mixture.data import ModelData, every_column, model_data
+from mssr_stats.mixture.fitting.problem import Table
 
 
 def array_data(model: Any, X: Any, sample_weight: Any) -> ModelData:

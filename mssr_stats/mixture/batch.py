@@ -6,14 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..criteria import CRITERIA, criterion_name, scores
-from ..runtime import kernel
-from ..selection import TIE
-from .crowd import Crowd, Space, best_start
-from .engine.fits import NO_TILES, Fits, Rows, label_offsets, pack
-from .engine.lanes import LANES
-from .families import CLOSED_FORM, count_parameters, family_names, rows_needed, scale_free, simplest
-from .fitting.kmeans import FARTHEST, kmeans_labels
+from mssr_stats.criteria import CRITERIA, criterion_name, scores
+from mssr_stats.mixture.crowd import Crowd, Space, best_start
+from mssr_stats.mixture.engine.fits import NO_TILES, Fits, Rows, label_offsets, pack
+from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.mixture.families import (
+    CLOSED_FORM,
+    count_parameters,
+    family_names,
+    rows_needed,
+    scale_free,
+    simplest,
+)
+from mssr_stats.mixture.fitting.kmeans import FARTHEST, kmeans_labels
+from mssr_stats.runtime import kernel
+from mssr_stats.selection import TIE
 
 _TOL, _MAX_ITER = 1e-3, 20
 _LLOYD_ROUNDS = 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .data import ModelData
+from mssr_stats.mixture.data import ModelData
 
 
 def literal(value: Any) -> Any:

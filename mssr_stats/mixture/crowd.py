@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..runtime import checkpoint, kernel
-from .engine import em
-from .engine.fits import NO_TILES, Fits, Rows, fit_parts, kernel_rule
-from .engine.grids import aligned_zeros
-from .engine.lanes import LANES, lanes, where
-from .engine.state import as_fit, layouts
+from mssr_stats.mixture.engine import em
+from mssr_stats.mixture.engine.fits import NO_TILES, Fits, Rows, fit_parts, kernel_rule
+from mssr_stats.mixture.engine.grids import aligned_zeros
+from mssr_stats.mixture.engine.lanes import LANES, lanes, where
+from mssr_stats.mixture.engine.state import as_fit, layouts
+from mssr_stats.runtime import checkpoint, kernel
 
 _FIRST_ROUND = 3  # iterations, after which most fits have finished
 _FEW_ROWS = 3  # so few are quicker to finish than to regroup

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..formula import Design, design
-from .fitting.problem import Table
-from .options import check_choice
+from mssr_stats.formula import Design, design
+from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.options import check_choice
 
 
 @dataclass(frozen=True)

@@ -12,26 +12,26 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from ..criteria import scores
-from ..formula.assemble import read_weights
-from ..formula.columns import as_frame
-from ..formula.result import is_array
-from ..report import Picture, Section, Summary, included, write_page
-from ..runtime import progress
-from .arrays import array_data, array_table, formula_data, start_responsibilities
-from .calls import fit_call
-from .data import ModelData
-from .families import family_names
-from .fitting.fitted import NOISE, Mixture
-from .fitting.problem import Problem, Table
-from .fitting.search import fit_from, obstacle, search
-from .inference.intervals import Bootstrap, Inference, Information
-from .inference.methods import bootstrap, information, resolve, summary_blocks
-from .options import Options, check_choice, check_components, check_count, seed_of
-from .views import plots, summaries
-from .views.distribution import Distribution
-from .views.merging import Merging
-from .views.projection import Projection
+from mssr_stats.criteria import scores
+from mssr_stats.formula.assemble import read_weights
+from mssr_stats.formula.columns import as_frame
+from mssr_stats.formula.result import is_array
+from mssr_stats.mixture.arrays import array_data, array_table, formula_data, start_responsibilities
+from mssr_stats.mixture.calls import fit_call
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.families import family_names
+from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.fitting.problem import Problem, Table
+from mssr_stats.mixture.fitting.search import fit_from, obstacle, search
+from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
+from mssr_stats.mixture.inference.methods import bootstrap, information, resolve, summary_blocks
+from mssr_stats.mixture.options import Options, check_choice, check_components, check_count, seed_of
+from mssr_stats.mixture.views import plots, summaries
+from mssr_stats.mixture.views.distribution import Distribution
+from mssr_stats.mixture.views.merging import Merging
+from mssr_stats.mixture.views.projection import Projection
+from mssr_stats.report import Picture, Section, Summary, included, write_page
+from mssr_stats.runtime import progress
 
 
 class MixtureModel(DensityMixin, BaseEstimator):

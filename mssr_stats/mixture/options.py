@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import TooLargeError
+from mssr_stats.runtime import TooLargeError
 
 MAX_COMPONENTS = 100
 MAX_VARIABLES = 200

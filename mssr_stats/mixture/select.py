@@ -8,24 +8,30 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from ..criteria import CRITERIA, criterion_name, scores
-from ..report import Section, Summary
-from ..runtime import job_map
-from ..selection import Selection
-from .calls import literal, weights_argument
-from .data import ModelData, model_data
-from .families import family_names
-from .fitting.fitted import Mixture
-from .fitting.problem import Problem
-from .fitting.search import n_parameters, search
-from .inference.methods import summary_blocks
-from .inference.ratio import RatioTest, ratio_test
-from .options import MAX_COMPONENTS, Options, check_components, check_count, seed_of
-from .studies.observations import Observations
-from .views import summaries
+from mssr_stats.criteria import CRITERIA, criterion_name, scores
+from mssr_stats.mixture.calls import literal, weights_argument
+from mssr_stats.mixture.data import ModelData, model_data
+from mssr_stats.mixture.families import family_names
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Problem
+from mssr_stats.mixture.fitting.search import n_parameters, search
+from mssr_stats.mixture.inference.methods import summary_blocks
+from mssr_stats.mixture.inference.ratio import RatioTest, ratio_test
+from mssr_stats.mixture.options import (
+    MAX_COMPONENTS,
+    Options,
+    check_components,
+    check_count,
+    seed_of,
+)
+from mssr_stats.mixture.studies.observations import Observations
+from mssr_stats.mixture.views import summaries
+from mssr_stats.report import Section, Summary
+from mssr_stats.runtime import job_map
+from mssr_stats.selection import Selection
 
 if TYPE_CHECKING:
-    from .model import MixtureModel
+    from mssr_stats.mixture.model import MixtureModel
 
 _NAMED_IN_TITLE = 6  # variables, in place of a formula's dot
 _CELLS_PER_JOB = 50_000  # of the table, times families: smaller jobs would be mostly overhead
@@ -141,7 +147,7 @@ def select_mixture(
     names = family_names(families, used.table.response.shape[1])
     table, mixtures = fit_grid(Problem(used.table, options), sizes, names, n_jobs, "Candidates")
     if cv is not None:
-        from .studies.validation import add_cross_validation
+        from mssr_stats.mixture.studies.validation import add_cross_validation
 
         add_cross_validation(table, Observations.of(used), options, cv, n_jobs)
     settings = {**{name: used.settings[name] for name in reading}, "cv": cv, "criterion": criterion}
@@ -264,7 +270,9 @@ def mixture_selection(
 
 
 def _model(mixtures: list[Any], data: ModelData, options: Options, position: int) -> "MixtureModel":
-    from .model import MixtureModel  # scikit-learn loads only when a model is asked for
+    from mssr_stats.mixture.model import (
+        MixtureModel,  # scikit-learn loads only when a model is asked for
+    )
 
     return MixtureModel.from_mixture(mixtures[position], data, options)
 

@@ -143,7 +143,7 @@ class Summary(Section):
         return " ".join(text.split()) in " ".join(str(self).split())
 
     def _repr_html_(self) -> str:
-        from .page import fragment
+        from mssr_stats.report.page import fragment
 
         return fragment(self)
 

@@ -13,10 +13,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from .. import __version__
-from ..runtime import atomic_output
-from .blocks import Code, Section
-from .figures import offscreen
+from mssr_stats import __version__
+from mssr_stats.report.blocks import Code, Section
+from mssr_stats.report.figures import offscreen
+from mssr_stats.runtime import atomic_output
 
 
 def write_page(

@@ -4,8 +4,8 @@ import os
 from abc import abstractmethod
 from pathlib import Path
 
-from .blocks import Picture, Section, Summarised
-from .page import write_page
+from mssr_stats.report.blocks import Picture, Section, Summarised
+from mssr_stats.report.page import write_page
 
 
 class Result(Summarised):

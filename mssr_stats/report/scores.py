@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .figures import COLOURS, new_figure, plain, series_style
+from mssr_stats.report.figures import COLOURS, new_figure, plain, series_style
 
 
 def plot_scores(tables: Mapping[str, pd.DataFrame], winners: Mapping[str, np.ndarray]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .figures import new_figure, plain
+from mssr_stats.report.figures import new_figure, plain
 
 _LEADING = 14
 

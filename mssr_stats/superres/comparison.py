@@ -14,20 +14,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from .. import report
-from ..frames.clip import Clip, ClipOptions, Frames, open_clip
-from ..frames.images import white_level
-from ..frames.motion import Motion
-from ..frames.regions import Box, box_slices, clip_box
-from ..frames.registration import Registration
-from ..frames.spline import within
-from ..report import Picture, Section, Summarised, Summary, Table, new_figure
-from ..runtime import progress as progress_bar
-from .methods import METHODS
-from .operator import ImagingOperator
-from .quality import psnr, ssim
-from .reconstruction import reconstruct
-from .result import Reconstruction
+from mssr_stats import report
+from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.images import white_level
+from mssr_stats.frames.motion import Motion
+from mssr_stats.frames.regions import Box, box_slices, clip_box
+from mssr_stats.frames.registration import Registration
+from mssr_stats.frames.spline import within
+from mssr_stats.report import Picture, Section, Summarised, Summary, Table, new_figure
+from mssr_stats.runtime import progress as progress_bar
+from mssr_stats.superres.methods import METHODS
+from mssr_stats.superres.operator import ImagingOperator
+from mssr_stats.superres.quality import psnr, ssim
+from mssr_stats.superres.reconstruction import reconstruct
+from mssr_stats.superres.result import Reconstruction
 
 ALL_METHODS = (*METHODS, "bayes")
 BORDER = 8  # fine pixels along each edge that are not scored, unless the image is small

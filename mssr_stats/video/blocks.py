@@ -8,9 +8,9 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from .. import criteria
-from ..frames.images import to_grey
-from ..frames.motion import (
+from mssr_stats import criteria
+from mssr_stats.frames.images import to_grey
+from mssr_stats.frames.motion import (
     MODELS,
     fit_points,
     n_parameters,
@@ -18,7 +18,7 @@ from ..frames.motion import (
     shift_matrix,
     transform,
 )
-from ..frames.warp import warp
+from mssr_stats.frames.warp import warp
 
 STILL = "still"  # the model with no parameters
 MIN_SIZE = 16

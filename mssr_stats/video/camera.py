@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from .. import runtime
-from ..frames.clip import ClipOptions, Frames, open_clip
-from ..frames.motion import MODELS, Motion, check_reference, transform
-from .blocks import FAIR_SHARE, MIN_SIZE, STILL, Match, Template, View
+from mssr_stats import runtime
+from mssr_stats.frames.clip import ClipOptions, Frames, open_clip
+from mssr_stats.frames.motion import MODELS, Motion, check_reference, transform
+from mssr_stats.video.blocks import FAIR_SHARE, MIN_SIZE, STILL, Match, Template, View
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,13 +11,13 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
-from .. import runtime
-from ..frames.clip import Clip, ClipOptions, Frames, open_clip
-from ..frames.images import read_image, to_grey, white_level
-from ..frames.regions import box_slices
-from .background.fitting import fit_background
-from .background.methods import METHODS, check_method
-from .segmentation.segmenter import iter_segment
+from mssr_stats import runtime
+from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.images import read_image, to_grey, white_level
+from mssr_stats.frames.regions import box_slices
+from mssr_stats.video.background.fitting import fit_background
+from mssr_stats.video.background.methods import METHODS, check_method
+from mssr_stats.video.segmentation.segmenter import iter_segment
 
 _SHADOW, _OBJECT = 50, 255
 _ERROR_LEVELS = 20

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
-from .. import runtime
-from ..frames.clip import Clip, ClipOptions, Frames, open_clip
-from ..frames.motion import transform
-from ..frames.warp import coverage, warp
-from .camera import CameraMotion, camera_motion
+from mssr_stats import runtime
+from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.motion import transform
+from mssr_stats.frames.warp import coverage, warp
+from mssr_stats.video.camera import CameraMotion, camera_motion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ..report import Summary
+    from mssr_stats.report import Summary
 
 
 @dataclass(eq=False, repr=False)
@@ -133,7 +133,7 @@ def steady_frames(
 
 def describe_motion(motion: CameraMotion, frame_shape: tuple[int, ...]) -> Summary:
     """Summarise a camera's path for frames of that shape."""
-    from ..report import Summary
+    from mssr_stats.report import Summary
 
     table = motion.table
     centre = np.array([frame_shape[1::-1]]) / 2

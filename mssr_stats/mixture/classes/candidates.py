@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...criteria import CRITERIA
-from ...formula.columns import listing
-from ..families import family_names, simplest
-from ..options import Options, check_choice
-from ..select import component_range
-from .joint import fit_joint
-from .labels import Labelled
-from .rule import Rule
-from .separate import class_grids, combinations
+from mssr_stats.criteria import CRITERIA
+from mssr_stats.formula.columns import listing
+from mssr_stats.mixture.classes.joint import fit_joint
+from mssr_stats.mixture.classes.labels import Labelled
+from mssr_stats.mixture.classes.rule import Rule
+from mssr_stats.mixture.classes.separate import class_grids, combinations
+from mssr_stats.mixture.families import family_names, simplest
+from mssr_stats.mixture.options import Options, check_choice
+from mssr_stats.mixture.select import component_range
 
 METHODS = ("auto", "joint", "per_class")
 PER_CLASS = "per class"

@@ -13,24 +13,30 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from ...criteria import criterion_name
-from ...formula import syntax
-from ...formula.columns import as_frame, listing
-from ...formula.result import is_array
-from ...report import Picture, Section, Summary, included, write_page
-from ..arrays import array_data, array_table, formula_data
-from ..calls import fit_call
-from ..data import ModelData
-from ..fitting.problem import Table
-from ..options import Options, seed_of
-from ..views.projection import Projection
-from . import summaries
-from .candidates import Plan, fit_candidates, rank
-from .errors import CrossValidation, confusion_table, error_rate, held_out, tally
-from .labels import Labelled, describe_labels, formula_labels, read_labels
-from .plots import class_groups, plot_regions
-from .rule import Rule
-from .select import SIZES, DiscriminantSelection
+from mssr_stats.criteria import criterion_name
+from mssr_stats.formula import syntax
+from mssr_stats.formula.columns import as_frame, listing
+from mssr_stats.formula.result import is_array
+from mssr_stats.mixture.arrays import array_data, array_table, formula_data
+from mssr_stats.mixture.calls import fit_call
+from mssr_stats.mixture.classes import summaries
+from mssr_stats.mixture.classes.candidates import Plan, fit_candidates, rank
+from mssr_stats.mixture.classes.errors import (
+    CrossValidation,
+    confusion_table,
+    error_rate,
+    held_out,
+    tally,
+)
+from mssr_stats.mixture.classes.labels import Labelled, describe_labels, formula_labels, read_labels
+from mssr_stats.mixture.classes.plots import class_groups, plot_regions
+from mssr_stats.mixture.classes.rule import Rule
+from mssr_stats.mixture.classes.select import SIZES, DiscriminantSelection
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.options import Options, seed_of
+from mssr_stats.mixture.views.projection import Projection
+from mssr_stats.report import Picture, Section, Summary, included, write_page
 
 _NOT_PARAMETERS = ("mixing", "noise", "seed")  # among the settings that mixtures have
 

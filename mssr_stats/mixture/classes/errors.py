@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...formula.columns import listing
-from ...report import Picture, Result, Summary, Table, new_axes, plain
-from ...runtime import job_map
-from ..options import check_count
-from .labels import Labelled
-from .rule import Rule
+from mssr_stats.formula.columns import listing
+from mssr_stats.mixture.classes.labels import Labelled
+from mssr_stats.mixture.classes.rule import Rule
+from mssr_stats.mixture.options import check_count
+from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain
+from mssr_stats.runtime import job_map
 
 _MAX_SHOWN = 20  # classes whose confusion is spelt out
 

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from ...runtime import job_map, require_memory
-from ..engine.fits import SPURIOUS, Fits, label_offsets, pack_pooled
-from ..families import VARIES, rules
-from ..fitting.fitted import Mixture
-from ..fitting.problem import Problem, Table
-from ..fitting.search import new_fits, obstacle
-from ..options import Options
-from .labels import UNKNOWN, Labelled
-from .rule import Rule, assessed
+from mssr_stats.mixture.classes.labels import UNKNOWN, Labelled
+from mssr_stats.mixture.classes.rule import Rule, assessed
+from mssr_stats.mixture.engine.fits import SPURIOUS, Fits, label_offsets, pack_pooled
+from mssr_stats.mixture.families import VARIES, rules
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Problem, Table
+from mssr_stats.mixture.fitting.search import new_fits, obstacle
+from mssr_stats.mixture.options import Options
+from mssr_stats.runtime import job_map, require_memory
 
 _SCOUT = "EEI"  # needs few labels, and is free of units
 _AMPLE = 20  # labelled rows for each variable, in every class, that make one start enough

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...formula import syntax
-from ...formula.columns import as_frame, is_missing, listing
-from ...formula.variables import Variable
-from ...runtime import TooLargeError
-from ..data import ModelData
-from ..fitting.problem import Table
+from mssr_stats.formula import syntax
+from mssr_stats.formula.columns import as_frame, is_missing, listing
+from mssr_stats.formula.variables import Variable
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.runtime import TooLargeError
 
 UNKNOWN = -1
 """The code of a row without a label."""

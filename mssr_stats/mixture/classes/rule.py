@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..engine.fits import Fits
-from ..fitting.fitted import Mixture
-from ..fitting.problem import Problem, Table
+from mssr_stats.mixture.engine.fits import Fits
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Problem, Table
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ...criteria import CRITERIA
-from ...selection import TIE
-from ..engine.fits import SPURIOUS, Parameters, pack_pooled, unpack_pooled
-from ..fitting.fitted import Mixture
-from ..fitting.problem import Problem
-from ..fitting.search import new_fits
-from ..options import Options
-from ..select import fit_grid
-from .joint import condensed
-from .labels import Labelled
-from .rule import Rule, assessed
+from mssr_stats.criteria import CRITERIA
+from mssr_stats.mixture.classes.joint import condensed
+from mssr_stats.mixture.classes.labels import Labelled
+from mssr_stats.mixture.classes.rule import Rule, assessed
+from mssr_stats.mixture.engine.fits import SPURIOUS, Parameters, pack_pooled, unpack_pooled
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Problem
+from mssr_stats.mixture.fitting.search import new_fits
+from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.select import fit_grid
+from mssr_stats.selection import TIE
 
 _NEGLIGIBLE = 1e-3  # a row without a label joins a class's search above this probability
 _INNER_STEPS = 3  # of a class's own EM, between two sharings of the rows without a label

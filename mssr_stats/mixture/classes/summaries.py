@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...report import Table
-from ..data import ModelData
-from ..families import describe_family
-from ..views.summaries import components
-from .candidates import PER_CLASS
-from .errors import confusion_block, confusion_table, error_rate, tally
-from .labels import Labelled
-from .rule import Rule
+from mssr_stats.mixture.classes.candidates import PER_CLASS
+from mssr_stats.mixture.classes.errors import confusion_block, confusion_table, error_rate, tally
+from mssr_stats.mixture.classes.labels import Labelled
+from mssr_stats.mixture.classes.rule import Rule
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.families import describe_family
+from mssr_stats.mixture.views.summaries import components
+from mssr_stats.report import Table
 
 
 def model_name(rule: Rule) -> str:

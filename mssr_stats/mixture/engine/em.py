@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from ...criteria import complexity as c1
-from ...runtime import kernel
-from ..families import IDENTITY, VARIES
-from .estep import expect, prepare
-from .grids import as_tiles
-from .lanes import absolute, across, anywhere, lanes, log, maximum, where
-from .mstep import maximise
-from .state import as_fit, as_work
+from mssr_stats.criteria import complexity as c1
+from mssr_stats.mixture.engine.estep import expect, prepare
+from mssr_stats.mixture.engine.grids import as_tiles
+from mssr_stats.mixture.engine.lanes import absolute, across, anywhere, lanes, log, maximum, where
+from mssr_stats.mixture.engine.mstep import maximise
+from mssr_stats.mixture.engine.state import as_fit, as_work
+from mssr_stats.mixture.families import IDENTITY, VARIES
+from mssr_stats.runtime import kernel
 
 EXPECT, MAXIMISE = 1, 2
 """The halves of an iteration that `iterate` is to run."""

@@ -9,7 +9,17 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from .lanes import add_products, anywhere, exp, lanes, log, maximum, sqrt, tile, where
+from mssr_stats.mixture.engine.lanes import (
+    add_products,
+    anywhere,
+    exp,
+    lanes,
+    log,
+    maximum,
+    sqrt,
+    tile,
+    where,
+)
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 

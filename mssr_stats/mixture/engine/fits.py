@@ -12,13 +12,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...runtime import checkpoint, thread_map
-from ..families import EQUAL, count_parameters, rules, scale_free, simplest
-from . import em
-from .gaps import informed_share
-from .grids import aligned_zeros
-from .lanes import LANES, TILE, TILE_ROWS
-from .state import fit_shapes, layouts
+from mssr_stats.mixture.engine import em
+from mssr_stats.mixture.engine.gaps import informed_share
+from mssr_stats.mixture.engine.grids import aligned_zeros
+from mssr_stats.mixture.engine.lanes import LANES, TILE, TILE_ROWS
+from mssr_stats.mixture.engine.state import fit_shapes, layouts
+from mssr_stats.mixture.families import EQUAL, count_parameters, rules, scale_free, simplest
+from mssr_stats.runtime import checkpoint, thread_map
 
 IMPOSSIBLE = -1e100
 """The offset that keeps a row out of a component."""

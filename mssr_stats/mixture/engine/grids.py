@@ -22,7 +22,7 @@ from numba.extending import (
     type_callable,
 )
 
-from .lanes import LANES, TILE, Vector, widen
+from mssr_stats.mixture.engine.lanes import LANES, TILE, Vector, widen
 
 _SHAPE = types.UniTuple(types.intp, 3)
 _FLOATS = types.CPointer(types.float64)

@@ -8,9 +8,9 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from ..families import IDENTITY, VARIES
-from .lanes import lanes, maximum, sqrt, where
-from .variances import fit_variances
+from mssr_stats.mixture.engine.lanes import lanes, maximum, sqrt, where
+from mssr_stats.mixture.engine.variances import fit_variances
+from mssr_stats.mixture.families import IDENTITY, VARIES
 
 
 @register_jitable

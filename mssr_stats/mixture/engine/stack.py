@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .fits import Fits, Rows, pack, pack_pooled, unpack_pooled
-from .lanes import LANES, TILE_ROWS
+from mssr_stats.mixture.engine.fits import Fits, Rows, pack, pack_pooled, unpack_pooled
+from mssr_stats.mixture.engine.lanes import LANES, TILE_ROWS
 
 
 @dataclass(frozen=True)

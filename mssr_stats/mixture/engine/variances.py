@@ -8,8 +8,18 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from ..families import EQUAL, IDENTITY, VARIES
-from .lanes import absolute, anywhere, exp, lanes, log, maximum, minimum, sqrt, where
+from mssr_stats.mixture.engine.lanes import (
+    absolute,
+    anywhere,
+    exp,
+    lanes,
+    log,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
+from mssr_stats.mixture.families import EQUAL, IDENTITY, VARIES
 
 _NEWTON_STEPS = 4
 

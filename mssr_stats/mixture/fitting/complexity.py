@@ -9,9 +9,9 @@ from itertools import combinations
 
 import numpy as np
 
-from ...criteria import complexity
-from ..engine.fits import Parameters
-from ..families import EQUAL, IDENTITY, VARIES, rules, simplest
+from mssr_stats.criteria import complexity
+from mssr_stats.mixture.engine.fits import Parameters
+from mssr_stats.mixture.families import EQUAL, IDENTITY, VARIES, rules, simplest
 
 
 def covariance_directions(family: str, variances: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from ..engine.fits import Rows, pack_pooled
+from mssr_stats.mixture.engine.fits import Rows, pack_pooled
 
 _GUARD = 1e-10  # the least standard deviation of a column on no lattice, relative to its own
 _REACH = 1e4  # interquartile ranges; a value of noise further out sets neither centre nor floor

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...criteria import CRITERIA, scores
-from ..engine.fits import Fits, Parameters, unpack_pooled
-from .coordinates import Coordinates
-from .gating import gate_offsets, log_shares
-from .problem import Table
+from mssr_stats.criteria import CRITERIA, scores
+from mssr_stats.mixture.engine.fits import Fits, Parameters, unpack_pooled
+from mssr_stats.mixture.fitting.coordinates import Coordinates
+from mssr_stats.mixture.fitting.gating import gate_offsets, log_shares
+from mssr_stats.mixture.fitting.problem import Table
 
 NOISE = -1
 """The label of the noise component."""

@@ -6,8 +6,8 @@ have a stack of gates, shape (B, terms, shares).
 
 import numpy as np
 
-from ..engine.fits import Fits, pack_pooled
-from ..engine.stack import Stack
+from mssr_stats.mixture.engine.fits import Fits, pack_pooled
+from mssr_stats.mixture.engine.stack import Stack
 
 _RIDGE = 1e-8  # a row; it keeps Newton's step finite where a covariate separates components
 _HALVINGS = 20

@@ -8,13 +8,13 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from ..engine.fits import Fits, label_offsets, pack
-from ..engine.lanes import LANES
-from ..engine.stack import Stack
-from .gating import fit_gates, gate_from_labels, gated_posterior
-from .kmeans import kmeans_labels
-from .lines import exchanges
-from .problem import Problem
+from mssr_stats.mixture.engine.fits import Fits, label_offsets, pack
+from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.mixture.engine.stack import Stack
+from mssr_stats.mixture.fitting.gating import fit_gates, gate_from_labels, gated_posterior
+from mssr_stats.mixture.fitting.kmeans import kmeans_labels
+from mssr_stats.mixture.fitting.lines import exchanges
+from mssr_stats.mixture.fitting.problem import Problem
 
 _TOL, _ITER = 3e-4, 12
 _MOVE_TOL, _MOVE_ITER = 1e-4, 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...runtime import kernel
+from mssr_stats.runtime import kernel
 
 FARTHEST = -1.0
 """A draw that takes the likeliest seed, not a random one."""

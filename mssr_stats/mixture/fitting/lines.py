@@ -9,7 +9,7 @@ from itertools import cycle, product
 
 import numpy as np
 
-from .kmeans import kmeans_labels
+from mssr_stats.mixture.fitting.kmeans import kmeans_labels
 
 _FIRST = ("greedy", "lumps", "random", "slopes", "slope lumps", "layers", "random", "lumps")
 _LATER = ("greedy", "lumps", "random", "slopes", "slope lumps", "greedy", "random", "sphered lumps")

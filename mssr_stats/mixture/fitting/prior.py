@@ -8,7 +8,7 @@ prior's form is a convention, and this is that of mclust's EM.
 
 import numpy as np
 
-from ..families import IDENTITY, rules
+from mssr_stats.mixture.families import IDENTITY, rules
 
 _SHRINKAGE = 0.01
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...runtime import TooLargeError, require_memory
-from ..engine.fits import Rows, pack, pack_pooled
-from ..engine.lanes import LANES
-from ..options import MAX_TERMS, MAX_VARIABLES, Options
-from .coordinates import Coordinates
-from .lines import factor_levels
-from .starts import Starts
+from mssr_stats.mixture.engine.fits import Rows, pack, pack_pooled
+from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.mixture.fitting.coordinates import Coordinates
+from mssr_stats.mixture.fitting.lines import factor_levels
+from mssr_stats.mixture.fitting.starts import Starts
+from mssr_stats.mixture.options import MAX_TERMS, MAX_VARIABLES, Options
+from mssr_stats.runtime import TooLargeError, require_memory
 
 _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size

@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from ..engine.fits import IMPOSSIBLE, SPURIOUS, Fits, pack_pooled, unpack_pooled
-from ..engine.lanes import LANES
-from ..engine.stack import Stack
-from ..families import count_parameters, rows_needed, scale_free, simplest
-from .complexity import block_complexity
-from .fitted import Mixture
-from .gating import fit_gates, gate_information
-from .heats import race_gates, rearrange
-from .prior import pseudo_observations
-from .problem import Problem
+from mssr_stats.mixture.engine.fits import IMPOSSIBLE, SPURIOUS, Fits, pack_pooled, unpack_pooled
+from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.mixture.engine.stack import Stack
+from mssr_stats.mixture.families import count_parameters, rows_needed, scale_free, simplest
+from mssr_stats.mixture.fitting.complexity import block_complexity
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.gating import fit_gates, gate_information
+from mssr_stats.mixture.fitting.heats import race_gates, rearrange
+from mssr_stats.mixture.fitting.prior import pseudo_observations
+from mssr_stats.mixture.fitting.problem import Problem
 
 _RACE_TOL, _RACE_ITER = 3e-4, 24
 _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many

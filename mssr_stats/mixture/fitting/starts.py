@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ..engine.fits import label_offsets, pack
-from ..engine.lanes import LANES
-from ..options import Options
-from .hierarchy import cut_tree, merge_tree
-from .kmeans import kmeans_labels
-from .lines import Lines
+from mssr_stats.mixture.engine.fits import label_offsets, pack
+from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.mixture.fitting.hierarchy import cut_tree, merge_tree
+from mssr_stats.mixture.fitting.kmeans import kmeans_labels
+from mssr_stats.mixture.fitting.lines import Lines
+from mssr_stats.mixture.options import Options
 
 _TREE_VARIABLES = 20  # the hierarchy sees this many principal components
 _NOISE_SHARES = np.array([0.1, 0.02, 0.3, 0.05, 0.5, 0.2, 0.01, 0.1])

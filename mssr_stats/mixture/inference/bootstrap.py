@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ...runtime import job_map, require_memory
-from ..engine.fits import Fits
-from ..engine.stack import Stack
-from ..fitting.fitted import Mixture
-from .estimates import own_values, values
-from .replicates import Replicator, sound
+from mssr_stats.mixture.engine.fits import Fits
+from mssr_stats.mixture.engine.stack import Stack
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.inference.estimates import own_values, values
+from mssr_stats.mixture.inference.replicates import Replicator, sound
+from mssr_stats.runtime import job_map, require_memory
 
 METHODS = ("nonparametric", "parametric", "weighted")
 

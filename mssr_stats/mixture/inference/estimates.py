@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data import ModelData
-from ..families import IDENTITY, rules
-from ..fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.families import IDENTITY, rules
+from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
 
 KEYS = ["component", "parameter", "variable", "term"]
 """The columns that name an estimate."""

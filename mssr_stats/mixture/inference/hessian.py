@@ -14,14 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...runtime import TooLargeError, progress, require_memory
-from ..families import scale_free
-from ..fitting.complexity import covariance_directions
-from ..fitting.fitted import Mixture
-from ..fitting.gating import gate_information
-from ..fitting.problem import Table
-from .estimates import flatten
-from .replicates import Replicator
+from mssr_stats.mixture.families import scale_free
+from mssr_stats.mixture.fitting.complexity import covariance_directions
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.gating import gate_information
+from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.inference.estimates import flatten
+from mssr_stats.mixture.inference.replicates import Replicator
+from mssr_stats.runtime import TooLargeError, progress, require_memory
 
 MAX_PARAMETERS = 4000
 MAX_VARIABLES = 50

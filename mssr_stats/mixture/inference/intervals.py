@@ -12,12 +12,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...report import Picture, Result, Section, Summary, new_figure, plain, series_style, write_page
-from ..data import ModelData
-from ..fitting.fitted import NOISE, Mixture
-from ..options import check_level
-from ..views import summaries
-from .estimates import KEYS, covariance_pairs, estimate_names, own_values
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.inference.estimates import (
+    KEYS,
+    covariance_pairs,
+    estimate_names,
+    own_values,
+)
+from mssr_stats.mixture.options import check_level
+from mssr_stats.mixture.views import summaries
+from mssr_stats.report import (
+    Picture,
+    Result,
+    Section,
+    Summary,
+    new_figure,
+    plain,
+    series_style,
+    write_page,
+)
 
 _MAX_PANELS = 16
 _COLUMNS = 4
@@ -220,7 +234,7 @@ class Bootstrap(Inference):
         The variables are `weight`, `mean` or `coefficient`, `sd`, `covariance`, and where they
         exist `noise_weight` and `mixing`.
         """
-        from ...report.draws import to_arviz
+        from mssr_stats.report.draws import to_arviz
 
         mixture, design, mixing = self._mixture, self._data.design, self._data.mixing
         k, names, kind = mixture.n_components, design.response_names, self.table["parameter"]

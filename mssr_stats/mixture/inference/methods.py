@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime import TooLargeError
-from ..data import ModelData
-from ..fitting.fitted import Mixture
-from ..options import Options, check_choice, check_level, seed_of
-from ..views import summaries
-from .bootstrap import METHODS, UNINFORMED, draw
-from .estimates import estimate_names, own_values
-from .hessian import Curvature
-from .intervals import Bootstrap, Inference, Information
-from .replicates import Replicator, check_replicates
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.inference.bootstrap import METHODS, UNINFORMED, draw
+from mssr_stats.mixture.inference.estimates import estimate_names, own_values
+from mssr_stats.mixture.inference.hessian import Curvature
+from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
+from mssr_stats.mixture.inference.replicates import Replicator, check_replicates
+from mssr_stats.mixture.options import Options, check_choice, check_level, seed_of
+from mssr_stats.mixture.views import summaries
+from mssr_stats.runtime import TooLargeError
 
 _SHORT = 0.05  # of log-likelihood: about a third of a standard error from the maximum
 _PEAK_TOL = 1e-10  # a row

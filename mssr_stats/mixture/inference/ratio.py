@@ -8,18 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...report import Picture, Result, Section, Summary, Table, new_figure, series_style, write_page
-from ...runtime import job_map
-from ..data import ModelData
-from ..engine.fits import Fits, label_offsets
-from ..engine.stack import Stack
-from ..families import describe_family
-from ..fitting.fitted import Mixture
-from ..fitting.problem import Problem
-from ..fitting.search import obstacle, search
-from ..options import Options, check_components, check_level, seed_of
-from .replicates import Replicator, check_replicates, sound
-from .splits import split_labels
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.engine.fits import Fits, label_offsets
+from mssr_stats.mixture.engine.stack import Stack
+from mssr_stats.mixture.families import describe_family
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Problem
+from mssr_stats.mixture.fitting.search import obstacle, search
+from mssr_stats.mixture.inference.replicates import Replicator, check_replicates, sound
+from mssr_stats.mixture.inference.splits import split_labels
+from mssr_stats.mixture.options import Options, check_components, check_level, seed_of
+from mssr_stats.report import (
+    Picture,
+    Result,
+    Section,
+    Summary,
+    Table,
+    new_figure,
+    series_style,
+    write_page,
+)
+from mssr_stats.runtime import job_map
 
 # Gains in the whole log-likelihood, and the most iterations: for the race, then for its leader.
 _RACE_GAIN, _RACE_ITER = 0.05, 15

@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ...runtime import TooLargeError
-from ..data import ModelData
-from ..engine.fits import Fits
-from ..engine.lanes import LANES
-from ..engine.stack import Stack
-from ..fitting.fitted import Mixture
-from ..fitting.gating import fit_gates
-from ..fitting.prior import pseudo_observations
-from ..fitting.problem import Problem, Table
-from ..options import Options, check_count
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.engine.fits import Fits
+from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.mixture.engine.stack import Stack
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.gating import fit_gates
+from mssr_stats.mixture.fitting.prior import pseudo_observations
+from mssr_stats.mixture.fitting.problem import Problem, Table
+from mssr_stats.mixture.options import Options, check_count
+from mssr_stats.runtime import TooLargeError
 
 MAX_REPLICATES = 1_000_000
 MAX_SIMULATED_ROWS = 20_000_000

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..engine.fits import Fits
-from ..engine.stack import Stack
-from ..fitting.gating import gated_posterior
-from ..fitting.kmeans import kmeans_labels
-from .replicates import Replicator
+from mssr_stats.mixture.engine.fits import Fits
+from mssr_stats.mixture.engine.stack import Stack
+from mssr_stats.mixture.fitting.gating import gated_posterior
+from mssr_stats.mixture.fitting.kmeans import kmeans_labels
+from mssr_stats.mixture.inference.replicates import Replicator
 
 _ROUNDS = 4  # of Lloyd's iteration
 _RANDOM_CUTS = ("sphered", "core", "slice", "ball", "tail", "slice")

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...criteria import CRITERIA
-from ...report import Section, Summarised, Summary, Table, included, write_page
-from ...runtime import TooLargeError
-from ...selection import TIE
-from ..families import simplest
-from ..fitting.fitted import Mixture
-from ..fitting.problem import Problem
-from ..options import Options, check_choice, check_count
-from ..select import MixtureSelection, fit_grid
-from .observations import Observations
-from .validation import add_cross_validation
+from mssr_stats.criteria import CRITERIA
+from mssr_stats.mixture.families import simplest
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Problem
+from mssr_stats.mixture.options import Options, check_choice, check_count
+from mssr_stats.mixture.select import MixtureSelection, fit_grid
+from mssr_stats.mixture.studies.observations import Observations
+from mssr_stats.mixture.studies.validation import add_cross_validation
+from mssr_stats.report import Section, Summarised, Summary, Table, included, write_page
+from mssr_stats.runtime import TooLargeError
+from mssr_stats.selection import TIE
 
 MAX_REPLICATES = 100_000
 

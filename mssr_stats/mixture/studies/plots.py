@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...report import new_axes, new_figure, plot_shares, series_style
+from mssr_stats.report import new_axes, new_figure, plot_shares, series_style
 
 _Z = 1.96
 

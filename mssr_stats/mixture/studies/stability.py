@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...report import Picture, Section, Summary, plot_shares
-from ...runtime import checkpoint, job_map
-from ..options import check_choice, seed_of
-from ..select import MixtureSelection
-from .choices import (
+from mssr_stats.mixture.options import check_choice, seed_of
+from mssr_stats.mixture.select import MixtureSelection
+from mssr_stats.mixture.studies.choices import (
     Choices,
     Grid,
     agreement,
@@ -20,8 +18,10 @@ from .choices import (
     standard_error,
     winning,
 )
-from .observations import Observations, estimable, without_replacement
-from .validation import Fold, fit_folds, log_density
+from mssr_stats.mixture.studies.observations import Observations, estimable, without_replacement
+from mssr_stats.mixture.studies.validation import Fold, fit_folds, log_density
+from mssr_stats.report import Picture, Section, Summary, plot_shares
+from mssr_stats.runtime import checkpoint, job_map
 
 _METHODS = {
     "likelihood": "The rows were resampled with replacement {count:,} times, and the candidates "

@@ -9,18 +9,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...criteria import criterion_name
-from ...report import Picture, Section, Summary, Table
-from ...runtime import job_map, require_memory
-from ..calls import fit_call
-from ..families import describe_family, family_names, simplest
-from ..options import MAX_COMPONENTS, check_choice, check_count, seed_of
-from ..select import MixtureSelection, component_range
-from . import plots as study_plots
-from .choices import Choices, Grid, agreement, check_replicates, percentages, standard_error
-from .observations import Observations, estimable
-from .truth import Truth
-from .validation import log_density
+from mssr_stats.criteria import criterion_name
+from mssr_stats.mixture.calls import fit_call
+from mssr_stats.mixture.families import describe_family, family_names, simplest
+from mssr_stats.mixture.options import MAX_COMPONENTS, check_choice, check_count, seed_of
+from mssr_stats.mixture.select import MixtureSelection, component_range
+from mssr_stats.mixture.studies import plots as study_plots
+from mssr_stats.mixture.studies.choices import (
+    Choices,
+    Grid,
+    agreement,
+    check_replicates,
+    percentages,
+    standard_error,
+)
+from mssr_stats.mixture.studies.observations import Observations, estimable
+from mssr_stats.mixture.studies.truth import Truth
+from mssr_stats.mixture.studies.validation import log_density
+from mssr_stats.report import Picture, Section, Summary, Table
+from mssr_stats.runtime import job_map, require_memory
 
 _SPARE_COMPONENTS = 3  # tried beyond the true number, by default
 _TEST_ROWS = 2000  # fresh rows on which each winner's divergence is measured

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.fits import Parameters
-from ..families import EQUAL, IDENTITY, count_parameters, family_names, rules
-from ..fitting.coordinates import Coordinates
-from ..fitting.fitted import Mixture
-from ..fitting.problem import Table
-from ..options import Options, check_components
+from mssr_stats.mixture.engine.fits import Parameters
+from mssr_stats.mixture.families import EQUAL, IDENTITY, count_parameters, family_names, rules
+from mssr_stats.mixture.fitting.coordinates import Coordinates
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.options import Options, check_components
 
 _PARTS = ("weights", "means", "covariances")
 _TOLERANCE = 1e-8

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
-from ...report import Picture, Result, Summary, Table, new_axes, plain, series_style
-from ..data import ModelData
-from ..fitting.fitted import Mixture
-from ..options import check_choice
-from .groups import variable_positions
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.options import check_choice
+from mssr_stats.mixture.views.groups import variable_positions
+from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain, series_style
 
 _LEVELS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
 _MAX_POINTS = 2000

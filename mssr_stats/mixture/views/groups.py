@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...report import plain, series_style
-from ..fitting.fitted import Mixture
-from ..fitting.problem import Table
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.report import plain, series_style
 
 MAX_POINTS = 5000
 _MAX_NAMED = 20

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from ...formula.columns import as_frame
-from ...report import Picture, Result, Summary, Table, new_axes, new_figure, plain
-from ..data import ModelData
-from ..fitting.fitted import NOISE, Mixture
-from ..options import check_count
-from .groups import Groups, drawn_rows
-from .projection import Projection
+from mssr_stats.formula.columns import as_frame
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.options import check_count
+from mssr_stats.mixture.views.groups import Groups, drawn_rows
+from mssr_stats.mixture.views.projection import Projection
+from mssr_stats.report import Picture, Result, Summary, Table, new_axes, new_figure, plain
 
 _APART = 0.15  # the overlap of two like Gaussians nearly 4 standard deviations apart
 

@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ...report import even_markers, new_axes, new_figure, plain, series_style
-from ..data import ModelData
-from ..fitting.fitted import NOISE, Mixture
-from ..fitting.problem import Table
-from .groups import ELLIPSE_SHARE, MAX_POINTS, drawn_rows, ellipse, variable_positions
-from .regression_plots import plot_mixing, plot_regression
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.views.groups import (
+    ELLIPSE_SHARE,
+    MAX_POINTS,
+    drawn_rows,
+    ellipse,
+    variable_positions,
+)
+from mssr_stats.mixture.views.regression_plots import plot_mixing, plot_regression
+from mssr_stats.report import even_markers, new_axes, new_figure, plain, series_style
 
 KINDS = ("classification", "uncertainty", "density", "surface", "mixing")
 _MAX_PAIRS = 6

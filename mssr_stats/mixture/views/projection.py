@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...formula.columns import as_frame
-from ...report import Picture, Result, Summary, Table, new_axes
-from ..data import ModelData
-from ..fitting.fitted import Mixture
-from .groups import Groups
+from mssr_stats.formula.columns import as_frame
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.views.groups import Groups
+from mssr_stats.report import Picture, Result, Summary, Table, new_axes
 
 _NEGLIGIBLE = 1.5e-8  # an eigenvalue, on a scale on which the data's variance is 1
 _MAX_SHOWN = 6

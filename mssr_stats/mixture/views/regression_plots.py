@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...report import new_figure, plain, series_style
-from .groups import variable_positions
+from mssr_stats.mixture.views.groups import variable_positions
+from mssr_stats.report import new_figure, plain, series_style
 
 if TYPE_CHECKING:
-    from .plots import Scene
+    from mssr_stats.mixture.views.plots import Scene
 
 _MAX_PANELS = 6
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...report import Table
-from ..data import ModelData
-from ..families import describe_family
-from ..fitting.fitted import NOISE, Mixture
-from ..inference.estimates import KEYS
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.families import describe_family
+from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.inference.estimates import KEYS
+from mssr_stats.report import Table
 
 _MAX_SHOWN_COVARIANCES = 4
 _MAX_SHOWN_PAIRS = 15

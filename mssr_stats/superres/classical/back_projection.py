@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from ..observations import Estimate, Observations
-from ..operator import LinearMap
-from .stopping import iterate
+from mssr_stats.superres.classical.stopping import iterate
+from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.operator import LinearMap
 
 RELAXATION = 1.5  # the iteration converges for any value under 2
 POWER_STEPS = 10

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.interpolate import griddata
 
-from ..observations import Estimate, Observations
-from .samples import fine_centres, merged
+from mssr_stats.superres.classical.samples import fine_centres, merged
+from mssr_stats.superres.observations import Estimate, Observations
 
 KINDS = ("cubic", "linear")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...geostat import krige, select_variogram
-from ..observations import Estimate, Observations
-from .samples import fine_centres, scattered
+from mssr_stats.geostat import krige, select_variogram
+from mssr_stats.superres.classical.samples import fine_centres, scattered
+from mssr_stats.superres.observations import Estimate, Observations
 
 FEWEST_SAMPLES = 10
 

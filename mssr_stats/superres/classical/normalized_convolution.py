@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import ndimage
 
-from ...runtime import checkpoint, kernel
-from ..observations import Estimate, Observations
-from ..operator import to_fine
-from .samples import cells_of, scattered
-from .stopping import HoldOut
+from mssr_stats.runtime import checkpoint, kernel
+from mssr_stats.superres.classical.samples import cells_of, scattered
+from mssr_stats.superres.classical.stopping import HoldOut
+from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.operator import to_fine
 
 SUPPORTS = (0.5, 1.0, 2.0, 4.0, 8.0)  # total applicability under a window
 ALPHA = 0.5  # limits a window's eccentricity

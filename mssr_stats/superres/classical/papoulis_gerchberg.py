@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from scipy import fft
 
-from ..observations import Estimate, Observations
-from .samples import merged
-from .stopping import HoldOut, check_iterations, iterate
+from mssr_stats.superres.classical.samples import merged
+from mssr_stats.superres.classical.stopping import HoldOut, check_iterations, iterate
+from mssr_stats.superres.observations import Estimate, Observations
 
 BANDWIDTHS = (1.0, 1.25, 1.5, 2.0, 3.0, 4.0)  # in units of a frame's Nyquist frequency
 SPLIT = 7  # cells to a coarse pixel; an odd number puts the reference's pixels on cell centres

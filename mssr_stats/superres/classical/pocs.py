@@ -6,10 +6,10 @@ from itertools import product
 
 import numpy as np
 
-from ..observations import Estimate, Observations
-from ..operator import ImagingOperator
-from .back_projection import steps as back_projection_steps
-from .stopping import HoldOut, iterate
+from mssr_stats.superres.classical.back_projection import steps as back_projection_steps
+from mssr_stats.superres.classical.stopping import HoldOut, iterate
+from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.operator import ImagingOperator
 
 BOUND = 1.0  # times the noise's standard deviation
 HEADROOM = 0.25  # a sharp image may pass the frames' range by this share of it

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
-from ...runtime import require_memory
-from ..observations import Estimate, Observations
-from .back_projection import step_sizes
-from .stopping import iterate
+from mssr_stats.runtime import require_memory
+from mssr_stats.superres.classical.back_projection import step_sizes
+from mssr_stats.superres.classical.stopping import iterate
+from mssr_stats.superres.observations import Estimate, Observations
 
 
 def robust(data: Observations, iterations: int | None = None, random_state: int = 0) -> Estimate:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ...frames.spline import pixel_grid
-from ..observations import Observations
-from ..operator import to_coarse
+from mssr_stats.frames.spline import pixel_grid
+from mssr_stats.superres.observations import Observations
+from mssr_stats.superres.operator import to_coarse
 
 
 def scattered(data: Observations) -> tuple[np.ndarray, np.ndarray]:

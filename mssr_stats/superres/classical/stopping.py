@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from ...runtime import checkpoint
-from ..observations import Estimate, Observations
-from ..operator import ImagingOperator
+from mssr_stats.runtime import checkpoint
+from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.operator import ImagingOperator
 
 HELD_SHARE = 0.1
 MOST_HELD = 20_000

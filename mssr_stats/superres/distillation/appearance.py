@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from .features import COARSEST, FINEST, FLOOR, smooth
-from .transformed import Spectra, align
+from mssr_stats.superres.distillation.features import COARSEST, FINEST, FLOOR, smooth
+from mssr_stats.superres.distillation.transformed import Spectra, align
 
 NEIGHBOURHOOD = 1.2  # pixels
 RECURRING = 0.5  # the share of the local detail that must be common to a target's frames

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...criteria import CRITERIA, scores
-from ...frames.clip import Clip
-from ...selection import Selection
-from .clusters import Clustering, Sample
-from .placement import N_FOLDS
-from .search import DISTINCT, MIN_FRAMES, Fit, search
-from .transformed import Spectra
+from mssr_stats.criteria import CRITERIA, scores
+from mssr_stats.frames.clip import Clip
+from mssr_stats.selection import Selection
+from mssr_stats.superres.distillation.clusters import Clustering, Sample
+from mssr_stats.superres.distillation.placement import N_FOLDS
+from mssr_stats.superres.distillation.search import DISTINCT, MIN_FRAMES, Fit, search
+from mssr_stats.superres.distillation.transformed import Spectra
 
 SCORES = ("held_out", "AIC", "SBC")
 USUAL_MOST = 10  # clusters tried unless the user says how many

@@ -10,13 +10,13 @@ import cv2
 import numpy as np
 from scipy import ndimage, stats
 
-from ...frames.clip import Clip
-from ...frames.regions import Box
-from .appearance import Appearance
-from .features import Detail
-from .placement import predictive
-from .search import Fit
-from .transformed import Spectra, e_step
+from mssr_stats.frames.clip import Clip
+from mssr_stats.frames.regions import Box
+from mssr_stats.superres.distillation.appearance import Appearance
+from mssr_stats.superres.distillation.features import Detail
+from mssr_stats.superres.distillation.placement import predictive
+from mssr_stats.superres.distillation.search import Fit
+from mssr_stats.superres.distillation.transformed import Spectra, e_step
 
 BATCH = 64  # frames assigned at a time
 MARGIN = 1  # working pixels round a target's region
@@ -169,7 +169,7 @@ class Clustering:
 
     def plot(self) -> Any:
         """Show each cluster's mean, contextual variance and recurring detail; return the figure."""
-        from .plots import plot_clusters
+        from mssr_stats.superres.distillation.plots import plot_clusters
 
         return plot_clusters(self.clusters)
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from ..burst import OPPONENT
+from mssr_stats.superres.burst import OPPONENT
 
 FINEST = 0.4  # pixels; finer detail is mostly aliasing, and changes with the sub-pixel shift
 COARSEST = 2.5  # pixels; coarser detail is mostly lighting, and ties neighbouring pixels together

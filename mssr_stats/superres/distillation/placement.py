@@ -6,8 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .features import FLOOR, smooth
-from .transformed import Assignment, Spectra, Templates, align, e_step
+from mssr_stats.superres.distillation.features import FLOOR, smooth
+from mssr_stats.superres.distillation.transformed import (
+    Assignment,
+    Spectra,
+    Templates,
+    align,
+    e_step,
+)
 
 N_FOLDS = 5
 STRAY = 0.01  # the prior probability that a held-out frame belongs to no cluster

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.patches import Rectangle
 
-from ...report import new_figure, series_style
-from .clusters import Cluster
-from .targets import Target
+from mssr_stats.report import new_figure, series_style
+from mssr_stats.superres.distillation.clusters import Cluster
+from mssr_stats.superres.distillation.targets import Target
 
 PANEL = 2.7  # inches
 

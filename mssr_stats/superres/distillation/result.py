@@ -11,17 +11,17 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from ... import report
-from ...criteria import criterion_name
-from ...frames.clip import Clip, ClipOptions, Frames, open_clip
-from ...report import Picture, Section, Summarised, Summary, Table
-from ...runtime import job_map
-from ...selection import Selection
-from ..bayes import check_settings
-from ..reconstruction import check_model
-from .choice import SCORES, USUAL_MOST, select_clusters
-from .clusters import Clustering
-from .targets import VARIANCES, Target, sharpen
+from mssr_stats import report
+from mssr_stats.criteria import criterion_name
+from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.report import Picture, Section, Summarised, Summary, Table
+from mssr_stats.runtime import job_map
+from mssr_stats.selection import Selection
+from mssr_stats.superres.bayes import check_settings
+from mssr_stats.superres.distillation.choice import SCORES, USUAL_MOST, select_clusters
+from mssr_stats.superres.distillation.clusters import Clustering
+from mssr_stats.superres.distillation.targets import VARIANCES, Target, sharpen
+from mssr_stats.superres.reconstruction import check_model
 
 HELD_BYTES = 5e8  # a clip up to this size is decoded once; a larger one is streamed in each pass
 TITLE = "Distilled targets"
@@ -173,7 +173,7 @@ class Distillation(Summarised):
 
     def plot(self) -> Any:
         """Show each target before and after, with its standard deviation; return the figure."""
-        from .plots import plot_targets
+        from mssr_stats.superres.distillation.plots import plot_targets
 
         if not self.targets:
             raise ValueError(
@@ -183,7 +183,7 @@ class Distillation(Summarised):
 
     def sections(self) -> list[Section]:
         """Return the sections of the report: the targets, then each stage that led to them."""
-        from .plots import plot_labels, plot_noise
+        from mssr_stats.superres.distillation.plots import plot_labels, plot_noise
 
         sections = [Section("Result", *self._findings())]
         if self.targets:

@@ -8,10 +8,10 @@ from itertools import combinations
 
 import numpy as np
 
-from ...runtime import progress, thread_map
-from .appearance import CUT_GAP, Appearance, separation
-from .features import FLOOR
-from .placement import (
+from mssr_stats.runtime import progress, thread_map
+from mssr_stats.superres.distillation.appearance import CUT_GAP, Appearance, separation
+from mssr_stats.superres.distillation.features import FLOOR
+from mssr_stats.superres.distillation.placement import (
     Placement,
     Validation,
     by_label,
@@ -19,8 +19,15 @@ from .placement import (
     cross_validate,
     predictive,
 )
-from .starts import N_RIVALS, Proposal, combined, propose, splits
-from .transformed import Assignment, Spectra, Templates, align, e_step, run_em
+from mssr_stats.superres.distillation.starts import N_RIVALS, Proposal, combined, propose, splits
+from mssr_stats.superres.distillation.transformed import (
+    Assignment,
+    Spectra,
+    Templates,
+    align,
+    e_step,
+    run_em,
+)
 
 MIN_FRAMES = 3  # in a cluster
 N_SEEDS = 3  # frames whose patches are tried for each new cluster

@@ -10,9 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .features import FLOOR, smooth
-from .placement import POOLING, Placement, by_label, clutter_log_density, predictive
-from .transformed import Assignment, Spectra, align, e_step
+from mssr_stats.superres.distillation.features import FLOOR, smooth
+from mssr_stats.superres.distillation.placement import (
+    POOLING,
+    Placement,
+    by_label,
+    clutter_log_density,
+    predictive,
+)
+from mssr_stats.superres.distillation.transformed import Assignment, Spectra, align, e_step
 
 PATCH_SHARES = (0.5, 0.25)  # of the frame's shorter side; the whole frame is tried too
 SMALLEST_PATCH = 6

@@ -9,16 +9,16 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from ...frames.clip import Clip
-from ...frames.motion import Motion, shift_matrix
-from ...frames.regions import Box, box_slices
-from ...frames.registration import register
-from ...runtime import require_memory
-from ..posterior import Posterior
-from ..reconstruction import reconstruct
-from ..tiles import relative
-from .clusters import Cluster, window
-from .clutter import residual_noise
+from mssr_stats.frames.clip import Clip
+from mssr_stats.frames.motion import Motion, shift_matrix
+from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.registration import register
+from mssr_stats.runtime import require_memory
+from mssr_stats.superres.distillation.clusters import Cluster, window
+from mssr_stats.superres.distillation.clutter import residual_noise
+from mssr_stats.superres.posterior import Posterior
+from mssr_stats.superres.reconstruction import reconstruct
+from mssr_stats.superres.tiles import relative
 
 VARIANCES = ("residual", "contextual", "single")
 MOST_FRAMES = 100

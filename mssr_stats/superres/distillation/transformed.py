@@ -19,7 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, special
 
-from ...runtime import checkpoint
+from mssr_stats.runtime import checkpoint
 
 NEGLIGIBLE = 1e-9  # a responsibility that the M-step need not transform
 UNDERFLOW = -60.0  # exp of less than this gives slow denormal numbers in single precision

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ...frames.clip import Clip
-from ...frames.motion import corners, rescale, shift_matrix, transform
-from ...frames.warp import coverage, largest_shift, warp
-from ..blocks import MIN_SIZE
-from ..camera import CameraMotion, camera_motion
-from .images import brightness, quantile, shrink
-from .levels import spread
+from mssr_stats.frames.clip import Clip
+from mssr_stats.frames.motion import corners, rescale, shift_matrix, transform
+from mssr_stats.frames.warp import coverage, largest_shift, warp
+from mssr_stats.video.background.images import brightness, quantile, shrink
+from mssr_stats.video.background.levels import spread
+from mssr_stats.video.blocks import MIN_SIZE
+from mssr_stats.video.camera import CameraMotion, camera_motion
 
 _TRIAL_FRAMES = 12
 _TRIAL_PIXELS = 80_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...runtime import kernel
+from mssr_stats.runtime import kernel
 
 
 def pack(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:

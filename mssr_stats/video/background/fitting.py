@@ -8,18 +8,18 @@ from typing import Unpack
 
 import numpy as np
 
-from ... import runtime
-from ...criteria import criterion_name
-from ...frames.clip import Clip, ClipOptions, Frames, open_clip
-from ...frames.images import white_level
-from ..camera import check_reference
-from .alignment import Canvas, find_motion, runs, steadier
-from .images import shrink
-from .levels import Levels, spread
-from .methods import CRITERION, check_method, online_model
-from .occupancy import coarse_factor, find_occupancy
-from .result import Background
-from .tiles import Histories, select_pixels
+from mssr_stats import runtime
+from mssr_stats.criteria import criterion_name
+from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.images import white_level
+from mssr_stats.video.background.alignment import Canvas, find_motion, runs, steadier
+from mssr_stats.video.background.images import shrink
+from mssr_stats.video.background.levels import Levels, spread
+from mssr_stats.video.background.methods import CRITERION, check_method, online_model
+from mssr_stats.video.background.occupancy import coarse_factor, find_occupancy
+from mssr_stats.video.background.result import Background
+from mssr_stats.video.background.tiles import Histories, select_pixels
+from mssr_stats.video.camera import check_reference
 
 _RULES = ("neighbours", "heaviest")
 _MIXTURE_FRAMES = 400

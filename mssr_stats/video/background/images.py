@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from ...runtime import thread_map
+from mssr_stats.runtime import thread_map
 
 _ROWS_AT_ONCE = 16
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...frames.clip import Clip
-from ...frames.images import white_level
-from ...frames.sources import ArraySource
-from ...resolution import recording_step
+from mssr_stats.frames.clip import Clip
+from mssr_stats.frames.images import white_level
+from mssr_stats.frames.sources import ArraySource
+from mssr_stats.resolution import recording_step
 
 WHITE = 255.0
 _PROBE_FRAMES = 12

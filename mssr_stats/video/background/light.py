@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from .images import disk, regions_of, shrink
-from .levels import WHITE
+from mssr_stats.video.background.images import disk, regions_of, shrink
+from mssr_stats.video.background.levels import WHITE
 
 _SATURATED = WHITE - 3
 _GRID_POINTS = 1500

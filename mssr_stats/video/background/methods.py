@@ -1,8 +1,8 @@
 """The names of the background methods, and the models behind the online ones."""
 
-from . import baselines
-from .baselines import Recursive
-from .stauffer_grimson import StaufferGrimson
+from mssr_stats.video.background import baselines
+from mssr_stats.video.background.baselines import Recursive
+from mssr_stats.video.background.stauffer_grimson import StaufferGrimson
 
 METHODS = (
     "mixture",

@@ -10,9 +10,9 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from ...runtime import checkpoint
-from .images import brightness, disk, quantile, regions_of
-from .light import match_light
+from mssr_stats.runtime import checkpoint
+from mssr_stats.video.background.images import brightness, disk, quantile, regions_of
+from mssr_stats.video.background.light import match_light
 
 _COARSE_PIXELS = 24_000  # the evidence is regional, so a small copy of the frames holds it
 _QUIET_SHARE = 0.2

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
-from ...report import new_axes, new_figure
+from mssr_stats.report import new_axes, new_figure
 
 if TYPE_CHECKING:
-    from .result import Background
+    from mssr_stats.video.background.result import Background
 
 _KINDS = ("image", "n_components", "family")
 _COUNT_COLOURS = ("#253494", "#41b6c4", "#ffe680")

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from ...report import Summary
-    from ...selection import Selection
-    from .tiles import Histories
+    from mssr_stats.report import Summary
+    from mssr_stats.selection import Selection
+    from mssr_stats.video.background.tiles import Histories
 
 
 @dataclass(eq=False, repr=False)
@@ -88,7 +88,7 @@ class Background:
 
     def summary(self) -> Summary:
         """Describe the frames used and the models that the pixels chose."""
-        from ...report import Summary, Table
+        from mssr_stats.report import Summary, Table
 
         shares = None
         if self._histories is not None:
@@ -102,7 +102,7 @@ class Background:
 
         Without `kind` it returns a figure of all that the method has, and otherwise the axes.
         """
-        from .plots import plot_background
+        from mssr_stats.video.background.plots import plot_background
 
         return plot_background(self, kind, ax)
 
@@ -110,7 +110,7 @@ class Background:
         self, path: str | os.PathLike[str], call: str = "", inputs: Iterable[object] = ()
     ) -> Path:
         """Write the summary and the pictures as one HTML page, never over one of `inputs`."""
-        from ...report import Section, write_page
+        from mssr_stats.report import Section, write_page
 
         summary = self.summary()
 

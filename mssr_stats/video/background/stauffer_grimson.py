@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...runtime import kernel
+from mssr_stats.runtime import kernel
 
 LEARNING_RATE = 0.01
 _COMPONENTS = 3

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...mixture.batch import select_many
-from ...mixture.families import CLOSED_FORM, family_names
-from ...runtime import job_map, kernel
-from .components import likeliest, pack
-from .images import enlarge
+from mssr_stats.mixture.batch import select_many
+from mssr_stats.mixture.families import CLOSED_FORM, family_names
+from mssr_stats.runtime import job_map, kernel
+from mssr_stats.video.background.components import likeliest, pack
+from mssr_stats.video.background.images import enlarge
 
 if TYPE_CHECKING:
-    from ...selection import Selection
+    from mssr_stats.selection import Selection
 
 _TILE_SAMPLES = 400_000
 _SAME_COLOUR = 25.0  # a squared Mahalanobis distance
@@ -62,7 +62,7 @@ class Histories:
 
     def select(self, row: int, col: int) -> Selection:
         """Return one pixel's full selection."""
-        from ...mixture.single import select_one
+        from mssr_stats.mixture.single import select_one
 
         samples, valid = self.at(row, col)
         if not valid.any():

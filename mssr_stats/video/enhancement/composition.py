@@ -12,15 +12,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ...frames.alignment import smooth
-from ...frames.motion import rescale
-from ...frames.regions import Box, box_slices
-from ...frames.warp import coverage, warp
-from ...runtime import thread_map
-from .excerpt import Excerpt, box_around, grown, opened, regions, solid
-from .fidelity import reconcile, relight, spread_over
-from .layers import MARGIN, Layer, Recipe, object_layer, single_layer
-from .tracks import MIN_AREA, Track, find_tracks
+from mssr_stats.frames.alignment import smooth
+from mssr_stats.frames.motion import rescale
+from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.warp import coverage, warp
+from mssr_stats.runtime import thread_map
+from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown, opened, regions, solid
+from mssr_stats.video.enhancement.fidelity import reconcile, relight, spread_over
+from mssr_stats.video.enhancement.layers import MARGIN, Layer, Recipe, object_layer, single_layer
+from mssr_stats.video.enhancement.tracks import MIN_AREA, Track, find_tracks
 
 _DOUBT = 0.4  # below this belief a pixel no longer comes from the background
 _MAX_PATCHES = 12

@@ -10,10 +10,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from ...frames.images import to_grey
-from ...frames.regions import Box
-from ...frames.warp import warp
-from ..camera import CameraMotion
+from mssr_stats.frames.images import to_grey
+from mssr_stats.frames.regions import Box
+from mssr_stats.frames.warp import warp
+from mssr_stats.video.camera import CameraMotion
 
 # From the median size of a difference of two frames, smoothed over one pixel, to their noise.
 _WHITE_NOISE = 1.4826 * float(np.sqrt(2 * np.pi))

@@ -8,17 +8,17 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ...frames.alignment import smooth
-from ...frames.images import to_grey
-from ...frames.motion import corners, shift_matrix, transform
-from ...frames.regions import Box, box_slices
-from ...frames.registration import Registration, register
-from ...superres.methods import METHODS
-from ...superres.reconstruction import reconstruct
-from ...superres.result import Reconstruction
-from .excerpt import Excerpt, box_around, grown
-from .fidelity import frame_noise
-from .tracks import Track, find_tracks
+from mssr_stats.frames.alignment import smooth
+from mssr_stats.frames.images import to_grey
+from mssr_stats.frames.motion import corners, shift_matrix, transform
+from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.registration import Registration, register
+from mssr_stats.superres.methods import METHODS
+from mssr_stats.superres.reconstruction import reconstruct
+from mssr_stats.superres.result import Reconstruction
+from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown
+from mssr_stats.video.enhancement.fidelity import frame_noise
+from mssr_stats.video.enhancement.tracks import Track, find_tracks
 
 MARGIN = 6  # pixels of its surroundings that are reconstructed with an object
 _BLUR_REACH = 2  # pixels beyond its mask that an object tints

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
-from ...frames.images import to_integers, white_level
-from ...frames.regions import box_slices, format_time
-from ...report import Picture, Section, Summary, Table, new_figure, series_style
+from mssr_stats.frames.images import to_integers, white_level
+from mssr_stats.frames.regions import box_slices, format_time
+from mssr_stats.report import Picture, Section, Summary, Table, new_figure, series_style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from .result import Enhanced
+    from mssr_stats.video.enhancement.result import Enhanced
 
 _SHOWN_SIZE = 800  # pixels
 _PLOTTED, _REPORTED = 2, 12  # the largest objects

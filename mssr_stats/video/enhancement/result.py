@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...frames.clip import Clip
-from ...frames.images import white_level
-from ...frames.regions import box_slices
-from ...frames.write import write_image
-from ...runtime import atomic_output
-from ...superres.posterior import Posterior
-from ...superres.result import Reconstruction
-from ...superres.tiles import relative
-from ..camera import CameraMotion
-from .composition import Composite, blend
-from .excerpt import Excerpt, box_around
-from .layers import Layer
-from .tracks import Track
+from mssr_stats.frames.clip import Clip
+from mssr_stats.frames.images import white_level
+from mssr_stats.frames.regions import box_slices
+from mssr_stats.frames.write import write_image
+from mssr_stats.runtime import atomic_output
+from mssr_stats.superres.posterior import Posterior
+from mssr_stats.superres.result import Reconstruction
+from mssr_stats.superres.tiles import relative
+from mssr_stats.video.camera import CameraMotion
+from mssr_stats.video.enhancement.composition import Composite, blend
+from mssr_stats.video.enhancement.excerpt import Excerpt, box_around
+from mssr_stats.video.enhancement.layers import Layer
+from mssr_stats.video.enhancement.tracks import Track
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from ...report import Summary
+    from mssr_stats.report import Summary
 
 COLUMNS = ("frame", "object", "x0", "y0", "x1", "y1", "area", "dx", "dy", "n_frames", "model")
 _BORDER = 2  # pixels around an object's mask in its picture
@@ -164,13 +164,13 @@ class Enhanced:
 
     def summary(self) -> Summary:
         """Describe the frame, the background and the objects."""
-        from .report import summarise
+        from mssr_stats.video.enhancement.report import summarise
 
         return summarise(self)
 
     def plot(self) -> Figure:
         """Show the frame and its largest objects, before and after."""
-        from .report import before_and_after
+        from mssr_stats.video.enhancement.report import before_and_after
 
         return before_and_after(self)
 
@@ -183,8 +183,8 @@ class Enhanced:
         inputs: Iterable[object] = (),
     ) -> Path:
         """Write an HTML page with the before and after pictures and each stage's result."""
-        from ...report import write_page
-        from .report import sections
+        from mssr_stats.report import write_page
+        from mssr_stats.video.enhancement.report import sections
 
         title = f"Frame {self.number}, enlarged {self.scale} times"
         return write_page(

@@ -16,17 +16,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ... import runtime
-from ...frames.clip import Clip, Frames
-from ...frames.motion import transform
-from ...frames.write import check_video_output, write_video
-from ..camera import CameraMotion, camera_motion
-from ..segmentation.segmenter import iter_segment
-from .composition import Plate, compose
-from .excerpt import Excerpt, excerpts
-from .layers import Recipe, background_layer, fit_for_objects
-from .result import moving_objects, object_rows, object_table
-from .still import REACH, background_frames, prepare
+from mssr_stats import runtime
+from mssr_stats.frames.clip import Clip, Frames
+from mssr_stats.frames.motion import transform
+from mssr_stats.frames.write import check_video_output, write_video
+from mssr_stats.video.camera import CameraMotion, camera_motion
+from mssr_stats.video.enhancement.composition import Plate, compose
+from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
+from mssr_stats.video.enhancement.layers import Recipe, background_layer, fit_for_objects
+from mssr_stats.video.enhancement.result import moving_objects, object_rows, object_table
+from mssr_stats.video.enhancement.still import REACH, background_frames, prepare
+from mssr_stats.video.segmentation.segmenter import iter_segment
 
 if TYPE_CHECKING:
     import pandas as pd

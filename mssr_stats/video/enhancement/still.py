@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ... import runtime
-from ...frames.clip import Clip, ClipOptions, Frames, open_clip
-from ...frames.motion import check_reference
-from ...superres.reconstruction import reconstruct
-from ..camera import camera_motion
-from ..segmentation.segmenter import iter_segment
-from .composition import Plate, compose
-from .excerpt import Excerpt, excerpts
-from .layers import Recipe, background_layer
-from .result import Enhanced
+from mssr_stats import runtime
+from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.motion import check_reference
+from mssr_stats.superres.reconstruction import reconstruct
+from mssr_stats.video.camera import camera_motion
+from mssr_stats.video.enhancement.composition import Plate, compose
+from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
+from mssr_stats.video.enhancement.layers import Recipe, background_layer
+from mssr_stats.video.enhancement.result import Enhanced
+from mssr_stats.video.segmentation.segmenter import iter_segment
 
 REACH = 12  # frames on each side that may show an object or the background
 _CONTEXT = 150  # frames from which the background model is learned

@@ -13,13 +13,13 @@ from itertools import islice, pairwise, product
 import cv2
 import numpy as np
 
-from ...frames.alignment import Template, smooth
-from ...frames.images import to_grey
-from ...frames.motion import transform
-from ...frames.regions import Box, box_slices
-from ...frames.registration import positions_under
-from ...runtime import checkpoint, thread_map
-from .excerpt import Excerpt, box_around, grown, opened, regions, solid
+from mssr_stats.frames.alignment import Template, smooth
+from mssr_stats.frames.images import to_grey
+from mssr_stats.frames.motion import transform
+from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.registration import positions_under
+from mssr_stats.runtime import checkpoint, thread_map
+from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown, opened, regions, solid
 
 MAX_REGIONS = 32
 MIN_AREA = 24

@@ -3,10 +3,10 @@
 import cv2
 import numpy as np
 
-from ..background.images import regions_of
-from ..background.light import match_light
-from .scene import Scene
-from .shadows import find_relit
+from mssr_stats.video.background.images import regions_of
+from mssr_stats.video.background.light import match_light
+from mssr_stats.video.segmentation.scene import Scene
+from mssr_stats.video.segmentation.shadows import find_relit
 
 # No pixel is trusted beyond these log odds: one object pixel in six looks like the background,
 # and one background pixel in twenty does not.

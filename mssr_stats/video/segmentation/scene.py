@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ...runtime import kernel, thread_map
-from ..background.components import likeliest, pack
-from ..background.images import brightness, enlarge, quantile, shrink
-from ..background.levels import WHITE
-from ..background.light import match_light
-from ..background.occupancy import coarse_factor, find_occupancy
-from ..background.tiles import Histories, PixelMixtures, select_pixels
+from mssr_stats.runtime import kernel, thread_map
+from mssr_stats.video.background.components import likeliest, pack
+from mssr_stats.video.background.images import brightness, enlarge, quantile, shrink
+from mssr_stats.video.background.levels import WHITE
+from mssr_stats.video.background.light import match_light
+from mssr_stats.video.background.occupancy import coarse_factor, find_occupancy
+from mssr_stats.video.background.tiles import Histories, PixelMixtures, select_pixels
 
 _CELL_SAMPLES = 64
 _CELLS = 8000

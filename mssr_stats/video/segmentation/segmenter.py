@@ -11,16 +11,22 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from ... import runtime
-from ...criteria import criterion_name
-from ...frames.clip import Clip, ClipOptions, FrameArray, Frames, open_clip
-from ..background.levels import Levels
-from ..background.methods import CRITERION, check_method
-from ..camera import CameraMotion
-from .masks import foreground_probability
-from .scene import Scene
-from .subtraction import Subtractor
-from .windows import View, Window, find_views, read_windows, working_factor
+from mssr_stats import runtime
+from mssr_stats.criteria import criterion_name
+from mssr_stats.frames.clip import Clip, ClipOptions, FrameArray, Frames, open_clip
+from mssr_stats.video.background.levels import Levels
+from mssr_stats.video.background.methods import CRITERION, check_method
+from mssr_stats.video.camera import CameraMotion
+from mssr_stats.video.segmentation.masks import foreground_probability
+from mssr_stats.video.segmentation.scene import Scene
+from mssr_stats.video.segmentation.subtraction import Subtractor
+from mssr_stats.video.segmentation.windows import (
+    View,
+    Window,
+    find_views,
+    read_windows,
+    working_factor,
+)
 
 _READING_SHARE = 0.25  # of the work, for the progress bar
 _TRAINING_FRAMES = 64

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from ..background.images import brightness, disk, regions_of
-from .scene import Scene
+from mssr_stats.video.background.images import brightness, disk, regions_of
+from mssr_stats.video.segmentation.scene import Scene
 
 _DEEPEST = 0.3  # of the usual light; below it too little colour and texture are left to judge
 _FAINT = 0.85

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from ...runtime import checkpoint
-from ..background.baselines import Recursive
-from ..background.images import quantile
-from ..background.levels import WHITE
-from ..background.methods import online_model
-from ..background.stauffer_grimson import StaufferGrimson
-from .windows import View, Window
+from mssr_stats.runtime import checkpoint
+from mssr_stats.video.background.baselines import Recursive
+from mssr_stats.video.background.images import quantile
+from mssr_stats.video.background.levels import WHITE
+from mssr_stats.video.background.methods import online_model
+from mssr_stats.video.background.stauffer_grimson import StaufferGrimson
+from mssr_stats.video.segmentation.windows import View, Window
 
 _THRESHOLD = 0.07 * WHITE  # that of Mercimek's Figure 4.3
 _NOISE_MULTIPLE = 3.0  # of the frame's median difference

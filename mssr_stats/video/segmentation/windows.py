@@ -9,13 +9,13 @@ from itertools import islice
 
 import numpy as np
 
-from ...frames.clip import Clip, open_clip
-from ...frames.motion import rescale
-from ...runtime import thread_map
-from ..background.alignment import Canvas, find_motion, runs, steadier
-from ..background.images import brightness, shrink
-from ..background.levels import Levels, spread
-from ..camera import CameraMotion
+from mssr_stats.frames.clip import Clip, open_clip
+from mssr_stats.frames.motion import rescale
+from mssr_stats.runtime import thread_map
+from mssr_stats.video.background.alignment import Canvas, find_motion, runs, steadier
+from mssr_stats.video.background.images import brightness, shrink
+from mssr_stats.video.background.levels import Levels, spread
+from mssr_stats.video.camera import CameraMotion
 
 MAX_PIXELS = 720 * 576
 """Larger frames are shrunk by a whole factor until they have at most this many pixels."""
