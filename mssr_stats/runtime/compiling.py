@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +13,9 @@ import numba
 from numba.core import event
 
 _PACKAGE = __name__.partition(".")[0]
+_ROOT = Path(__file__).parents[1]
+_IMPORT = re.compile(rf"^from ({_PACKAGE}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_LAZY_IMPORT = re.compile(r"^from \.([\w.]*) import (\w+)", re.MULTILINE)
 
 
 class _CompileNotice(event.Listener):
@@ -33,15 +37,30 @@ event.register("numba:compile", _CompileNotice())
 
 
 @cache
-def _edition() -> str:
-    """Return a digest of the source files that have to do with kernels.
+def _imported_files(path: Path) -> list[Path]:
+    """Return the package's files from which a file takes names at its top level."""
+    files = []
+    for module, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
+        home = _ROOT.joinpath(*module.split(".")[1:])
+        stub = home / "__init__.pyi"
+        exports = _LAZY_IMPORT.findall(stub.read_text(encoding="utf-8")) if stub.exists() else []
+        lazy = {name: source.replace(".", "/") for source, name in exports}
+        files += [home.with_suffix(".py"), home / "__init__.py"]
+        files += [home / f"{lazy.get(name) or name}.py" for name in re.findall(r"\w+", names)]
+    return [file for file in dict.fromkeys(files) if file.is_file()]
+
+
+@cache
+def _edition(path: Path) -> str:
+    """Return a digest of a source file and of all that it imports, directly or not.
 
     numba renews a cached kernel only when its own file changes, but a kernel has the code and
     the constants of other files compiled into it.
     """
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    related = b"".join(text for text in sources if b"kernel" in text or b"numba" in text)
-    return hashlib.sha256(related).hexdigest()[:10]
+    files = [path] if path.is_file() else []
+    for file in files:  # the list grows as it is read
+        files += [imported for imported in _imported_files(file) if imported not in files]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -53,7 +72,8 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
 
     def compiled(function: Callable[..., Any]) -> Any:
-        function.__qualname__ += f"_{_edition()}"  # which names its cache files
+        source = Path(function.__code__.co_filename)
+        function.__qualname__ += f"_{_edition(source)}"  # which names its cache files
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         dispatcher = numba.njit(**settings)(function)
         with contextlib.suppress(RuntimeError):  # raised where no folder is writable
