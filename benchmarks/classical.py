@@ -6,7 +6,7 @@ import pandas as pd
 import mssr_stats as ms
 from benchmarks.common import show, timed
 from benchmarks.superres import FRAMES, PROTOCOL, ecc, psnr, scene
-from mssr_stats.frames.motion import motion_error
+from mssr_stats.frames.align.motion import motion_error
 from mssr_stats.superres.methods import METHODS
 
 

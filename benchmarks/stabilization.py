@@ -10,7 +10,7 @@ import numpy as np
 
 import mssr_stats as ms
 from benchmarks.common import measure_mssr, show, timed
-from mssr_stats.frames.motion import motion_error
+from mssr_stats.frames.align.motion import motion_error
 
 
 def chained_features(grey):

@@ -12,8 +12,8 @@ from skimage import color, data, util
 
 import mssr_stats as ms
 from benchmarks.common import CLIPS, show
-from mssr_stats.frames.motion import motion_error
-from mssr_stats.frames.registration import positions_under
+from mssr_stats.frames.align.motion import motion_error
+from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.runtime import thread_map
 from mssr_stats.superres.classical.back_projection import steps
 from mssr_stats.superres.observations import Observations

@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
 def _run(args: argparse.Namespace) -> None:
     from pathlib import Path
 
-    from mssr_stats.frames.write import check_image_output, write_image
+    from mssr_stats.frames.io.write import check_image_output, write_image
     from mssr_stats.runtime import check_output
     from mssr_stats.video.background.fitting import fit_background
 

@@ -53,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
-    from mssr_stats.frames.images import white_level
-    from mssr_stats.frames.write import IMAGE_OUTPUTS, VIDEO_OUTPUTS, is_folder, write_image
+    from mssr_stats.frames.io.images import white_level
+    from mssr_stats.frames.io.write import IMAGE_OUTPUTS, VIDEO_OUTPUTS, is_folder, write_image
     from mssr_stats.runtime import check_output
     from mssr_stats.superres import distill
 
@@ -112,7 +112,7 @@ def _write_folder(
 ) -> None:
     import numpy as np
 
-    from mssr_stats.frames.write import write_image
+    from mssr_stats.frames.io.write import write_image
     from mssr_stats.runtime import atomic_output
 
     with atomic_output(folder, inputs, folder=True) as draft:

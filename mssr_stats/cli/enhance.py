@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mssr_stats.frames.images import white_level
-    from mssr_stats.frames.write import (
+    from mssr_stats.frames.io.images import white_level
+    from mssr_stats.frames.io.write import (
         VIDEO_OUTPUTS,
         check_image_output,
         check_video_output,

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     """Write the masks as they come, and say how much moved."""
     import numpy as np
 
-    from mssr_stats.frames.write import check_video_output, write_video
+    from mssr_stats.frames.io.write import check_video_output, write_video
     from mssr_stats.video.segmentation.segmenter import iter_segment
 
     inputs = video_inputs(args)

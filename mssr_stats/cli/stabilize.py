@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mssr_stats.frames.warp import coverage
-    from mssr_stats.frames.write import check_video_output, write_video
+    from mssr_stats.frames.align.warp import coverage
+    from mssr_stats.frames.io.write import check_video_output, write_video
     from mssr_stats.runtime import atomic_output, check_output, progress
     from mssr_stats.video.camera import camera_motion
     from mssr_stats.video.stabilization import describe_motion, steady_frames

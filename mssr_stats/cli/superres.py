@@ -76,8 +76,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     from mssr_stats import superres
-    from mssr_stats.frames.images import white_level
-    from mssr_stats.frames.write import check_image_output, write_image
+    from mssr_stats.frames.io.images import white_level
+    from mssr_stats.frames.io.write import check_image_output, write_image
     from mssr_stats.report import write_page
     from mssr_stats.runtime import atomic_output, check_output
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from mssr_stats.frames.clip import Clip
+    from mssr_stats.frames.io.clip import Clip
 
 _BOX = ("X0", "Y0", "X1", "Y1")
 
@@ -38,7 +38,7 @@ def add_video_options(parser: argparse.ArgumentParser) -> None:
 
 def open_video(args: argparse.Namespace, min_frames: int = 2) -> "Clip":
     """Return the frames that the options choose, not yet read."""
-    from mssr_stats.frames.clip import open_clip
+    from mssr_stats.frames.io.clip import open_clip
 
     clip = open_clip(
         args.video,
@@ -61,7 +61,7 @@ def video_inputs(args: argparse.Namespace) -> list[str | None]:
 @contextmanager
 def folder_outputs(args: argparse.Namespace, **names: str) -> Iterator[argparse.Namespace]:
     """Yield the options. If `--out` is a folder, each output not given gets its name in there."""
-    from mssr_stats.frames.write import is_folder
+    from mssr_stats.frames.io.write import is_folder
     from mssr_stats.runtime import atomic_output
 
     if not is_folder(args.out):
@@ -76,7 +76,7 @@ def folder_outputs(args: argparse.Namespace, **names: str) -> Iterator[argparse.
 
 def frame_position(clip: "Clip", frame: str | None, default: int) -> int:
     """Return the position in the clip of a source frame number, or of a time such as 03:12."""
-    from mssr_stats.frames.regions import parse_time
+    from mssr_stats.frames.io.regions import parse_time
 
     if frame is None:
         return default

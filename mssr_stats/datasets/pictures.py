@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from mssr_stats.datasets.folder import data_folder
-from mssr_stats.frames.images import read_image
+from mssr_stats.frames.io.images import read_image
 
 
 def picture(name: str) -> np.ndarray:

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from mssr_stats.datasets.road_paint import paint_street, paint_vehicle
-from mssr_stats.frames.images import cast, to_grey
-from mssr_stats.frames.motion import corners, scale_matrix, shift_matrix, to_matrix, transform
-from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.align.motion import corners, scale_matrix, shift_matrix, to_matrix, transform
+from mssr_stats.frames.io.images import cast, to_grey
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import require_memory
 
 _FPS = 25

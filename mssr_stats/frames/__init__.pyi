@@ -1,6 +1,6 @@
-from .clip import Clip as Clip
-from .clip import open_clip as open_clip
-from .clip import read as read
-from .motion import Motion as Motion
-from .write import write_image as write_image
-from .write import write_video as write_video
+from .align.motion import Motion as Motion
+from .io.clip import Clip as Clip
+from .io.clip import open_clip as open_clip
+from .io.clip import read as read
+from .io.write import write_image as write_image
+from .io.write import write_video as write_video

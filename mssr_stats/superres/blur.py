@@ -21,7 +21,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.superres.burst import Burst
 from mssr_stats.superres.edge_prior import EdgePrior
 from mssr_stats.superres.edge_width import step_width

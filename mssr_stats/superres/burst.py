@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mssr_stats.frames import motion as models
-from mssr_stats.frames import spline
-from mssr_stats.frames.regions import Box, box_slices
-from mssr_stats.frames.registration import Registration
+from mssr_stats.frames.align import motion as models
+from mssr_stats.frames.align import spline
+from mssr_stats.frames.align.registration import Registration
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.superres.observations import Observations
 from mssr_stats.superres.repeats import fresh_pixels
 from mssr_stats.superres.tiles import Tile, overlap, relative

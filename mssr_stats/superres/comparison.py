@@ -15,12 +15,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mssr_stats import report
-from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.frames.images import white_level
-from mssr_stats.frames.motion import Motion
-from mssr_stats.frames.regions import Box, box_slices, clip_box
-from mssr_stats.frames.registration import Registration
-from mssr_stats.frames.spline import within
+from mssr_stats.frames.align.motion import Motion
+from mssr_stats.frames.align.registration import Registration
+from mssr_stats.frames.align.spline import within
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.io.images import white_level
+from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.report import Picture, Section, Summarised, Summary, Table, new_figure
 from mssr_stats.runtime import progress as progress_bar
 from mssr_stats.superres.methods import METHODS

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtr
 
-from mssr_stats.frames import spline
+from mssr_stats.frames.align import spline
 
 _MOST_EDGES = 3000
 _ACROSS = np.linspace(-3.5, 3.5, 17)  # where a profile is read, in guessed widths

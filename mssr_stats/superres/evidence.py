@@ -16,7 +16,7 @@ from typing import Literal
 
 import numpy as np
 
-from mssr_stats.frames.regions import Box
+from mssr_stats.frames.io.regions import Box
 from mssr_stats.runtime import thread_map
 from mssr_stats.superres import outliers
 from mssr_stats.superres.edge_prior import EdgePrior

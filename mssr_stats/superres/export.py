@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.frames.regions import Box
+from mssr_stats.frames.io.regions import Box
 from mssr_stats.report.draws import to_arviz
 from mssr_stats.runtime import require_memory
 from mssr_stats.superres.burst import Cut, Units

@@ -6,8 +6,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mssr_stats.frames import spline
-from mssr_stats.frames.alignment import smooth
+from mssr_stats.frames.align import spline
+from mssr_stats.frames.align.alignment import smooth
 from mssr_stats.superres.operator import ImagingOperator, to_fine
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from mssr_stats.frames import spline
+from mssr_stats.frames.align import spline
 
 ORDERS = ("blur-warp", "warp-blur")
 PIXEL_VARIANCE = 1 / 12  # of a uniform square pixel, along one axis

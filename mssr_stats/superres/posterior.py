@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.frames import motion as models
-from mssr_stats.frames import spline
-from mssr_stats.frames.regions import box_slices, clip_box
-from mssr_stats.frames.registration import Registration, positions_under
+from mssr_stats.frames.align import motion as models
+from mssr_stats.frames.align import spline
+from mssr_stats.frames.align.registration import Registration, positions_under
+from mssr_stats.frames.io.regions import box_slices, clip_box
 from mssr_stats.runtime import job_stream, progress, require_memory
 from mssr_stats.superres.burst import Burst, Cut
 from mssr_stats.superres.evidence import ChannelFit, deviations

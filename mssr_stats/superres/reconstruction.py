@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.frames.motion import MODELS, Motion, check_reference, to_matrix, to_parameters
-from mssr_stats.frames.regions import Box, box_slices, clip_box
-from mssr_stats.frames.registration import (
+from mssr_stats.frames.align.motion import MODELS, Motion, check_reference, to_matrix, to_parameters
+from mssr_stats.frames.align.registration import (
     Registration,
     check_mask,
     check_matrices,
     register,
 )
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.runtime import TooLargeError, require_memory
 from mssr_stats.superres.bayes import check_settings, run_bayes
 from mssr_stats.superres.blur import estimate_psf

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mssr_stats.frames.images import white_level
-from mssr_stats.frames.regions import box_slices
-from mssr_stats.frames.registration import positions_under
+from mssr_stats.frames.align.registration import positions_under
+from mssr_stats.frames.io.images import white_level
+from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.superres.burst import Burst
 from mssr_stats.superres.operator import ImagingOperator
 

@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import numpy as np
 from scipy.fft import next_fast_len
 
-from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.io.regions import Box, box_slices
 
 TILE = 384  # the most fine pixels along a side of a tile's core, so that a solve stays in cache
 _FADE = 6  # fine pixels on each side of a border over which one tile gives way to the next

@@ -9,8 +9,7 @@ import cv2
 import numpy as np
 
 from mssr_stats import criteria
-from mssr_stats.frames.images import to_grey
-from mssr_stats.frames.motion import (
+from mssr_stats.frames.align.motion import (
     MODELS,
     fit_points,
     n_parameters,
@@ -18,7 +17,8 @@ from mssr_stats.frames.motion import (
     shift_matrix,
     transform,
 )
-from mssr_stats.frames.warp import warp
+from mssr_stats.frames.align.warp import warp
+from mssr_stats.frames.io.images import to_grey
 
 STILL = "still"  # the model with no parameters
 MIN_SIZE = 16

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from mssr_stats import runtime
-from mssr_stats.frames.clip import ClipOptions, Frames, open_clip
-from mssr_stats.frames.motion import MODELS, Motion, check_reference, transform
+from mssr_stats.frames.align.motion import MODELS, Motion, check_reference, transform
+from mssr_stats.frames.io.clip import ClipOptions, Frames, open_clip
 from mssr_stats.video.blocks import FAIR_SHARE, MIN_SIZE, STILL, Match, Template, View
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats import runtime
-from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.frames.images import read_image, to_grey, white_level
-from mssr_stats.frames.regions import box_slices
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.io.images import read_image, to_grey, white_level
+from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.video.background.fitting import fit_background
 from mssr_stats.video.background.methods import METHODS, check_method
 from mssr_stats.video.segmentation.segmenter import iter_segment

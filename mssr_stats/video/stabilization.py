@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from mssr_stats import runtime
-from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.frames.motion import transform
-from mssr_stats.frames.warp import coverage, warp
+from mssr_stats.frames.align.motion import transform
+from mssr_stats.frames.align.warp import coverage, warp
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.video.camera import CameraMotion, camera_motion
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@ import pytest
 
 import mssr_stats as ms
 from mssr_stats.cli import main
-from mssr_stats.frames.images import read_image
+from mssr_stats.frames.io.images import read_image
 
 
 @pytest.fixture(scope="module")

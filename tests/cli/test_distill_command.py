@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 from mssr_stats.cli import main
 from mssr_stats.datasets import simulate_letters
 from mssr_stats.frames import write_video
-from mssr_stats.frames.images import read_image
+from mssr_stats.frames.io.images import read_image
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from mssr_stats import datasets
-from mssr_stats.frames.motion import transform
-from mssr_stats.frames.warp import coverage, warp
+from mssr_stats.frames.align.motion import transform
+from mssr_stats.frames.align.warp import coverage, warp
 
 
 @pytest.fixture(scope="module")

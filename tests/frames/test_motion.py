@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import least_squares
 
-from mssr_stats.frames import motion as mo
-from mssr_stats.frames.warp import coverage, warp
+from mssr_stats.frames.align import motion as mo
+from mssr_stats.frames.align.warp import coverage, warp
 
 POINTS = np.random.default_rng(0).uniform(0, 200, (30, 2))
 SIZES = np.array([5, 5, 0.1, 0.1, 0.1, 0.1, 1e-4, 1e-4])

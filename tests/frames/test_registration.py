@@ -4,8 +4,8 @@ import pytest
 from scipy import ndimage
 
 from mssr_stats.datasets import picture, simulate_burst
-from mssr_stats.frames import motion, spline
-from mssr_stats.frames.registration import register
+from mssr_stats.frames.align import motion, spline
+from mssr_stats.frames.align.registration import register
 
 SIZE = 80
 PARAMETERS = {

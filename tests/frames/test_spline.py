@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from mssr_stats.frames import spline
+from mssr_stats.frames.align import spline
 
 
 def test_interpolation_equals_scipy():

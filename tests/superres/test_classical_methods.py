@@ -8,7 +8,7 @@ import pytest
 from scipy import ndimage
 
 from mssr_stats.datasets import picture, simulate_burst
-from mssr_stats.frames.spline import pixel_grid
+from mssr_stats.frames.align.spline import pixel_grid
 from mssr_stats.superres import psnr, reconstruct
 from mssr_stats.superres.classical import back_projection, samples
 from mssr_stats.superres.classical.interpolation import interpolation

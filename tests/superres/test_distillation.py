@@ -6,7 +6,7 @@ from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score
 
 from mssr_stats.datasets import picture, simulate_burst, simulate_letters
-from mssr_stats.frames.clip import open_clip
+from mssr_stats.frames.io.clip import open_clip
 from mssr_stats.superres import distill, psnr
 from mssr_stats.superres.distillation import choice
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
 from mssr_stats.datasets import picture, simulate_burst
-from mssr_stats.frames import motion
-from mssr_stats.frames.registration import positions_under
+from mssr_stats.frames.align import motion
+from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.superres.operator import ORDERS, ImagingOperator
 
 

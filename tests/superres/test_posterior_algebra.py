@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mssr_stats.datasets import picture, simulate_burst
-from mssr_stats.frames.registration import positions_under
+from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.superres import ImagingOperator, reconstruct
 from mssr_stats.superres.edge_prior import EdgePrior
 from mssr_stats.superres.stationary_prior import NUGGET, StationaryPrior

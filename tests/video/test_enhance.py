@@ -6,7 +6,7 @@ import pytest
 
 from mssr_stats import datasets, video
 from mssr_stats.cli import main
-from mssr_stats.frames.regions import box_slices
+from mssr_stats.frames.io.regions import box_slices
 
 SMALL = {"n_frames": 20, "shape": (48, 96), "n_objects": 1, "colour": False}
 

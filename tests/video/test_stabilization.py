@@ -5,8 +5,8 @@ import pytest
 
 from mssr_stats import datasets, video
 from mssr_stats.cli import main
-from mssr_stats.frames.motion import motion_error, shift_matrix, to_matrix
-from mssr_stats.frames.warp import warp
+from mssr_stats.frames.align.motion import motion_error, shift_matrix, to_matrix
+from mssr_stats.frames.align.warp import warp
 
 
 @pytest.fixture(scope="module")

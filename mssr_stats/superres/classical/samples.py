@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mssr_stats.frames.spline import pixel_grid
+from mssr_stats.frames.align.spline import pixel_grid
 from mssr_stats.superres.observations import Observations
 from mssr_stats.superres.operator import to_coarse
 

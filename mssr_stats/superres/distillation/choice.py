@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.criteria import CRITERIA, scores
-from mssr_stats.frames.clip import Clip
+from mssr_stats.frames.io.clip import Clip
 from mssr_stats.selection import Selection
 from mssr_stats.superres.distillation.clusters import Clustering, Sample
 from mssr_stats.superres.distillation.placement import N_FOLDS

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 from scipy import ndimage, stats
 
-from mssr_stats.frames.clip import Clip
-from mssr_stats.frames.regions import Box
+from mssr_stats.frames.io.clip import Clip
+from mssr_stats.frames.io.regions import Box
 from mssr_stats.superres.distillation.appearance import Appearance
 from mssr_stats.superres.distillation.features import Detail
 from mssr_stats.superres.distillation.placement import predictive

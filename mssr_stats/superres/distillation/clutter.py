@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from mssr_stats.frames.registration import Registration
+from mssr_stats.frames.align.registration import Registration
 
 SPLIT = 2  # cells to a coarse pixel, in which the frames' residuals are pooled
 POOLING = 0.4  # coarse pixels

@@ -13,7 +13,7 @@ import pandas as pd
 
 from mssr_stats import report
 from mssr_stats.criteria import criterion_name
-from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.report import Picture, Section, Summarised, Summary, Table
 from mssr_stats.runtime import job_map
 from mssr_stats.selection import Selection

@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from mssr_stats.frames.clip import Clip
-from mssr_stats.frames.motion import Motion, shift_matrix
-from mssr_stats.frames.regions import Box, box_slices
-from mssr_stats.frames.registration import register
+from mssr_stats.frames.align.motion import Motion, shift_matrix
+from mssr_stats.frames.align.registration import register
+from mssr_stats.frames.io.clip import Clip
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import require_memory
 from mssr_stats.superres.distillation.clusters import Cluster, window
 from mssr_stats.superres.distillation.clutter import residual_noise

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from mssr_stats.frames.clip import Clip
-from mssr_stats.frames.motion import corners, rescale, shift_matrix, transform
-from mssr_stats.frames.warp import coverage, largest_shift, warp
+from mssr_stats.frames.align.motion import corners, rescale, shift_matrix, transform
+from mssr_stats.frames.align.warp import coverage, largest_shift, warp
+from mssr_stats.frames.io.clip import Clip
 from mssr_stats.video.background.images import brightness, quantile, shrink
 from mssr_stats.video.background.levels import spread
 from mssr_stats.video.blocks import MIN_SIZE

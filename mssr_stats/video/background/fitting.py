@@ -10,8 +10,8 @@ import numpy as np
 
 from mssr_stats import runtime
 from mssr_stats.criteria import criterion_name
-from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.frames.images import white_level
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.frames.io.images import white_level
 from mssr_stats.video.background.alignment import Canvas, find_motion, runs, steadier
 from mssr_stats.video.background.images import shrink
 from mssr_stats.video.background.levels import Levels, spread

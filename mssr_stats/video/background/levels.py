@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mssr_stats.frames.clip import Clip
-from mssr_stats.frames.images import white_level
-from mssr_stats.frames.sources import ArraySource
+from mssr_stats.frames.io.clip import Clip
+from mssr_stats.frames.io.images import white_level
+from mssr_stats.frames.io.sources import ArraySource
 from mssr_stats.resolution import recording_step
 
 WHITE = 255.0

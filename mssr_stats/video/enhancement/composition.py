@@ -12,10 +12,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mssr_stats.frames.alignment import smooth
-from mssr_stats.frames.motion import rescale
-from mssr_stats.frames.regions import Box, box_slices
-from mssr_stats.frames.warp import coverage, warp
+from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.motion import rescale
+from mssr_stats.frames.align.warp import coverage, warp
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import thread_map
 from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown, opened, regions, solid
 from mssr_stats.video.enhancement.fidelity import reconcile, relight, spread_over

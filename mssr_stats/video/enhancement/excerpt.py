@@ -10,9 +10,9 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from mssr_stats.frames.images import to_grey
-from mssr_stats.frames.regions import Box
-from mssr_stats.frames.warp import warp
+from mssr_stats.frames.align.warp import warp
+from mssr_stats.frames.io.images import to_grey
+from mssr_stats.frames.io.regions import Box
 from mssr_stats.video.camera import CameraMotion
 
 # From the median size of a difference of two frames, smoothed over one pixel, to their noise.

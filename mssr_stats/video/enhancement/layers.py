@@ -8,11 +8,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mssr_stats.frames.alignment import smooth
-from mssr_stats.frames.images import to_grey
-from mssr_stats.frames.motion import corners, shift_matrix, transform
-from mssr_stats.frames.regions import Box, box_slices
-from mssr_stats.frames.registration import Registration, register
+from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.motion import corners, shift_matrix, transform
+from mssr_stats.frames.align.registration import Registration, register
+from mssr_stats.frames.io.images import to_grey
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.superres.methods import METHODS
 from mssr_stats.superres.reconstruction import reconstruct
 from mssr_stats.superres.result import Reconstruction

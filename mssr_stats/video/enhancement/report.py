@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import cv2
 import numpy as np
 
-from mssr_stats.frames.images import to_integers, white_level
-from mssr_stats.frames.regions import box_slices, format_time
+from mssr_stats.frames.io.images import to_integers, white_level
+from mssr_stats.frames.io.regions import box_slices, format_time
 from mssr_stats.report import Picture, Section, Summary, Table, new_figure, series_style
 
 if TYPE_CHECKING:

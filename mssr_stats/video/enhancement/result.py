@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mssr_stats.frames.clip import Clip
-from mssr_stats.frames.images import white_level
-from mssr_stats.frames.regions import box_slices
-from mssr_stats.frames.write import write_image
+from mssr_stats.frames.io.clip import Clip
+from mssr_stats.frames.io.images import white_level
+from mssr_stats.frames.io.regions import box_slices
+from mssr_stats.frames.io.write import write_image
 from mssr_stats.runtime import atomic_output
 from mssr_stats.superres.posterior import Posterior
 from mssr_stats.superres.result import Reconstruction

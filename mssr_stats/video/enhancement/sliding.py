@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mssr_stats import runtime
-from mssr_stats.frames.clip import Clip, Frames
-from mssr_stats.frames.motion import transform
-from mssr_stats.frames.write import check_video_output, write_video
+from mssr_stats.frames.align.motion import transform
+from mssr_stats.frames.io.clip import Clip, Frames
+from mssr_stats.frames.io.write import check_video_output, write_video
 from mssr_stats.video.camera import CameraMotion, camera_motion
 from mssr_stats.video.enhancement.composition import Plate, compose
 from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mssr_stats import runtime
-from mssr_stats.frames.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.frames.motion import check_reference
+from mssr_stats.frames.align.motion import check_reference
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.superres.reconstruction import reconstruct
 from mssr_stats.video.camera import camera_motion
 from mssr_stats.video.enhancement.composition import Plate, compose

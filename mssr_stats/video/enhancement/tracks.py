@@ -13,11 +13,11 @@ from itertools import islice, pairwise, product
 import cv2
 import numpy as np
 
-from mssr_stats.frames.alignment import Template, smooth
-from mssr_stats.frames.images import to_grey
-from mssr_stats.frames.motion import transform
-from mssr_stats.frames.regions import Box, box_slices
-from mssr_stats.frames.registration import positions_under
+from mssr_stats.frames.align.alignment import Template, smooth
+from mssr_stats.frames.align.motion import transform
+from mssr_stats.frames.align.registration import positions_under
+from mssr_stats.frames.io.images import to_grey
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import checkpoint, thread_map
 from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown, opened, regions, solid
 

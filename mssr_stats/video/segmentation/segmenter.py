@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from mssr_stats import runtime
 from mssr_stats.criteria import criterion_name
-from mssr_stats.frames.clip import Clip, ClipOptions, FrameArray, Frames, open_clip
+from mssr_stats.frames.io.clip import Clip, ClipOptions, FrameArray, Frames, open_clip
 from mssr_stats.video.background.levels import Levels
 from mssr_stats.video.background.methods import CRITERION, check_method
 from mssr_stats.video.camera import CameraMotion

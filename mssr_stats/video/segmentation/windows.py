@@ -9,8 +9,8 @@ from itertools import islice
 
 import numpy as np
 
-from mssr_stats.frames.clip import Clip, open_clip
-from mssr_stats.frames.motion import rescale
+from mssr_stats.frames.align.motion import rescale
+from mssr_stats.frames.io.clip import Clip, open_clip
 from mssr_stats.runtime import thread_map
 from mssr_stats.video.background.alignment import Canvas, find_motion, runs, steadier
 from mssr_stats.video.background.images import brightness, shrink

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mssr_stats.frames.images import read_image
+from mssr_stats.frames.io.images import read_image
 
 IMAGE_SUFFIXES = frozenset(
     [".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pnm", ".webp", ".jp2"]
@@ -118,7 +118,7 @@ def open_source(frames: Any) -> Source:
         return ArraySource(_tiff_pages(path), str(path))
     if suffix in IMAGE_SUFFIXES:
         return ImageFiles([path], str(path))
-    from mssr_stats.frames.decode import VideoFile
+    from mssr_stats.frames.io.decode import VideoFile
 
     return VideoFile(path)
 

@@ -13,7 +13,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
-from mssr_stats.frames.regions import parse_time
+from mssr_stats.frames.io.regions import parse_time
 
 # In these codecs a progressive frame is exactly one packet, so that frames can be counted and
 # timed without being decoded. All others are counted by decoding.

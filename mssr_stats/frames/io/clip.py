@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
-from mssr_stats.frames.images import white_level
-from mssr_stats.frames.regions import (
+from mssr_stats.frames.io.images import white_level
+from mssr_stats.frames.io.regions import (
     Box,
     Region,
     box_slices,
@@ -20,7 +20,7 @@ from mssr_stats.frames.regions import (
     parse_time,
     region_mask,
 )
-from mssr_stats.frames.sources import ArraySource, Source, open_source
+from mssr_stats.frames.io.sources import ArraySource, Source, open_source
 from mssr_stats.runtime import require_memory
 
 DEFAULT_FPS = 25.0

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mssr_stats.frames.clip import DEFAULT_FPS, Clip, FrameArray, open_clip
-from mssr_stats.frames.images import to_integers, white_level
-from mssr_stats.frames.sources import IMAGE_SUFFIXES
+from mssr_stats.frames.io.clip import DEFAULT_FPS, Clip, FrameArray, open_clip
+from mssr_stats.frames.io.images import to_integers, white_level
+from mssr_stats.frames.io.sources import IMAGE_SUFFIXES
 from mssr_stats.runtime import atomic_output, check_output
 
 IMAGE_OUTPUTS = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".npy")

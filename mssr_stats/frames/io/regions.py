@@ -70,7 +70,7 @@ def box_slices(box: Box, scale: int = 1) -> tuple[slice, slice]:
 def region_mask(region: Region, shape: tuple[int, ...]) -> np.ndarray:
     """Return the pixels (H, W) in a box, a list of boxes, a mask, or an image file of a mask."""
     if isinstance(region, str | os.PathLike):
-        from mssr_stats.frames.images import read_image, to_grey, white_level
+        from mssr_stats.frames.io.images import read_image, to_grey, white_level
 
         picture = read_image(Path(region).expanduser())
         region = to_grey(picture) > white_level(picture) / 2

@@ -12,8 +12,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from mssr_stats.frames import motion, spline
-from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.align import motion, spline
+from mssr_stats.frames.io.regions import Box, box_slices
 
 SMOOTHING = 0.9  # pixels; aliased detail does not move with the scene, so it is filtered out
 CORRELATION_AREA = 4 * np.pi * SMOOTHING**2  # smoothed pixels that count as one observation

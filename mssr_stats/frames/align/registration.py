@@ -8,8 +8,8 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mssr_stats.frames import motion, spline
-from mssr_stats.frames.alignment import (
+from mssr_stats.frames.align import motion, spline
+from mssr_stats.frames.align.alignment import (
     CORRELATION_AREA,
     SMOOTHING,
     Fit,
@@ -19,10 +19,10 @@ from mssr_stats.frames.alignment import (
     sign_agreement,
     smooth,
 )
-from mssr_stats.frames.clip import ClipOptions, Frames, open_clip
-from mssr_stats.frames.flow import local_motion
-from mssr_stats.frames.images import to_grey
-from mssr_stats.frames.regions import Box, box_slices
+from mssr_stats.frames.align.flow import local_motion
+from mssr_stats.frames.io.clip import ClipOptions, Frames, open_clip
+from mssr_stats.frames.io.images import to_grey
+from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import checkpoint, require_memory, thread_map
 
 MODELS = (*motion.MODELS, "flow", "auto")
@@ -254,7 +254,7 @@ class _Burst:
 
     def fourier(self, models: tuple[str, ...]) -> dict[str, list[Fit]]:
         """Fit each model by Vandewalle's method, and measure the fit as for the splines."""
-        from mssr_stats.frames.register_fourier import register_fourier
+        from mssr_stats.frames.align.register_fourier import register_fourier
 
         return {
             model: [

@@ -7,8 +7,8 @@ from the low frequencies only, which aliasing leaves alone.
 import numpy as np
 from scipy import fft, ndimage
 
-from mssr_stats.frames import spline
-from mssr_stats.frames.motion import shift_matrix, transform
+from mssr_stats.frames.align import spline
+from mssr_stats.frames.align.motion import shift_matrix, transform
 from mssr_stats.runtime import checkpoint
 
 ROTATION_BAND = (0.05, 0.3)  # cycles a pixel: 0.1 to 0.6 of the Nyquist frequency

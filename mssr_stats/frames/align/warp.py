@@ -5,8 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from mssr_stats.frames.images import cast
-from mssr_stats.frames.motion import corners, transform
+from mssr_stats.frames.align.motion import corners, transform
+from mssr_stats.frames.io.images import cast
 
 _INTERPOLATION = {
     "nearest": cv2.INTER_NEAREST,

@@ -1,0 +1,1 @@
+"""Aligning frames: motion models, registration, optical flow and interpolation."""
