@@ -1,7 +1,7 @@
-from .classes.classifier import MixtureClassifier as MixtureClassifier
-from .classes.errors import CrossValidation as CrossValidation
-from .classes.select import DiscriminantSelection as DiscriminantSelection
-from .classes.select import select_discriminant as select_discriminant
+from .discriminant.classifier import MixtureClassifier as MixtureClassifier
+from .discriminant.error_rates import CrossValidation as CrossValidation
+from .discriminant.select import DiscriminantSelection as DiscriminantSelection
+from .discriminant.select import select_discriminant as select_discriminant
 from .families import CLOSED_FORM as CLOSED_FORM
 from .families import FAMILIES as FAMILIES
 from .inference.intervals import Bootstrap as Bootstrap
@@ -10,10 +10,10 @@ from .inference.intervals import Information as Information
 from .inference.ratio import RatioTest as RatioTest
 from .model import MixtureModel as MixtureModel
 from .select import select_mixture as select_mixture
-from .studies.stability import CriterionStability as CriterionStability
-from .studies.stability import criterion_stability as criterion_stability
-from .studies.study import CriterionStudy as CriterionStudy
-from .studies.study import criterion_study as criterion_study
+from .studies.criterion_stability import CriterionStability as CriterionStability
+from .studies.criterion_stability import criterion_stability as criterion_stability
+from .studies.criterion_study import CriterionStudy as CriterionStudy
+from .studies.criterion_study import criterion_study as criterion_study
 from .views.distribution import Distribution as Distribution
 from .views.merging import Merging as Merging
 from .views.projection import Projection as Projection

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.criteria import CRITERIA, criterion_name, scores
-from mssr_stats.mixture.calls import literal, weights_argument
 from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.families import family_names
 from mssr_stats.mixture.fitting.fitted import Mixture
@@ -24,7 +23,8 @@ from mssr_stats.mixture.options import (
     check_count,
     seed_of,
 )
-from mssr_stats.mixture.studies.observations import Observations
+from mssr_stats.mixture.reproduce import literal, weights_argument
+from mssr_stats.mixture.resampling import Observations
 from mssr_stats.mixture.views import summaries
 from mssr_stats.report import Section, Summary
 from mssr_stats.runtime import job_map
@@ -147,7 +147,7 @@ def select_mixture(
     names = family_names(families, used.table.response.shape[1])
     table, mixtures = fit_grid(Problem(used.table, options), sizes, names, n_jobs, "Candidates")
     if cv is not None:
-        from mssr_stats.mixture.studies.validation import add_cross_validation
+        from mssr_stats.mixture.cross_validation import add_cross_validation
 
         add_cross_validation(table, Observations.of(used), options, cv, n_jobs)
     settings = {**{name: used.settings[name] for name in reading}, "cv": cv, "criterion": criterion}

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import mssr_stats as ms
-from mssr_stats.mixture.studies import stability
+from mssr_stats.mixture.studies import criterion_stability as stability
 
 
 @pytest.fixture(scope="module")

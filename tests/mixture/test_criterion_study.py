@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import mssr_stats as ms
-from mssr_stats.mixture.studies.choices import winning
 from mssr_stats.mixture.studies.plots import wilson_interval
 from mssr_stats.mixture.studies.truth import Truth, family_of
+from mssr_stats.mixture.studies.winners import winning
 
 TWO = ([0.6, 0.4], [0, 4], [1, 1])
 

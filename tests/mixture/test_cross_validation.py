@@ -7,8 +7,8 @@ import statsmodels.api as sm
 from scipy import special, stats
 
 import mssr_stats as ms
-from mssr_stats.mixture.studies.observations import Observations
-from mssr_stats.mixture.studies.validation import fit_folds
+from mssr_stats.mixture.cross_validation import fit_folds
+from mssr_stats.mixture.resampling import Observations
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import mssr_stats as ms
 from mssr_stats.formula import design
-from mssr_stats.mixture.calls import fit_call
+from mssr_stats.mixture.reproduce import fit_call
 
 
 @pytest.fixture

@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.criteria import criterion_name
-from mssr_stats.mixture.calls import fit_call
+from mssr_stats.mixture.cross_validation import log_density
 from mssr_stats.mixture.families import describe_family, family_names, simplest
 from mssr_stats.mixture.options import MAX_COMPONENTS, check_choice, check_count, seed_of
+from mssr_stats.mixture.reproduce import fit_call
+from mssr_stats.mixture.resampling import Observations, estimable
 from mssr_stats.mixture.select import MixtureSelection, component_range
 from mssr_stats.mixture.studies import plots as study_plots
-from mssr_stats.mixture.studies.choices import (
+from mssr_stats.mixture.studies.truth import Truth
+from mssr_stats.mixture.studies.winners import (
     Choices,
     Grid,
     agreement,
@@ -23,9 +26,6 @@ from mssr_stats.mixture.studies.choices import (
     percentages,
     standard_error,
 )
-from mssr_stats.mixture.studies.observations import Observations, estimable
-from mssr_stats.mixture.studies.truth import Truth
-from mssr_stats.mixture.studies.validation import log_density
 from mssr_stats.report import Picture, Section, Summary, Table
 from mssr_stats.runtime import job_map, require_memory
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from mssr_stats.criteria import CRITERIA
 from mssr_stats.formula.columns import listing
-from mssr_stats.mixture.classes.joint import fit_joint
-from mssr_stats.mixture.classes.labels import Labelled
-from mssr_stats.mixture.classes.rule import Rule
-from mssr_stats.mixture.classes.separate import class_grids, combinations
+from mssr_stats.mixture.discriminant.joint import fit_joint
+from mssr_stats.mixture.discriminant.labels import Labelled
+from mssr_stats.mixture.discriminant.per_class import class_grids, combinations
+from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.families import family_names, simplest
 from mssr_stats.mixture.options import Options, check_choice
 from mssr_stats.mixture.select import component_range

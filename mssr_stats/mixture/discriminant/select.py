@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.criteria import CRITERIA, criterion_name
-from mssr_stats.mixture.calls import literal, weights_argument
-from mssr_stats.mixture.classes.candidates import PER_CLASS, Candidates, Plan, fit_candidates
-from mssr_stats.mixture.classes.errors import error_rate, held_out
-from mssr_stats.mixture.classes.joint import fit_joint
-from mssr_stats.mixture.classes.labels import Labelled, describe_labels, read_labels
-from mssr_stats.mixture.classes.rule import Rule
 from mssr_stats.mixture.data import ModelData, model_data
+from mssr_stats.mixture.discriminant.candidates import PER_CLASS, Candidates, Plan, fit_candidates
+from mssr_stats.mixture.discriminant.error_rates import error_rate, held_out
+from mssr_stats.mixture.discriminant.joint import fit_joint
+from mssr_stats.mixture.discriminant.labels import Labelled, describe_labels, read_labels
+from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.families import count_parameters
 from mssr_stats.mixture.options import Options, seed_of
+from mssr_stats.mixture.reproduce import literal, weights_argument
 from mssr_stats.mixture.select import candidate_table
 from mssr_stats.report import Section, Table
 from mssr_stats.selection import Selection
 
 if TYPE_CHECKING:
-    from mssr_stats.mixture.classes.classifier import MixtureClassifier
+    from mssr_stats.mixture.discriminant.classifier import MixtureClassifier
 
 CV_ERROR = "CV_ERROR"
 SIZES = (1, 2, 3, 4, 5)
@@ -217,7 +217,7 @@ def _model(
     settings: dict[str, Any],
     position: int,
 ) -> "MixtureClassifier":
-    from mssr_stats.mixture.classes.classifier import (
+    from mssr_stats.mixture.discriminant.classifier import (
         MixtureClassifier,  # scikit-learn loads only when a model is asked for
     )
 

@@ -10,8 +10,8 @@ from mssr_stats.mixture.fitting.coordinates import Coordinates
 from mssr_stats.mixture.fitting.fitted import Mixture
 from mssr_stats.mixture.fitting.problem import Problem, Table
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.resampling import Observations, estimable, without_replacement
 from mssr_stats.mixture.select import fit_grid
-from mssr_stats.mixture.studies.observations import Observations, estimable, without_replacement
 from mssr_stats.runtime import progress, require_memory
 
 _STREAM = 1  # sets the folds' random numbers apart from the starts'

@@ -5,11 +5,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mssr_stats.mixture.classes.candidates import PER_CLASS
-from mssr_stats.mixture.classes.errors import confusion_block, confusion_table, error_rate, tally
-from mssr_stats.mixture.classes.labels import Labelled
-from mssr_stats.mixture.classes.rule import Rule
 from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.discriminant.candidates import PER_CLASS
+from mssr_stats.mixture.discriminant.error_rates import (
+    confusion_block,
+    confusion_table,
+    error_rate,
+    tally,
+)
+from mssr_stats.mixture.discriminant.labels import Labelled
+from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.views.summaries import components
 from mssr_stats.report import Table

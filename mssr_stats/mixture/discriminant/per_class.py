@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.criteria import CRITERIA
-from mssr_stats.mixture.classes.joint import condensed
-from mssr_stats.mixture.classes.labels import Labelled
-from mssr_stats.mixture.classes.rule import Rule, assessed
+from mssr_stats.mixture.discriminant.joint import condensed
+from mssr_stats.mixture.discriminant.labels import Labelled
+from mssr_stats.mixture.discriminant.rule import Rule, assessed
 from mssr_stats.mixture.engine.fits import SPURIOUS, Parameters, pack_pooled, unpack_pooled
 from mssr_stats.mixture.fitting.fitted import Mixture
 from mssr_stats.mixture.fitting.problem import Problem

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.formula.columns import listing
-from mssr_stats.mixture.classes.labels import Labelled
-from mssr_stats.mixture.classes.rule import Rule
+from mssr_stats.mixture.discriminant.labels import Labelled
+from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.options import check_count
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain
 from mssr_stats.runtime import job_map

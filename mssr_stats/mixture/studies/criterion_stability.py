@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.mixture.cross_validation import Fold, fit_folds, log_density
 from mssr_stats.mixture.options import check_choice, seed_of
+from mssr_stats.mixture.resampling import Observations, estimable, without_replacement
 from mssr_stats.mixture.select import MixtureSelection
-from mssr_stats.mixture.studies.choices import (
+from mssr_stats.mixture.studies.winners import (
     Choices,
     Grid,
     agreement,
@@ -18,8 +20,6 @@ from mssr_stats.mixture.studies.choices import (
     standard_error,
     winning,
 )
-from mssr_stats.mixture.studies.observations import Observations, estimable, without_replacement
-from mssr_stats.mixture.studies.validation import Fold, fit_folds, log_density
 from mssr_stats.report import Picture, Section, Summary, plot_shares
 from mssr_stats.runtime import checkpoint, job_map
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from mssr_stats.mixture.classes.labels import UNKNOWN, Labelled
-from mssr_stats.mixture.classes.rule import Rule, assessed
+from mssr_stats.mixture.discriminant.labels import UNKNOWN, Labelled
+from mssr_stats.mixture.discriminant.rule import Rule, assessed
 from mssr_stats.mixture.engine.fits import SPURIOUS, Fits, label_offsets, pack_pooled
 from mssr_stats.mixture.families import VARIES, rules
 from mssr_stats.mixture.fitting.fitted import Mixture

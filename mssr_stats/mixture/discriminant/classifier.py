@@ -18,23 +18,28 @@ from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import as_frame, listing
 from mssr_stats.formula.result import is_array
 from mssr_stats.mixture.arrays import array_data, array_table, formula_data
-from mssr_stats.mixture.calls import fit_call
-from mssr_stats.mixture.classes import summaries
-from mssr_stats.mixture.classes.candidates import Plan, fit_candidates, rank
-from mssr_stats.mixture.classes.errors import (
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.discriminant import summaries
+from mssr_stats.mixture.discriminant.candidates import Plan, fit_candidates, rank
+from mssr_stats.mixture.discriminant.error_rates import (
     CrossValidation,
     confusion_table,
     error_rate,
     held_out,
     tally,
 )
-from mssr_stats.mixture.classes.labels import Labelled, describe_labels, formula_labels, read_labels
-from mssr_stats.mixture.classes.plots import class_groups, plot_regions
-from mssr_stats.mixture.classes.rule import Rule
-from mssr_stats.mixture.classes.select import SIZES, DiscriminantSelection
-from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.discriminant.labels import (
+    Labelled,
+    describe_labels,
+    formula_labels,
+    read_labels,
+)
+from mssr_stats.mixture.discriminant.plots import class_groups, plot_regions
+from mssr_stats.mixture.discriminant.rule import Rule
+from mssr_stats.mixture.discriminant.select import SIZES, DiscriminantSelection
 from mssr_stats.mixture.fitting.problem import Table
 from mssr_stats.mixture.options import Options, seed_of
+from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.views.projection import Projection
 from mssr_stats.report import Picture, Section, Summary, included, write_page
 
