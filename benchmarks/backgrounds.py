@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 
 import mssr_stats as ms
 from benchmarks.common import CLIPS, run_r, show, timed
-from mssr_stats.mixture.batch import select_many
 from mssr_stats.mixture.families import CLOSED_FORM
+from mssr_stats.mixture.search.small_tables import select_many
 
 PEER_PIXELS = 150
 

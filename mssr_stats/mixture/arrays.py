@@ -8,7 +8,7 @@ from sklearn.utils.validation import validate_data
 
 from mssr_stats.formula.columns import as_frame, is_records, to_numbers
 from mssr_stats.mixture.data import ModelData, every_column, model_data
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.table import Table
 
 
 def array_data(model: Any, X: Any, sample_weight: Any) -> ModelData:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from mssr_stats.mixture.fitting.coordinates import Coordinates
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Problem, Table
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.parts.coordinates import Coordinates
 from mssr_stats.mixture.resampling import Observations, estimable, without_replacement
+from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.select import fit_grid
+from mssr_stats.mixture.table import Table
 from mssr_stats.runtime import progress, require_memory
 
 _STREAM = 1  # sets the folds' random numbers apart from the starts'

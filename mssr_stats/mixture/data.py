@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.formula import Design, design
-from mssr_stats.mixture.fitting.problem import Table
 from mssr_stats.mixture.options import check_choice
+from mssr_stats.mixture.table import Table
 
 
 @dataclass(frozen=True)

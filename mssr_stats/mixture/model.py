@@ -19,13 +19,14 @@ from mssr_stats.formula.result import is_array
 from mssr_stats.mixture.arrays import array_data, array_table, formula_data, start_responsibilities
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import family_names
-from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
-from mssr_stats.mixture.fitting.problem import Problem, Table
-from mssr_stats.mixture.fitting.search import fit_from, obstacle, search
+from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
 from mssr_stats.mixture.inference.methods import bootstrap, information, resolve, summary_blocks
 from mssr_stats.mixture.options import Options, check_choice, check_components, check_count, seed_of
 from mssr_stats.mixture.reproduce import fit_call
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import fit_from, obstacle, search
+from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views import plots, summaries
 from mssr_stats.mixture.views.distribution import Distribution
 from mssr_stats.mixture.views.merging import Merging

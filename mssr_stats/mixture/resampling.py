@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.table import Table
 
 _URN = 10**9  # NumPy draws without replacement from fewer observations than this
 _ATTEMPTS = 50

@@ -11,9 +11,7 @@ import pandas as pd
 from mssr_stats.criteria import CRITERIA, criterion_name, scores
 from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.families import family_names
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Problem
-from mssr_stats.mixture.fitting.search import n_parameters, search
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.methods import summary_blocks
 from mssr_stats.mixture.inference.ratio import RatioTest, ratio_test
 from mssr_stats.mixture.options import (
@@ -25,6 +23,8 @@ from mssr_stats.mixture.options import (
 )
 from mssr_stats.mixture.reproduce import literal, weights_argument
 from mssr_stats.mixture.resampling import Observations
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import n_parameters, search
 from mssr_stats.mixture.views import summaries
 from mssr_stats.report import Section, Summary
 from mssr_stats.runtime import job_map
@@ -193,7 +193,7 @@ def fit_grid(
     at_once = max(_CELLS_PER_JOB // max(cells, 1), 1)
     groups = [families[start : start + at_once] for start in range(0, len(families), at_once)]
     jobs = [(k, group) for k in reversed(sizes) for group in groups]
-    if problem.starts.lines is None and (max(sizes) > 1 or problem.options.noise):
+    if problem.starts.regression is None and (max(sizes) > 1 or problem.options.noise):
         problem.starts.tree  # noqa: B018 (grown here, once for all the jobs)
     results = job_map(partial(_search, problem, n_jobs), jobs, n_jobs, label)
     found = {

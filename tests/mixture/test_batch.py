@@ -4,11 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from mssr_stats.mixture import batch, single
-from mssr_stats.mixture.batch import distinct_rows, fit_candidates, select_many
-from mssr_stats.mixture.crowd import Crowd, Space
+from mssr_stats.mixture import small_selection as single
 from mssr_stats.mixture.engine.fits import Rows, label_offsets, pack
+from mssr_stats.mixture.engine.repacking import RepackedFits, Space
 from mssr_stats.mixture.families import CLOSED_FORM
+from mssr_stats.mixture.search import small_tables as batch
+from mssr_stats.mixture.search.small_tables import distinct_rows, fit_candidates, select_many
 
 FLOOR = np.full(3, 0.5)
 
@@ -46,7 +47,7 @@ def test_a_narrow_component_is_found_inside_a_broad_one():
 def test_regrouping_changes_no_fit():
     samples = histories(203, 1, rows=40) - 15
     rows = Rows(pack(np.dstack([np.ones((203, 40, 2)), samples])))
-    plain, regrouped = (Crowd(["VVV"] * 26, 2, FLOOR, np.full(3, 3.0)) for _ in range(2))
+    plain, regrouped = (RepackedFits(["VVV"] * 26, 2, FLOOR, np.full(3, 3.0)) for _ in range(2))
     for fits in (plain, regrouped):
         fits.start(rows, pack(label_offsets(np.tile([0, 1], (203, 20)), 2)))
     plain.run(rows, 1e-3, 30)

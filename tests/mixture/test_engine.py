@@ -13,7 +13,7 @@ from scipy.cluster import hierarchy
 
 import mssr_stats as ms
 from mssr_stats.mixture.families import FAMILIES, count_parameters
-from mssr_stats.mixture.fitting.hierarchy import cut_tree, merge_tree
+from mssr_stats.mixture.search.hierarchy import cut_tree, merge_tree
 
 REFERENCE = Path(__file__).parent / "reference"
 MCLUST = json.loads((REFERENCE / "iris_mclust.json").read_text())

@@ -37,9 +37,9 @@ from mssr_stats.mixture.discriminant.labels import (
 from mssr_stats.mixture.discriminant.plots import class_groups, plot_regions
 from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.discriminant.select import SIZES, DiscriminantSelection
-from mssr_stats.mixture.fitting.problem import Table
 from mssr_stats.mixture.options import Options, seed_of
 from mssr_stats.mixture.reproduce import fit_call
+from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views.projection import Projection
 from mssr_stats.report import Picture, Section, Summary, included, write_page
 

@@ -10,10 +10,11 @@ from mssr_stats.mixture.discriminant.labels import UNKNOWN, Labelled
 from mssr_stats.mixture.discriminant.rule import Rule, assessed
 from mssr_stats.mixture.engine.fits import SPURIOUS, Fits, label_offsets, pack_pooled
 from mssr_stats.mixture.families import VARIES, rules
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Problem, Table
-from mssr_stats.mixture.fitting.search import new_fits, obstacle
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import new_fits, obstacle
+from mssr_stats.mixture.table import Table
 from mssr_stats.runtime import job_map, require_memory
 
 _SCOUT = "EEI"  # needs few labels, and is free of units

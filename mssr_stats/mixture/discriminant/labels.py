@@ -10,7 +10,7 @@ from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import as_frame, is_missing, listing
 from mssr_stats.formula.variables import Variable
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.table import Table
 from mssr_stats.runtime import TooLargeError
 
 UNKNOWN = -1

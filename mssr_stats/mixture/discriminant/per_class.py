@@ -11,10 +11,10 @@ from mssr_stats.mixture.discriminant.joint import condensed
 from mssr_stats.mixture.discriminant.labels import Labelled
 from mssr_stats.mixture.discriminant.rule import Rule, assessed
 from mssr_stats.mixture.engine.fits import SPURIOUS, Parameters, pack_pooled, unpack_pooled
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Problem
-from mssr_stats.mixture.fitting.search import new_fits
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import new_fits
 from mssr_stats.mixture.select import fit_grid
 from mssr_stats.selection import TIE
 

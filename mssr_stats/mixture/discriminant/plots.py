@@ -7,7 +7,7 @@ import numpy as np
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.discriminant.labels import UNKNOWN, Labelled
 from mssr_stats.mixture.discriminant.rule import Rule
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views.groups import Groups, drawn_rows, variable_positions
 from mssr_stats.report import new_axes, plain, series_style
 

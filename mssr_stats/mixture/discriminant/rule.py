@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import Fits
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Problem, Table
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.table import Table
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from numba.extending import register_jitable
 
 from mssr_stats.criteria import complexity as c1
 from mssr_stats.mixture.engine.estep import expect, prepare
-from mssr_stats.mixture.engine.grids import as_tiles
-from mssr_stats.mixture.engine.lanes import absolute, across, anywhere, lanes, log, maximum, where
 from mssr_stats.mixture.engine.mstep import maximise
 from mssr_stats.mixture.engine.state import as_fit, as_work
 from mssr_stats.mixture.families import IDENTITY, VARIES
 from mssr_stats.runtime import kernel
+from mssr_stats.runtime.lane_arrays import as_tiles
+from mssr_stats.runtime.lanes import absolute, across, anywhere, lanes, log, maximum, where
 
 EXPECT, MAXIMISE = 1, 2
 """The halves of an iteration that `iterate` is to run."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from mssr_stats.mixture.engine.lanes import (
+from mssr_stats.runtime.lanes import (
     add_products,
     anywhere,
     exp,

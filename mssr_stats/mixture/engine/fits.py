@@ -14,11 +14,11 @@ import numpy as np
 
 from mssr_stats.mixture.engine import em
 from mssr_stats.mixture.engine.gaps import informed_share
-from mssr_stats.mixture.engine.grids import aligned_zeros
-from mssr_stats.mixture.engine.lanes import LANES, TILE, TILE_ROWS
 from mssr_stats.mixture.engine.state import fit_shapes, layouts
 from mssr_stats.mixture.families import EQUAL, count_parameters, rules, scale_free, simplest
 from mssr_stats.runtime import checkpoint, thread_map
+from mssr_stats.runtime.lane_arrays import aligned_zeros
+from mssr_stats.runtime.lanes import LANES, TILE, TILE_ROWS
 
 IMPOSSIBLE = -1e100
 """The offset that keeps a row out of a component."""

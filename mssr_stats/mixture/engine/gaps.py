@@ -6,7 +6,7 @@ direction. The rule for spurious maxima therefore counts only those.
 
 import numpy as np
 
-from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.runtime.lanes import LANES
 
 
 def informed_share(

@@ -8,9 +8,9 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from mssr_stats.mixture.engine.lanes import lanes, maximum, sqrt, where
 from mssr_stats.mixture.engine.variances import fit_variances
 from mssr_stats.mixture.families import IDENTITY, VARIES
+from mssr_stats.runtime.lanes import lanes, maximum, sqrt, where
 
 
 @register_jitable

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import Fits, Rows, pack, pack_pooled, unpack_pooled
-from mssr_stats.mixture.engine.lanes import LANES, TILE_ROWS
+from mssr_stats.runtime.lanes import LANES, TILE_ROWS
 
 
 @dataclass(frozen=True)

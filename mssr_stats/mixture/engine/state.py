@@ -12,8 +12,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from mssr_stats.mixture.engine.grids import Record, record_layout, record_viewer
-from mssr_stats.mixture.engine.lanes import LANES, TILE
+from mssr_stats.runtime.lane_arrays import Record, record_layout, record_viewer
+from mssr_stats.runtime.lanes import LANES, TILE
 
 
 def fit_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:

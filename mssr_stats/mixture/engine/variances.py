@@ -8,7 +8,8 @@ from typing import Any
 
 from numba.extending import register_jitable
 
-from mssr_stats.mixture.engine.lanes import (
+from mssr_stats.mixture.families import EQUAL, IDENTITY, VARIES
+from mssr_stats.runtime.lanes import (
     absolute,
     anywhere,
     exp,
@@ -19,7 +20,6 @@ from mssr_stats.mixture.engine.lanes import (
     sqrt,
     where,
 )
-from mssr_stats.mixture.families import EQUAL, IDENTITY, VARIES
 
 _NEWTON_STEPS = 4
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mssr_stats.mixture.engine.fits import Fits
 from mssr_stats.mixture.engine.stack import Stack
-from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.estimates import own_values, values
 from mssr_stats.mixture.inference.replicates import Replicator, sound
 from mssr_stats.runtime import job_map, require_memory

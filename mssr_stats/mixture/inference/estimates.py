@@ -7,7 +7,7 @@ import pandas as pd
 
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import IDENTITY, rules
-from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.fitted import NOISE, Mixture
 
 KEYS = ["component", "parameter", "variable", "term"]
 """The columns that name an estimate."""

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mssr_stats.mixture.families import scale_free
-from mssr_stats.mixture.fitting.complexity import covariance_directions
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.gating import gate_information
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.estimates import flatten
 from mssr_stats.mixture.inference.replicates import Replicator
+from mssr_stats.mixture.mixing import gate_information
+from mssr_stats.mixture.parts.complexity import covariance_directions
+from mssr_stats.mixture.table import Table
 from mssr_stats.runtime import TooLargeError, progress, require_memory
 
 MAX_PARAMETERS = 4000

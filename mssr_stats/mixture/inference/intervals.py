@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import (
     KEYS,
     covariance_pairs,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.bootstrap import METHODS, UNINFORMED, draw
 from mssr_stats.mixture.inference.estimates import estimate_names, own_values
 from mssr_stats.mixture.inference.hessian import Curvature

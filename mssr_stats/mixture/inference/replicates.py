@@ -8,14 +8,15 @@ import numpy as np
 
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.engine.fits import Fits
-from mssr_stats.mixture.engine.lanes import LANES
 from mssr_stats.mixture.engine.stack import Stack
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.gating import fit_gates
-from mssr_stats.mixture.fitting.prior import pseudo_observations
-from mssr_stats.mixture.fitting.problem import Problem, Table
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.mixing import fit_gates
 from mssr_stats.mixture.options import Options, check_count
+from mssr_stats.mixture.parts.prior import pseudo_observations
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.table import Table
 from mssr_stats.runtime import TooLargeError
+from mssr_stats.runtime.lanes import LANES
 
 MAX_REPLICATES = 1_000_000
 MAX_SIMULATED_ROWS = 20_000_000

@@ -6,9 +6,9 @@ import numpy as np
 
 from mssr_stats.mixture.engine.fits import Fits
 from mssr_stats.mixture.engine.stack import Stack
-from mssr_stats.mixture.fitting.gating import gated_posterior
-from mssr_stats.mixture.fitting.kmeans import kmeans_labels
 from mssr_stats.mixture.inference.replicates import Replicator
+from mssr_stats.mixture.mixing import gated_posterior
+from mssr_stats.mixture.search.kmeans import kmeans_labels
 
 _ROUNDS = 4  # of Lloyd's iteration
 _RANDOM_CUTS = ("sphered", "core", "slice", "ball", "tail", "slice")

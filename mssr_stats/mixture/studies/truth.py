@@ -8,10 +8,10 @@ import numpy as np
 
 from mssr_stats.mixture.engine.fits import Parameters
 from mssr_stats.mixture.families import EQUAL, IDENTITY, count_parameters, family_names, rules
-from mssr_stats.mixture.fitting.coordinates import Coordinates
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options, check_components
+from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.table import Table
 
 _PARTS = ("weights", "means", "covariances")
 _TOLERANCE = 1e-8

@@ -13,10 +13,10 @@ import pandas as pd
 from mssr_stats.criteria import CRITERIA
 from mssr_stats.mixture.cross_validation import add_cross_validation
 from mssr_stats.mixture.families import simplest
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Problem
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options, check_choice, check_count
 from mssr_stats.mixture.resampling import Observations
+from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.select import MixtureSelection, fit_grid
 from mssr_stats.report import Section, Summarised, Summary, Table, included, write_page
 from mssr_stats.runtime import TooLargeError

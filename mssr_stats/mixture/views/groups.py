@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.table import Table
 from mssr_stats.report import plain, series_style
 
 MAX_POINTS = 5000

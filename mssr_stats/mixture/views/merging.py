@@ -8,7 +8,7 @@ from scipy.special import entr
 
 from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.options import check_count
 from mssr_stats.mixture.views.groups import Groups, drawn_rows
 from mssr_stats.mixture.views.projection import Projection

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.fitted import NOISE, Mixture
+from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views.groups import (
     ELLIPSE_SHARE,
     MAX_POINTS,

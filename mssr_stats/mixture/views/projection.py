@@ -7,7 +7,7 @@ import pandas as pd
 
 from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.views.groups import Groups
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes
 

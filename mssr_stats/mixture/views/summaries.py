@@ -7,7 +7,7 @@ import pandas as pd
 
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import describe_family
-from mssr_stats.mixture.fitting.fitted import NOISE, Mixture
+from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import KEYS
 from mssr_stats.report import Table
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mssr_stats.mixture.batch import select_many
 from mssr_stats.mixture.families import CLOSED_FORM, family_names
+from mssr_stats.mixture.search.small_tables import select_many
 from mssr_stats.runtime import job_map, kernel
 from mssr_stats.video.background.components import likeliest, pack
 from mssr_stats.video.background.images import enlarge
@@ -62,7 +62,7 @@ class Histories:
 
     def select(self, row: int, col: int) -> Selection:
         """Return one pixel's full selection."""
-        from mssr_stats.mixture.single import select_one
+        from mssr_stats.mixture.small_selection import select_one
 
         samples, valid = self.at(row, col)
         if not valid.any():

@@ -1,40 +1,18 @@
 """A table made ready for the engine, once for all the candidates of a grid."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import Rows, pack, pack_pooled
-from mssr_stats.mixture.engine.lanes import LANES
-from mssr_stats.mixture.fitting.coordinates import Coordinates
-from mssr_stats.mixture.fitting.lines import factor_levels
-from mssr_stats.mixture.fitting.starts import Starts
 from mssr_stats.mixture.options import MAX_TERMS, MAX_VARIABLES, Options
+from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.search.regression_starts import factor_levels
+from mssr_stats.mixture.search.starts import Starts
+from mssr_stats.mixture.table import Table
 from mssr_stats.runtime import TooLargeError, require_memory
+from mssr_stats.runtime.lanes import LANES
 
 _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size
-
-
-@dataclass(frozen=True)
-class Table:
-    """The arrays of one data set. Only `response` may hold NaN."""
-
-    response: np.ndarray
-    weights: np.ndarray
-    steps: np.ndarray
-    predictors: np.ndarray | None = None
-    covariates: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray | slice, weights: np.ndarray | None = None) -> "Table":
-        """Return some of the rows, with their own weights or new ones."""
-        return Table(
-            self.response[rows],
-            self.weights[rows] if weights is None else weights,
-            self.steps,
-            None if self.predictors is None else self.predictors[rows],
-            None if self.covariates is None else self.covariates[rows],
-        )
 
 
 class Problem:

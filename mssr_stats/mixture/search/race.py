@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import IMPOSSIBLE, SPURIOUS, Fits, pack_pooled, unpack_pooled
-from mssr_stats.mixture.engine.lanes import LANES
 from mssr_stats.mixture.engine.stack import Stack
 from mssr_stats.mixture.families import count_parameters, rows_needed, scale_free, simplest
-from mssr_stats.mixture.fitting.complexity import block_complexity
-from mssr_stats.mixture.fitting.fitted import Mixture
-from mssr_stats.mixture.fitting.gating import fit_gates, gate_information
-from mssr_stats.mixture.fitting.heats import race_gates, rearrange
-from mssr_stats.mixture.fitting.prior import pseudo_observations
-from mssr_stats.mixture.fitting.problem import Problem
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.mixing import fit_gates, gate_information
+from mssr_stats.mixture.parts.complexity import block_complexity
+from mssr_stats.mixture.parts.prior import pseudo_observations
+from mssr_stats.mixture.search.moves import race_gates, rearrange
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.runtime.lanes import LANES
 
 _RACE_TOL, _RACE_ITER = 3e-4, 24
 _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
@@ -65,7 +65,7 @@ def search(
     barred = {name: obstacle(problem, name, n_components) for name in names.values()}
     pending = [name for name, reason in barred.items() if reason is None]
     found: dict[str, Mixture] = {}
-    doubled = n_components <= _FEW_COMPONENTS or problem.starts.lines is not None
+    doubled = n_components <= _FEW_COMPONENTS or problem.starts.regression is not None
     batches = -(-problem.options.n_init // LANES) * (1 + doubled)
     sound_rows = 2 * n_components * (len(problem.coordinates.centre) + problem.coordinates.n_terms)
     for attempt in range(_ROUNDS if problem.n >= 1.5 * sound_rows else 1):
@@ -164,7 +164,7 @@ def _heats(
     """Return the race after any further heats, and its gates (families, 8, terms, shares)."""
     k, rows = race.sizes[0], np.arange(len(race.values)).reshape(len(families), -1)
     new = [partial(new_fits, problem, [family], k) for family in families]
-    for at in range(len(families) if problem.starts.lines else 0):
+    for at in range(len(families) if problem.starts.regression else 0):
         rearrange(problem, race, rows[at], new[at], batch)
     if problem.covariates is None:
         return race, None

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from mssr_stats.mixture.engine.grids import aligned_zeros, as_lanes
-from mssr_stats.mixture.engine.lanes import LANES, anywhere, lanes, log, maximum, where
 from mssr_stats.runtime import kernel
+from mssr_stats.runtime.lane_arrays import aligned_zeros, as_lanes
+from mssr_stats.runtime.lanes import LANES, anywhere, lanes, log, maximum, where
 
 _SIZE, _TERM, _TRACE, _MEAN = range(4)  # a cluster's record; its scatter follows the mean
 

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mssr_stats.criteria import CRITERIA, criterion_name, scores
-from mssr_stats.mixture.crowd import Crowd, Space, best_start
 from mssr_stats.mixture.engine.fits import NO_TILES, Fits, Rows, label_offsets, pack
-from mssr_stats.mixture.engine.lanes import LANES
+from mssr_stats.mixture.engine.repacking import RepackedFits, Space, best_start
 from mssr_stats.mixture.families import (
     CLOSED_FORM,
     count_parameters,
@@ -18,8 +17,9 @@ from mssr_stats.mixture.families import (
     scale_free,
     simplest,
 )
-from mssr_stats.mixture.fitting.kmeans import FARTHEST, kmeans_labels
+from mssr_stats.mixture.search.kmeans import FARTHEST, kmeans_labels
 from mssr_stats.runtime import kernel
+from mssr_stats.runtime.lanes import LANES
 from mssr_stats.selection import TIE
 
 _TOL, _MAX_ITER = 1e-3, 20
@@ -190,7 +190,7 @@ def fit_candidates(
     spread = padded.reshape(groups, LANES, d).transpose(0, 2, 1)
     points = (centred / np.sqrt(floor)).transpose(0, 2, 1).copy()
     for k in sizes:
-        done: dict[str, tuple[Crowd, np.ndarray]] = {}
+        done: dict[str, tuple[RepackedFits, np.ndarray]] = {}
         for family in families:
             model = simplest(family, k)
             if model not in done:
@@ -198,7 +198,7 @@ def fit_candidates(
                 if parents:
                     fits = best_start([done[parent][0] for parent in parents], model)
                 else:
-                    fits = Crowd([model] * groups, k, floor, spread)
+                    fits = RepackedFits([model] * groups, k, floor, spread)
                     fits.start(rows, _first_partition(points, weights, model, k))
                 if not done:
                     space = Space(fits, rows)

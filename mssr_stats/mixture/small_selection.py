@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from mssr_stats.criteria import CRITERIA, criterion_name
-from mssr_stats.mixture.batch import distinct_rows, fit_candidates, settled
 from mssr_stats.mixture.data import given_columns
 from mssr_stats.mixture.engine.fits import SPURIOUS
 from mssr_stats.mixture.families import CLOSED_FORM, count_parameters, family_names
-from mssr_stats.mixture.fitting.coordinates import Coordinates
-from mssr_stats.mixture.fitting.fitted import Mixture
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.search.small_tables import distinct_rows, fit_candidates, settled
 from mssr_stats.mixture.select import MixtureSelection, candidate_table, mixture_selection
 
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from mssr_stats.mixture.engine import em
 from mssr_stats.mixture.engine.fits import NO_TILES, Fits, Rows, fit_parts, kernel_rule
-from mssr_stats.mixture.engine.grids import aligned_zeros
-from mssr_stats.mixture.engine.lanes import LANES, lanes, where
 from mssr_stats.mixture.engine.state import as_fit, layouts
 from mssr_stats.runtime import checkpoint, kernel
+from mssr_stats.runtime.lane_arrays import aligned_zeros
+from mssr_stats.runtime.lanes import LANES, lanes, where
 
 _FIRST_ROUND = 3  # iterations, after which most fits have finished
 _FEW_ROWS = 3  # so few are quicker to finish than to regroup
 _STEP = np.uint64(LANES)
 
 
-class Crowd(Fits):
+class RepackedFits(Fits):
     """`Fits` of one family, with a table of its own in every lane."""
 
     def run_regrouped(self, rows: Rows, tol: float, max_iter: int, space: "Space") -> None:
@@ -57,7 +57,7 @@ class Space:
         self.owners = np.zeros(len(fits.values) * LANES, np.intp)
 
 
-def best_start(parents: Sequence[Crowd], family: str) -> Crowd:
+def best_start(parents: Sequence[RepackedFits], family: str) -> RepackedFits:
     """Return new fits of `family`, each at its table's best sound fit among `parents`."""
     fits = copy.copy(parents[0])
     fits.rules = np.full_like(fits.rules, kernel_rule(family, *fits.sizes))

@@ -9,7 +9,7 @@ from itertools import cycle, product
 
 import numpy as np
 
-from mssr_stats.mixture.fitting.kmeans import kmeans_labels
+from mssr_stats.mixture.search.kmeans import kmeans_labels
 
 _FIRST = ("greedy", "lumps", "random", "slopes", "slope lumps", "layers", "random", "lumps")
 _LATER = ("greedy", "lumps", "random", "slopes", "slope lumps", "greedy", "random", "sphered lumps")
@@ -18,7 +18,7 @@ _CANDIDATES, _THROUGH = 24, 20  # lines to choose among, and the most rows that 
 _RESIDUAL_AXES = 3
 
 
-class Lines:
+class RegressionStarts:
     """The starts for one table, from its standardised responses and orthonormal design.
 
     `views` holds the responses and the design together, "standard" and "sphered".

@@ -6,9 +6,9 @@ import numpy as np
 
 from mssr_stats.criteria import CRITERIA, scores
 from mssr_stats.mixture.engine.fits import Fits, Parameters, unpack_pooled
-from mssr_stats.mixture.fitting.coordinates import Coordinates
-from mssr_stats.mixture.fitting.gating import gate_offsets, log_shares
-from mssr_stats.mixture.fitting.problem import Table
+from mssr_stats.mixture.mixing import gate_offsets, log_shares
+from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.table import Table
 
 NOISE = -1
 """The label of the noise component."""

@@ -9,12 +9,12 @@ from itertools import cycle, islice
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import Fits, label_offsets, pack
-from mssr_stats.mixture.engine.lanes import LANES
 from mssr_stats.mixture.engine.stack import Stack
-from mssr_stats.mixture.fitting.gating import fit_gates, gate_from_labels, gated_posterior
-from mssr_stats.mixture.fitting.kmeans import kmeans_labels
-from mssr_stats.mixture.fitting.lines import exchanges
-from mssr_stats.mixture.fitting.problem import Problem
+from mssr_stats.mixture.mixing import fit_gates, gate_from_labels, gated_posterior
+from mssr_stats.mixture.search.kmeans import kmeans_labels
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.regression_starts import exchanges
+from mssr_stats.runtime.lanes import LANES
 
 _TOL, _ITER = 3e-4, 12
 _MOVE_TOL, _MOVE_ITER = 1e-4, 20
@@ -41,7 +41,7 @@ def rearrange(
     """
     k, q, d = race.sizes
     stack, starts, covariates = _sample(problem), problem.starts, problem.sample_covariates
-    if starts.lines is None:
+    if starts.regression is None:
         return
     columns = np.column_stack([starts.design, starts.response])
     rng = np.random.default_rng([starts.seed, k, batch, 1])
@@ -57,7 +57,7 @@ def rearrange(
             moved = exchanges(labels, k, problem.levels, columns, starts.weights, q, LANES - 1)
         else:
             widths = np.log(leader["variances"][0, ..., lane]).mean(axis=1)
-            moved = starts.lines.merged_and_split(shares, widths, LANES - 1, rng)
+            moved = starts.regression.merged_and_split(shares, widths, LANES - 1, rng)
         partitions, heat = np.vstack([labels, moved]), new()
         heat.start(stack.rows, pack(label_offsets(partitions, len(shares))))
         # The leader runs on too, so that a move must beat more than its unfinished state.

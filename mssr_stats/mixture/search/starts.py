@@ -5,11 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import label_offsets, pack
-from mssr_stats.mixture.engine.lanes import LANES
-from mssr_stats.mixture.fitting.hierarchy import cut_tree, merge_tree
-from mssr_stats.mixture.fitting.kmeans import kmeans_labels
-from mssr_stats.mixture.fitting.lines import Lines
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.search.hierarchy import cut_tree, merge_tree
+from mssr_stats.mixture.search.kmeans import kmeans_labels
+from mssr_stats.mixture.search.regression_starts import RegressionStarts
+from mssr_stats.runtime.lanes import LANES
 
 _TREE_VARIABLES = 20  # the hierarchy sees this many principal components
 _NOISE_SHARES = np.array([0.1, 0.02, 0.3, 0.05, 0.5, 0.2, 0.01, 0.1])
@@ -34,7 +34,7 @@ class Starts:
 
     The first batch has a model-based hierarchical start, equal slices along the first principal
     axis, and six from k-means++ on differently scaled views. Later batches are all random. A
-    regression has starts of its own, `Lines`.
+    regression has starts of its own, `RegressionStarts`.
     """
 
     def __init__(
@@ -66,9 +66,9 @@ class Starts:
             "halfway": principal / np.sqrt(np.sqrt(variances * weights.sum())),
         }
         self.inliers = self._inliers()
-        self.lines = None
+        self.regression = None
         if design.shape[1] > 1:
-            self.lines = Lines(self.response, self.design, weights, self.views)
+            self.regression = RegressionStarts(self.response, self.design, weights, self.views)
 
     @cached_property
     def tree(self) -> np.ndarray:
@@ -82,8 +82,8 @@ class Starts:
         For a family that is `scale_free`, none of them depends on the variables' units.
         """
         rng = np.random.default_rng([self.seed, n_components, batch])
-        if self.lines is not None:
-            labels = self.lines.labels(n_components, batch == 0, self.inliers, rng)
+        if self.regression is not None:
+            labels = self.regression.labels(n_components, batch == 0, self.inliers, rng)
             labels[~self.inliers] = n_components
             return pack(label_offsets(labels, n_components + self.noise))
         views = [

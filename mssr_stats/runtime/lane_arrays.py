@@ -1,7 +1,7 @@
 """Arrays of vector numbers for kernels, and records of named ones.
 
-A grid is a view: it checks no bounds and keeps nothing alive, so its memory must come from a
-kernel's argument. It has up to three axes; `grid[k, j]` is a lanes value or a tile.
+A lane array is a view: it checks no bounds and keeps nothing alive, so its memory must come from a
+kernel's argument. It has up to three axes; `array[k, j]` is a lanes value or a tile.
 """
 
 import math
@@ -22,31 +22,31 @@ from numba.extending import (
     type_callable,
 )
 
-from mssr_stats.mixture.engine.lanes import LANES, TILE, Vector, widen
+from mssr_stats.runtime.lanes import LANES, TILE, Vector, widen
 
 _SHAPE = types.UniTuple(types.intp, 3)
 _FLOATS = types.CPointer(types.float64)
 
 
-class Grid(types.Type):
+class LaneArray(types.Type):
     """The numba type of a view on vectors of `width` floats."""
 
     def __init__(self, width: int) -> None:
         self.width = width
-        super().__init__(f"grid{width}")
+        super().__init__(f"view{width}")
 
 
 class Record(types.Type):
-    """The numba type of a run of grids, which kernels reach by name."""
+    """The numba type of a run of lane arrays, which kernels reach by name."""
 
     def __init__(self, label: str, widths: Mapping[str, int]) -> None:
         self.widths = dict(widths)
         super().__init__(label)
 
 
-@register_model(Grid)
-class _GridModel(models.StructModel):
-    def __init__(self, manager: Any, kind: Grid) -> None:
+@register_model(LaneArray)
+class _ArrayModel(models.StructModel):
+    def __init__(self, manager: Any, kind: LaneArray) -> None:
         super().__init__(manager, kind, [("data", _FLOATS), ("shape", _SHAPE)])
 
 
@@ -65,37 +65,37 @@ def _struct(context: Any, builder: Any, kind: Any, **members: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-    """Emit the address of `grid[index]`. Fewer than three indices address the last axes."""
-    grid = context.make_helper(builder, kinds[0], values[0])
+    """Emit the address of `array[index]`. Fewer than three indices address the last axes."""
+    view = context.make_helper(builder, kinds[0], values[0])
     pairs = [(values[1], kinds[1])]
     if hasattr(kinds[1], "types"):  # a tuple
         pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True))
     position = context.get_constant(types.intp, 0)
-    sizes = cgutils.unpack_tuple(builder, grid.shape)[-len(pairs) :]
+    sizes = cgutils.unpack_tuple(builder, view.shape)[-len(pairs) :]
     for size, (index, kind) in zip(sizes, pairs, strict=True):
         index = context.cast(builder, index, kind, types.intp)
         position = builder.add(builder.mul(position, size), index)
     vector = context.get_value_type(Vector(kinds[0].width))
-    first = builder.gep(grid.data, [builder.mul(position, position.type(kinds[0].width))])
+    first = builder.gep(view.data, [builder.mul(position, position.type(kinds[0].width))])
     return builder.bitcast(first, vector.as_pointer())
 
 
 @type_callable(operator.getitem)
 def _type_load(context: Any) -> Any:
-    return lambda grid, index: Vector(grid.width) if isinstance(grid, Grid) else None
+    return lambda view, index: Vector(view.width) if isinstance(view, LaneArray) else None
 
 
 @type_callable(operator.setitem)
 def _type_store(context: Any) -> Any:
-    return lambda grid, index, value: types.none if isinstance(grid, Grid) else None
+    return lambda view, index, value: types.none if isinstance(view, LaneArray) else None
 
 
-@lower_builtin(operator.getitem, Grid, types.Any)
+@lower_builtin(operator.getitem, LaneArray, types.Any)
 def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(_address(context, builder, signature.args, values), align=8)
 
 
-@lower_builtin(operator.setitem, Grid, types.Any, types.Any)
+@lower_builtin(operator.setitem, LaneArray, types.Any, types.Any)
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     value = widen(context, builder, values[2], signature.args[2], signature.args[0].width)
     builder.store(value, _address(context, builder, signature.args, values), align=8)
@@ -103,10 +103,10 @@ def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 @infer_getattr
-class _GridAttributes(AttributeTemplate):
-    key = Grid
+class _ArrayAttributes(AttributeTemplate):
+    key = LaneArray
 
-    def resolve_shape(self, grid: Grid) -> Any:
+    def resolve_shape(self, view: LaneArray) -> Any:
         return _SHAPE
 
 
@@ -114,12 +114,12 @@ class _GridAttributes(AttributeTemplate):
 class _RecordAttributes(AttributeTemplate):
     key = Record
 
-    def generic_resolve(self, record: Record, name: str) -> Grid:  # type: ignore[override]
-        return Grid(record.widths[name])
+    def generic_resolve(self, record: Record, name: str) -> LaneArray:  # type: ignore[override]
+        return LaneArray(record.widths[name])
 
 
-@lower_getattr_generic(Grid)
-def _shape(context: Any, builder: Any, kind: Grid, value: Any, name: str) -> Any:
+@lower_getattr_generic(LaneArray)
+def _shape(context: Any, builder: Any, kind: LaneArray, value: Any, name: str) -> Any:
     return context.make_helper(builder, kind, value).shape
 
 
@@ -129,7 +129,7 @@ def _field(context: Any, builder: Any, kind: Record, value: Any, name: str) -> A
     row = 4 * list(kind.widths).index(name)
     start, *shape = (builder.load(cgutils.gep(builder, record.layout, row + i)) for i in range(4))
     data, shape = builder.gep(record.data, [start]), cgutils.pack_array(builder, shape)
-    return _struct(context, builder, Grid(kind.widths[name]), data=data, shape=shape)
+    return _struct(context, builder, LaneArray(kind.widths[name]), data=data, shape=shape)
 
 
 def _viewer(width: int) -> Any:
@@ -139,18 +139,18 @@ def _viewer(width: int) -> Any:
             source = context.make_array(array)(context, builder, values[0])
             sizes = cgutils.unpack_tuple(builder, source.shape)[:-1]
             shape = cgutils.pack_array(builder, [sizes[0].type(1)] * (3 - len(sizes)) + sizes)
-            return _struct(context, builder, Grid(width), data=source.data, shape=shape)
+            return _struct(context, builder, LaneArray(width), data=source.data, shape=shape)
 
-        return (Grid(width)(array), lower) if array.layout == "C" else None
+        return (LaneArray(width)(array), lower) if array.layout == "C" else None
 
     return view
 
 
 as_lanes = _viewer(LANES)
-"""View a C-ordered float array whose last axis has `LANES` entries as a grid."""
+"""View a C-ordered float array whose last axis has `LANES` entries as a lane array."""
 
 as_tiles = _viewer(TILE)
-"""View a C-ordered float array whose last axis has `TILE` entries as a grid."""
+"""View a C-ordered float array whose last axis has `TILE` entries as a lane array."""
 
 
 def record_viewer(kind: Record) -> Any:
@@ -171,7 +171,7 @@ def record_viewer(kind: Record) -> Any:
 
 
 def record_layout(kind: Record, shapes: Mapping[str, tuple[int, ...]]) -> tuple[np.ndarray, int]:
-    """Return each grid's first float and its three sizes, and the floats in the whole record."""
+    """Return each array's first float and its three sizes, and the floats in the whole record."""
     rows, start = [], 0
     for name, width in kind.widths.items():
         rows.append((start, *(1, 1, 1, *shapes[name])[-3:]))

@@ -1,0 +1,1 @@
+"""The parts of a mixture: a model for each kind of column."""
