@@ -13,6 +13,7 @@ from .mixture import criterion_study as criterion_study
 from .mixture import select_discriminant as select_discriminant
 from .mixture import select_mixture as select_mixture
 from .selection import Selection as Selection
+from .storage import load as load
 from .tables import read_table as read_table
 
 __version__: str

@@ -14,9 +14,9 @@ LAYERS = [
     {"video"},
     {"superres"},
     {"mixture", "geostat", "frames"},
-    {"selection"},
+    {"selection", "storage"},
     {"formula", "criteria", "report", "tables"},
-    {"resolution", "runtime"},
+    {"arguments", "resolution", "runtime"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 ROOT = Path(mssr_stats.__file__).parent

@@ -1,0 +1,5 @@
+"""Save fitted models as plain arrays and text, and open them again."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
