@@ -4,7 +4,9 @@ The formulas are plain functions that kernels can call too.
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -53,6 +55,26 @@ def scores(
         deviance + 2.0 * complexity,
         deviance + n_params + np.log(n) * complexity,
     )
+
+
+class Statistics(NamedTuple):
+    """What the criteria are made of, as numbers or as arrays. See `scores`."""
+
+    loglik: Any
+    n_params: Any
+    n: Any
+    complexity: Any = math.nan
+    entropy: Any = 0.0
+
+
+def _one_of_six(position: int, fit: Statistics) -> Any:
+    return scores(*fit)[position]
+
+
+FORMULAS: dict[str, Callable[[Statistics], Any]] = {
+    name: partial(_one_of_six, position) for position, name in enumerate(CRITERIA)
+}
+"""Each criterion that follows from `Statistics`, by name. Any selection can offer any of them."""
 
 
 @register_jitable

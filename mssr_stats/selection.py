@@ -1,16 +1,16 @@
 """Candidates, their scores and each criterion's winner."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from mssr_stats import report
-from mssr_stats.criteria import criterion_name
-from mssr_stats.report import Picture, Section, Summarised, Summary, Table
+from mssr_stats.criteria import FORMULAS, Statistics, criterion_name
+from mssr_stats.report import Picture, Result, Section, Summary, Table
 
 Model = TypeVar("Model")
 
@@ -22,7 +22,78 @@ _LISTED = 5
 _WEIGHTS = "Each candidate's share of the evidence: exp(-gap / 2), scaled to sum to 100."
 
 
-class Selection(Summarised, Generic[Model]):
+@dataclass(frozen=True)
+class Candidate:
+    """What a table of candidates says of one of them.
+
+    Attributes:
+        key: Its name, a value for each of the table's keys.
+        n_params: Its number of free parameters.
+        statistics: What the information criteria are computed from, if it has a likelihood.
+        scores: Its other scores, such as an error of cross-validation, by name.
+        status: "ok", or why it cannot win.
+    """
+
+    key: tuple[Any, ...]
+    n_params: int
+    statistics: Statistics | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
+    status: str = "ok"
+
+
+def candidate_table(
+    candidates: Sequence[Candidate], keys: Sequence[str], criteria: Sequence[str]
+) -> pd.DataFrame:
+    """Return the `table` of a `Selection`. A candidate that cannot win has no scores.
+
+    A criterion is taken from a candidate's `scores`, or else computed by `criteria.FORMULAS`.
+
+    >>> line = Candidate(("line",), 3, Statistics(loglik=-50.0, n_params=3, n=40))
+    >>> candidate_table([line, Candidate(("cubic",), 5, status="singular")], ["model"], ["AIC"])
+       model  loglik  n_params    AIC    status
+    0   line   -50.0         3  106.0        ok
+    1  cubic     NaN         5    NaN  singular
+    """
+    unknown = (np.nan,) * len(Statistics._fields)
+    rows = [each.statistics if each.status == "ok" else None for each in candidates]
+    fits = Statistics(*np.array([row or unknown for row in rows], float).T)
+    columns: dict[str, Any] = {
+        name: [each.key[at] for each in candidates] for at, name in enumerate(keys)
+    }
+    if set(criteria) & set(FORMULAS):
+        columns["loglik"] = fits.loglik
+    columns["n_params"] = [each.n_params for each in candidates]
+    for name in criteria:
+        computed = FORMULAS[name](fits) if name in FORMULAS else np.full(len(rows), np.nan)
+        columns[name] = [
+            each.scores.get(name, value) if each.status == "ok" else np.nan
+            for each, value in zip(candidates, computed, strict=True)
+        ]
+    return pd.DataFrame(columns | {"status": [each.status for each in candidates]})
+
+
+def winning(scores: Any, n_params: Any, axis: int = -1, relative: bool = False) -> np.ndarray:
+    """Return the winner's position along `axis` of `scores`, or -1 where none is finite.
+
+    This is the one rule for ties: scores within `TIE` of the least are equal (in proportion to
+    it, if `relative`), the fewest parameters win, and then the first. `n_params` has a number
+    for each candidate, or the shape of `scores`.
+
+    >>> winning([[10.0, 10.0, 12.0], [np.nan, 7.0, 5.0]], n_params=[3, 2, 1])
+    array([1, 2])
+    """
+    values = np.moveaxis(np.where(np.isfinite(scores), scores, np.inf), axis, -1)
+    sizes = np.moveaxis(n_params, axis, -1) if np.ndim(n_params) > 1 else n_params
+    least = values.min(axis=-1, keepdims=True)
+    best = np.where(values <= _tie_limit(least, relative), sizes, np.inf).argmin(axis=-1)
+    return np.where(np.isfinite(least[..., 0]), best, -1)
+
+
+def _tie_limit(scores: np.ndarray, relative: bool) -> np.ndarray:
+    return scores + (TIE * np.abs(scores) if relative else TIE)
+
+
+class Selection(Result, Generic[Model]):
     """Fitted candidates, scored by several criteria. Smaller is better for every one.
 
     Attributes:
@@ -33,8 +104,8 @@ class Selection(Summarised, Generic[Model]):
         criterion: The one that `best()` uses unless told otherwise.
 
     Args:
-        models: The fitted candidates in the table's order, or a function from a row's position
-            to its model.
+        models: The fitted candidates in the table's order. A subclass that makes its models on
+            demand overrides `_model`.
         title: The heading of summaries and reports.
         description: Sentences on the data and the method.
         notes: Sentences to show beside the winner.
@@ -42,7 +113,6 @@ class Selection(Summarised, Generic[Model]):
         size_key: The key that counts something, and whose range the user could widen.
         errors: The criteria that are errors in the data's units, not deviances. They tie by
             their ratio, and give no weights.
-        details: A function from the winning model to further sections of the report.
         inputs: Files that the report must not replace.
     """
 
@@ -142,6 +212,31 @@ class Selection(Summarised, Generic[Model]):
                 shares[name] = share
         return shares
 
+    def with_criterion(self, name: str, scores: Any) -> Self:
+        """Return a copy that also has a criterion of your own, and chooses by it.
+
+        `scores` has a value for each row of `table`, on the scale of -2 loglik.
+
+        >>> import mssr_stats as ms
+        >>> sel = ms.select_mixture("~ waiting", ms.datasets.load("faithful"))
+        >>> penalty = 2 * sel.table["n_params"] * np.log(np.log(272))
+        >>> sel.with_criterion("HQC", penalty - 2 * sel.table["loglik"]).best().n_components
+        2
+        """
+        values = np.asarray(scores, float)
+        if values.shape != (len(self.table),):
+            raise ValueError(
+                f"The scores have shape {values.shape}. Give one for each of the "
+                f"{len(self.table)} rows of `table`."
+            )
+        if name.upper() in ("BIC", *map(str.upper, self.table.columns)):
+            raise ValueError(f"The table has {name!r} already. Choose another name.")
+        new = copy.copy(self)
+        new.table, new.criteria, new.criterion = self.table.copy(), (*self.criteria, name), name
+        usable = self.table["status"] == "ok"
+        new.table.insert(self.table.shape[1] - 1, name, np.where(usable, values, np.nan))
+        return new
+
     def plot_weights(self, ax: Any = None) -> Any:
         """Plot the leading candidates' `weights`, with each winner framed; return the figure."""
         shares = self.weights()
@@ -183,7 +278,7 @@ class Selection(Summarised, Generic[Model]):
                 Picture(self.plot(), "A ring marks each criterion's winner."),
                 None if self.weights().empty else Picture(self.plot_weights(), _WEIGHTS),
             ),
-            *(self._details(self.best()) if self._details else []),
+            *self._winner_sections(),
             Section(
                 "All candidates",
                 "Smaller is better. Each winner is marked; a dash stands for no usable fit.",
@@ -192,17 +287,16 @@ class Selection(Summarised, Generic[Model]):
             ),
         ]
 
-    def report(self, path: str | os.PathLike[str], include: Iterable[Any] = ()) -> Path:
-        """Write one self-contained HTML page, and return its path.
+    def _heading(self) -> str:
+        return self.title
 
-        `include` adds further results, such as a bootstrap or a test, as sections.
-        """
+    def _page(self, further: list[Section], **shown: Any) -> list[Section]:
+        *main, appendix = self.sections(**shown)
+        return [*main, *further, appendix]
 
-        def sections() -> list[Section]:
-            *main, appendix = self.sections()
-            return [*main, *report.included(include), appendix]
-
-        return report.write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
+    def _winner_sections(self) -> list[Section]:
+        """Return what the report shows of the winner itself."""
+        return list(self._details(self.best())) if self._details else []
 
     def _criterion(self, name: str | None) -> str:
         return self.criterion if name is None else criterion_name(name, self.criteria)
@@ -221,14 +315,14 @@ class Selection(Summarised, Generic[Model]):
         values = self.table[criterion].to_numpy(float)
         n_params = self.table["n_params"].to_numpy()
         usable = np.flatnonzero(np.isfinite(values) & (self.table["status"] == "ok").to_numpy())
-        ties: list[list[int]] = []
-        for position in usable[np.argsort(values[usable], kind="stable")]:
-            tolerance = TIE * abs(values[position]) if criterion in self._errors else TIE
-            if ties and values[position] - values[ties[-1][0]] <= tolerance:
-                ties[-1].append(int(position))
-            else:
-                ties.append([int(position)])
-        return [min(tied, key=lambda position: (n_params[position], position)) for tied in ties]
+        order, relative = usable[np.argsort(values[usable])], criterion in self._errors
+        ends = np.searchsorted(values[order], _tie_limit(values[order], relative), "right")
+        ranked, start = [], 0
+        while start < len(order):
+            tied, start = np.sort(order[start : ends[start]]), ends[start]
+            best = winning(values[tied], n_params[tied], relative=relative) if len(tied) > 1 else 0
+            ranked.append(int(tied[best]))
+        return ranked
 
     def _winning_cell(self, criterion: str) -> np.ndarray:
         wide = self.scores(criterion)

@@ -19,7 +19,7 @@ from mssr_stats.geostat.rasters import Rasters
 from mssr_stats.geostat.sites import search_tree
 from mssr_stats.geostat.space import EARTH_RADIUS, positive
 from mssr_stats.geostat.survey import Survey
-from mssr_stats.report import Summarised
+from mssr_stats.report import Result
 from mssr_stats.runtime import TooLargeError, require_memory
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ def bin_edges(
     return np.minimum(np.arange(count + 1) * (width or cutoff / count), cutoff)
 
 
-class Variogram(Summarised):
+class Variogram(Result):
     """An empirical variogram, made by `ms.variogram`.
 
     Attributes:

@@ -17,7 +17,7 @@ from mssr_stats.geostat.likelihood import Likelihood
 from mssr_stats.geostat.parameters import parameter_table, range_note
 from mssr_stats.geostat.survey import keywords
 from mssr_stats.geostat.validation import Referee
-from mssr_stats.report import Picture, Section, Summarised, Summary
+from mssr_stats.report import Picture, Result, Section, Summary
 from mssr_stats.runtime import job_map
 from mssr_stats.selection import Selection
 
@@ -36,7 +36,7 @@ _SITES_FOR_ANISOTROPY = 30
 
 
 @dataclass(repr=False)
-class VariogramFit(Summarised):
+class VariogramFit(Result):
     """One fitted candidate.
 
     Attributes:

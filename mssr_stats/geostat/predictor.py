@@ -23,7 +23,7 @@ from mssr_stats.geostat.sites import Sites
 from mssr_stats.geostat.solver import Prediction, Solver, neighbor_count
 from mssr_stats.geostat.survey import Survey
 from mssr_stats.geostat.validation import assign_folds
-from mssr_stats.report import Summarised
+from mssr_stats.report import Result
 from mssr_stats.runtime import progress
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def _known_trend(mean: Any, survey: Survey) -> np.ndarray | None:
     return known
 
 
-class Kriging(Summarised):
+class Kriging(Result):
     """A Kriging predictor, made by `ms.kriging`.
 
     Attributes:

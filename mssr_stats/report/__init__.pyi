@@ -1,7 +1,6 @@
 from .blocks import Code as Code
 from .blocks import Picture as Picture
 from .blocks import Section as Section
-from .blocks import Summarised as Summarised
 from .blocks import Summary as Summary
 from .blocks import Table as Table
 from .figures import even_markers as even_markers
@@ -10,7 +9,8 @@ from .figures import new_figure as new_figure
 from .figures import offscreen as offscreen
 from .figures import plain as plain
 from .figures import series_style as series_style
-from .page import included as included
 from .page import write_page as write_page
+from .result import Reported as Reported
 from .result import Result as Result
+from .result import included as included
 from .shares import plot_shares as plot_shares

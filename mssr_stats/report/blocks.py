@@ -6,12 +6,13 @@ A block is a sentence (`str`), a list of sentences, a DataFrame or `Table`, a ma
 
 import math
 import textwrap
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from mssr_stats.report.markup import templates
 
 _WIDTH = 96
 
@@ -143,23 +144,7 @@ class Summary(Section):
         return " ".join(text.split()) in " ".join(str(self).split())
 
     def _repr_html_(self) -> str:
-        from mssr_stats.report.page import fragment
-
-        return fragment(self)
-
-
-class Summarised(ABC):
-    """A result that shows as its summary, when printed and in a notebook."""
-
-    @abstractmethod
-    def summary(self) -> Summary:
-        """Return the result as text and tables."""
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+        return str(templates().section(self, 3))
 
 
 def _is_empty(block: Any) -> bool:

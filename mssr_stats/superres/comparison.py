@@ -21,7 +21,7 @@ from mssr_stats.frames.align.spline import within
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.images import white_level
 from mssr_stats.frames.io.regions import Box, box_slices, clip_box
-from mssr_stats.report import Picture, Section, Summarised, Summary, Table, new_figure
+from mssr_stats.report import Picture, Result, Section, Summary, Table, new_figure
 from mssr_stats.runtime import progress as progress_bar
 from mssr_stats.superres.methods import METHODS
 from mssr_stats.superres.operator import ImagingOperator
@@ -36,7 +36,7 @@ TITLE = "Super-resolution methods compared"
 
 
 @dataclass(eq=False, repr=False)
-class Comparison(Summarised):
+class Comparison(Result):
     """The methods' scores and images.
 
     Attributes

@@ -18,7 +18,7 @@ from mssr_stats.mixture.options import Options, check_choice, check_count
 from mssr_stats.mixture.resampling import Observations
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.select import MixtureSelection, fit_grid
-from mssr_stats.report import Section, Summarised, Summary, Table, included, write_page
+from mssr_stats.report import Result, Section, Summary, Table, included, write_page
 from mssr_stats.runtime import TooLargeError
 from mssr_stats.selection import TIE
 
@@ -124,7 +124,7 @@ def percentages(shares: pd.DataFrame, caption: str, n_replicates: int | None = N
     return Table(cells, f"{caption} (Monte Carlo error in brackets)")
 
 
-class Choices(Summarised):
+class Choices(Result):
     """The winners of many replicates, with a summary and a report.
 
     Attributes:

@@ -14,7 +14,7 @@ import pandas as pd
 from mssr_stats import report
 from mssr_stats.criteria import criterion_name
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.report import Picture, Section, Summarised, Summary, Table
+from mssr_stats.report import Picture, Result, Section, Summary, Table
 from mssr_stats.runtime import job_map
 from mssr_stats.selection import Selection
 from mssr_stats.superres.bayes import check_settings
@@ -98,7 +98,7 @@ def distill(
     return Distillation(clip, selection, targets, variances, call)
 
 
-class Distillation(Summarised):
+class Distillation(Result):
     """The targets of a set of frames.
 
     Attributes
