@@ -49,6 +49,20 @@ def is_records(data: Any) -> bool:
     return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
 
 
+def is_array(data: Any) -> bool:
+    """Tell whether the data come without column names."""
+    if isinstance(data, pd.Series):
+        return data.name is None
+    if isinstance(data, list | tuple):
+        return not is_records(data)
+    return isinstance(data, np.ndarray) and not data.dtype.names
+
+
+def count_by_column(counts: dict[str, int]) -> str:
+    """Return counts as "a: 2, b: 11"."""
+    return ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+
+
 def listing(names: Iterable[Any], limit: int = 12) -> str:
     """Return the names quoted and joined, with a count in place of a long tail."""
     quoted = [repr(str(name)) for name in names]
@@ -112,7 +126,7 @@ def kind_of(column: pd.Series) -> str:
     return "numeric" if mostly or numbers.sum() > max(2, (~numbers).sum()) else "text"
 
 
-def numbers_rows(column: pd.Series) -> bool:
+def is_row_number(column: pd.Series) -> bool:
     """Tell whether a numeric column is exactly 0, 1, 2, ... or 1, 2, 3, ..."""
     if len(column) < 3 or _holds_text(column) or column.hasnans or column.iloc[0] not in (0, 1):
         return False

@@ -7,14 +7,16 @@ functions below, and a column's name is only ever a key.
 import ast
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mssr_stats.formula.columns import as_factor, get_column, level_name, to_numbers
+from mssr_stats.formula.columns import Floats, as_factor, get_column, level_name, to_numbers
 from mssr_stats.formula.syntax import Tokens, spell
+
+Learnt = dict[str, Any]  # the constants that one call took from its first data
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
@@ -77,28 +79,31 @@ def _counted(x: Any, weights: Any) -> tuple[Any, Any]:
     return (x[known], weights[known]) if known.any() else (np.full(1, np.nan), np.ones(1))
 
 
-def _scale(state: dict[str, Any], x: Any, center: Any = True, scale: Any = True) -> Any:
+def _scale(learnt: Learnt, weights: Any, x: Any, center: Any = True, scale: Any = True) -> Any:
     """R's scale: each of `center` and `scale` is TRUE, FALSE or a number."""
-    if "center" not in state:
-        known, weights = _counted(x, state.pop("weights", None))
-        state["center"] = np.average(known, weights=weights) if center is True else float(center)
-        spread = _spread(known - state["center"], weights)
-        state["scale"] = (spread if scale is True else float(scale)) or 1.0
-    return (x - state["center"]) / state["scale"]
+    if "center" not in learnt:
+        known, weights = _counted(x, weights)
+        middle = float(np.average(known, weights=weights) if center is True else center)
+        spread = _spread(known - middle, weights) if scale is True else scale
+        learnt.update(center=middle, scale=float(spread) or 1.0)
+    return (x - learnt["center"]) / learnt["scale"]
 
 
-def _center(state: dict[str, Any], x: Any) -> Any:
-    return _scale(state, x, scale=False)
+def _center(learnt: Learnt, weights: Any, x: Any) -> Any:
+    return _scale(learnt, weights, x, scale=False)
 
 
-def _poly(state: dict[str, Any], x: Any, degree: float = 1, raw: bool = False) -> Any:
+def _poly(learnt: Learnt, weights: Any, x: Any, degree: float = 1, raw: bool = False) -> Any:
     """R's poly, on a standardised variable so that high powers keep their digits."""
     from formulaic.transforms import poly
 
-    if not state and not (degree == int(degree) and 1 <= degree < len(np.unique(x))):
+    if not learnt and not (degree == int(degree) and 1 <= degree < len(np.unique(x))):
         raise ValueError("the degree must be a whole number below the count of distinct values")
-    x = x if raw else _scale(state.setdefault("scale", {}), x)
-    return np.asarray(poly(x, int(degree), raw=raw, _state=state.setdefault("poly", {})))
+    learnt["raw"] = bool(raw)
+    values = poly(x if raw else _scale(learnt, None, x), int(degree), raw=raw, _state=learnt)
+    for name in learnt.keys() & {"alpha", "norms2"}:  # the recurrence's coefficients, by degree
+        learnt[name] = [float(learnt[name][k]) for k in range(len(learnt[name]))]
+    return np.asarray(values)
 
 
 _STATEFUL: dict[str, Callable[..., Any]] = {"scale": _scale, "center": _center, "poly": _poly}
@@ -107,17 +112,32 @@ _FUNCTIONS = sorted([*_ELEMENTWISE, *_UFUNCS, *_STATISTICS, *_STATEFUL], key=str
 
 @dataclass
 class Expression:
-    """A parsed expression. It keeps what `scale`, `poly` and `mean` learn from its first data."""
+    """A parsed expression. It keeps what `scale`, `poly` and `mean` learn from its first data.
+
+    Attributes:
+        text: The expression as typed.
+        code: The same in Python's spelling, in which column j is the name `_j`.
+        columns: The columns that it reads.
+        learnt: The constants of each function call, from left to right.
+    """
 
     text: str
-    tree: ast.expr
+    code: str
     columns: list[str]
-    state: dict[int, dict[str, Any]] = field(default_factory=dict)
-    weights: np.ndarray | None = None  # of the rows that the state is learnt from
+    learnt: list[Learnt]
+
+    def __post_init__(self) -> None:
+        try:
+            self._tree = ast.parse(self.code, mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError):
+            raise self._unreadable("syntax") from None
+        calls = sorted(n.col_offset for n in ast.walk(self._tree) if isinstance(n, ast.Call))
+        self.learnt = self.learnt or [{} for _ in calls]
+        self._learnt_at = dict(zip(calls, self.learnt, strict=True))
 
     @classmethod
     def parse(cls, tokens: Tokens, frame: pd.DataFrame) -> "Expression":
-        """Translate R's spelling to a Python tree in which column j is the name `_j`."""
+        """Translate R's spelling to Python's."""
         text, words = spell(tokens), []
         columns: dict[str, int] = {}
         for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=True):
@@ -136,20 +156,35 @@ class Expression:
                 get_column(frame, column)
                 word = f"_{columns.setdefault(column, len(columns))}"
             words.append(word)
-        try:
-            tree = ast.parse(" ".join(words), mode="eval").body
-        except SyntaxError:
-            raise ValueError(f"Cannot read {text!r} in the formula. Check its syntax.") from None
+        expression = cls(text, " ".join(words), list(columns), [])
         if not columns:
             raise ValueError(f"The term {text!r} uses no column.")
-        return cls(text, tree, list(columns))
+        return expression
 
-    def evaluate(self, frame: pd.DataFrame) -> np.ndarray:
-        """Return the expression's value in each row."""
+    def to_state(self) -> dict[str, Any]:
+        """Return the attributes, which are all plain values."""
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Expression":
+        """Restore what `to_state` returned."""
+        return cls(**state)
+
+    def evaluate(self, frame: pd.DataFrame, weights: Floats | None = None) -> np.ndarray:
+        """Return the value in each row. The first call learns the constants, with `weights`."""
         with np.errstate(all="ignore"):
-            return np.asarray(self._value(self.tree, frame))
+            return np.asarray(self._value(self._tree, frame, weights))
 
-    def _value(self, node: ast.expr, frame: pd.DataFrame) -> Any:
+    def _unreadable(self, cause: str) -> ValueError:
+        return ValueError(f"Cannot read {self.text!r} in the formula. Check its {cause}.")
+
+    def _value(self, node: ast.expr, frame: pd.DataFrame, weights: Floats | None) -> Any:
+        def apply(op: ast.AST, *operands: ast.expr) -> Any:
+            values = [self._value(operand, frame, weights) for operand in operands]
+            if type(op) not in _OPERATORS or any(isinstance(value, str) for value in values):
+                raise self._unreadable("operators")
+            return np.asarray(_OPERATORS[type(op)](*values), dtype=np.float64)
+
         match node:
             case ast.Constant(value=bool() | str() as constant):
                 return constant
@@ -162,42 +197,32 @@ class Expression:
                 if isinstance(v, str) or isinstance(column.dtype, pd.CategoricalDtype):
                     equal = as_factor(column).isin([level_name(v)]).astype(np.float64)
                     return equal if isinstance(op, ast.Eq) else 1 - equal
-                return self._apply(op, [node.left, *node.comparators], frame)
+                return apply(op, node.left, *node.comparators)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                return self._apply(op, [left, right], frame)
+                return apply(op, left, right)
             case ast.BoolOp(op, [first, *rest]):
-                other = rest[0] if len(rest) == 1 else ast.BoolOp(op, rest)
-                return self._apply(op, [first, other], frame)
+                return apply(op, first, rest[0] if len(rest) == 1 else ast.BoolOp(op, rest))
             case ast.UnaryOp(op, operand):
-                return self._apply(op, [operand], frame)
-            case ast.Call(func=ast.Name(id=name)) if name in _FUNCTIONS:
-                return self._call(name, node, frame)
-        raise ValueError(f"Cannot read {self.text!r} in the formula. Check its syntax.")
+                return apply(op, operand)
+            case ast.Call(ast.Name(id=name), args, keywords) if name in _FUNCTIONS:
+                values = [self._value(arg, frame, weights) for arg in args]
+                options = {str(k.arg): self._value(k.value, frame, weights) for k in keywords}
+                return self._call(name, self._learnt_at[node.col_offset], weights, values, options)
+        raise self._unreadable("syntax")
 
-    def _apply(self, op: ast.AST, operands: list[ast.expr], frame: pd.DataFrame) -> Any:
-        values = [self._value(operand, frame) for operand in operands]
-        if type(op) not in _OPERATORS or any(isinstance(value, str) for value in values):
-            raise ValueError(f"Cannot read {self.text!r} in the formula. Check its operators.")
-        return np.asarray(_OPERATORS[type(op)](*values), dtype=np.float64)
-
-    def _call(self, name: str, node: ast.Call, frame: pd.DataFrame) -> Any:
-        args = [self._value(arg, frame) for arg in node.args]
-        options = {str(item.arg): self._value(item.value, frame) for item in node.keywords}
-        state = self.state.setdefault(node.col_offset, {})
+    def _call(self, name: str, learnt: Learnt, weights: Any, args: list, options: dict) -> Any:
         try:
             if name in _ELEMENTWISE:
                 return _ELEMENTWISE[name](*args, **options)
-            if name in ("scale", "center") and not state:
-                state["weights"] = self.weights
             if name in _STATEFUL:
-                return _STATEFUL[name](state, *args, **options)
+                return _STATEFUL[name](learnt, weights, *args, **options)
             if len(args) != 1 or options:
                 raise ValueError(f"{name} takes one argument")
             if name in _UFUNCS:
                 return _UFUNCS[name](args[0])
-            if not state:
-                state["value"] = _STATISTICS[name](*_counted(args[0], self.weights))
-            return state["value"]
+            if not learnt:
+                learnt["value"] = float(_STATISTICS[name](*_counted(args[0], weights)))
+            return learnt["value"]
         except TypeError as error:
             raise ValueError(f"Wrong arguments for {name} in {self.text!r}.") from error
         except ValueError as error:

@@ -106,5 +106,10 @@ def spell(tokens: Tokens) -> str:
     return "".join(token.space + token.text for token in tokens).strip()
 
 
+def quote(name: str) -> str:
+    """Return a column's name as a formula spells it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def _nesting(token: Token) -> int:
     return (token.text == "(") - (token.text == ")")

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.formula import syntax
-from mssr_stats.formula.columns import Floats, get_column, kind_of, listing, numbers_rows
+from mssr_stats.formula.columns import Floats, get_column, is_row_number, kind_of, listing
 from mssr_stats.formula.variables import Variable
 from mssr_stats.runtime import require_memory
 
 MAX_COLUMNS = 5000
+_TERM = r"v\d+(:v\d+)*"
 _FACTOR_KINDS = ("text", "categorical", "logical")
 _OPERATORS = {":": ":", "*": "*", "/": "/", "^": "**", "**": "**", "%in%": " in "}
 _OPERATORS |= {symbol: symbol for symbol in "+-()"}
@@ -131,6 +132,19 @@ class Predictors:
                 variable.is_factor = kind_of(scope.frame[variable.columns[0]]) in _FACTOR_KINDS
         return cls(used, terms)
 
+    def to_state(self) -> dict[str, Any]:
+        """Return the terms, and the state of each variable."""
+        variables = {alias: variable.to_state() for alias, variable in self.variables.items()}
+        return {"variables": variables, "terms": self.terms}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Predictors":
+        """Restore the predictors. formulaic runs names as code, so only aliases may reach it."""
+        if not all(re.fullmatch(_TERM, term) for term in [*state["terms"], *state["variables"]]):
+            raise ValueError("The stored formula is damaged: its terms cannot be read.")
+        variables = {alias: Variable.from_state(v) for alias, v in state["variables"].items()}
+        return cls(variables, list(state["terms"]))
+
     def matrix(self, frame: pd.DataFrame) -> tuple[Floats, list[str]]:
         """Return shape (n, q), intercept first and NaN in incomplete rows, and its names."""
         values: dict[str, Any] = {}
@@ -161,7 +175,7 @@ class Predictors:
 def _reason_to_skip(column: pd.Series, factors: bool) -> str | None:
     kind = kind_of(column)
     if kind == "numeric":
-        return "row numbers" if numbers_rows(column) else None
+        return "row numbers" if is_row_number(column) else None
     if factors and kind in _FACTOR_KINDS:
         return "row names" if 2 * column.nunique() > column.count() else None
     return "empty" if kind == "empty" else f"not numeric: {kind}"
@@ -207,7 +221,7 @@ def _expand(algebra: str, typed: str) -> list[str]:
         raise ValueError(
             f"These models always have an intercept. Remove '0' or '- 1' from {typed!r}."
         )
-    if not all(re.fullmatch(r"v\d+(:v\d+)*", term) for term in terms[1:]):
+    if not all(re.fullmatch(_TERM, term) for term in terms[1:]):
         raise ValueError(f"A number in {typed!r} is not a term. Put arithmetic inside I().")
     if re.search(r"v\d+ \*\*", algebra):
         raise ValueError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,20 @@ class Variable:
             return cls(name, [name])
         expression = Expression.parse(tokens, frame)
         return cls(expression.text, expression.columns, expression)
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the fields as plain values."""
+        return vars(self) | {
+            "expression": self.expression and self.expression.to_state(),
+            "levels": None if self.levels is None else list(self.levels),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Variable":
+        """Restore what `to_state` returned."""
+        expression = state["expression"] and Expression.from_state(state["expression"])
+        levels = None if state["levels"] is None else pd.Index(state["levels"])
+        return cls(**state | {"expression": expression, "levels": levels})
 
     @property
     def key(self) -> tuple[str, bool]:

@@ -13,9 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from mssr_stats.criteria import scores
-from mssr_stats.formula.assemble import read_weights
-from mssr_stats.formula.columns import as_frame
-from mssr_stats.formula.result import is_array
+from mssr_stats.formula import read_weights
+from mssr_stats.formula.columns import as_frame, is_array
 from mssr_stats.mixture.arrays import array_data, array_table, formula_data, start_responsibilities
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import family_names

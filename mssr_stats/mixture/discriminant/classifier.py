@@ -15,8 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from mssr_stats.criteria import criterion_name
 from mssr_stats.formula import syntax
-from mssr_stats.formula.columns import as_frame, listing
-from mssr_stats.formula.result import is_array
+from mssr_stats.formula.columns import as_frame, is_array, listing
 from mssr_stats.mixture.arrays import array_data, array_table, formula_data
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.discriminant import summaries

@@ -1,4 +1,4 @@
-"""From a formula and a table to a `Design`."""
+"""Choosing a formula's rows and columns from a table, as R's `model.frame` does."""
 
 import warnings
 from collections.abc import Sequence
@@ -11,9 +11,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from mssr_stats.formula import syntax
 from mssr_stats.formula.checks import check_columns
-from mssr_stats.formula.columns import Floats, as_frame, get_column, is_missing, to_numbers, where
-from mssr_stats.formula.result import Design, count_by_column, is_array
-from mssr_stats.formula.steps import Resolution, steps_and_notes
+from mssr_stats.formula.columns import (
+    Floats,
+    as_frame,
+    count_by_column,
+    get_column,
+    is_array,
+    is_missing,
+    to_numbers,
+    where,
+)
+from mssr_stats.formula.matrices import Design
+from mssr_stats.formula.recording_steps import Resolution, steps_and_notes
 from mssr_stats.formula.terms import Predictors, Responses, Scope
 from mssr_stats.formula.variables import Variable, columns_of
 
@@ -100,7 +109,7 @@ def design(
         row_weights = row_weights[rows]
         if not row_weights.any():
             raise ValueError("The weights are all zero. At least some rows need a positive weight.")
-        _weigh_statistics([*responses.variables, *terms], row_weights, survey)
+        _learn_weighted([*responses.variables, *terms], kept, row_weights, survey)
     response, names = responses.matrix(kept), [variable.name for variable in responses.variables]
     check_columns(response, names, row_weights)
     matrix, predictor_names = predictors.matrix(kept) if predictors else (None, [])
@@ -110,7 +119,6 @@ def design(
     made = Design(
         formula=formula,
         response=response,
-        response_names=names,
         predictors=matrix,
         predictor_names=predictor_names,
         labels=_read_labels(label, kept) if label else None,
@@ -119,6 +127,9 @@ def design(
         rows=rows,
         index=kept.index,
         n_rows=len(frame),
+        n_used=len(rows),
+        n_incomplete=int(np.isnan(response).any(axis=1).sum()),
+        weighted=weights is not None,
         dropped=dropped,
         used=used,
         left_out={
@@ -129,16 +140,16 @@ def design(
         column_steps=raw,
         notes=notes,
         weight_column=weights if isinstance(weights, str) else None,
-        _responses=responses,
-        _predictors=predictors,
-        _table_columns=list(frame.columns),
-        _from_array=is_array(data),
+        left=responses,
+        right=predictors,
+        table_columns=list(frame.columns),
+        unnamed=is_array(data),
     )
     if mixing is not None and gate is not None:
         matrix, names = gate.matrix(kept)
         _check_predictors(matrix, names, row_weights)
         made.mixing = replace(
-            made, formula=mixing, predictors=matrix, predictor_names=names, _predictors=gate
+            made, formula=mixing, predictors=matrix, predictor_names=names, right=gate
         )
     return made
 
@@ -159,13 +170,15 @@ def _read_gate(mixing: str, responses: Responses, scope: Scope) -> Predictors:
     return gate
 
 
-def _weigh_statistics(variables: list[Variable], weights: Floats, survey: bool) -> None:
+def _learn_weighted(
+    variables: list[Variable], frame: pd.DataFrame, weights: Floats, survey: bool
+) -> None:
     """Make `scale`, `mean` and their like learn from the rows as the likelihood counts them."""
     if survey or weights.sum() < 2:
         weights = weights * (np.count_nonzero(weights) / weights.sum())
     for variable in variables:
         if variable.expression is not None:
-            variable.expression.weights = weights
+            variable.expression.evaluate(frame, weights)
 
 
 def _read_sides(

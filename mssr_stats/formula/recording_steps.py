@@ -7,7 +7,7 @@ import pandas as pd
 
 from mssr_stats.formula.checks import column_notes
 from mssr_stats.formula.columns import Floats, kind_of, listing, to_numbers
-from mssr_stats.formula.spacing import blurs_a_cluster, tied_step
+from mssr_stats.formula.spaced_ties import blurs_a_cluster, tied_step
 from mssr_stats.formula.variables import Variable, columns_of
 from mssr_stats.resolution import recording_step, tally
 

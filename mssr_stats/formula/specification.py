@@ -1,0 +1,167 @@
+"""What a formula has learnt from a table: all that it needs to transform new data."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import pandas as pd
+
+from mssr_stats.formula.columns import (
+    Floats,
+    as_frame,
+    count_by_column,
+    get_column,
+    is_array,
+    listing,
+)
+from mssr_stats.formula.terms import Predictors, Responses
+from mssr_stats.formula.variables import Variable, columns_of
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class DesignSpec:
+    """A formula's terms, levels and learnt constants, and an account of its table. It has no rows.
+
+    Attributes:
+        formula: The formula as typed.
+        left: The modelled variables.
+        right: The predictors, or None where there is no regression.
+        predictor_names: The names of their columns, such as `soil[T.2]`.
+        table_columns: All the columns of the table.
+        unnamed: Whether the table was a plain array.
+        used: The columns that were read.
+        left_out: The reason for each column that was not.
+        steps: The recording step of each modelled variable, or 0 for none.
+        column_steps: That of each column that they are made from.
+        notes: Sentences on binary columns, ceilings and piles.
+        n_rows: The number of rows given.
+        n_used: The number kept.
+        n_incomplete: The number kept although they lack a modelled variable.
+        dropped: For each column, the number of dropped rows in which it is missing.
+        weighted: Whether the rows had weights.
+        weight_column: The column that held them, if one did.
+        mixing: The design whose predictors are the covariates of the mixing weights, if any.
+    """
+
+    formula: str
+    left: Responses
+    right: Predictors | None = None
+    predictor_names: list[str] = field(default_factory=list)
+    table_columns: list[str]
+    unnamed: bool = False
+    used: list[str]
+    left_out: dict[str, str] = field(default_factory=dict)
+    steps: Floats
+    column_steps: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    n_rows: int
+    n_used: int
+    n_incomplete: int = 0
+    dropped: dict[str, int]
+    weighted: bool
+    weight_column: str | None = None
+    mixing: "DesignSpec | None" = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.formula!r}: {self.n_used:,} of {self.n_rows:,} rows>"
+
+    def to_state(self) -> dict[str, Any]:
+        """Return plain text, numbers, lists, dicts and arrays, which `from_state` takes back."""
+        return {field.name: getattr(self, field.name) for field in fields(DesignSpec)} | {
+            "left": [variable.to_state() for variable in self.left.variables],
+            "right": self.right and self.right.to_state(),
+            "mixing": self.mixing and self.mixing.to_state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """Restore what `to_state` returned. No text in it is ever run as code."""
+        return cls(**cls._arguments(state))
+
+    @classmethod
+    def _arguments(cls, state: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in state.items() if name != "rows"} | {
+            "left": Responses([Variable.from_state(variable) for variable in state["left"]]),
+            "right": state["right"] and Predictors.from_state(state["right"]),
+            "mixing": state["mixing"] and cls.from_state(state["mixing"]),
+        }
+
+    @property
+    def response_names(self) -> list[str]:
+        """The names of the modelled variables, as typed."""
+        return [variable.name for variable in self.left.variables]
+
+    @property
+    def predictor_columns(self) -> list[str]:
+        """The columns of the table that the predictors are made from."""
+        return columns_of(self.right.variables.values() if self.right else [])
+
+    def describe(self) -> list[str]:
+        """Return plain-text sentences on the rows, columns and steps; `notes` is separate."""
+        sentences = [f"All {self.n_used:,} rows are used."]
+        if n_dropped := self.n_rows - self.n_used:
+            sentences = [
+                f"{self.n_used:,} of {self.n_rows:,} rows are used; {n_dropped:,} dropped "
+                f"for missing values ({count_by_column(self.dropped)})."
+            ]
+        if self.n_incomplete:
+            sentences.append(f"Incomplete rows that are kept: {self.n_incomplete:,}.")
+        sentences.append(f"Columns used: {', '.join(self.used) or 'none'}.")
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.left_out.items():
+            by_reason.setdefault(reason, []).append(name)
+        if by_reason:
+            groups = (f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
+            sentences.append(f"Left out: {'; '.join(groups)}.")
+        if self.response_names:
+            steps = map(self._step_text, self.left.variables, self.steps)
+            sentences.append(f"Recording steps: {', '.join(steps)}.")
+        return sentences
+
+    def _step_text(self, variable: Variable, step: float) -> str:
+        """Return "mass 25", or for a transform "log(mass) 0.006173 (from mass 25)"."""
+        sources = [
+            f"{name} {self.column_steps[name]:.4g}"
+            for name in variable.columns
+            if variable.expression is not None and self.column_steps.get(name)
+        ]
+        if not step:
+            return f"{variable.name} none"
+        return f"{variable.name} {step:.4g}" + f" (from {' and '.join(sources)})" * bool(sources)
+
+    def new_response(self, new: Any) -> Floats:
+        """Return the modelled variables for every row of `new`, with NaN where missing."""
+        return self.left.matrix(self._frame_for(new, columns_of(self.left.variables)))
+
+    def named(self, new: Any, with_response: bool = True) -> pd.DataFrame:
+        """Return new data under the formula's names, so that all its parts read an array alike."""
+        modelled = columns_of(self.left.variables) if with_response else []
+        covariates = self.mixing.predictor_columns if self.mixing else []
+        needed = dict.fromkeys([*modelled, *self.predictor_columns, *covariates])
+        return self._frame_for(new, list(needed))
+
+    def new_predictors(self, new: Any) -> Floats | None:
+        """Return the predictors for every row of `new`; an incomplete row is NaN but for its 1."""
+        if self.right is None:
+            return None
+        return self.right.matrix(self._frame_for(new, self.predictor_columns))[0]
+
+    def _frame_for(self, new: Any, needed: list[str]) -> pd.DataFrame:
+        """Match columns by name, or by position where either table is a plain array."""
+        frame = as_frame(new)
+        if isinstance(new, pd.Series) and needed and set(needed) <= set(map(str, new.index)):
+            raise ValueError(
+                "The new data are a Series, which counts as one column. For one row, pass a "
+                "DataFrame such as data.iloc[[0]]."
+            )
+        if needed and (is_array(new) or (self.unnamed and not set(needed) <= set(frame))):
+            layouts = [needed, self.table_columns]
+            for layout in reversed(layouts) if self.unnamed else layouts:
+                if len(layout) == frame.shape[1]:
+                    return frame.set_axis(layout, axis=1)
+            raise ValueError(
+                f"The new data have shape {frame.shape}, but the formula needs "
+                f"{len(needed)} columns: {listing(needed)}."
+            )
+        for name in needed:
+            get_column(frame, name)
+        return frame
