@@ -1,7 +1,7 @@
 """From a formula and a table to the arrays of a mixture, and the same for new rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -94,19 +94,6 @@ def given_columns(
     values: np.ndarray, names: Sequence[str], weights: np.ndarray | None, steps: np.ndarray
 ) -> ModelData:
     """Return an array's data unchecked: here the floor makes even a constant column usable."""
-    n_rows, d = values.shape
-    stand_in = every_column(pd.DataFrame(np.eye(d + 1, d), columns=names))
-    counts = np.ones(n_rows) if weights is None else np.asarray(weights, float)
-    rows = np.flatnonzero(counts > 0)
-    real = replace(
-        stand_in.design,
-        response=values[rows],
-        weights=None if np.all(counts[rows] == 1) else counts[rows],
-        rows=rows,
-        index=pd.Index(rows),
-        n_rows=n_rows,
-        dropped={name: n_rows - len(rows) for name in names if len(rows) < n_rows},
-        steps=steps,
-        notes=[],
-    )
-    return replace(stand_in, design=real, table=Table(real.response, counts[rows], steps))
+    made = Design.from_array(values, names, weights, steps)
+    counts = np.ones(made.n_used) if made.weights is None else made.weights
+    return ModelData(made, Table(made.response, counts, steps), settings={"formula": made.formula})
