@@ -33,20 +33,16 @@ def simulate_burst(
     The frames are read from a grid twice as fine as the truth, with SciPy alone, so that no method
     is tested on data made by its own imaging operator. Frame 0 does not move.
 
-    Parameters
-    ----------
-    scene
-        The name of a bundled picture, or a grey or RGB array at twice the truth's size. Unsigned
-        integers are scaled to run from 0 to 1. It is cut to a whole number of coarse pixels.
-    scale
-        The truth's pixels to one pixel of a frame.
-    psf, noise
-        Standard deviations of the Gaussian blur, in coarse pixels, and of the added noise.
-    shift, rotation
-        The largest shift along each axis, in coarse pixels, and the largest turn, in degrees.
+    Args:
+        scene: The name of a bundled picture, or a grey or RGB array at twice the truth's size.
+            Unsigned integers are scaled to run from 0 to 1. It is cut to a whole number of coarse
+            pixels.
+        scale: The truth's pixels to one pixel of a frame.
+        psf, noise: Standard deviations of the Gaussian blur, in coarse pixels, and of the added
+            noise.
+        shift, rotation: The largest shift along each axis, in coarse pixels, and the largest turn,
+            in degrees.
 
-    Examples
-    --------
     >>> burst = simulate_burst(np.random.default_rng(0).random((64, 96)), scale=2, n_frames=5)
     >>> burst.frames.shape, burst.truth.shape
     ((5, 16, 24), (32, 48))

@@ -17,11 +17,10 @@ OVERSAMPLING = 4  # frames are sampled from a grid this much finer than the trut
 class Letters:
     """Coarse frames of shaking letters, and what they really show.
 
-    Attributes
-    ----------
-    frames : (n_frames, height, width), from 0 (ink) to 1 (white)
-    labels : the index, in `letters`, of the letter in each frame
-    shifts : (n_frames, 2), each letter's (x, y) distance from the centre, in coarse pixels
+    Attributes:
+        frames: From 0 (ink) to 1 (white). Shape (n_frames, height, width).
+        labels: The index, in `letters`, of the letter in each frame.
+        shifts: Each letter's (x, y) distance from the centre, in coarse pixels.
     """
 
     frames: np.ndarray
@@ -71,18 +70,16 @@ def simulate_letters(
     The defaults are the paper's: 30 frames of 8 x 8 pixels from a 32 x 32 letter "r", blurred
     with its gamma = 2. The paper does not state its shifts or its noise.
 
-    Parameters
-    ----------
-    letters : the targets, one a character. They share the frames equally, in random order.
-    ground : "clean" for white, or "texture" for a fractal terrain that slides by behind the letter.
-    shape : (height, width) of a frame.
-    letter_size, max_shift, psf : the letter's height, its largest shift along each axis, and the
-        standard deviation of the blur, all in coarse pixels.
-    scale : how many times larger than a frame the truth is.
-    noise : the standard deviation of the sensor noise.
+    Args:
+        letters: The targets, one a character. They share the frames equally, in random order.
+        ground: "clean" for white, or "texture" for a fractal terrain that slides by behind the
+            letter.
+        shape: (height, width) of a frame.
+        letter_size, max_shift, psf: The letter's height, its largest shift along each axis, and the
+            standard deviation of the blur, all in coarse pixels.
+        scale: How many times larger than a frame the truth is.
+        noise: The standard deviation of the sensor noise.
 
-    Examples
-    --------
     >>> experiment = simulate_letters("rk", n_frames=10)
     >>> experiment.frames.shape, experiment.truth().shape, np.bincount(experiment.labels).tolist()
     ((10, 8, 8), (32, 32), [5, 5])

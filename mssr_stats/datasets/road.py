@@ -63,17 +63,13 @@ class _World:
 class RoadScene:
     """A simulated clip and its truth. Values run from 0 to 255.
 
-    Attributes
-    ----------
-    frames : (T, H, W, 3) or (T, H, W) uint8 array
-    labels : (T, H, W) uint8 array
-        0 on the background, and 1, 2, ... on the objects, in each frame's own coordinates.
-    background : (H, W, 3) or (H, W) array
-        Frame 0 without objects, noise or overlay.
-    matrices : (T, 3, 3) array
-        The camera's motion: frame t's ``(x, y, 1)`` to frame 0's.
-    overlay : (x0, y0, x1, y1) or None
-        The burnt-in clock.
+    Attributes:
+        frames: Shape (T, H, W, 3) or (T, H, W).
+        labels: 0 on the background, and 1, 2, ... on the objects, in each frame's own coordinates.
+            Shape (T, H, W).
+        background: Frame 0 without objects, noise or overlay. Shape (H, W, 3) or (H, W).
+        matrices: The camera's motion: frame t's `(x, y, 1)` to frame 0's. Shape (T, 3, 3).
+        overlay: The burnt-in clock.
     """
 
     frames: np.ndarray
@@ -136,35 +132,22 @@ def road_scene(
     noise and rounded, so that the frames owe nothing to the package's own imaging operator. All
     objects are in view in the middle frame. One that leaves comes round again.
 
-    Parameters
-    ----------
-    n_frames, shape
-        The number of frames, and their height and width.
-    n_objects : int
-        Vehicles, in two lanes that run opposite ways.
-    speed : (low, high)
-        The range of their speeds, in pixels a frame.
-    crossing : bool
-        Let the lanes overlap, so that object 2 passes in front of object 1 in the middle frame.
-    growth : float
-        The objects' relative growth a frame, such as 0.01.
-    standing : float
-        The share of the clip, around its middle, for which object 1 stands still.
-    shake : float
-        The camera's largest shift in pixels. It also turns by up to a fifth as many degrees.
-    pan : float
-        The camera's steady motion to the right, in pixels a frame.
-    overlay : bool
-        Burn in a running clock that stays fixed in the frame.
-    colour : bool
-        RGB or grey frames.
-    scale : int
-        The enlargement of `RoadScene.truth`.
-    psf, noise : float
-        Standard deviations of the blur, in pixels, and of the noise, in grey levels of 255.
+    Args:
+        n_frames, shape: The number of frames, and their height and width.
+        n_objects: Vehicles, in two lanes that run opposite ways.
+        speed: The range of their speeds, in pixels a frame.
+        crossing: Let the lanes overlap, so that object 2 passes in front of object 1 in the middle
+            frame.
+        growth: The objects' relative growth a frame, such as 0.01.
+        standing: The share of the clip, around its middle, for which object 1 stands still.
+        shake: The camera's largest shift in pixels. It also turns by up to a fifth as many degrees.
+        pan: The camera's steady motion to the right, in pixels a frame.
+        overlay: Burn in a running clock that stays fixed in the frame.
+        colour: RGB or grey frames.
+        scale: The enlargement of `RoadScene.truth`.
+        psf, noise: Standard deviations of the blur, in pixels, and of the noise, in grey levels of
+            255.
 
-    Examples
-    --------
     >>> scene = road_scene(10, (60, 80))
     >>> scene.frames.shape, scene.truth(5).shape, np.unique(scene.labels[5]).tolist()
     ((10, 60, 80, 3), (120, 160, 3), [0, 1, 2])

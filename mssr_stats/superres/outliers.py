@@ -7,7 +7,7 @@ pixel look like noise, so Gaussian noise costs no efficiency.
 import numpy as np
 
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.superres.observations import Observations
 
 _WINDOW = 1.0  # coarse pixels over which squared residuals are averaged

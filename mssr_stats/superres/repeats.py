@@ -7,7 +7,7 @@ without adding any information.
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.runtime import checkpoint
 
 _BLOCK = np.ones((5, 5), np.uint8)  # this many equal pixels are no accident of the noise

@@ -11,16 +11,32 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from mssr_stats import runtime
+from mssr_stats.frames.align.blocks import (
+    BLOCKS,
+    MIN_SIZE,
+    STILL,
+    BlockTemplate,
+    DetailImage,
+    Match,
+)
 from mssr_stats.frames.align.motion import MODELS, Motion, check_reference, transform
 from mssr_stats.frames.io.clip import ClipOptions, Frames, open_clip
-from mssr_stats.video.blocks import FAIR_SHARE, MIN_SIZE, STILL, Match, Template, View
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_MIN_OVERLAP = 0.6
-_LOOK_AHEAD = 5  # frames: a shorter break is a flash or something passing the lens, not a cut
 _BY_RICHNESS = (STILL, *MODELS)
+
+
+@dataclass(frozen=True)
+class CameraSettings:
+    """The constants of `follow_camera`."""
+
+    min_overlap: float = 0.6  # share of its anchor that a frame must show, or become the anchor
+    look_ahead: int = 5  # frames: a shorter break is a flash or something passing, not a cut
+
+
+_SETTINGS = CameraSettings()
 
 
 @dataclass(frozen=True)
@@ -43,16 +59,12 @@ class Pose:
 class CameraMotion(Motion):
     """The camera's motion. `matrices` lead to the reference, or after a cut to the shot's start.
 
-    Attributes
-    ----------
-    to_anchor : (T, 3, 3) array
-        Takes each frame to its anchor, the frame in whose view it is stabilised.
-    anchors : (T,) int array
-        The position of each frame's anchor. It changes in a pan and at a cut.
-    shots : (T,) int array
-        Counts the cuts before each frame.
-    models : list of str
-        The model chosen for each frame; ``"still"`` is no motion at all.
+    Attributes:
+        to_anchor: Takes each frame to its anchor, the frame in whose view it is stabilised. Shape
+            (T, 3, 3).
+        anchors: The position of each frame's anchor. It changes in a pan and at a cut. Shape (T,).
+        shots: Counts the cuts before each frame. Shape (T,).
+        models: The model chosen for each frame; `"still"` is no motion at all.
     """
 
     to_anchor: np.ndarray
@@ -135,13 +147,13 @@ def follow_camera(
     if model not in ("auto", *MODELS):
         raise ValueError(f"Unknown motion model {model!r}. Choose from auto, {', '.join(MODELS)}.")
     stream = iter(frames)
-    ahead: deque[View] = deque()
+    ahead: deque[DetailImage] = deque()
     anchor: _Anchor | None = None
     position = 0
     while True:
-        for frame in islice(stream, _LOOK_AHEAD + 1 - len(ahead)):
+        for frame in islice(stream, _SETTINGS.look_ahead + 1 - len(ahead)):
             shape = _checked_shape(frame)
-            ahead.append(View(frame, ignore))
+            ahead.append(DetailImage(frame, ignore))
         if not ahead:
             return
         runtime.checkpoint()
@@ -149,7 +161,7 @@ def follow_camera(
         if anchor is None:
             anchor = _Anchor(view, position, 0, np.eye(3), model)
         elif anchor.follow(view):
-            if _overlap(anchor.pose.to_anchor, shape) < _MIN_OVERLAP:
+            if _overlap(anchor.pose.to_anchor, shape) < _SETTINGS.min_overlap:
                 pose = anchor.pose
                 anchor = _Anchor(view, position, pose.shot, pose.matrix, model)
                 anchor.pose = replace(anchor.pose, model=pose.model)
@@ -163,14 +175,14 @@ class _Anchor:
     """A frame that later ones are matched with, and the pose of the latest of those."""
 
     def __init__(
-        self, view: View, position: int, shot: int, to_shot: np.ndarray, model: str
+        self, view: DetailImage, position: int, shot: int, to_shot: np.ndarray, model: str
     ) -> None:
-        self.template, self.to_shot, self.model = Template(view), to_shot, model
+        self.template, self.to_shot, self.model = BlockTemplate(view), to_shot, model
         self.pose = Pose(to_shot, np.eye(3), position, shot)
         self.latest = view
-        self.spare: tuple[Template, np.ndarray] | None = None
+        self.spare: tuple[BlockTemplate, np.ndarray] | None = None
 
-    def find(self, view: View) -> Match | None:
+    def find(self, view: DetailImage) -> Match | None:
         """Match a frame with the anchor, or with a later frame if the scene has changed since."""
         guess = self.pose.to_anchor
         matches = [self.template.match(view, guess, self.model)]
@@ -178,14 +190,14 @@ class _Anchor:
             matches.append(self._through_spare(view))
         tried = self.template if self.spare is None else self.spare[0]
         if not _is_fair(matches[-1]) and self.latest is not tried.view:
-            kept, self.spare = self.spare, (Template(self.latest), guess)
+            kept, self.spare = self.spare, (BlockTemplate(self.latest), guess)
             self.spare[0].distrust_changes(self.template, guess)
             matches.append(self._through_spare(view))
             if _choose(matches) is not matches[-1]:
                 self.spare = kept
         return _choose(matches)
 
-    def follow(self, view: View) -> bool:
+    def follow(self, view: DetailImage) -> bool:
         """Move `pose` on to a frame, and say whether that registered."""
         match = self.find(view)
         if match is None:
@@ -197,7 +209,7 @@ class _Anchor:
         self.latest = view
         return True
 
-    def _through_spare(self, view: View) -> Match | None:
+    def _through_spare(self, view: DetailImage) -> Match | None:
         if self.spare is None:
             return None
         template, to_anchor = self.spare
@@ -209,7 +221,7 @@ class _Anchor:
 
 
 def _is_fair(match: Match | None) -> bool:
-    return match is not None and match.share >= FAIR_SHARE
+    return match is not None and match.share >= BLOCKS.fair_share
 
 
 def _choose(matches: list[Match | None]) -> Match | None:
@@ -219,9 +231,9 @@ def _choose(matches: list[Match | None]) -> Match | None:
     return next((match for match in found if match.share >= best / 2), None)
 
 
-def _is_cut(anchor: _Anchor, view: View, ahead: deque[View]) -> bool:
+def _is_cut(anchor: _Anchor, view: DetailImage, ahead: deque[DetailImage]) -> bool:
     """A frame starts a shot if the next one matches it, and the old scene does not come back."""
-    if not ahead or Template(view).match(ahead[0], np.eye(3), anchor.model) is None:
+    if not ahead or BlockTemplate(view).match(ahead[0], np.eye(3), anchor.model) is None:
         return False
     return all(anchor.find(later) is None for later in ahead)
 

@@ -25,14 +25,12 @@ if TYPE_CHECKING:
 class Stabilized:
     """The result of `stabilize`.
 
-    Attributes
-    ----------
-    frames : array of the input's shape and type
-        Each frame in the view of the reference frame, or of its anchor after a pan or a cut.
-    valid : (T, H, W) bool array
-        False where a frame has no data: outside its view, or on the ignored region. There `frames`
-        keeps the last value seen.
-    motion : CameraMotion
+    Attributes:
+        frames: Each frame in the view of the reference frame, or of its anchor after a pan or a
+            cut.
+        valid: False where a frame has no data: outside its view, or on the ignored region. There
+            `frames` keeps the last value seen. Shape (T, H, W).
+        motion: The camera's path.
     """
 
     frames: np.ndarray
@@ -71,21 +69,14 @@ def stabilize(
     them agree on is the camera's. So moving objects and overlays do not disturb it, and it does
     not drift.
 
-    Parameters
-    ----------
-    frames : array, path or Clip
-    model : str
-        ``"auto"`` takes, for each frame, the simplest model that fits. Or one of ``"translation"``,
-        ``"rigid"``, ``"similarity"``, ``"affine"`` and ``"projective"``.
-    reference : int
-        The position, among the chosen frames, of the frame whose view is kept.
-    n_jobs, progress
-        Threads, and whether a long job shows a progress bar.
-    **options
-        `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
+    Args:
+        frames: An array, a video file, a folder of images or a `Clip`.
+        model: `"auto"` takes, for each frame, the simplest model that fits. Or one of
+            `"translation"`, `"rigid"`, `"similarity"`, `"affine"` and `"projective"`.
+        reference: The position, among the chosen frames, of the frame whose view is kept.
+        n_jobs, progress: Threads, and whether a long job shows a progress bar.
+        **options: `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
 
-    Examples
-    --------
     >>> import mssr_stats as ms
     >>> scene = ms.datasets.road_scene(8)
     >>> steady = ms.video.stabilize(scene.frames)

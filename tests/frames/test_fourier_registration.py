@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from mssr_stats.datasets import picture, simulate_burst
+from mssr_stats.frames.align.fourier import register_fourier
 from mssr_stats.frames.align.motion import motion_error
-from mssr_stats.frames.align.register_fourier import register_fourier
 from mssr_stats.superres import register
 
 SCENE = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(96, 112)), 1.5)

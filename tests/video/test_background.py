@@ -6,7 +6,7 @@ from toy_scenes import TOP, ground, square
 import mssr_stats as ms
 from mssr_stats.criteria import CRITERIA
 from mssr_stats.runtime import TooLargeError
-from mssr_stats.video.background import tiles
+from mssr_stats.video.background import pixels
 
 fit = ms.video.fit_background
 
@@ -140,7 +140,7 @@ def test_frames_regions_and_ignored_pixels_are_honoured(parked):
 
 def test_tiles_and_threads_do_not_change_the_result(parked, monkeypatch):
     _, frames, background = parked
-    monkeypatch.setattr(tiles, "_TILE_SAMPLES", 40 * 80 * 7)
+    monkeypatch.setattr(pixels, "_TILE_SAMPLES", 40 * 80 * 7)
     again = fit(frames, n_jobs=3)
     np.testing.assert_allclose(again.image, background.image, atol=1e-9)
     np.testing.assert_array_equal(again.family, background.family)

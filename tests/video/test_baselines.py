@@ -7,7 +7,7 @@ from toy_scenes import f_measure, square
 
 import mssr_stats as ms
 from mssr_stats.video.background.stauffer_grimson import StaufferGrimson
-from mssr_stats.video.segmentation import windows
+from mssr_stats.video.scene import windows
 
 fit = ms.video.fit_background
 

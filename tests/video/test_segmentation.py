@@ -4,7 +4,7 @@ from toy_scenes import TOP, WIDTH, f_measure, square
 
 import mssr_stats as ms
 from mssr_stats.runtime import TooLargeError
-from mssr_stats.video.segmentation import windows
+from mssr_stats.video.scene import windows
 
 segment = ms.video.segment
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.alignment import SMOOTHING, smooth
+from mssr_stats.frames.align.pyramids import SMOOTHING, smooth
 
 _PATCH = 8  # pixels on a side of the patches that the flow is fitted to
 _SMALLEST = 32  # the side to which a small frame is padded, for the flow's own pyramid

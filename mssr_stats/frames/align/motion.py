@@ -203,20 +203,13 @@ def check_reference(reference: int, n_frames: int) -> int:
 class Motion:
     """How each frame of a clip lies on its reference frame.
 
-    Attributes
-    ----------
-    matrices : (T, 3, 3) array
-        Takes frame t's ``(x, y, 1)`` to the reference frame's.
-    model : str
-        The motion model. Where frames differ, the richest one.
-    reference : int
-        Position of the reference frame in the clip.
-    standard_errors : (T, n_parameters) array or None
-        Of `parameters`.
-    registered : (T,) bool array or None
-        False for a frame whose motion could not be found.
-    numbers : (T,) int array or None
-        The frames' numbers in their source.
+    Attributes:
+        matrices: Takes frame t's `(x, y, 1)` to the reference frame's. Shape (T, 3, 3).
+        model: The motion model. Where frames differ, the richest one.
+        reference: Position of the reference frame in the clip.
+        standard_errors: Of `parameters`. Shape (T, n_parameters), or None.
+        registered: False for a frame whose motion could not be found. Shape (T,), or None.
+        numbers: The frames' numbers in their source. Shape (T,), or None.
     """
 
     matrices: np.ndarray

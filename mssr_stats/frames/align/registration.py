@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mssr_stats.frames.align import motion, spline
-from mssr_stats.frames.align.alignment import (
+from mssr_stats.frames.align.flow import local_motion
+from mssr_stats.frames.align.pyramids import (
     CORRELATION_AREA,
     SMOOTHING,
     Fit,
@@ -19,7 +20,6 @@ from mssr_stats.frames.align.alignment import (
     sign_agreement,
     smooth,
 )
-from mssr_stats.frames.align.flow import local_motion
 from mssr_stats.frames.io.clip import ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices
@@ -35,14 +35,12 @@ _FLOW_AGREEMENT = 0.8  # flow can bend even an unrelated picture into some liken
 class Registration(motion.Motion):
     """A `Motion` that may also bend, with the scores that chose its model.
 
-    Attributes
-    ----------
-    local : (T, H, W, 2) array or None
-        For the model ``"flow"``: what each pixel moves beyond its frame's matrix.
-    error : (T,) array or None
-        The standard error of a pixel's position, as a root mean square over the region's corners.
-    scores : dict
-        SBC of each model that was tried, less the best one's.
+    Attributes:
+        local: For the model `"flow"`: what each pixel moves beyond its frame's matrix. Shape (T, H,
+            W, 2), or None.
+        error: The standard error of a pixel's position, as a root mean square over the region's
+            corners. Shape (T,), or None.
+        scores: SBC of each model that was tried, less the best one's.
     """
 
     local: np.ndarray | None = None
@@ -84,28 +82,18 @@ def register(
 ) -> Registration:
     """Find how each frame lies on the reference frame, to a small fraction of a pixel.
 
-    Parameters
-    ----------
-    frames
-        An array ``(T, H, W)`` or ``(T, H, W, 3)``, a video file or a folder of images.
-    model
-        ``"translation"``, ``"rigid"``, ``"similarity"``, ``"affine"``, ``"projective"``,
-        ``"flow"`` (a displacement for each pixel), or ``"auto"`` for the one with the least SBC.
-    reference
-        The position of the frame that the others are aligned to.
-    mask
-        The pixels to align, in a region of any shape: ``(H, W)`` in the reference frame, or
-        ``(T, H, W)`` in each frame.
-    method
-        ``"spline"`` for Thévenaz's pyramid, or ``"fourier"`` for Vandewalle's method, which finds
-        translation and rigid motion of whole frames.
-    initial
-        Matrices ``(T, 3, 3)`` to start from, such as a tracker's.
-    **options
-        `start`, `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels.
+    Args:
+        frames: An array `(T, H, W)` or `(T, H, W, 3)`, a video file or a folder of images.
+        model: `"translation"`, `"rigid"`, `"similarity"`, `"affine"`, `"projective"`, `"flow"` (a
+            displacement for each pixel), or `"auto"` for the one with the least SBC.
+        reference: The position of the frame that the others are aligned to.
+        mask: The pixels to align, in a region of any shape: `(H, W)` in the reference frame, or
+            `(T, H, W)` in each frame.
+        method: `"spline"` for Thévenaz's pyramid, or `"fourier"` for Vandewalle's method, which
+            finds translation and rigid motion of whole frames.
+        initial: Matrices `(T, 3, 3)` to start from, such as a tracker's.
+        **options: `start`, `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels.
 
-    Examples
-    --------
     >>> from scipy.ndimage import gaussian_filter
     >>> scene = gaussian_filter(np.random.default_rng(0).random((70, 70)), 2)
     >>> found = register([scene[:64, :64], scene[2:66, 3:67]])
@@ -254,7 +242,7 @@ class _Burst:
 
     def fourier(self, models: tuple[str, ...]) -> dict[str, list[Fit]]:
         """Fit each model by Vandewalle's method, and measure the fit as for the splines."""
-        from mssr_stats.frames.align.register_fourier import register_fourier
+        from mssr_stats.frames.align.fourier import register_fourier
 
         return {
             model: [

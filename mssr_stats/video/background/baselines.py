@@ -5,18 +5,16 @@ Frames are float arrays (H, W, channels), in which NaN marks a missing pixel.
 
 import numpy as np
 
-LEARNING_RATE = 0.05
-
 
 class Recursive:
     """A background that starts from each pixel's first value, and then follows `_next`.
 
-    `step` is the recording step, in the frames' units.
+    As it stands it keeps the first frame (eq. 4.1). `step` is the recording step, in the frames' units.
     """
 
     def __init__(self, step: float, learning_rate: float | None = None) -> None:
         self.step = step
-        self.rate = LEARNING_RATE if learning_rate is None else learning_rate
+        self.rate = 0.05 if learning_rate is None else learning_rate
         self.image = np.empty(0)
 
     def update(self, frame: np.ndarray) -> np.ndarray:
@@ -24,13 +22,6 @@ class Recursive:
         expected = np.where(np.isnan(self.image), frame, self.image) if self.image.size else frame
         self.image = np.where(np.isnan(frame), expected, self._next(expected, frame))
         return expected
-
-    def _next(self, background: np.ndarray, frame: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-
-class FixedFrame(Recursive):
-    """b = the first frame (eq. 4.1)."""
 
     def _next(self, background: np.ndarray, frame: np.ndarray) -> np.ndarray:
         return background

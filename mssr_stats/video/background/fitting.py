@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
 from typing import Unpack
 
 import numpy as np
 
 from mssr_stats import runtime
 from mssr_stats.criteria import criterion_name
+from mssr_stats.frames.align.motion import check_reference
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.images import white_level
-from mssr_stats.video.background.alignment import Canvas, find_motion, runs, steadier
-from mssr_stats.video.background.images import shrink
-from mssr_stats.video.background.levels import Levels, spread
 from mssr_stats.video.background.methods import CRITERION, check_method, online_model
-from mssr_stats.video.background.occupancy import coarse_factor, find_occupancy
+from mssr_stats.video.background.occupancy import OccupancySettings, find_occupancy
+from mssr_stats.video.background.pixels import Histories, select_pixels
 from mssr_stats.video.background.result import Background
-from mssr_stats.video.background.tiles import Histories, select_pixels
-from mssr_stats.video.camera import check_reference
+from mssr_stats.video.scene.alignment import Canvas, find_motion, runs, steadier
+from mssr_stats.video.scene.images import shrink
+from mssr_stats.video.scene.levels import Levels, spread
 
 _RULES = ("neighbours", "heaviest")
 _MIXTURE_FRAMES = 400
@@ -44,38 +43,26 @@ def fit_background(
 ) -> Background:
     """Estimate what a video would show without its moving objects.
 
-    Parameters
-    ----------
-    frames : array, path or Clip
-    method : str
-        ``"mixture"`` fits nine covariance families by one to three components to every pixel's
-        history, and keeps the one that `criterion` selects. The baselines are ``"median"``,
-        ``"mean"``, ``"approximate_median"``, ``"running_average"``, ``"previous_frame"``,
-        ``"fixed_frame"`` and ``"stauffer_grimson"``; the online ones give their last state.
-    criterion : str
-        AIC, AIC3, SBC, ICL, ICOMP_IFIM or ICOMP_PEU.
-    rule : str
-        Which component is the background. ``"neighbours"`` asks the surrounding pixels, and so
-        removes an object that stands still for most of the clip. ``"heaviest"`` takes the mean
-        of the heaviest component, as Mercimek (2013) does.
-    stabilize : bool, optional
-        Align the frames always or never. By default the mixture method aligns them where that
-        helps, and the baselines take them as they are.
-    reference : int, optional
-        The position of the frame whose view is kept when frames are aligned or the clip has cuts.
-        By default it is the first frame of the longest shot.
-    max_frames : int, optional
-        The mixture and the median use at most this many frames, spread evenly. The default is what
-        fits in 650 MB, and for the mixture at most 400.
-    learning_rate : float, optional
-        For ``"running_average"`` (0.05) and ``"stauffer_grimson"`` (0.01).
-    n_jobs, progress
-        Threads, and whether a long job shows a progress bar.
-    **options
-        `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
+    Args:
+        frames: An array, a video file, a folder of images or a `Clip`.
+        method: `"mixture"` fits nine covariance families by one to three components to every
+            pixel's history, and keeps the one that `criterion` selects. The baselines are
+            `"median"`, `"mean"`, `"approximate_median"`, `"running_average"`, `"previous_frame"`,
+            `"fixed_frame"` and `"stauffer_grimson"`; the online ones give their last state.
+        criterion: AIC, AIC3, SBC, ICL, ICOMP_IFIM or ICOMP_PEU.
+        rule: Which component is the background. `"neighbours"` asks the surrounding pixels, and so
+            removes an object that stands still for most of the clip. `"heaviest"` takes the mean of
+            the heaviest component, as Mercimek (2013) does.
+        stabilize: Align the frames always or never. By default the mixture method aligns them where
+            that helps, and the baselines take them as they are.
+        reference: The position of the frame whose view is kept when frames are aligned or the clip
+            has cuts. By default it is the first frame of the longest shot.
+        max_frames: The mixture and the median use at most this many frames, spread evenly. The
+            default is what fits in 650 MB, and for the mixture at most 400.
+        learning_rate: For `"running_average"` (0.05) and `"stauffer_grimson"` (0.01).
+        n_jobs, progress: Threads, and whether a long job shows a progress bar.
+        **options: `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
 
-    Examples
-    --------
     A bright square stands on a grey floor for 18 of 30 frames:
 
     >>> frames = np.random.default_rng(0).normal(100, 2, (30, 24, 24)).round()
@@ -179,11 +166,10 @@ def _one_view(
 def _describe(whole: Clip, clip: Clip, canvas: Canvas) -> list[str]:
     height, width = clip.frame_shape[:2]
     used = f"{len(clip):,}" if len(clip) == len(whole) else f"{len(clip):,} of {len(whole):,}"
+    moved = "not moved" if canvas.matrices is None else "stabilised"
     return [
         f"{used} frames of {width} x {height}, from frame {clip.numbers[0]} to {clip.numbers[-1]}.",
-        "The frames were stabilised."
-        if canvas.matrices is not None
-        else "The frames were not moved.",
+        f"The frames were {moved}.",
     ]
 
 
@@ -191,14 +177,13 @@ def _stack(clip: Clip, canvas: Canvas, levels: Levels) -> tuple[np.ndarray, np.n
     """Return the frames (T, H, W, channels) on the canvas, in their type, and where valid."""
     if canvas.matrices is None:
         frames = clip.read().reshape(len(clip), *canvas.shape, -1)[..., : levels.channels]
-        return frames, None if clip.ignore is None else np.broadcast_to(
-            ~clip.ignore, frames.shape[:3]
-        )
+        valid = None if clip.ignore is None else np.broadcast_to(~clip.ignore, frames.shape[:3])
+        return frames, valid
     frames = np.empty((len(clip), *canvas.shape, levels.channels), clip.dtype.newbyteorder("="))
-    valid = np.empty(frames.shape[:3], bool)
+    seen = np.empty(frames.shape[:3], bool)
     for t, frame in enumerate(clip):
-        frames[t], valid[t] = canvas.place(levels.channels_of(frame), t)
-    return frames, valid
+        frames[t], seen[t] = canvas.place(levels.channels_of(frame), t)
+    return frames, seen
 
 
 def _median(frames: np.ndarray, valid: np.ndarray | None, n_jobs: int) -> np.ndarray:
@@ -221,20 +206,19 @@ def _fit_mixtures(
     n_jobs: int,
     label: str | None,
 ) -> None:
-    clean, factor = None, coarse_factor(histories.frames.shape[1:])
+    def in_levels(t: int) -> np.ndarray:
+        frame = levels(histories.frames[t])
+        if histories.valid is not None:
+            frame[~histories.valid[t]] = np.nan
+        return shrink(frame, factor)
+
+    settings = OccupancySettings()
+    clean, factor = None, settings.factor(histories.frames.shape[1:])
     if rule == "neighbours":
-        small = np.stack([shrink(frame, factor) for frame in _in_levels(histories, levels)])
-        clean = find_occupancy(small, levels.rounding, n_jobs).clean
+        small = np.stack([in_levels(t) for t in range(len(histories.frames))])
+        clean = find_occupancy(small, levels.rounding, settings, n_jobs).clean
     mixtures = select_pixels(histories, n_jobs, label, clean, factor)
     background.image, background.component = mixtures.image, mixtures.component
     background.n_components, background.family = mixtures.n_components, mixtures.family
     background.weights, background.means = mixtures.weights, mixtures.means
     background.criterion, background._histories = histories.criterion, histories
-
-
-def _in_levels(histories: Histories, levels: Levels) -> Iterator[np.ndarray]:
-    for t, frame in enumerate(histories.frames):
-        frame = levels(frame)
-        if histories.valid is not None:
-            frame[~histories.valid[t]] = np.nan
-        yield frame

@@ -22,7 +22,7 @@ _ONLINE: dict[str, type[Recursive | StaufferGrimson]] = {
     "approximate_median": baselines.ApproximateMedian,
     "running_average": baselines.RunningAverage,
     "previous_frame": baselines.PreviousFrame,
-    "fixed_frame": baselines.FixedFrame,
+    "fixed_frame": Recursive,
 }
 
 

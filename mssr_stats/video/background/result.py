@@ -16,32 +16,26 @@ if TYPE_CHECKING:
 
     from mssr_stats.report import Summary
     from mssr_stats.selection import Selection
-    from mssr_stats.video.background.tiles import Histories
+    from mssr_stats.video.background.pixels import Histories
 
 
 @dataclass(eq=False, repr=False)
 class Background:
     """A video's background. The maps, from `n_components` on, belong to the mixture method.
 
-    Attributes
-    ----------
-    image : (H, W) or (H, W, 3) float array
-        In the input's units.
-    method : str
-    frames : int array
-        The source's numbers of the frames that were used.
-    matrices : (len(frames), 3, 3) array or None
-        Takes each of those frames to `image`, if they were stabilised.
-    white : float
-        The value that stands for white.
-    n_components : (H, W) int array
-        The number of components selected at each pixel; 0 where the pixel is ignored.
-    family : (H, W) str array
-        The covariance family selected at each pixel.
-    weights, means : (H, W, 3) and (H, W, 3, channels) arrays
-        Of the components, heaviest first. An absent component has weight 0.
-    component : (H, W) int array
-        Which of them was taken as the background.
+    Attributes:
+        image: In the input's units. Shape (H, W) or (H, W, 3).
+        method: One of `METHODS`.
+        frames: The source's numbers of the frames that were used.
+        matrices: Takes each of those frames to `image`, if they were stabilised. Shape
+            (len(frames), 3, 3), or None.
+        white: The value that stands for white.
+        n_components: The number of components selected at each pixel; 0 where the pixel is ignored.
+            Shape (H, W).
+        family: The covariance family selected at each pixel. Shape (H, W).
+        weights, means: Of the components, heaviest first. An absent component has weight 0. Shape
+            (H, W, 3) and (H, W, 3, channels).
+        component: Which of them was taken as the background. Shape (H, W).
     """
 
     image: np.ndarray

@@ -1,14 +1,22 @@
 """Stauffer and Grimson's online mixture (Mercimek 2013, section 4.2)."""
 
+from dataclasses import astuple, dataclass
+
 import numpy as np
 
 from mssr_stats.runtime import kernel
 
-LEARNING_RATE = 0.01
 _COMPONENTS = 3
-_MATCH = 2.5  # standard deviations
-_BACKGROUND_SHARE = 0.7
-_FIRST_SD, _LEAST_SD = 15.0, 4.0  # in 255ths of the range
+
+
+@dataclass(frozen=True)
+class StaufferGrimsonSettings:
+    """The constants of `StaufferGrimson`."""
+
+    match: float = 2.5  # standard deviations within which a value belongs to a component
+    background_share: float = 0.7  # of the weight, held by the components of the background
+    first_sd: float = 15.0  # of a new component, in 255ths of the range
+    least_sd: float = 4.0  # in the same units
 
 
 class StaufferGrimson:
@@ -22,9 +30,11 @@ class StaufferGrimson:
     `step` is a 255th of the frames' range. Frames are (H, W, channels), with NaN where missing.
     """
 
+    settings = StaufferGrimsonSettings()
+
     def __init__(self, step: float, learning_rate: float | None = None) -> None:
         self.step = step
-        self.rate = LEARNING_RATE if learning_rate is None else learning_rate
+        self.rate = 0.01 if learning_rate is None else learning_rate
         self._state = np.empty(0)  # (H, W, component, [weight, variance, *mean])
         self._count = 0
 
@@ -41,12 +51,16 @@ class StaufferGrimson:
         self._count += 1
         foreground = np.zeros(frame.shape[:2], bool)
         rate = max(self.rate, 1 / (2 * self._count))  # the first frames have no past to respect
-        _update(np.divide(frame, self.step, dtype=float), self._state, rate, foreground)
+        values = np.divide(frame, self.step, dtype=float)
+        _update(values, self._state, rate, astuple(self.settings), foreground)
         return foreground
 
 
 @kernel
-def _update(frame: np.ndarray, state: np.ndarray, rate: float, foreground: np.ndarray) -> None:
+def _update(
+    frame: np.ndarray, state: np.ndarray, rate: float, settings: tuple, foreground: np.ndarray
+) -> None:
+    reach, background_share, first_sd, least_sd = settings
     height, width, d = frame.shape
     for row in range(height):
         for column in range(width):
@@ -58,22 +72,22 @@ def _update(frame: np.ndarray, state: np.ndarray, rate: float, foreground: np.nd
                 distance = 0.0
                 for c in range(d):
                     distance += (value[c] - mixture[k, 2 + c]) ** 2 / d
-                if mixture[k, 0] > 0 and distance < _MATCH**2 * mixture[k, 1]:
+                if mixture[k, 0] > 0 and distance < reach**2 * mixture[k, 1]:
                     match = k
                     break
                 ahead += mixture[k, 0]
-            foreground[row, column] = ahead > _BACKGROUND_SHARE
+            foreground[row, column] = ahead > background_share
 
             for k in range(_COMPONENTS):
                 mixture[k, 0] *= 1 - rate
             if match < 0:
                 match, pace = _COMPONENTS - 1, 1.0
-                mixture[match, 0], mixture[match, 1] = rate, _FIRST_SD**2
+                mixture[match, 0], mixture[match, 1] = rate, first_sd**2
             else:
                 mixture[match, 0] += rate
                 pace = rate / mixture[match, 0]
                 variance = mixture[match, 1] + pace * (distance - mixture[match, 1])
-                mixture[match, 1] = max(variance, _LEAST_SD**2)
+                mixture[match, 1] = max(variance, least_sd**2)
             for c in range(d):
                 mixture[match, 2 + c] += pace * (value[c] - mixture[match, 2 + c])
             _rank(mixture)
@@ -88,10 +102,8 @@ def _rank(mixture: np.ndarray) -> None:
     for k in range(_COMPONENTS):
         mixture[k, 0] /= total
         for j in range(k, 0, -1):
-            this, last = (
-                mixture[j, 0] ** 2 * mixture[j - 1, 1],
-                mixture[j - 1, 0] ** 2 * mixture[j, 1],
-            )
+            this = mixture[j, 0] ** 2 * mixture[j - 1, 1]
+            last = mixture[j - 1, 0] ** 2 * mixture[j, 1]
             if mixture[j, 0] > 0 and (mixture[j - 1, 0] == 0 or this > last):
                 for c in range(mixture.shape[1]):
                     mixture[j, c], mixture[j - 1, c] = mixture[j - 1, c], mixture[j, c]

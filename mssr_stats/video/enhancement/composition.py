@@ -12,8 +12,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.alignment import smooth
 from mssr_stats.frames.align.motion import rescale
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.frames.align.warp import coverage, warp
 from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import thread_map

@@ -10,7 +10,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 
 _SLACK = 0.08  # pixels by which the background may be off and still explain the frame
 _USUAL = 2.5  # a local mean square, in noise variances, that noise alone seldom passes

@@ -8,8 +8,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.alignment import smooth
 from mssr_stats.frames.align.motion import corners, shift_matrix, transform
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.frames.align.registration import Registration, register
 from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices

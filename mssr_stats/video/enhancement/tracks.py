@@ -13,8 +13,8 @@ from itertools import islice, pairwise, product
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.alignment import Template, smooth
 from mssr_stats.frames.align.motion import transform
+from mssr_stats.frames.align.pyramids import Template, smooth
 from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices

@@ -14,22 +14,22 @@ from tqdm import tqdm
 from mssr_stats import runtime
 from mssr_stats.criteria import criterion_name
 from mssr_stats.frames.io.clip import Clip, ClipOptions, FrameArray, Frames, open_clip
-from mssr_stats.video.background.levels import Levels
 from mssr_stats.video.background.methods import CRITERION, check_method
 from mssr_stats.video.camera import CameraMotion
-from mssr_stats.video.segmentation.masks import foreground_probability
-from mssr_stats.video.segmentation.scene import Scene
-from mssr_stats.video.segmentation.subtraction import Subtractor
-from mssr_stats.video.segmentation.windows import (
+from mssr_stats.video.scene.levels import Levels
+from mssr_stats.video.scene.windows import (
     View,
     Window,
     find_views,
     read_windows,
     working_factor,
 )
+from mssr_stats.video.segmentation.evidence import BackgroundModel
+from mssr_stats.video.segmentation.masks import MaskSettings, foreground_probability
+from mssr_stats.video.segmentation.subtraction import Subtractor
 
 _READING_SHARE = 0.25  # of the work, for the progress bar
-_TRAINING_FRAMES = 64
+_SETTINGS = MaskSettings()
 _MOST_THREADS = 8  # more would add memory, and little speed
 
 
@@ -52,35 +52,23 @@ def segment(
     mixtures for the background from the samples that show it, and scores each frame against them,
     allowing for shadows and changes of light. It sees a window of up to 400 frames at once.
 
-    Parameters
-    ----------
-    frames : array, path or Clip
-    method : str
-        One of the methods of `fit_background`.
-    probabilities : bool
-        Return each pixel's probability of showing an object. The mask is where it exceeds 1/2.
-        For the classical methods it is the changed share of the pixel's neighbourhood.
-    stabilize : bool, optional
-        Align the frames always or never. By default they are aligned where that helps.
-    motion : CameraMotion, optional
-        The camera's motion, if `stabilize` has found it already.
-    criterion : str
-        The criterion that selects the mixtures.
-    learning_rate : float, optional
-        For ``"running_average"`` (0.05) and ``"stauffer_grimson"`` (0.01).
-    n_jobs, progress
-        Threads, and whether a long job shows a progress bar.
-    **options
-        `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
+    Args:
+        frames: An array, a video file, a folder of images or a `Clip`.
+        method: One of the methods of `fit_background`.
+        probabilities: Return each pixel's probability of showing an object. The mask is where it
+            exceeds 1/2. For the classical methods it is the changed share of the pixel's
+            neighbourhood.
+        stabilize: Align the frames always or never. By default they are aligned where that helps.
+        motion: The camera's motion, if `stabilize` has found it already.
+        criterion: The criterion that selects the mixtures.
+        learning_rate: For `"running_average"` (0.05) and `"stauffer_grimson"` (0.01).
+        n_jobs, progress: Threads, and whether a long job shows a progress bar.
+        **options: `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
 
-    Returns
-    -------
-    (T, H, W) array
-        bool, or float32 for probabilities, in each input frame's own coordinates. Its `numbers`
-        are the frames' numbers in the source.
+    Returns:
+        A (T, H, W) array: bool, or float32 for probabilities, in each input frame's own
+        coordinates. Its `numbers` are the frames' numbers in the source.
 
-    Examples
-    --------
     >>> frames = np.random.default_rng(0).normal(100, 2, (12, 40, 80)).round()
     >>> for t in range(12):
     ...     frames[t, 10:22, 6 * t : 6 * t + 12] = 200
@@ -167,18 +155,18 @@ def _listed(score: Callable[[Window], Iterable[np.ndarray]], window: Window) -> 
 def _score_window(
     stabilize: bool | None, rounding: float, criterion: str, n_jobs: int, window: Window
 ) -> Iterator[np.ndarray]:
-    def score(scene: Scene, view: View, t: int) -> np.ndarray:
+    def score(model: BackgroundModel, view: View, t: int) -> np.ndarray:
         frame = view.canvas.align(window.frames[t], t)
-        return _in_frame(foreground_probability(scene, frame), window, view, t)
+        return _in_frame(foreground_probability(model, frame, _SETTINGS), window, view, t)
 
     batch = 16 * runtime.worker_count(n_jobs)
     for view in find_views(window, stabilize):
-        scene = Scene.fit(
-            view.samples(window, _TRAINING_FRAMES, n_jobs), rounding, criterion, n_jobs
-        )
+        samples = view.samples(window, _SETTINGS.model.frames, n_jobs)
+        model = BackgroundModel.fit(samples, rounding, criterion, _SETTINGS.model, n_jobs)
+        del samples
         for first in range(0, len(view.shown), batch):
             shown = view.shown[first : first + batch]
-            yield from runtime.thread_map(partial(score, scene, view), shown, n_jobs)
+            yield from runtime.thread_map(partial(score, model, view), shown, n_jobs)
 
 
 def _subtract_window(
@@ -191,9 +179,8 @@ def _subtract_window(
 
 def _in_frame(probability: np.ndarray, window: Window, view: View, t: int) -> np.ndarray:
     """Return probabilities on a canvas in frame t's coordinates, in 255ths."""
-    return cv2.convertScaleAbs(
-        view.canvas.restore(probability, t, window.frames.shape[1:3]), alpha=255
-    )
+    restored = view.canvas.restore(probability, t, window.frames.shape[1:3])
+    return cv2.convertScaleAbs(restored, alpha=255)
 
 
 def _at_full_size(

@@ -1,47 +1,62 @@
 """Tell a change of light on the background, such as a shadow, from an object."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 
-from mssr_stats.video.background.images import brightness, disk, regions_of
-from mssr_stats.video.segmentation.scene import Scene
+from mssr_stats.video.scene.images import brightness, disk, regions_of
+from mssr_stats.video.segmentation.evidence import BackgroundModel
 
-_DEEPEST = 0.3  # of the usual light; below it too little colour and texture are left to judge
-_FAINT = 0.85
-_DARK = 4.0  # levels added to both sides of a ratio, to steady it near black
-_LEAST_CASTER = 0.1  # the share of a changed region that must be solid to cast the rest
-_PATCH = 7
-_EVEN = 1.15  # the most by which light varies over a patch
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
+@dataclass(frozen=True)
+class ShadowSettings:
+    """The constants of `find_relit`. Light is measured as a share of the usual light."""
+
+    deepest: float = 0.3  # below it too little colour and texture are left to judge
+    faint: float = 0.85  # above it one pixel that fits is enough
+    dark: float = 4.0  # levels added to both sides of a ratio, to steady it near black
+    patch: int = 7  # pixels across the patch that must fit in a deep shadow
+    even: float = 1.15  # the largest ratio of the light within such a patch
+    plain_objects: bool = True  # take back the regions that hide the ground's texture
+    caster: float = 0.1  # share of a changed region that must be solid to cast the rest
+
+
 def find_relit(
-    scene: Scene, frame: np.ndarray, changed: np.ndarray, noise: np.ndarray
+    model: BackgroundModel,
+    frame: np.ndarray,
+    changed: np.ndarray,
+    noise: np.ndarray,
+    settings: ShadowSettings,
 ) -> np.ndarray:
     """Return the `changed` pixels that show the background under more or less light.
 
     Such a pixel obeys frame = a * plate + noise, with `a` smooth. One pixel is enough for a faint
     change. A deep one needs a whole patch that fits, and spreads from there to its rim.
     """
-    shown, usual = brightness(frame), brightness(scene.plate)
-    ratio = (np.fmax(shown, 0) + _DARK) / (np.fmax(usual, 0) + _DARK)
-    sharp = cv2.medianBlur(ratio, 5).clip(_DEEPEST, 1 / _DEEPEST)
-    evidence, misfit = scene.score(frame, noise, sharp, changed)
+    shown, usual = brightness(frame), brightness(model.plate)
+    ratio = (np.fmax(shown, 0) + settings.dark) / (np.fmax(usual, 0) + settings.dark)
+    sharp = cv2.medianBlur(ratio, 5).clip(settings.deepest, 1 / settings.deepest)
+    evidence, misfit = model.score(frame, noise, sharp, changed)
     fits = changed & (evidence < 0)
     if not fits.any():
         return fits
 
-    patch = np.ones((_PATCH, _PATCH), np.uint8)
-    even = cv2.dilate(sharp, patch) < _EVEN * cv2.erode(sharp, patch)
+    patch = np.ones((settings.patch, settings.patch), np.uint8)
+    even = cv2.dilate(sharp, patch) < settings.even * cv2.erode(sharp, patch)
     # Where the background is restless, a small misfit says little.
-    close = cv2.blur(misfit, patch.shape) < frame.shape[2] * scene.calm**2
+    close = cv2.blur(misfit, patch.shape) < frame.shape[2] * model.calm**2
     seeds = (fits & even & close).view(np.uint8)
     seeds = grown = cv2.morphologyEx(seeds, cv2.MORPH_OPEN, _SQUARE)
-    for _ in range(_PATCH):
+    for _ in range(settings.patch):
         grown = cv2.dilate(grown, _SQUARE) & fits
-    relit = grown.view(bool) | (fits & (sharp > _FAINT) & (sharp < 1 / _FAINT))
-    if seeds.any():
-        relit &= ~_plain_objects(relit, seeds.view(bool), changed, shown, usual, ratio)
+    relit = grown.view(bool) | (fits & (sharp > settings.faint) & (sharp < 1 / settings.faint))
+    if seeds.any() and settings.plain_objects:
+        relit &= ~_plain_objects(
+            relit, seeds.view(bool), changed, shown, usual, ratio, settings.caster
+        )
     return relit
 
 
@@ -52,6 +67,7 @@ def _plain_objects(
     shown: np.ndarray,
     usual: np.ndarray,
     ratio: np.ndarray,
+    caster: float,
 ) -> np.ndarray:
     """Return the relit regions that are really plain objects of the background's hue.
 
@@ -81,7 +97,7 @@ def _plain_objects(
 
     n_blobs, blobs = regions_of(changed)
     solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
-    casts = np.bincount(blobs[changed], solid[changed] - _LEAST_CASTER, n_blobs) > 0
+    casts = np.bincount(blobs[changed], solid[changed] - caster, n_blobs) > 0
     cast = (depth < 0) & (mean(casts[blobs[seeds]]) > 0.5)
     return ((size > 0) & ~kept & (hidden | (abrupt & ~cast)))[labels]
 

@@ -7,20 +7,28 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from mssr_stats.frames.align.blocks import MIN_SIZE
 from mssr_stats.frames.align.motion import corners, rescale, shift_matrix, transform
 from mssr_stats.frames.align.warp import coverage, largest_shift, warp
 from mssr_stats.frames.io.clip import Clip
-from mssr_stats.video.background.images import brightness, quantile, shrink
-from mssr_stats.video.background.levels import spread
-from mssr_stats.video.blocks import MIN_SIZE
 from mssr_stats.video.camera import CameraMotion, camera_motion
+from mssr_stats.video.scene.images import brightness, quantile, shrink
+from mssr_stats.video.scene.levels import spread
 
-_TRIAL_FRAMES = 12
-_TRIAL_PIXELS = 80_000
-_EDGES = 200
-_GAIN = 0.9  # the spread must fall to this share
-_NEGLIGIBLE = 0.1  # pixels
-_TREMOR = 1 / 3  # pixels: the mixtures absorb that much
+
+@dataclass(frozen=True)
+class AlignmentSettings:
+    """The constants of the decision to align a clip."""
+
+    edges: int = 200  # edge pixels in each quarter of the picture that are watched for motion
+    tremor: float = 1 / 3  # pixels of shake that the mixtures absorb
+    negligible: float = 0.1  # pixels: a smaller motion is never taken out
+    trial_frames: int = 12  # that are aligned on trial
+    trial_pixels: int = 80_000  # to which they are shrunk
+    gain: float = 0.9  # share to which the trial must lower their spread over time
+
+
+_SETTINGS = AlignmentSettings()
 
 
 @dataclass
@@ -85,9 +93,7 @@ def _is_fixed(clip: Clip) -> bool:
     greys = [brightness(np.atleast_3d(f).astype(np.float32)) for f in clip[spread(len(clip), 9)]]
     usual = quantile(np.stack(greys), 0.5)
     gradients = np.reshape(np.gradient(usual), (2, -1))
-    strength = (
-        np.abs(gradients) if clip.ignore is None else np.abs(gradients) * ~clip.ignore.ravel()
-    )
+    strength = np.abs(gradients) * (1 if clip.ignore is None else ~clip.ignore.ravel())
     at = np.stack([_edge_quarters(each, usual.shape[1]) for each in strength])
     slope, expected = gradients[np.arange(2)[:, None, None], at], usual.ravel()[at]
     for frame in clip:
@@ -95,7 +101,7 @@ def _is_fixed(clip: Clip) -> bool:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             gain = np.median(np.nan_to_num(seen / expected, nan=1))
             shifts = np.nan_to_num((seen / gain - expected) / slope).clip(-9, 9)
-        moved = np.abs(np.median(shifts, axis=2)) > _TREMOR
+        moved = np.abs(np.median(shifts, axis=2)) > _SETTINGS.tremor
         moved |= np.median(np.abs(shifts), axis=2) > 1
         if moved.any(axis=0).sum() > 2:
             return False
@@ -106,7 +112,7 @@ def _edge_quarters(strength: np.ndarray, width: int) -> np.ndarray:
     """Return some of the strongest pixels, (4, n): the upper left and right, then the lower."""
     least = max(np.quantile(strength, 0.85), 0.05 * strength.max())
     strong = np.flatnonzero(strength >= least)
-    halves = strong[np.linspace(0, len(strong) - 1, 4 * _EDGES).astype(int)].reshape(2, -1)
+    halves = strong[np.linspace(0, len(strong) - 1, 4 * _SETTINGS.edges).astype(int)].reshape(2, -1)
     return np.take_along_axis(halves, np.argsort(halves % width, stable=True), 1).reshape(4, -1)
 
 
@@ -126,10 +132,12 @@ def steadier(clip: Clip, motion: CameraMotion, shot: np.ndarray) -> bool:
     """
     view = max(runs(motion.anchors[shot]), key=len) + shot[0]
     shifts = [largest_shift(matrix, clip.frame_shape) for matrix in motion.to_anchor[view]]
-    if max(shifts) < _NEGLIGIBLE:
+    if max(shifts) < _SETTINGS.negligible:
         return False
-    trial = np.union1d(view[spread(len(view), _TRIAL_FRAMES)], view[np.argsort(shifts)[-2:]])
-    factor = max(1, round(np.sqrt(np.prod(clip.frame_shape[:2]) / _TRIAL_PIXELS)))
+    trial = np.union1d(
+        view[spread(len(view), _SETTINGS.trial_frames)], view[np.argsort(shifts)[-2:]]
+    )
+    factor = max(1, round(np.sqrt(np.prod(clip.frame_shape[:2]) / _SETTINGS.trial_pixels)))
     greys = [shrink(brightness(np.atleast_3d(f).astype(np.float32)), factor) for f in clip[trial]]
     before = np.stack([cv2.GaussianBlur(grey, (0, 0), 1.0) for grey in greys])
     ignore = clip.ignore
@@ -140,7 +148,7 @@ def steadier(clip: Clip, motion: CameraMotion, shot: np.ndarray) -> bool:
     known = ~np.isnan(after).any(axis=0)
     if ignore is not None:
         known &= ~ignore
-    return bool(known.any() and _spread(after, known) < _GAIN * _spread(before, known))
+    return bool(known.any() and _spread(after, known) < _SETTINGS.gain * _spread(before, known))
 
 
 def _spread(frames: np.ndarray, known: np.ndarray) -> float:

@@ -22,18 +22,27 @@ from mssr_stats.frames.io.images import to_grey
 
 STILL = "still"  # the model with no parameters
 MIN_SIZE = 16
-FAIR_SHARE = 0.4  # with fewer blocks agreeing, other ways to a match are tried too
-
-_WORKING_PIXELS = 600_000  # larger frames are reduced by a whole factor
-_MAX_BLOCKS = 200
-_MIN_BLOCKS = 4
-_MIN_CORRELATION = 0.6
-_GOOD_SHARE = 0.6
-_MIN_SHARE = 0.15  # of the blocks in view must agree
-_MIN_EXTENT = 0.35  # of the frame's diagonal: a smaller patch that agrees may be an object
-_AGREEMENT = 0.5  # pixels
-_NEGLIGIBLE = 0.02  # pixels: no block is trusted further, and no smaller gain buys a parameter
 _TERMINATION = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.005)
+
+
+@dataclass(frozen=True)
+class BlockSettings:
+    """The constants of block matching. Shares are of the votes of the blocks in view."""
+
+    working_pixels: int = 600_000  # larger frames are reduced by a whole factor
+    max_blocks: int = 200
+    min_blocks: int = 4  # that must agree
+    min_correlation: float = 0.6  # of a block with the place where it is found
+    agreement: float = 0.5  # pixels from the consensus within which a block agrees
+    good_share: float = 0.6  # with less, the search is repeated from its own result
+    fair_share: float = 0.4  # with less, other ways to a match are tried too
+    min_share: float = 0.15  # with less, there is no match
+    min_extent: float = 0.35  # of the frame's diagonal: a smaller patch may be an object
+    negligible: float = 0.02  # pixels: no block is trusted further, no less buys a parameter
+    memory: float = 0.1  # weight of the latest frame in a block's record of agreement
+
+
+BLOCKS = BlockSettings()
 
 
 @dataclass(frozen=True)
@@ -45,11 +54,11 @@ class Match:
     share: float
 
 
-class View:
+class DetailImage:
     """A frame prepared for matching: grey, band-passed, and free of its units and brightness."""
 
     def __init__(self, frame: np.ndarray, ignore: np.ndarray | None) -> None:
-        self.factor = int(np.ceil(np.sqrt(frame.shape[0] * frame.shape[1] / _WORKING_PIXELS)))
+        self.factor = int(np.ceil(np.sqrt(frame.shape[0] * frame.shape[1] / BLOCKS.working_pixels)))
         grey = to_grey(self._reduced(frame if frame.dtype == np.uint8 else to_grey(frame)))
         self.ignore = None if ignore is None else self._reduced(ignore.astype(np.float32)) > 0
         if self.ignore is not None and not self.ignore.all():
@@ -90,19 +99,19 @@ class View:
         return values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6)
 
 
-class Template:
+class BlockTemplate:
     """A frame's textured blocks, to be found again in later frames.
 
     Each block keeps a record of how often it agreed with the consensus. So a fixed overlay, a
     swaying tree, or an object that the template happened to show, soon loses its vote.
     """
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: DetailImage) -> None:
         self.view = view
         height, width = view.image.shape
         texture = cv2.cornerMinEigenVal(view.image, view.side)
         texture[view.blocked] = 0
-        cell = max(view.side * 2 // 3, int(np.ceil(np.sqrt(height * width / _MAX_BLOCKS))))
+        cell = max(view.side * 2 // 3, int(np.ceil(np.sqrt(height * width / BLOCKS.max_blocks))))
         cell = min(cell, height, width)
         rows, columns = height // cell, width // cell
         top, left = (height - rows * cell) // 2, (width - columns * cell) // 2
@@ -117,34 +126,32 @@ class Template:
         self.record = np.full(len(self.centres), 0.5)
         self.patches = view.patches(self.centres) if textured.any() else np.empty((0, 0))
 
-    def distrust_changes(self, earlier: Template, to_earlier: np.ndarray) -> None:
+    def distrust_changes(self, earlier: BlockTemplate, to_earlier: np.ndarray) -> None:
         """Start the blocks that an earlier frame does not show, as on an object, with few votes."""
         if len(self.centres):
             back = np.linalg.inv(rescale(to_earlier, 1 / self.view.factor))
             moved = warp(earlier.view.image, back, interpolation="linear")
             correlation = (self.patches * self.view.patches(self.centres, moved)).sum(axis=1)
-            self.record[correlation <= _MIN_CORRELATION] = 0.1
+            self.record[correlation <= BLOCKS.min_correlation] = 0.1
 
-    def match(self, view: View, guess: np.ndarray, model: str) -> Match | None:
+    def match(self, view: DetailImage, guess: np.ndarray, model: str) -> Match | None:
         """Return the motion from `view` to the template, or None if too few blocks agree."""
-        if len(self.centres) < _MIN_BLOCKS:
+        if len(self.centres) < BLOCKS.min_blocks:
             return None
         guess = rescale(guess, 1 / view.factor)
         found = self._consensus(view, guess)
-        if found is not None and found.share < _GOOD_SHARE:
+        if found is not None and found.share < BLOCKS.good_share:
             found = _better(found, self._consensus(view, found.rough))
         for start in (guess, np.eye(3)):
-            if found is None or found.share < FAIR_SHARE:
+            if found is None or found.share < BLOCKS.fair_share:
                 found = _better(found, self._consensus(view, self._shifted(view, start)))
         if found is None:
             return None
-        self.record[found.in_view] += 0.1 * (
-            found.agrees[found.in_view] - self.record[found.in_view]
-        )
+        self.record[found.in_view] += BLOCKS.memory * (found.agrees - self.record)[found.in_view]
         name, matrix = _simplest_model(found.source, found.target, found.weights, model)
         return Match(matrix if name == STILL else rescale(matrix, view.factor), name, found.share)
 
-    def _shifted(self, view: View, guess: np.ndarray) -> np.ndarray:
+    def _shifted(self, view: DetailImage, guess: np.ndarray) -> np.ndarray:
         """Correct a guess by phase correlation, which reaches further than the blocks do."""
         images = warp(view.image, guess, interpolation="linear"), self.view.image
         moved, fixed = (image[::2, ::2] - np.float32(128) for image in images)  # smooth already
@@ -153,39 +160,31 @@ class Template:
         return shift_matrix(*2 * np.nan_to_num(shift)) @ guess
 
     def _search(
-        self, view: View, moved: np.ndarray, blocks: np.ndarray, levels: int
+        self, view: DetailImage, moved: np.ndarray, blocks: np.ndarray, levels: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return where these blocks lie in `moved`, and their correlations there (0 if lost)."""
-        side = (view.side, view.side)
+        side, centres = (view.side, view.side), self.centres[blocks]
         there, status, _ = cv2.calcOpticalFlowPyrLK(
-            self.view.image,
-            moved,
-            self.centres[blocks],
-            None,
-            None,
-            None,
-            side,
-            levels,
-            _TERMINATION,
+            self.view.image, moved, centres, None, None, None, side, levels, _TERMINATION
         )
         there = np.nan_to_num(there)
         return there, status[:, 0] * (self.patches[blocks] * view.patches(there, moved)).sum(axis=1)
 
-    def _consensus(self, view: View, guess: np.ndarray) -> _Consensus | None:
+    def _consensus(self, view: DetailImage, guess: np.ndarray) -> _Consensus | None:
         moved = warp(view.image, guess, interpolation="linear")  # OpenCV's cubic shifts edges
         there, correlation = self._search(view, moved, np.arange(len(self.centres)), levels=2)
         # At the coarse levels a large object drags the blocks beside it along, so those that
         # moved are also looked for close by.
-        far = np.linalg.norm(there - self.centres, axis=1) > _AGREEMENT
-        if (again := np.flatnonzero(far | (correlation <= _MIN_CORRELATION))).size:
+        far = np.linalg.norm(there - self.centres, axis=1) > BLOCKS.agreement
+        if (again := np.flatnonzero(far | (correlation <= BLOCKS.min_correlation))).size:
             near, fit = self._search(view, moved, again, levels=0)
             better = fit > correlation[again]
             there[again[better]], correlation[again[better]] = near[better], fit[better]
         back = np.linalg.inv(guess)
         source = transform(back, there)
         in_view = _is_free(view, transform(back, self.centres))
-        usable = (correlation > _MIN_CORRELATION) & _is_free(view, source)
-        if usable.sum() < _MIN_BLOCKS:
+        usable = (correlation > BLOCKS.min_correlation) & _is_free(view, source)
+        if usable.sum() < BLOCKS.min_blocks:
             return None
 
         source, target, votes = source[usable], self.centres[usable], self.record[usable] + 0.05
@@ -194,14 +193,14 @@ class Template:
         rough, weights = _robust_fit(source, target, votes, variance)
         agrees = np.zeros(len(self.centres), bool)
         gap = np.linalg.norm(transform(rough, source) - target, axis=1)
-        agrees[np.flatnonzero(usable)[gap < _AGREEMENT]] = True
+        agrees[np.flatnonzero(usable)[gap < BLOCKS.agreement]] = True
         share = self.record[agrees].sum() / (self.record[in_view | agrees].sum() + 1e-9)
-        if agrees.sum() < _MIN_BLOCKS or share < _MIN_SHARE:
+        if agrees.sum() < BLOCKS.min_blocks or share < BLOCKS.min_share:
             return None
         # A patch shows in the blocks up to about a block's side around it.
         span = np.ptp(np.percentile(self.centres[agrees], [5, 95], axis=0), axis=0) - view.side
         extent = np.hypot(*span.clip(0)) / np.hypot(*view.image.shape)
-        if extent < _MIN_EXTENT or not 0.25 < np.linalg.det((rough @ back)[:2, :2]) < 4:
+        if extent < BLOCKS.min_extent or not 0.25 < np.linalg.det((rough @ back)[:2, :2]) < 4:
             return None
         kept = weights > 0
         return _Consensus(source[kept], target[kept], weights[kept], rough, in_view, agrees, share)
@@ -222,7 +221,7 @@ def _better(first: _Consensus | None, second: _Consensus | None) -> _Consensus |
     return first if second is None or (first and first.share > second.share) else second
 
 
-def _is_free(view: View, centres: np.ndarray) -> np.ndarray:
+def _is_free(view: DetailImage, centres: np.ndarray) -> np.ndarray:
     height, width = view.image.shape
     x, y = np.clip(np.rint(np.nan_to_num(centres)), 0, [width - 1, height - 1]).astype(int).T
     return ~view.blocked[y, x]
@@ -242,13 +241,13 @@ def _robust_fit(
     apart[::4] = False
     turn = np.where(apart, w[first] - w[second], 1) / np.where(apart, z[first] - z[second], 1)
     gaps = np.abs(turn[:, None] * (z - z[first, None]) - (w - w[first, None]))
-    gap = gaps[np.argmin(np.minimum(gaps, _AGREEMENT) @ votes)]
+    gap = gaps[np.argmin(np.minimum(gaps, BLOCKS.agreement) @ votes)]
 
-    near = gap < 2 * _AGREEMENT
+    near = gap < 2 * BLOCKS.agreement
     models = ["similarity", "affine", "affine", "projective"]
     for model in models:
         unit = np.median(gap[near] / np.sqrt(variance[near]))
-        sd = np.hypot(unit * np.sqrt(variance), _NEGLIGIBLE)
+        sd = np.hypot(unit * np.sqrt(variance), BLOCKS.negligible)
         weights = votes / sd**2 * np.clip(1 - (gap / np.minimum(4 * sd, 2)) ** 2, 0, None) ** 2
         near = weights > 0
         supported = "similarity" if near.sum() < 3 * n_parameters(model) else model
@@ -273,7 +272,7 @@ def _simplest_model(
     def score(name: str) -> float:
         count, matrix = fits[name]
         squares = share @ ((transform(matrix, source) - target) ** 2).sum(axis=1)
-        loglik = -n_values / 2 * np.log(squares + (2 * _NEGLIGIBLE) ** 2)
+        loglik = -n_values / 2 * np.log(squares + (2 * BLOCKS.negligible) ** 2)
         return criteria.scores(loglik, count, n_values, 0.0, 0.0)[criteria.CRITERIA.index("SBC")]
 
     best = min(fits, key=score)

@@ -12,10 +12,10 @@ import numpy as np
 from mssr_stats.frames.align.motion import rescale
 from mssr_stats.frames.io.clip import Clip, open_clip
 from mssr_stats.runtime import thread_map
-from mssr_stats.video.background.alignment import Canvas, find_motion, runs, steadier
-from mssr_stats.video.background.images import brightness, shrink
-from mssr_stats.video.background.levels import Levels, spread
 from mssr_stats.video.camera import CameraMotion
+from mssr_stats.video.scene.alignment import Canvas, find_motion, runs, steadier
+from mssr_stats.video.scene.images import brightness, shrink
+from mssr_stats.video.scene.levels import Levels, spread
 
 MAX_PIXELS = 720 * 576
 """Larger frames are shrunk by a whole factor until they have at most this many pixels."""

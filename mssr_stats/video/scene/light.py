@@ -1,36 +1,47 @@
 """Changes of exposure and of broad, soft light, taken out of a frame."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 
-from mssr_stats.video.background.images import disk, regions_of, shrink
-from mssr_stats.video.background.levels import WHITE
+from mssr_stats.video.scene.images import disk, regions_of, shrink
+from mssr_stats.video.scene.levels import WHITE
 
 _SATURATED = WHITE - 3
-_GRID_POINTS = 1500
-_FIELD_ROUNDS = 12
-_FIELD_STEP = 0.1  # of the brightness: a larger step between grid points is an outline
-_FIELD_WIDTH = 1.5  # grid points
 
 
-def match_light(frame: np.ndarray, plate: np.ndarray, factor: int = 1) -> np.ndarray:
+@dataclass(frozen=True)
+class LightSettings:
+    """The constants of `match_light`."""
+
+    exposure: bool = True  # fit a gain and an offset to each channel
+    grid_points: int = 1500  # at which the light is measured
+    field_rounds: int = 12  # in which the smooth field spreads; 0 fits no field
+    field_step: float = 0.1  # share of the brightness: a larger step between points is an outline
+    field_width: float = 1.5  # standard deviation of the field's smoothing, in grid points
+
+
+def match_light(
+    frame: np.ndarray, plate: np.ndarray, settings: LightSettings, factor: int = 1
+) -> np.ndarray:
     """Return the frame as it would be under the light of `plate`, which is `factor` times smaller.
 
     The model is frame = gain * field * plate + offset, with a gain and an offset for each channel
     and one smooth field. It is fitted on a sparse grid, robustly, so that objects do not count.
     Where saturation hides a value and the two images could be equal, they are made equal.
     """
-    stride = max(1, round(np.sqrt(plate[..., 0].size / _GRID_POINTS)))
+    stride = max(1, round(np.sqrt(plate[..., 0].size / settings.grid_points)))
     rows, columns = (min(stride // 2, size - 1) for size in plate.shape[:2])
     grid = np.s_[rows::stride, columns::stride]
     small = shrink(frame, factor)
     seen, known = (image[grid].transpose(2, 0, 1).copy() for image in (small, plate))
     usable = ((seen < _SATURATED) & (known < _SATURATED)).all(axis=0) & (seen > 0).any(axis=0)
-    if usable.sum() < 16:
+    if usable.sum() < 16 or not settings.exposure:
         return frame
     gain, offset = _fit_exposure(seen[:, usable], known[:, usable])
     seen, known = (shrink(image, stride).transpose(2, 0, 1).copy() for image in (small, plate))
-    field = _fit_field((seen - offset[:, None, None]) / gain[:, None, None], known)
+    field = _fit_field((seen - offset[:, None, None]) / gain[:, None, None], known, settings)
 
     height, width, channels = frame.shape
     lines = frame.reshape(height, -1) - np.tile(offset, width)  # faster than by three channels
@@ -74,7 +85,7 @@ def _fit_exposure(seen: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.n
     return gain, mean_seen - gain * mean_known
 
 
-def _fit_field(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _fit_field(seen: np.ndarray, known: np.ndarray, settings: LightSettings) -> np.ndarray:
     """Return the local gain for block means (channels, rows, columns).
 
     Each round averages the points that the last one nearly explained. So the field creeps down
@@ -82,14 +93,14 @@ def _fit_field(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
     """
     usable = ((seen < np.inf) & (known < _SATURATED)).all(axis=0)
     seen, known = np.where(usable, seen, 0), np.where(usable, known, 0)
-    reach = _FIELD_STEP * np.abs(known).sum(axis=0) + len(known)
+    reach = settings.field_step * np.abs(known).sum(axis=0) + len(known)
     sums = np.dstack([(seen * known).sum(axis=0), (known * known).sum(axis=0)])
-    sums[~_open_ground((sums[..., 0] + 100) / (sums[..., 1] + 100))] = 0
+    sums[~_open_ground((sums[..., 0] + 100) / (sums[..., 1] + 100), settings.field_step)] = 0
     prior = 0.02 * sums[..., 1].mean() + 1e-3
     field = np.ones(usable.shape, np.float32)
-    for _ in range(_FIELD_ROUNDS):
+    for _ in range(settings.field_rounds):
         weights = _biweight(np.abs(seen - field * known).sum(axis=0), reach)
-        local = cv2.GaussianBlur(sums * weights[..., None], (0, 0), _FIELD_WIDTH)
+        local = cv2.GaussianBlur(sums * weights[..., None], (0, 0), settings.field_width)
         around = cv2.blur(field, (5, 5))
         field, before = (local[..., 0] + prior * around) / (local[..., 1] + prior), field
         if np.abs(field - before).max() < 0.01:
@@ -97,10 +108,10 @@ def _fit_field(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
     return field.clip(0.25, 4)
 
 
-def _open_ground(ratio: np.ndarray) -> np.ndarray:
+def _open_ground(ratio: np.ndarray, step: float) -> np.ndarray:
     """Return the grid points that can be reached from unchanged ones without crossing an edge."""
-    smooth = np.abs(cv2.Laplacian(ratio, cv2.CV_32F)) < _FIELD_STEP / 2
-    smooth &= cv2.morphologyEx(ratio, cv2.MORPH_GRADIENT, disk(1)) < _FIELD_STEP
+    smooth = np.abs(cv2.Laplacian(ratio, cv2.CV_32F)) < step / 2
+    smooth &= cv2.morphologyEx(ratio, cv2.MORPH_GRADIENT, disk(1)) < step
     count, labels = regions_of(smooth, connectivity=4)
-    unchanged = smooth & (np.abs(ratio - 1) < _FIELD_STEP / 4)
+    unchanged = smooth & (np.abs(ratio - 1) < step / 4)
     return (np.bincount(labels[unchanged], minlength=count) > 0)[labels]

@@ -12,7 +12,7 @@ from mssr_stats.mixture.families import CLOSED_FORM, family_names
 from mssr_stats.mixture.search.small_tables import select_many
 from mssr_stats.runtime import job_map, kernel
 from mssr_stats.video.background.components import likeliest, pack
-from mssr_stats.video.background.images import enlarge
+from mssr_stats.video.scene.images import enlarge
 
 if TYPE_CHECKING:
     from mssr_stats.selection import Selection

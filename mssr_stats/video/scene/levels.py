@@ -28,12 +28,9 @@ class Levels:
     Rounding to the clip's own lattice first makes 8-bit, 16-bit and float copies of one clip give
     the same levels, bit for bit.
 
-    Attributes
-    ----------
-    step : float
-        The recording step h, in the clip's units.
-    channels : int
-        3, or 1 for grey video, also when it is stored as three equal channels.
+    Attributes:
+        step: The recording step h, in the clip's units.
+        channels: 3, or 1 for grey video, also when it is stored as three equal channels.
     """
 
     low: float
