@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from mssr_stats import datasets
+from mssr_stats.datasets import pictures
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def simulate_burst(
     >>> burst.frames.shape, burst.truth.shape
     ((5, 16, 24), (32, 48))
     """
-    picture = np.asarray(datasets.picture(scene) if isinstance(scene, str) else scene)
+    picture = np.asarray(pictures.picture(scene) if isinstance(scene, str) else scene)
     step = 2 * scale
     if scale < 1 or n_frames < 1 or picture.ndim not in (2, 3) or min(picture.shape[:2]) < step:
         raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 class Recursive:
     """A background that starts from each pixel's first value, and then follows `_next`.
 
-    As it stands it keeps the first frame (eq. 4.1). `step` is the recording step, in the frames' units.
+    This one keeps the first frame (eq. 4.1). `step` is the recording step, in the frames' units.
     """
 
     def __init__(self, step: float, learning_rate: float | None = None) -> None:

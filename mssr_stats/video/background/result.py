@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from mssr_stats.selection import Selection
     from mssr_stats.video.background.pixels import Histories
 
+_KINDS = ("image", "n_components", "family")
+
 
 @dataclass(eq=False, repr=False)
 class Background:
@@ -96,9 +98,33 @@ class Background:
 
         Without `kind` it returns a figure of all that the method has, and otherwise the axes.
         """
-        from mssr_stats.video.background.plots import plot_background
+        from mssr_stats.report import new_axes, new_figure
 
-        return plot_background(self, kind, ax)
+        kinds = _KINDS if self.method == "mixture" else _KINDS[:1]
+        if kind is None and ax is None:
+            height, width = self.image.shape[:2]
+            figure = new_figure(4 * len(kinds), 4 * np.clip(height / width, 0.3, 1.5) + 1)
+            for position, name in enumerate(kinds, 1):
+                self.plot(name, figure.add_subplot(1, len(kinds), position))
+            return figure
+        if kind is not None and kind not in kinds:
+            raise ValueError(
+                f"The {self.method} method has no plot {kind!r}. Choose from {', '.join(kinds)}."
+            )
+        ax = new_axes(ax)
+        if kind == "n_components":
+            _draw_categories(ax, self.n_components, [1, 2, 3], ["#253494", "#41b6c4", "#ffe680"])
+            title = f"Number of components ({self.criterion})"
+        elif kind == "family":
+            names = list(self.table.columns)
+            _draw_categories(ax, self.family, names, [f"C{i}" for i in range(len(names))])
+            title = "Covariance family"
+        else:
+            grey = self.image.ndim == 2
+            ax.imshow(self.image if grey else (self.image / self.white).clip(0, 1), "gray")
+            title = f"Background ({self.method.replace('_', ' ')})"
+        ax.set(title=title, xticks=[], yticks=[])
+        return ax
 
     def report(
         self, path: str | os.PathLike[str], call: str = "", inputs: Iterable[object] = ()
@@ -117,3 +143,16 @@ class Background:
         if self._histories is None:
             raise ValueError(f'The {self.method} method has no {what}. Use method="mixture".')
         return self._histories
+
+
+def _draw_categories(ax: Any, values: Any, names: list[Any], colours: list[str]) -> None:
+    """Draw a map of a few values, with its key below. Other pixels stay blank."""
+    from matplotlib.colors import ListedColormap
+
+    codes = np.select([values == name for name in names], np.arange(len(names)), np.nan)
+    picture = ax.imshow(
+        codes, ListedColormap(colours), vmin=-0.5, vmax=len(names) - 0.5, interpolation="nearest"
+    )
+    key = ax.figure.colorbar(picture, ax.inset_axes([0, -0.09, 1, 0.05]), orientation="horizontal")
+    key.set_ticks(range(len(names)), labels=list(map(str, names)))
+    key.ax.tick_params(length=0)
