@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
-_SHARE = 0.9  # of the weight must lie on a lattice
+_SHARE = 0.9  # the share of the rows that must lie on a lattice
 _MAX_VALUES = 4096  # distinct values examined
-_FINEST = 1e-4  # of the median gap; a finer lattice causes no ties
+_FINEST = 1e-4  # the smallest step, as a share of the median gap; a finer one causes no ties
 _DOUBLE = 2 * float(np.finfo(np.float64).eps)
 _SINGLE = float(np.finfo(np.float32).eps)
 # Whatever their type is now, values may have passed through float32 or 15 or 7 printed digits.

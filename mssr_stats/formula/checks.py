@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mssr_stats.formula.columns import Floats, listing, where
 
 _BLOCK = 16384  # rows factorised at a time
-_COLLINEAR = 1e-6  # unexplained part of a column, in its own standard deviations
+_COLLINEAR = 1e-6  # a column is collinear if the others leave under this share of its spread
 
 
 def check_columns(

@@ -10,8 +10,8 @@ import numpy as np
 
 from mssr_stats.formula.columns import Floats
 
-_STRAY = 0.15  # of both neighbours' counts: such a value does not break a run
-_UNEVEN = 5  # gaps such as 0.5, 0.6, 0.5, 0.6 pair the values, which takes a wider step to hide
+_STRAY = 0.15  # a value with under this share of each neighbour's count does not break a run
+_UNEVEN = 5  # widens the step for gaps such as 0.5, 0.6, 0.5, 0.6, which put the values in pairs
 _JUMP = 2.5  # the largest ratio of neighbouring gaps in a run; sqrt(0), sqrt(1), sqrt(2) has 2.41
 
 

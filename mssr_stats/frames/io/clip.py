@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, TypeAlias, TypedDict, Unpack, overload
+from itertools import chain
+from typing import Any, TypeAlias, TypedDict, overload
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class FrameArray(np.ndarray):
         frames = np.asarray(self)
         if self._clip is None:
             return np.asarray, (frames,)
-        stand_in = ArraySource(np.zeros((1, 1, 1)), self._clip.name)  # so the pixels go only once
+        stand_in = ArraySource(np.zeros((1, 1, 1)), self._clip.name)  # or the pixels pickle twice
         return replace(self._clip, source=stand_in).label, (frames,)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -93,21 +93,16 @@ class Clip:
     Iterating streams the frames, ``clip[3]`` is a frame, and ``clip[10:20]`` or ``clip[[0, 5]]``
     is a shorter clip. A clip of a file holds no pixels, and can be pickled.
 
-    Attributes
-    ----------
-    numbers : (T,) int array
-        Each frame's number in the source.
-    times : (T,) array or None
-        Seconds from the source's first frame, where known.
-    roi : (x0, y0, x1, y1)
-        The part of the source's frames that the clip holds.
-    ignore : (H, W) bool array or None
-        True at pixels to ignore, in the clip's own coordinates.
+    Attributes:
+        numbers: Each frame's number in the source.
+        times: Each frame's seconds from the source's first frame, or None where unknown.
+        roi: The part `(x0, y0, x1, y1)` of the source's frames that the clip holds.
+        ignore: Shape `(H, W)`, True at pixels to ignore, in the clip's own coordinates; or None.
     """
 
     source: Source
-    positions: np.ndarray  # in `source`, which may be an excerpt of the original
-    crop: Box  # likewise
+    positions: np.ndarray  # of the frames in `source`, which may be an excerpt of the original
+    crop: Box  # the region in the coordinates of `source`
     numbers: np.ndarray
     times: np.ndarray | None
     roi: Box
@@ -212,9 +207,9 @@ class Clip:
         count = max(1, -(-(len(self) - overlap) // (length - overlap)))
         stops = np.linspace(overlap, len(self), count + 1).round().astype(int)
         stream = iter(self)
-        begin, kept = 0, np.empty((0, *self.frame_shape), self.dtype)
+        begin, kept = 0, np.empty(0)
         for stop in stops[1:]:
-            frames = self._stack(stream, stop - begin, kept)
+            frames = self._stack(chain(kept, stream), stop - begin)
             kept = frames[len(frames) - overlap :].copy()
             yield self[begin:stop].holding(frames)
             del frames
@@ -234,16 +229,8 @@ class Clip:
         labelled._clip = self.holding(np.asarray(frames))
         return labelled
 
-    def _stack(
-        self, stream: Iterator[np.ndarray], count: int, kept: np.ndarray | None = None
-    ) -> np.ndarray:
-        frames = np.empty((count, *self.frame_shape), self.dtype.newbyteorder("="))
-        begin = 0 if kept is None else len(kept)
-        if kept is not None:
-            frames[:begin] = kept
-        for index, frame in enumerate(islice(stream, count - begin), begin):
-            frames[index] = frame
-        return frames
+    def _stack(self, stream: Iterator[np.ndarray], count: int) -> np.ndarray:
+        return np.fromiter(stream, (self.dtype.newbyteorder("="), self.frame_shape), count)
 
     def _without_gaps(self, frame: np.ndarray, number: int) -> np.ndarray:
         gaps = ~np.isfinite(frame)
@@ -272,26 +259,20 @@ def open_clip(
 ) -> Clip:
     """Choose frames of a video without reading them.
 
-    Parameters
-    ----------
-    frames : array, path or Clip
-        An array ``(T, H, W)`` or ``(T, H, W, 3)`` in RGB order, a video file or a folder of images.
-    start, stop, step : int, optional
-        As in a slice.
-    span : (begin, end), optional
-        Keep the frames shown from `begin` up to `end`, such as ``("03:10", "03:14")``. Times are
-        seconds, ``MM:SS`` or ``HH:MM:SS``; None leaves an end open.
-    roi : (x0, y0, x1, y1), optional
-        Region of interest. The frames are cut to it; `x1` and `y1` are excluded.
-    ignore : box, list of boxes, mask or path of a mask, optional
-        Pixels to ignore, such as a burnt-in clock, in the coordinates of the uncut frames.
-    fps : float, optional
-        Frames a second of a folder or an array. For a video it replaces the file's times.
-    min_frames : int
-        Refuse a clip with fewer frames.
+    Args:
+        frames: An array `(T, H, W)` or `(T, H, W, 3)` in RGB order, a video file, a folder of
+            images, or a `Clip`.
+        start: The first frame, counted from 0.
+        stop: The frame after the last.
+        step: Take every `step`-th frame.
+        span: Keep the frames shown from one time up to another, such as `("03:10", "03:14")`.
+            Times are seconds, `MM:SS` or `HH:MM:SS`; None leaves an end open.
+        roi: Cut the frames to the region `(x0, y0, x1, y1)`; `x1` and `y1` are excluded.
+        ignore: Pixels to ignore, such as a burnt-in clock, in the coordinates of the uncut
+            frames: a box, a list of boxes, a mask, or the path of a mask.
+        fps: Frames a second of a folder or an array. For a video it replaces the file's times.
+        min_frames: Refuse a clip with fewer frames.
 
-    Examples
-    --------
     >>> clip = open_clip(np.zeros((100, 48, 64)), fps=10, span=(2, 2.5), roi=(8, 0, 40, 16))
     >>> clip.shape, clip.numbers
     ((5, 16, 32), array([20, 21, 22, 23, 24]))
@@ -326,7 +307,7 @@ def read(
     start: int | None = None,
     stop: int | None = None,
     step: int | None = None,
-    **options: Unpack[_ReadOptions],
+    **options: Any,
 ) -> FrameArray:
     """Read a video file or a folder of images into an array ``(T, H, W)`` or ``(T, H, W, 3)``.
 
@@ -339,13 +320,6 @@ def read(
     """
     clip = open_clip(frames, start=start, stop=stop, step=step, **options)
     return clip.label(clip.read())
-
-
-class _ReadOptions(TypedDict, total=False):
-    span: Sequence[float | str | None] | None
-    roi: Sequence[int] | None
-    ignore: Region | None
-    fps: float | None
 
 
 def _whole_clip(frames: Frames) -> Clip:

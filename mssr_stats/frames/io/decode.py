@@ -1,7 +1,5 @@
 """Video files, decoded by PyAV into upright RGB or grey frames with square pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction

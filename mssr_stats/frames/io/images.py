@@ -1,8 +1,7 @@
 """Single images: reading, units and grey levels."""
 
-from __future__ import annotations
-
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,14 +11,20 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 def read_image(path: Path) -> np.ndarray:
     """Read an image file as upright RGB or grey, at its own bit depth."""
+    return read_pages(path, every=False)[0]
+
+
+def read_pages(path: Path, every: bool = True) -> list[np.ndarray]:
+    """Like `read_image`, for every page of a TIFF file."""
     import cv2
 
-    content = np.fromfile(path, np.uint8)
-    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-    image = cv2.imdecode(content, flags) if content.size else None
-    if image is None:
+    content, flags = np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+    pages: Any = ()
+    if content.size:
+        pages = cv2.imdecodemulti(content, flags)[1] if every else [cv2.imdecode(content, flags)]
+    if not pages or pages[0] is None:
         raise ValueError(f"{path} is damaged or is not an image.")
-    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    return [page if page.ndim == 2 else np.ascontiguousarray(page[..., ::-1]) for page in pages]
 
 
 def to_grey(image: np.ndarray) -> np.ndarray:

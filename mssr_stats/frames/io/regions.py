@@ -1,7 +1,5 @@
 """Times and regions, as users write them."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

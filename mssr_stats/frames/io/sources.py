@@ -1,7 +1,5 @@
 """Where frames come from: an array, a folder of images, or a file."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mssr_stats.frames.io.images import read_image
+from mssr_stats.frames.io.images import read_image, read_pages
 
 IMAGE_SUFFIXES = frozenset(
     [".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pnm", ".webp", ".jp2"]
@@ -23,8 +21,8 @@ class Source(Protocol):
     name: str
     frame_shape: tuple[int, ...]
     dtype: np.dtype
-    times: np.ndarray | None  # seconds from the first frame
-    damage: str | None  # why the frames end early
+    times: np.ndarray | None = None  # seconds from the first frame
+    damage: str | None = None  # why the frames end early
 
     def __len__(self) -> int: ...
 
@@ -32,16 +30,13 @@ class Source(Protocol):
         """Yield the frames with these rising numbers."""
 
 
-class ArraySource:
+class ArraySource(Source):
     """Frames held in an array."""
-
-    times: np.ndarray | None = None
-    damage: str | None = None
 
     def __init__(self, frames: Any, name: str = "The array") -> None:
         if isinstance(frames, list | tuple):
             for number, frame in enumerate(frames):
-                _require_same_shape(f"frame {number}", np.shape(frame), np.shape(frames[0]))
+                require_same_shape(f"frame {number}", np.shape(frame), np.shape(frames[0]))
         array = np.asarray(frames)
         if array.dtype.kind not in "buif":
             raise ValueError(
@@ -69,11 +64,8 @@ class ArraySource:
         return (self.array[number] for number in numbers)
 
 
-class ImageFiles:
+class ImageFiles(Source):
     """One image file a frame."""
-
-    times: np.ndarray | None = None
-    damage: str | None = None
 
     def __init__(self, files: list[Path], name: str) -> None:
         self.files, self.name = files, name
@@ -93,7 +85,7 @@ class ImageFiles:
                     f"{error} The last good frame is {number - 1}; remove the file, "
                     f"or use stop={number} (--stop {number})."
                 ) from None
-            _require_same_shape(str(file), image.shape, self.frame_shape)
+            require_same_shape(str(file), image.shape, self.frame_shape)
             if image.dtype != self.dtype:
                 raise ValueError(
                     f"{file} holds {image.dtype} values, but the first frame holds {self.dtype}. "
@@ -115,7 +107,7 @@ def open_source(frames: Any) -> Source:
     if suffix == ".npy":
         return ArraySource(_npy_frames(path), str(path))
     if suffix in (".tif", ".tiff"):
-        return ArraySource(_tiff_pages(path), str(path))
+        return ArraySource(read_pages(path), str(path))
     if suffix in IMAGE_SUFFIXES:
         return ImageFiles([path], str(path))
     from mssr_stats.frames.io.decode import VideoFile
@@ -150,18 +142,8 @@ def _npy_frames(path: Path) -> np.ndarray:
         raise ValueError(f"{path} is cut short, or is not a NumPy array of numbers.") from None
 
 
-def _tiff_pages(path: Path) -> list[np.ndarray]:
-    import cv2
-
-    content = np.fromfile(path, np.uint8)
-    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-    pages = cv2.imdecodemulti(content, flags)[1] if content.size else ()
-    if not pages:
-        raise ValueError(f"{path} is damaged or is not an image.")
-    return [page if page.ndim == 2 else page[..., ::-1] for page in pages]
-
-
-def _require_same_shape(name: str, shape: tuple[int, ...], first: tuple[int, ...]) -> None:
+def require_same_shape(name: str, shape: tuple[int, ...], first: tuple[int, ...]) -> None:
+    """Refuse a frame whose shape is not the first frame's."""
     if shape != first:
         raise ValueError(
             f"The frames differ in size: {name} has shape {shape}, but the first has {first}. "

@@ -1,7 +1,5 @@
 """Write images and videos, whole or not at all."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -12,7 +10,7 @@ import numpy as np
 
 from mssr_stats.frames.io.clip import DEFAULT_FPS, Clip, FrameArray, open_clip
 from mssr_stats.frames.io.images import to_integers, white_level
-from mssr_stats.frames.io.sources import IMAGE_SUFFIXES
+from mssr_stats.frames.io.sources import IMAGE_SUFFIXES, require_same_shape
 from mssr_stats.runtime import atomic_output, check_output
 
 IMAGE_OUTPUTS = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".npy")
@@ -71,30 +69,23 @@ def write_video(
 ) -> None:
     """Write frames or masks as they come, to a video file or a folder.
 
-    Parameters
-    ----------
-    path
-        ``.mp4`` and ``.mov`` are H.264 at high quality, in 8 bits. ``.mkv`` and ``.avi`` are
-        lossless FFV1, in 8 or 16 bits. A name without an ending is a folder of
-        ``frame_000123.png`` files. Masks are lossless in all of them, and any size is kept.
-    frames
-        An array or any iterable of grey or RGB images.
-    fps : float, optional
-        Frames a second. By default the frames keep the times of `like`, or come at 25 a second.
-    like : Clip, optional
-        The clip that the frames were made from, for their times and numbers.
-    white, inputs
-        As in `write_image`.
+    Args:
+        path: `.mp4` and `.mov` are H.264 at high quality, in 8 bits. `.mkv` and `.avi` are
+            lossless FFV1, in 8 or 16 bits. A name without an ending is a folder of
+            `frame_000123.png` files. Masks are lossless in all of them, and any size is kept.
+        frames: An array or any iterable of grey or RGB images.
+        fps: Frames a second. By default the frames keep the times of `like`, or come at 25.
+        like: The clip that the frames were made from, for their times and numbers.
+        white: The value that stands for white, as in `write_image`.
+        inputs: Paths that are never written over.
     """
     if fps is not None and not 0 < fps < np.inf:
         raise ValueError(f"fps must be a positive number; got {fps}.")
     if like is None and isinstance(frames, Clip | FrameArray):
         like = open_clip(frames)
-    if white is None and isinstance(frames, np.ndarray):
-        white = white_level(frames)
-    elif white is None and isinstance(frames, Clip):
+    if white is None and isinstance(frames, Clip):
         white = frames.white
-    elif white is None and isinstance(frames, list | tuple):
+    elif white is None and isinstance(frames, np.ndarray | list | tuple):
         white = max((white_level(np.asarray(frame)) for frame in frames), default=None)
     inputs = [*inputs, None if like is None else like.name]
     check_video_output(path, inputs)
@@ -135,11 +126,7 @@ def _check_picture(image: np.ndarray) -> None:
 
 def _of_one_size(frames: Iterable[np.ndarray], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
     for number, frame in enumerate(frames):
-        if np.shape(frame) != shape:
-            raise ValueError(
-                f"The frames differ in size: frame {number} has shape {np.shape(frame)}, "
-                f"but the first has {shape}."
-            )
+        require_same_shape(f"frame {number}", np.shape(frame), shape)
         yield np.asarray(frame)
 
 
@@ -206,12 +193,8 @@ def _encode(
     deep = depth is np.uint16
     layout = [["rgb24", "rgb48le"], ["gray", "gray16le"]][grey][deep]
     if suffix in _LOSSLESS:
-        codec, options, stored = (
-            "ffv1",
-            {"level": "3"},
-            layout if grey else ["bgr0", "gbrp16le"][deep],
-        )
-        options["level"] = "3" if min(height, width) >= 16 else "1"  # level 3 works in slices
+        codec, stored = "ffv1", layout if grey else ["bgr0", "gbrp16le"][deep]
+        options = {"level": "3" if min(height, width) >= 16 else "1"}  # level 3 works in slices
     else:
         codec = "libx264"
         options = {"preset": "veryfast", **({"qp": "0"} if mask else {"crf": "14"})}
@@ -231,17 +214,13 @@ def _encode(
     with av.open(str(path), "w", container_options=muxer) as container:
         stream = container.add_stream(codec, rate, options)
         assert isinstance(stream, av.VideoStream)
-        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = (
-            width,
-            height,
-            stored,
-        )
-        stream.time_base = stream.codec_context.time_base = tick
-        stream.codec_context.thread_type = "AUTO"
-        yuv = codec == "libx264"
-        stream.codec_context.color_range = 1 if yuv else 2  # limited, as players expect, or full
+        encoder, yuv = stream.codec_context, codec == "libx264"
+        encoder.width, encoder.height, encoder.pix_fmt = width, height, stored
+        stream.time_base = encoder.time_base = tick
+        encoder.thread_type = "AUTO"
+        encoder.color_range = 1 if yuv else 2  # limited, as players expect, or full
         if yuv:
-            stream.codec_context.colorspace = 1  # BT.709
+            encoder.colorspace = 1  # BT.709
         for picture in pictures:
             frame = av.VideoFrame.from_ndarray(to_integers(picture, white, depth), format=layout)
             frame = reformatter.reformat(
