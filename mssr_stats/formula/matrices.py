@@ -1,7 +1,7 @@
 """The matrices that a formula makes of its training rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -69,7 +69,7 @@ class Design(DesignSpec):
     def spec(self) -> DesignSpec:
         """The same without the rows."""
         shared = {field.name: getattr(self, field.name) for field in fields(DesignSpec)}
-        return DesignSpec(**shared | {"mixing": self.mixing and self.mixing.spec})
+        return replace(DesignSpec(**shared), mixing=self.mixing.spec if self.mixing else None)
 
     def to_state(self) -> dict[str, Any]:
         """Return the state of the `spec`, with the training rows under "rows"."""

@@ -1,7 +1,7 @@
 """One variable of a formula: a column or an expression, read as numbers or as a factor."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class Variable:
         """Restore what `to_state` returned."""
         expression = state["expression"] and Expression.from_state(state["expression"])
         levels = None if state["levels"] is None else pd.Index(state["levels"])
-        return cls(**state | {"expression": expression, "levels": levels})
+        return replace(cls(**state), expression=expression, levels=levels)
 
     @property
     def key(self) -> tuple[str, bool]:
