@@ -2,6 +2,7 @@
 
 import argparse
 
+from mssr_stats.cli.options import add_run_options
 from mssr_stats.cli.video_options import add_video_options, frame_position, open_video, video_inputs
 
 
@@ -25,10 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--reference", metavar="FRAME", help="keep the view of this frame number or time"
     )
-    parser.add_argument(
-        "--jobs", dest="n_jobs", type=int, default=-1, metavar="N", help="threads (default: all)"
-    )
     add_video_options(parser)
+    add_run_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:

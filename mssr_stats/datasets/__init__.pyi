@@ -2,11 +2,11 @@ from .bundled import load as load
 from .bundled import names as names
 from .bursts import SimulatedBurst as SimulatedBurst
 from .bursts import simulate_burst as simulate_burst
-from .designs import mixture_designs as mixture_designs
-from .groups import FOUR_GROUPS as FOUR_GROUPS
-from .groups import four_groups as four_groups
 from .letters import Letters as Letters
 from .letters import simulate_letters as simulate_letters
+from .mixtures import FOUR_GROUPS as FOUR_GROUPS
+from .mixtures import four_groups as four_groups
+from .mixtures import mixture_designs as mixture_designs
 from .pictures import picture as picture
 from .road import RoadScene as RoadScene
 from .road import road_scene as road_scene

@@ -57,9 +57,7 @@ def simulate_burst(
         )
     height, width = picture.shape[0] // step, picture.shape[1] // step
     white = np.iinfo(picture.dtype).max if picture.dtype.kind == "u" else 1
-    planes = np.moveaxis(
-        np.atleast_3d(picture[: height * step, : width * step] / float(white)), 2, 0
-    )
+    planes = np.atleast_3d(picture[: height * step, : width * step] / white).transpose(2, 0, 1)
 
     rng = np.random.default_rng(random_state)
     matrices = np.tile(np.eye(3), (n_frames, 1, 1))
@@ -70,18 +68,12 @@ def simulate_burst(
         matrix[:2, 2] = centre - matrix[:2, :2] @ centre + rng.uniform(-shift, shift, 2)
 
     y, x = np.mgrid[:height, :width]
-    rows_and_columns = np.einsum(
-        "tij,jyx->ityx", matrices[:, 1::-1], np.stack([x, y, np.ones_like(x)])
-    )
-    where = (rows_and_columns + 0.5) * step - 0.5
+    where = np.einsum("tij,jyx->ityx", matrices[:, 1::-1], np.stack([x, y, np.ones_like(x)]))
+    where = (where + 0.5) * step - 0.5  # the rows and columns of the picture
     blurred = (ndimage.gaussian_filter(plane, psf * step, mode="reflect") for plane in planes)
-    frames = np.stack(
-        [ndimage.map_coordinates(plane, where, mode="reflect") for plane in blurred], axis=-1
-    )
+    frames = np.stack([ndimage.map_coordinates(p, where, mode="reflect") for p in blurred], axis=-1)
     frames += rng.normal(0, noise, frames.shape)
-    truth = np.moveaxis(
-        planes.reshape(-1, height * scale, 2, width * scale, 2).mean(axis=(2, 4)), 0, 2
-    )
+    truth = np.dstack([*planes.reshape(-1, height * scale, 2, width * scale, 2).mean(axis=(2, 4))])
     if picture.ndim == 2:
         frames, truth = frames[..., 0], truth[..., 0]
     return SimulatedBurst(frames, truth, matrices)

@@ -37,12 +37,8 @@ class Letters:
         step = self.scale * OVERSAMPLING
         height, width = self.frames.shape[1:]
         letter = self.letters[self.labels[frame]]
-        ink = _ink(
-            letter,
-            self.letter_size * step,
-            (height * step, width * step),
-            self.shifts[frame] * step,
-        )
+        canvas = height * step, width * step
+        ink = _ink(letter, self.letter_size * step, canvas, self.shifts[frame] * step)
         fine = ink.reshape(height * self.scale, OVERSAMPLING, -1, OVERSAMPLING).mean(axis=(1, 3))
         return self.ground_grey * (1 - fine)
 
@@ -142,9 +138,5 @@ def _terrain_views(shape: tuple[int, int], count: int, rng: np.random.Generator)
     stride = shape[1] // 2
     white = rng.normal(size=(shape[0], shape[1] + stride * count))
     terrain = sum(sd * ndimage.gaussian_filter(white, sd, mode="wrap") for sd in (1, 2, 4, 8))
-    terrain = np.clip(
-        TERRAIN_GREY + TERRAIN_SD * (terrain - np.mean(terrain)) / np.std(terrain), 0, 1
-    )
-    return np.array(
-        [terrain[:, index * stride : index * stride + shape[1]] for index in range(count)]
-    )
+    terrain = TERRAIN_GREY + TERRAIN_SD * (terrain - np.mean(terrain)) / np.std(terrain)
+    return np.array([terrain[:, t * stride :][:, : shape[1]] for t in range(count)]).clip(0, 1)

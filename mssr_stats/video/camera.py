@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Unpack
@@ -20,7 +20,7 @@ from mssr_stats.frames.align.blocks import (
     Match,
 )
 from mssr_stats.frames.align.motion import MODELS, Motion, check_reference, transform
-from mssr_stats.frames.io.clip import ClipOptions, Frames, open_clip
+from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +30,7 @@ _BY_RICHNESS = (STILL, *MODELS)
 
 @dataclass(frozen=True)
 class CameraSettings:
-    """The constants of `follow_camera`."""
+    """The constants of `camera_motion`."""
 
     min_overlap: float = 0.6  # share of its anchor that a frame must show, or become the anchor
     look_ahead: int = 5  # frames: a shorter break is a flash or something passing, not a cut
@@ -107,9 +107,26 @@ def camera_motion(
     """
     clip = open_clip(frames, min_frames=2, **options)
     reference = check_reference(reference, len(clip))
-    poses = follow_camera(clip, model, clip.ignore)
+    if model not in ("auto", *MODELS):
+        raise ValueError(f"Unknown motion model {model!r}. Choose from auto, {', '.join(MODELS)}.")
+    if min(clip.frame_shape[:2]) < MIN_SIZE:
+        raise ValueError(
+            f"Frames of {clip.shape[2]} x {clip.shape[1]} are too small to follow the camera. "
+            f"They need at least {MIN_SIZE} pixels on each side."
+        )
     label = "Stabilising" if progress else None
-    motion = collect_poses(runtime.progress(poses, label, len(clip), "frame"), clip.numbers)
+    poses = list(runtime.progress(_follow_camera(clip, model), label, len(clip), "frame"))
+    models = [pose.model for pose in poses]
+    motion = CameraMotion(
+        np.array([pose.matrix for pose in poses]),
+        max(["translation", *models], key=_BY_RICHNESS.index),
+        registered=np.array([pose.registered for pose in poses]),
+        numbers=clip.numbers,
+        to_anchor=np.array([pose.to_anchor for pose in poses]),
+        anchors=np.array([pose.anchor for pose in poses]),
+        shots=np.array([pose.shot for pose in poses]),
+        models=models,
+    )
     if reference != 0:
         shot = motion.shots == motion.shots[reference]
         view = motion.anchors == motion.anchors[reference]
@@ -121,54 +138,28 @@ def camera_motion(
     return motion
 
 
-def collect_poses(poses: Iterable[Pose], numbers: np.ndarray) -> CameraMotion:
-    """Gather the poses of consecutive frames."""
-    listed = list(poses)
-    models = [pose.model for pose in listed]
-    return CameraMotion(
-        np.array([pose.matrix for pose in listed]),
-        max(["translation", *models], key=_BY_RICHNESS.index),
-        registered=np.array([pose.registered for pose in listed]),
-        numbers=numbers,
-        to_anchor=np.array([pose.to_anchor for pose in listed]),
-        anchors=np.array([pose.anchor for pose in listed]),
-        shots=np.array([pose.shot for pose in listed]),
-        models=models,
-    )
-
-
-def follow_camera(
-    frames: Iterable[np.ndarray], model: str = "auto", ignore: np.ndarray | None = None
-) -> Iterator[Pose]:
+def _follow_camera(clip: Clip, model: str) -> Iterator[Pose]:
     """Yield each frame's pose, reading only a few frames ahead.
 
     Every frame is matched with its anchor, not with the frame before, so errors do not add up.
     """
-    if model not in ("auto", *MODELS):
-        raise ValueError(f"Unknown motion model {model!r}. Choose from auto, {', '.join(MODELS)}.")
-    stream = iter(frames)
+    stream = (DetailImage(frame, clip.ignore) for frame in clip)
     ahead: deque[DetailImage] = deque()
     anchor: _Anchor | None = None
-    position = 0
-    while True:
-        for frame in islice(stream, _SETTINGS.look_ahead + 1 - len(ahead)):
-            shape = _checked_shape(frame)
-            ahead.append(DetailImage(frame, ignore))
-        if not ahead:
-            return
+    for position in range(len(clip)):
+        ahead.extend(islice(stream, _SETTINGS.look_ahead + 1 - len(ahead)))
         runtime.checkpoint()
         view = ahead.popleft()
         if anchor is None:
             anchor = _Anchor(view, position, 0, np.eye(3), model)
         elif anchor.follow(view):
-            if _overlap(anchor.pose.to_anchor, shape) < _SETTINGS.min_overlap:
+            if _overlap(anchor.pose.to_anchor, clip.frame_shape) < _SETTINGS.min_overlap:
                 pose = anchor.pose
                 anchor = _Anchor(view, position, pose.shot, pose.matrix, model)
                 anchor.pose = replace(anchor.pose, model=pose.model)
         elif _is_cut(anchor, view, ahead):
             anchor = _Anchor(view, position, anchor.pose.shot + 1, np.eye(3), model)
         yield anchor.pose
-        position += 1
 
 
 class _Anchor:
@@ -244,12 +235,3 @@ def _overlap(matrix: np.ndarray, shape: tuple[int, ...]) -> float:
     points = (np.mgrid[:20, :20].reshape(2, -1).T + 0.5) * size / 20
     moved = transform(np.stack([matrix, np.linalg.inv(matrix)]), points)
     return float(((moved >= 0) & (moved <= size)).all(axis=2).mean(axis=1).min())
-
-
-def _checked_shape(frame: np.ndarray) -> tuple[int, ...]:
-    if min(frame.shape[:2]) < MIN_SIZE:
-        raise ValueError(
-            f"Frames of {frame.shape[1]} x {frame.shape[0]} are too small to follow the camera. "
-            f"They need at least {MIN_SIZE} pixels on each side."
-        )
-    return frame.shape

@@ -134,12 +134,8 @@ def _score_stream(masks: Iterable[np.ndarray], truth: Clip, ignore: np.ndarray |
         counts += np.bincount((2 * present + found)[scored], minlength=4)
     tn, fp, fn, tp = counts
     with np.errstate(invalid="ignore"):
-        ratios = {
-            "F": 2 * tp / (2 * tp + fp + fn),
-            "precision": tp / (tp + fp),
-            "recall": tp / (tp + fn),
-        }
-    return pd.Series({**ratios, "TP": tp, "FP": fp, "FN": fn, "TN": tn})
+        scores = [2 * tp / (2 * tp + fp + fn), tp / (tp + fp), tp / (tp + fn), tp, fp, fn, tn]
+    return pd.Series(scores, ["F", "precision", "recall", "TP", "FP", "FN", "TN"])
 
 
 def _picture(image: np.ndarray | str | os.PathLike) -> np.ndarray:

@@ -13,16 +13,15 @@ from mssr_stats import runtime
 from mssr_stats.frames.align.motion import transform
 from mssr_stats.frames.align.warp import coverage, warp
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.report import Reported, Summary
 from mssr_stats.video.camera import CameraMotion, camera_motion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mssr_stats.report import Summary
-
 
 @dataclass(eq=False, repr=False)
-class Stabilized:
+class Stabilized(Reported):
     """The result of `stabilize`.
 
     Attributes:
@@ -124,14 +123,16 @@ def steady_frames(
 
 def describe_motion(motion: CameraMotion, frame_shape: tuple[int, ...]) -> Summary:
     """Summarise a camera's path for frames of that shape."""
-    from mssr_stats.report import Summary
-
     table = motion.table
     centre = np.array([frame_shape[1::-1]]) / 2
     shifts = np.linalg.norm(transform(motion.to_anchor, centre) - centre, axis=2)
     cuts = table.index[1:][np.diff(motion.shots) != 0]
     lost = table.index[~table["registered"]]
     pans = len(np.unique(motion.anchors)) - len(cuts) - 1
+    unregistered = (
+        f"{len(lost):,} frames share too little texture with the scene to be registered, and keep "
+        f"the motion before them: {_listed(lost.tolist())}."
+    )
     return Summary(
         "Camera motion",
         f"{len(motion):,} frames of {frame_shape[1]} x {frame_shape[0]}. The shift taken out is "
@@ -139,10 +140,7 @@ def describe_motion(motion: CameraMotion, frame_shape: tuple[int, ...]) -> Summa
         f"{shifts.max():.2f}.",
         f"The camera pans: the view moves on {pans} times." if pans else None,
         f"New shots begin at frames {_listed(cuts.tolist())}." if len(cuts) else None,
-        f"{len(lost):,} frames share too little texture with the scene to be registered, and keep "
-        f"the motion before them: {_listed(lost.tolist())}."
-        if len(lost)
-        else None,
+        unregistered if len(lost) else None,
         table["model"].value_counts().rename("frames").to_frame(),
     )
 

@@ -45,6 +45,7 @@ def test_each_model_is_recovered_and_chosen(model):
     assert error(register(pair(matrix), model), matrix) < 0.02
     chosen = register(pair(matrix))
     assert (chosen.model, chosen.scores[model]) == (model, 0)
+    assert chosen.selection.best() == model
     assert error(chosen, matrix) < 0.02
     assert chosen.registered.all()
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from mssr_stats import criteria
+from mssr_stats.criteria import FORMULAS, Statistics
 from mssr_stats.frames.align.motion import (
     MODELS,
     fit_points,
@@ -19,6 +19,7 @@ from mssr_stats.frames.align.motion import (
 )
 from mssr_stats.frames.align.warp import warp
 from mssr_stats.frames.io.images import to_grey
+from mssr_stats.selection import winning
 
 STILL = "still"  # the model with no parameters
 MIN_SIZE = 16
@@ -244,8 +245,7 @@ def _robust_fit(
     gap = gaps[np.argmin(np.minimum(gaps, BLOCKS.agreement) @ votes)]
 
     near = gap < 2 * BLOCKS.agreement
-    models = ["similarity", "affine", "affine", "projective"]
-    for model in models:
+    for model in ("similarity", "affine", "affine", "projective"):
         unit = np.median(gap[near] / np.sqrt(variance[near]))
         sd = np.hypot(unit * np.sqrt(variance), BLOCKS.negligible)
         weights = votes / sd**2 * np.clip(1 - (gap / np.minimum(4 * sd, 2)) ** 2, 0, None) ** 2
@@ -264,16 +264,10 @@ def _simplest_model(
         return model, fit_points(model, source, target, weights)
     share = weights / weights.sum()
     n_values = 1 / (share**2).sum()  # two shifts a block, but neighbours overlap and err alike
-    fits = {STILL: (0, np.eye(3))}
-    for name in MODELS:
-        if name == "translation" or n_parameters(name) <= n_values:
-            fits[name] = n_parameters(name), fit_points(name, source, target, weights)
-
-    def score(name: str) -> float:
-        count, matrix = fits[name]
-        squares = share @ ((transform(matrix, source) - target) ** 2).sum(axis=1)
-        loglik = -n_values / 2 * np.log(squares + (2 * BLOCKS.negligible) ** 2)
-        return criteria.scores(loglik, count, n_values, 0.0, 0.0)[criteria.CRITERIA.index("SBC")]
-
-    best = min(fits, key=score)
-    return best, fits[best][1]
+    names = [m for m in MODELS if m == "translation" or n_parameters(m) <= n_values]
+    matrices = [np.eye(3), *(fit_points(name, source, target, weights) for name in names)]
+    squares = ((transform(matrices, source) - target) ** 2).sum(axis=2) @ share
+    loglik = -n_values / 2 * np.log(squares + (2 * BLOCKS.negligible) ** 2)
+    counts = np.array([0, *map(n_parameters, names)])
+    best = int(winning(FORMULAS["SBC"](Statistics(loglik, counts, n_values)), counts))
+    return [STILL, *names][best], matrices[best]

@@ -6,12 +6,25 @@ import cv2
 import numpy as np
 
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.pyramids import SMOOTHING, smooth
+from mssr_stats.frames.align.pyramids import PYRAMIDS, smooth
 
-_PATCH = 8  # pixels on a side of the patches that the flow is fitted to
 _SMALLEST = 32  # the side to which a small frame is padded, for the flow's own pyramid
-_ALIASING = 0.05  # pixels; aliasing alone looks like a displacement of about this size
-_MOIRE = 0.2  # and this share of the finest detail may come back as a coarse pattern
+
+
+@dataclass(frozen=True)
+class FlowSettings:
+    """The constants of registration by optical flow."""
+
+    patch: int = 8  # pixels on a side of the patches that the flow is fitted to
+    span: int = 16  # pixels on a side of the square that is charged two parameters
+    aliasing: float = 0.05  # pixels: aliasing alone looks like a displacement of this size
+    moire: float = 0.2  # share of the finest detail that may come back as a coarse pattern
+    least_gain: float = 0.4  # fall in the log residual variance for which a pixel is moved
+    trial_frames: int = 2  # on which flow is tried before the others
+    agreement: float = 0.8  # correlation of detail needed: flow can bend any picture a little
+
+
+FLOW = FlowSettings()
 
 
 @dataclass(frozen=True)
@@ -41,16 +54,16 @@ def local_motion(frame: np.ndarray, aligned: np.ndarray) -> LocalMotion:
     )
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     search.setFinestScale(0)
-    search.setPatchSize(_PATCH)
-    search.setPatchStride(_PATCH // 2 - 1)
+    search.setPatchSize(FLOW.patch)
+    search.setPatchStride(FLOW.patch // 2 - 1)
     shifts = search.calc(first.astype(np.uint8), second.astype(np.uint8), None)[:height, :width]  # type: ignore[call-overload]
 
-    target, source = smooth(frame, SMOOTHING), smooth(aligned, SMOOTHING)
+    target, source = (smooth(image, PYRAMIDS.smoothing) for image in (frame, aligned))
     moved = spline.resample(source, spline.pixel_grid(frame.shape) + shifts)
     slope = sum(cv2.Sobel(target, -1, *axis, scale=1 / 8) ** 2 for axis in ((1, 0), (0, 1)))
-    floor = _ALIASING**2 * slope + (_MOIRE * (frame - target)) ** 2 + 1e-6
-    before, after = (smooth((target - x) ** 2 + floor, _PATCH / 3) for x in (source, moved))
+    floor = FLOW.aliasing**2 * slope + (FLOW.moire * (frame - target)) ** 2 + 1e-6
+    before, after = (smooth((target - x) ** 2 + floor, FLOW.patch / 3) for x in (source, moved))
     gain = np.log(before / after)
-    used = smooth((gain > 0.4).astype(np.float32), _PATCH / 3)
+    used = smooth((gain > FLOW.least_gain).astype(np.float32), FLOW.patch / 3)
     used = np.minimum(3 * used, 1)
-    return LocalMotion(shifts * used[..., None], gain * used, used * 2 / (2 * _PATCH) ** 2)
+    return LocalMotion(shifts * used[..., None], gain * used, used * 2 / FLOW.span**2)

@@ -15,13 +15,28 @@ import numpy as np
 from mssr_stats.frames.align import motion, spline
 from mssr_stats.frames.io.regions import Box, box_slices
 
-SMOOTHING = 0.9  # pixels; aliased detail does not move with the scene, so it is filtered out
-CORRELATION_AREA = 4 * np.pi * SMOOTHING**2  # smoothed pixels that count as one observation
-_MAX_POINTS = 12_000
-_POINTS_PER_PARAMETER = 25
-_COARSEST = 12  # pixels across the region at the top of the pyramid
-_CONVINCING = 0.75  # an agreement of fine detail that needs no second look
-_CAUCHY = 3.5  # the loss's scale, in median absolute residuals: 95% efficient for Gaussian noise
+
+@dataclass(frozen=True)
+class PyramidSettings:
+    """The constants of registration on pyramids."""
+
+    smoothing: float = 0.9  # sd in pixels: aliased detail does not move with the scene
+    max_points: int = 12_000  # pixels compared at full size; smaller levels take a quarter
+    points_per_parameter: int = 25  # that a level needs before it fits a richer model
+    coarsest: int = 12  # pixels across the region at the top of the pyramid
+    convincing: float = 0.75  # correlation of fine detail that needs no second start
+    cauchy: float = 3.5  # the loss's scale in median absolute residuals: 95% efficient
+    iterations: int = 30  # at most, at each level
+    precision: float = 0.02  # pixels: a smaller step at full size ends the search
+    near_tie: float = 1.1  # ratio of two losses within which the earlier start is kept
+
+    @property
+    def correlated_pixels(self) -> float:
+        """The number of smoothed pixels that count as one observation."""
+        return 4 * np.pi * self.smoothing**2
+
+
+PYRAMIDS = PyramidSettings()
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,7 @@ class Pyramid:
         self.images: list[np.ndarray] = []
         self.usable: list[np.ndarray | None] = []
         for _ in range(depth):
-            self.images.append(smooth(level, SMOOTHING))
+            self.images.append(smooth(level, PYRAMIDS.smoothing))
             self.usable.append(None if share is None else share > 0.5)
             level = cv2.pyrDown(level)
             share = None if share is None else cv2.pyrDown(share)
@@ -95,7 +110,7 @@ class Fit:
     @cached_property
     def scale(self) -> float:
         """The residual at which a pixel's weight is halved."""
-        return max(_CAUCHY * _median(np.abs(self.residuals[self.valid])), 1e-3)
+        return max(PYRAMIDS.cauchy * _median(np.abs(self.residuals[self.valid])), 1e-3)
 
     def weights(self, scale: float) -> np.ndarray:
         """Return the weights that turn Cauchy's loss into least squares."""
@@ -117,7 +132,7 @@ class Template:
         self.box: Box = (x, y, x + w, y + h)
         self.to_centre = motion.shift_matrix(-x - (w - 1) / 2, -y - (h - 1) / 2)
         self.corners = motion.transform(self.to_centre, np.add(motion.corners((h, w)), (x, y)))
-        self.depth = 1 + max(int(np.log2(min(w, h) / _COARSEST)), 0)
+        self.depth = 1 + max(int(np.log2(min(w, h) / PYRAMIDS.coarsest)), 0)
         self.pyramid = Pyramid(image, mask, self.around(np.eye(3), 2**self.depth + 4), self.depth)
         self.levels = [self._level(level) for level in range(self.depth)]
 
@@ -141,9 +156,7 @@ class Template:
         """Return the whole-pixel shift, as a warp, at which the region correlates best."""
         level = max(self.depth - 2, 0)
         image, usable = self.pyramid.images[level], self.pyramid.usable[level]
-        if (
-            usable is None or usable.mean() > 0.6
-        ):  # most of the frame: only its middle stays in view
+        if usable is None or usable.mean() > 0.6:  # of a whole frame, only the middle stays in view
             x, y = image.shape[1] // 4, image.shape[0] // 4
             w, h = image.shape[1] - 2 * x, image.shape[0] - 2 * y
         else:
@@ -168,7 +181,7 @@ class Template:
         fit = _best([self._descend(frame, s, model, range(judge, self.depth)) for s in distinct])
         if judge:
             fit = self._descend(frame, fit.warp, model, range(judge))
-        if self.depth > 1 and self.agreement(frame, fit) < _CONVINCING:
+        if self.depth > 1 and self.agreement(frame, fit) < PYRAMIDS.convincing:
             # A fine, repeating pattern leaves the small copies nothing true to go by.
             shifted = [self._descend(frame, s, "translation", range(2)).warp for s in distinct]
             fit = _best([fit, *(self._minimise(frame, warp, model, 0) for warp in shifted)])
@@ -176,7 +189,8 @@ class Template:
 
     def polish(self, frame: Pyramid, warp: np.ndarray, model: str) -> Fit:
         """Fit a model at full size, from its nearest member to a warp that is nearly right."""
-        return self._minimise(frame, _nearest(model, warp), model, 0)
+        nearest = motion.to_matrix(model, motion.to_parameters(model, warp))
+        return self._minimise(frame, nearest, model, 0)
 
     def evaluate(self, frame: Pyramid, warp: np.ndarray, level: int = 0) -> Fit:
         """Compare the template with the frame under a warp, at the best offset."""
@@ -215,12 +229,12 @@ class Template:
     def has_registered(self, frame: Pyramid, fit: Fit) -> bool:
         """Say whether a fit agrees more than an unrelated picture of this size can be made to."""
         by_chance = 0.2 + 7 / np.sqrt(fit.valid.sum() + 1)
-        return bool(self.agreement(frame, fit) > min(by_chance, _CONVINCING))
+        return bool(self.agreement(frame, fit) > min(by_chance, PYRAMIDS.convincing))
 
     def _descend(self, frame: Pyramid, warp: np.ndarray, model: str, levels: range) -> Fit:
         """Refine from coarse to fine, with no more parameters at a level than it can fix."""
         for level in reversed(levels):
-            affordable = len(self.levels[level].values) / _POINTS_PER_PARAMETER
+            affordable = len(self.levels[level].values) / PYRAMIDS.points_per_parameter
             simpler = motion.MODELS[: motion.MODELS.index(model) + 1]
             usable = [m for m in simpler if motion.n_parameters(m) <= affordable] or simpler[:1]
             fit = self._minimise(frame, warp, usable[-1] if level else model, level)
@@ -231,19 +245,18 @@ class Template:
         """Run Levenberg-Marquardt at one level."""
         pixels, damping = self.levels[level], 1e-4
         design, fit = pixels.design(model), self.evaluate(frame, warp, level)
-        for _ in range(30):
+        for _ in range(PYRAMIDS.iterations):
             scale = fit.scale
             weighted = design.T * fit.weights(scale)
             normal = weighted @ design
             step = _inverse(normal, damping) @ (weighted @ fit.residuals)
             exposure = fit.exposure + step[-2:]
-            exposure[0] = np.clip(exposure[0], 0.5, 2.0)  # no gain of zero to explain a stranger
+            exposure[0] = np.clip(exposure[0], 0.5, 2.0)  # a gain of zero would fit any picture
             undo = motion.to_matrix(model, step[:-2] / exposure[0])
             warp = fit.warp @ np.linalg.inv(undo + 1e-12 * np.eye(3))
-            if self._distance(warp, fit.warp) < (0.05 * 2**level if level else 0.02):
-                return Fit(
-                    warp, fit.residuals - design @ step, fit.valid, exposure
-                )  # linear by now
+            if self._distance(warp, fit.warp) < (0.05 * 2**level if level else PYRAMIDS.precision):
+                # Over so small a step the residuals change linearly.
+                return Fit(warp, fit.residuals - design @ step, fit.valid, exposure)
             values, valid = frame.read(level, warp, pixels.points)
             trial = Fit(warp, values - exposure[0] * pixels.values - exposure[1], valid, exposure)
             if trial.loss(scale) < fit.loss(scale) * (1 + 1e-3) and self._plausible(warp):
@@ -277,11 +290,11 @@ class Template:
         grid = spline.pixel_grid(image.shape)
         keep = spline.within(grid, image.shape, border=_border(image.shape))
         where = grid[keep if usable is None else keep & usable]
-        where = _thinned(where, 4 * _MAX_POINTS)
+        where = _thinned(where, 4 * PYRAMIDS.max_points)
         values, *slopes = spline.sample_with_gradient(self.pyramid.splines[level], where)
         steepness = np.hypot(*slopes)
         steep = np.flatnonzero(steepness >= 0.25 * steepness.sum() / max(len(where), 1))
-        chosen = _thinned(steep, _MAX_POINTS // (4 if level else 1))
+        chosen = _thinned(steep, PYRAMIDS.max_points // (4 if level else 1))
         points = motion.transform(self.to_centre, where[chosen] * 2**level + self.pyramid.origin)
         return _Level(points, values[chosen], np.transpose(slopes)[chosen] / 2**level, {})
 
@@ -318,7 +331,7 @@ def _best(fits: list[Fit]) -> Fit:
     """Return the fit with the least loss. An earlier one wins a near tie."""
     scale = min(fit.scale for fit in fits)
     losses = np.array([fit.loss(scale) for fit in fits])
-    return fits[int(np.argmax(losses <= 1.1 * losses.min()))]
+    return fits[int(np.argmax(losses <= PYRAMIDS.near_tie * losses.min()))]
 
 
 def _border(shape: tuple[int, ...]) -> float:
@@ -327,14 +340,10 @@ def _border(shape: tuple[int, ...]) -> float:
 
 
 def _thinned(items: np.ndarray, most: int) -> np.ndarray:
-    """Keep about `most` items, by a sequence that falls into step with no row length."""
+    """Keep about `most` items, spread evenly by the golden ratio, so that they form no columns."""
     if len(items) <= most:
         return items
     return items[np.arange(len(items)) * (np.sqrt(5) - 1) / 2 % 1 < most / len(items)]
-
-
-def _nearest(model: str, warp: np.ndarray) -> np.ndarray:
-    return motion.to_matrix(model, motion.to_parameters(model, warp))
 
 
 def _inverse(normal: np.ndarray, damping: float = 0.0) -> np.ndarray:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mssr_stats.frames.align import motion, spline
-from mssr_stats.frames.align.flow import local_motion
+from mssr_stats.frames.align.flow import FLOW, local_motion
+from mssr_stats.frames.align.fourier import register_fourier
 from mssr_stats.frames.align.pyramids import (
-    CORRELATION_AREA,
-    SMOOTHING,
+    PYRAMIDS,
     Fit,
     Pyramid,
     Template,
@@ -24,11 +24,10 @@ from mssr_stats.frames.io.clip import ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import checkpoint, require_memory, thread_map
+from mssr_stats.selection import Candidate, Selection, candidate_table, winning
 
 MODELS = (*motion.MODELS, "flow", "auto")
 METHODS = ("spline", "fourier")
-_SCOUTS = 2  # frames on which flow is tried before the others
-_FLOW_AGREEMENT = 0.8  # flow can bend even an unrelated picture into some likeness
 
 
 @dataclass(eq=False, repr=False)
@@ -46,6 +45,23 @@ class Registration(motion.Motion):
     local: np.ndarray | None = None
     error: np.ndarray | None = None
     scores: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def selection(self) -> Selection[str]:
+        """The choice among the motion models, whose `best()` is the winner's name."""
+        bends = (
+            0 if self.local is None else np.count_nonzero(self.local) // (len(self) * FLOW.span**2)
+        )
+        counts = {name: len(names) for name, names in motion.PARAMETERS.items()}
+        rows = [
+            Candidate((name,), counts.get(name, 8 + bends), scores={"SBC": score})
+            for name, score in self.scores.items()
+        ]
+        columns: dict[str, Any] = {"keys": ["model"], "criteria": ["SBC"]}
+        table = candidate_table(rows, **columns)
+        return Selection(
+            table, list(self.scores), criterion="SBC", title="Motion models", **columns
+        )
 
     @property
     def flow(self) -> np.ndarray:
@@ -120,7 +136,7 @@ def register(
     fits = burst.fourier(candidates) if method == "fourier" else burst.fit(candidates, starts)
     flags = burst.flags(fits[candidates[-1]])
     scores = _scores(fits, flags, reference)
-    best = min(scores, key=scores.__getitem__)
+    best = candidates[winning(list(scores.values()), list(map(motion.n_parameters, scores)))]
     matrices = np.stack([burst.template.to_matrix(fit.warp) for fit in fits[best]])
     matrices[reference] = np.eye(3)
     errors, error = burst.standard_errors(fits[best], best)
@@ -178,7 +194,7 @@ def _scores(fits: dict[str, list[Fit]], flags: np.ndarray, reference: int) -> di
     for index in np.flatnonzero(flags):
         own = {model: fits[model][index] for model in fits}
         scale = min(fit.scale for fit in own.values())
-        n = max(min(fit.valid.sum() for fit in own.values()) / CORRELATION_AREA, 3)
+        n = max(min(fit.valid.sum() for fit in own.values()) / PYRAMIDS.correlated_pixels, 3)
         for model, fit in own.items():
             if index != reference:
                 loss = fit.loss(scale) + 0.01  # an exact copy has no loss under any model
@@ -214,16 +230,13 @@ class _Burst:
         """Fit each model to each frame, outwards from the reference: neighbours give starts."""
         template, count = self.template, len(self.grey)
         leading = "affine" if len(models) > 1 else models[0]
+        given = None if starts is None else np.linalg.inv(starts[self.reference]) @ starts
         rough: dict[int, Fit] = {}
         for run in (range(self.reference, count), range(self.reference, -1, -1)):
             last = np.eye(3)
             for index in run:
                 checkpoint()
-                guess = (
-                    last
-                    if starts is None
-                    else np.linalg.inv(starts[self.reference]) @ starts[index]
-                )
+                guess = last if given is None else given[index]
                 frame = self._pyramid(index, guess)
                 warps = [template.to_warp(guess)]
                 if starts is None and index != self.reference:
@@ -242,17 +255,13 @@ class _Burst:
 
     def fourier(self, models: tuple[str, ...]) -> dict[str, list[Fit]]:
         """Fit each model by Vandewalle's method, and measure the fit as for the splines."""
-        from mssr_stats.frames.align.fourier import register_fourier
-
-        return {
-            model: [
-                self.template.evaluate(self._pyramid(index, matrix), self.template.to_warp(matrix))
-                for index, matrix in enumerate(
-                    register_fourier(np.stack(self.grey), self.reference, model)
-                )
+        template, fits = self.template, {}
+        for model in models:
+            matrices = enumerate(register_fourier(np.stack(self.grey), self.reference, model))
+            fits[model] = [
+                template.evaluate(self._pyramid(t, m), template.to_warp(m)) for t, m in matrices
             ]
-            for model in models
-        }
+        return fits
 
     def flags(self, fits: list[Fit]) -> np.ndarray:
         """Say which frames have registered."""
@@ -298,19 +307,22 @@ class _Burst:
                 counted[counted] = self.region[y, x]
             if self.masks is not None:
                 counted &= self.masks[index][box_slices(box)]
-            n = max(counted.sum() / CORRELATION_AREA, 3)
+            n = max(counted.sum() / PYRAMIDS.correlated_pixels, 3)
             change = bent.parameters[counted].sum() * np.log(n)
-            change -= bent.gain[counted].sum() / CORRELATION_AREA
-            views = (frame, spline.sample(reference, moved))
-            matched = sign_agreement(*(detail(smooth(view, SMOOTHING))[counted] for view in views))
-            usable = bool(flags[index]) or matched > _FLOW_AGREEMENT
+            change -= bent.gain[counted].sum() / PYRAMIDS.correlated_pixels
+            views = (
+                smooth(v, PYRAMIDS.smoothing) for v in (frame, spline.sample(reference, moved))
+            )
+            matched = sign_agreement(*(detail(view)[counted] for view in views))
+            usable = bool(flags[index]) or matched > FLOW.agreement
             return (float(change) + np.log(n) if usable else 0.0), usable
 
-        # The frames that one transform fits worst are tried first, and speak for the rest.
+        # Flow is tried first on the frames that one transform fits worst. If it does not help
+        # there, it is not tried on the rest.
         others = [t for t in range(len(fits)) if t != self.reference]
         registered = [t for t in others if flags[t]] or others
         scale = min((fits[t].scale for t in registered), default=1.0)
-        worst = sorted(registered, key=lambda t: -fits[t].loss(scale))[:_SCOUTS]
+        worst = sorted(registered, key=lambda t: -fits[t].loss(scale))[: FLOW.trial_frames]
         results = dict(zip(worst, thread_map(bend, worst, self.n_jobs), strict=True))
         changes = [change for change, _ in results.values()]
         if changes and min(changes) >= 0 and not required:

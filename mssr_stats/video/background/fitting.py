@@ -8,6 +8,7 @@ from typing import Unpack
 import numpy as np
 
 from mssr_stats import runtime
+from mssr_stats.arguments import check_count
 from mssr_stats.criteria import criterion_name
 from mssr_stats.frames.align.motion import check_reference
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
@@ -120,8 +121,8 @@ def fit_background(
 
 def _choose_frames(clip: Clip, method: str, max_frames: int | None) -> np.ndarray:
     """Return the positions of the frames to use, or refuse if they would not fit in memory."""
-    if max_frames is not None and not (isinstance(max_frames, int | np.integer) and max_frames > 1):
-        raise ValueError(f"max_frames must be a whole number of at least 2; got {max_frames!r}.")
+    if max_frames is not None:
+        check_count("max_frames", max_frames, 2)
     if method not in ("mixture", "median"):
         return spread(len(clip), max_frames or len(clip))
     height, width = clip.frame_shape[:2]

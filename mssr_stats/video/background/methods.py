@@ -1,19 +1,10 @@
 """The names of the background methods, and the models behind the online ones."""
 
+from mssr_stats.arguments import check_choice
 from mssr_stats.video.background import baselines
 from mssr_stats.video.background.baselines import Recursive
 from mssr_stats.video.background.stauffer_grimson import StaufferGrimson
 
-METHODS = (
-    "mixture",
-    "stauffer_grimson",
-    "median",
-    "mean",
-    "approximate_median",
-    "running_average",
-    "previous_frame",
-    "fixed_frame",
-)
 CRITERION = "ICOMP_PEU"
 
 _ONLINE: dict[str, type[Recursive | StaufferGrimson]] = {
@@ -24,14 +15,14 @@ _ONLINE: dict[str, type[Recursive | StaufferGrimson]] = {
     "previous_frame": baselines.PreviousFrame,
     "fixed_frame": Recursive,
 }
+METHODS = ("mixture", "stauffer_grimson", "median", *list(_ONLINE)[1:])
 
 
 def check_method(method: str, stabilize: bool | None, learning_rate: float | None) -> None:
     """Refuse an unknown method, and settings that it cannot take."""
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(METHODS)}.")
-    if stabilize not in (None, True, False):
-        raise ValueError(f"stabilize must be True, False or None (decide); got {stabilize!r}.")
+    check_choice("stabilize", stabilize, (True, False, None))
     if learning_rate is None:
         return
     if method not in ("running_average", "stauffer_grimson"):

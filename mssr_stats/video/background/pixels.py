@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -114,8 +113,8 @@ def select_pixels(
         part = replace(histories, frames=histories.frames[band], valid=valid)
         blocks = None if clean is None else clean[:, top // factor : (top + rows) // factor + 1]
         tiles.append(_Tile(part, blocks, factor, top % factor))
-    parts = job_map(_select_tile, tiles, n_jobs, label)
-    return PixelMixtures(*_joined(parts))
+    parts = [vars(part) for part in job_map(_select_tile, tiles, n_jobs, label)]
+    return PixelMixtures(*(np.concatenate([p.pop(name) for p in parts]) for name in list(parts[0])))
 
 
 @dataclass
@@ -126,17 +125,10 @@ class _Tile:
     skip: int  # the rows of the first block that lie above the tile
 
 
-def _joined(parts: list[PixelMixtures]) -> Iterator[np.ndarray]:
-    for field in fields(PixelMixtures):
-        yield np.concatenate([vars(part).pop(field.name) for part in parts])
-
-
 def _select_tile(tile: _Tile) -> PixelMixtures:
     histories = tile.histories
     count, height, width, d = histories.frames.shape
-    samples = np.array(histories.frames.transpose(1, 2, 0, 3), float, order="C").reshape(
-        -1, count, d
-    )
+    samples = np.array(histories.frames.reshape(count, -1, d).swapaxes(0, 1), float, order="C")
     valid = None if histories.valid is None else histories.valid.reshape(count, -1).T
     weights = None if valid is None else valid.astype(float, order="C")
     fit = select_many(samples, weights, histories.floor, criterion=histories.criterion)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+
+from mssr_stats.report import Reported, Section, Summary, Table, new_axes, new_figure
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
-    from mssr_stats.report import Summary
     from mssr_stats.selection import Selection
     from mssr_stats.video.background.pixels import Histories
 
@@ -22,7 +21,7 @@ _KINDS = ("image", "n_components", "family")
 
 
 @dataclass(eq=False, repr=False)
-class Background:
+class Background(Reported):
     """A video's background. The maps, from `n_components` on, belong to the mixture method.
 
     Attributes:
@@ -59,8 +58,6 @@ class Background:
 
     def history(self, row: int, col: int) -> pd.DataFrame:
         """Return the values to which a pixel's mixtures were fitted, indexed by frame number."""
-        import pandas as pd
-
         histories = self._mixtures("pixel histories")
         values, seen = histories.at(row, col)
         numbers = pd.Index(self.frames[seen], name="frame")
@@ -73,8 +70,6 @@ class Background:
     @property
     def table(self) -> pd.DataFrame:
         """How many pixels chose each model: the number of components by the family."""
-        import pandas as pd
-
         families = self._mixtures("table of models").families
         counts = {
             name: np.bincount(np.asarray(self.n_components)[self.family == name], minlength=4)[1:]
@@ -84,8 +79,6 @@ class Background:
 
     def summary(self) -> Summary:
         """Describe the frames used and the models that the pixels chose."""
-        from mssr_stats.report import Summary, Table
-
         shares = None
         if self._histories is not None:
             table = self.table
@@ -98,8 +91,6 @@ class Background:
 
         Without `kind` it returns a figure of all that the method has, and otherwise the axes.
         """
-        from mssr_stats.report import new_axes, new_figure
-
         kinds = _KINDS if self.method == "mixture" else _KINDS[:1]
         if kind is None and ax is None:
             height, width = self.image.shape[:2]
@@ -126,18 +117,13 @@ class Background:
         ax.set(title=title, xticks=[], yticks=[])
         return ax
 
-    def report(
-        self, path: str | os.PathLike[str], call: str = "", inputs: Iterable[object] = ()
-    ) -> Path:
+    def sections(self) -> list[Section]:
+        """Return the sections of the report."""
+        return [Section("Background", self.plot()), Section("Fit", *self.summary().blocks)]
+
+    def report(self, path: Any, call: str = "", inputs: Any = (), **more: Any) -> Path:  # type: ignore[override]
         """Write the summary and the pictures as one HTML page, never over one of `inputs`."""
-        from mssr_stats.report import Section, write_page
-
-        summary = self.summary()
-
-        def sections() -> list[Section]:
-            return [Section("Background", self.plot()), Section("Fit", *summary.blocks)]
-
-        return write_page(path, summary.title, sections, call=call, inputs=inputs)
+        return super().report(path, call=call, inputs=inputs, **more)
 
     def _mixtures(self, what: str) -> Histories:
         if self._histories is None:

@@ -119,7 +119,6 @@ def find_views(window: Window, stabilize: bool | None) -> list[View]:
             found = known[np.asarray(motion.registered)[known]]
             known = found if len(found) > 1 else known
             to_view = motion.to_anchor[shown[0]] @ np.linalg.inv(motion.matrices[shown[0]])
-            views.append(
-                View(shown, known, Canvas.around(to_view @ motion.matrices, shown, shape, ignore))
-            )
+            canvas = Canvas.around(to_view @ motion.matrices, shown, shape, ignore)
+            views.append(View(shown, known, canvas))
     return views

@@ -138,14 +138,11 @@ def iter_segment(
     else:
         score = partial(_score_window, stabilize, levels.rounding, criterion, threads)
         # Here the threads share one window, so that memory does not grow with their number.
-        local = runtime.on_this_process()
-        results = (
-            map(score, windows)
-            if local
-            else runtime.job_stream(partial(_listed, score), windows, n_jobs)
-        )
-    maps = chain.from_iterable(results)
-    return _at_full_size(maps, clip, probabilities, bar)
+        if runtime.on_this_process():
+            results = map(score, windows)
+        else:
+            results = runtime.job_stream(partial(_listed, score), windows, n_jobs)
+    return _at_full_size(chain.from_iterable(results), clip, probabilities, bar)
 
 
 def _listed(score: Callable[[Window], Iterable[np.ndarray]], window: Window) -> list[np.ndarray]:
