@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_inference(args: argparse.Namespace) -> None:
-    from mssr_stats.mixture.options import check_count, check_level
+    from mssr_stats.arguments import check_count, check_level
 
     check_level(args.level)
     for option, count in (("--bootstrap", args.bootstrap), ("--ratio-test", args.ratio_test)):

@@ -1,7 +1,7 @@
 from .discriminant.classifier import MixtureClassifier as MixtureClassifier
 from .discriminant.error_rates import CrossValidation as CrossValidation
-from .discriminant.select import DiscriminantSelection as DiscriminantSelection
 from .discriminant.select import select_discriminant as select_discriminant
+from .discriminant.selection import DiscriminantSelection as DiscriminantSelection
 from .families import CLOSED_FORM as CLOSED_FORM
 from .families import FAMILIES as FAMILIES
 from .inference.intervals import Bootstrap as Bootstrap
@@ -9,6 +9,7 @@ from .inference.intervals import Inference as Inference
 from .inference.intervals import Information as Information
 from .inference.ratio import RatioTest as RatioTest
 from .model import MixtureModel as MixtureModel
+from .options import Options as Options
 from .select import select_mixture as select_mixture
 from .studies.criterion_stability import CriterionStability as CriterionStability
 from .studies.criterion_stability import criterion_stability as criterion_stability

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from mssr_stats.mixture.candidates import fit_grid
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.coordinates import Coordinates
 from mssr_stats.mixture.resampling import Observations, estimable, without_replacement
 from mssr_stats.mixture.search.problem import Problem
-from mssr_stats.mixture.select import fit_grid
 from mssr_stats.mixture.table import Table
 from mssr_stats.runtime import progress, require_memory
 

@@ -1,42 +1,71 @@
 """From a formula and a table to the arrays of a mixture, and the same for new rows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mssr_stats.formula import Design, design
-from mssr_stats.mixture.options import check_choice
+from mssr_stats.formula import Design, DesignSpec, design
+from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.table import Table
 
 
 @dataclass(frozen=True)
 class ModelData:
-    """The rows and columns that a mixture is fitted to.
+    """The rows and columns that a mixture is fitted to. A saved model's has no rows.
 
     Attributes:
-        design: What the formula made of the user's table.
-        table: Its arrays, with the weights as the likelihood counts them.
-        mixing: The design of the covariates in the mixing weights, if there are any.
-        settings: The arguments of `MixtureModel` that say how the table was read.
+        design: What the formula learnt from the user's table, which new rows are read by.
+        table: The arrays of the rows used, with the weights as the likelihood counts them.
+        rows: Their positions in the user's table.
+        index: Their labels there.
+        n: The sum of their weights.
+        survey: Whether those are survey weights.
+        keeps_gaps: Whether a row counts although it lacks some of the modelled variables.
     """
 
-    design: Design
+    design: DesignSpec
     table: Table
-    mixing: Design | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
+    rows: np.ndarray
+    index: pd.Index
+    n: float
+    survey: bool = False
+    keeps_gaps: bool = False
+
+    @classmethod
+    def of(cls, made: Design, options: Options) -> "ModelData":
+        """Return the data of a formula's matrices."""
+        survey = options.weight_type == "survey"
+        counts = np.ones(len(made.rows)) if made.weights is None else _counted(made.weights, survey)
+        covariates = None if made.mixing is None else made.mixing.predictors
+        table = Table(made.response, counts, made.steps, made.predictors, covariates)
+        n = float(counts.sum())
+        return cls(made.spec, table, made.rows, made.index, n, survey, options.missing == "em")
+
+    @property
+    def mixing(self) -> DesignSpec | None:
+        """The design of the covariates in the mixing weights, if there are any."""
+        return self.design.mixing
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the rows are here, which they are not after `save` and `load`."""
+        return len(self.rows) > 0
 
     def describe(self) -> list[str]:
         """Return sentences on the rows, columns and weights."""
         sentences = self.design.describe()
         if self.mixing is not None:
             sentences.append(f"The mixing weights follow {self.mixing.formula}.")
-        if self.design.weights is not None:
-            kind = self.settings.get("weight_type", "frequency").capitalize()
-            sentences.append(f"{kind} weights make N = {self.table.weights.sum():,.6g}.")
+        if self.design.weighted:
+            kind = "Survey" if self.survey else "Frequency"
+            sentences.append(f"{kind} weights make N = {self.n:,.6g}.")
         return sentences
+
+    def frame(self) -> pd.DataFrame:
+        """Return the modelled variables of the rows used."""
+        return pd.DataFrame(self.table.response, self.index, self.design.response_names)
 
     def new_table(self, new: Any, with_response: bool = True) -> Table:
         """Return the arrays for every row of `new`, with NaN where a value is missing."""
@@ -50,50 +79,46 @@ class ModelData:
             None if self.mixing is None else self.mixing.new_predictors(new),
         )
 
+    def unusable(self, table: Table) -> np.ndarray:
+        """Mark the new rows that lack too many of the modelled variables for a prediction."""
+        gaps = np.isnan(table.response)
+        return gaps.all(axis=1) if self.keeps_gaps else gaps.any(axis=1)
+
+    def with_rows(self, table: Table, index: pd.Index, weights: np.ndarray) -> "ModelData":
+        """Return the same with other rows: those of `table` whose weight is not NaN."""
+        rows = np.flatnonzero(~np.isnan(weights))
+        counts = _counted(weights[rows], self.survey and weights[rows].any())
+        return replace(self, table=table.take(rows, counts), rows=rows, index=index[rows])
+
+    def to_state(self, rows: bool) -> dict[str, Any]:
+        """Return the fields as plain values, with or without the rows."""
+        none = np.arange(0)
+        kept = {"table": self.table.take(none), "rows": none, "index": pd.RangeIndex(0)}
+        data = self if rows else replace(self, **kept)
+        return vars(data) | {"design": data.design.to_state(), "table": data.table.to_state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "ModelData":
+        """Restore what `to_state` returned."""
+        spec, table = DesignSpec.from_state(state["design"]), Table.from_state(state["table"])
+        return cls(**state | {"design": spec, "table": table})
+
 
 def model_data(
-    formula: str,
-    data: Any,
-    *,
-    role: str = "mixture",
-    weights: Any = None,
-    weight_type: str = "frequency",
-    missing: str = "drop",
-    mixing: str | None = None,
-    resolution: float | Mapping[str, float] | None = None,
+    formula: str, data: Any, options: Options, weights: Any = None, role: str = "mixture"
 ) -> ModelData:
-    """Read a formula's columns from a table. The arguments are those of `select_mixture`."""
-    check_choice("weight_type", weight_type, ("frequency", "survey"))
-    if hasattr(resolution, "items"):
-        resolution = dict(resolution.items())  # type: ignore[union-attr]
-    reading: dict[str, Any] = {"missing": missing, "mixing": mixing, "resolution": resolution}
-    survey = weight_type == "survey"
-    main = design(formula, data, role=role, weights=weights, survey=survey, **reading)
-    counts = np.ones(len(main.rows)) if main.weights is None else main.weights
-    if survey:
-        counts = counts * (np.count_nonzero(counts) / counts.sum())
-    elif counts.sum() < 2:
+    """Read a formula's columns from a table. `weights` and `role` are those of `design`."""
+    survey = options.weight_type == "survey"
+    reading = {name: getattr(options, name) for name in ("missing", "mixing", "resolution")}
+    made = design(formula, data, role=role, weights=weights, survey=survey, **reading)
+    if made.weights is not None and not survey and made.weights.sum() < 2:
         raise ValueError(
-            f"The weights sum to {counts.sum():.3g}, and frequency weights count rows. "
+            f"The weights sum to {made.weights.sum():.3g}, and frequency weights count rows. "
             'For shares or survey weights, pass weight_type="survey".'
         )
-    covariates = None if main.mixing is None else main.mixing.predictors
-    table = Table(main.response, counts, main.steps, main.predictors, covariates)
-    settings = {"formula": formula, "weights": main.weight_column, "weight_type": weight_type}
-    return ModelData(main, table, main.mixing, settings | reading)
+    return ModelData.of(made, options)
 
 
-def every_column(frame: pd.DataFrame, **reading: Any) -> ModelData:
-    """Like `model_data`, with every column a variable whatever its name or values."""
-    frame = frame.rename(columns=lambda name: str(name).replace("`", "'"))
-    terms = [name if name.isidentifier() else f"`{name}`" for name in frame.columns]
-    return model_data("~ " + " + ".join(terms), frame, **reading)
-
-
-def given_columns(
-    values: np.ndarray, names: Sequence[str], weights: np.ndarray | None, steps: np.ndarray
-) -> ModelData:
-    """Return an array's data unchecked: here the floor makes even a constant column usable."""
-    made = Design.from_array(values, names, weights, steps)
-    counts = np.ones(made.n_used) if made.weights is None else made.weights
-    return ModelData(made, Table(made.response, counts, steps), settings={"formula": made.formula})
+def _counted(weights: np.ndarray, survey: bool) -> np.ndarray:
+    """Scale survey weights to sum to the number of rows that have one."""
+    return weights * (np.count_nonzero(weights) / weights.sum()) if survey else weights

@@ -1,73 +1,58 @@
 """`MixtureModel`: one mixture as a scikit-learn estimator."""
 
-import os
 import warnings
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
+from mssr_stats.arguments import check_choice, check_count, seed_of
 from mssr_stats.criteria import scores
 from mssr_stats.formula import read_weights
-from mssr_stats.formula.columns import as_frame, is_array
-from mssr_stats.mixture.arrays import array_data, array_table, formula_data, start_responsibilities
+from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.estimator import WITHOUT_ROWS, MixtureEstimator
 from mssr_stats.mixture.families import family_names
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
 from mssr_stats.mixture.inference.methods import bootstrap, information, resolve, summary_blocks
-from mssr_stats.mixture.options import Options, check_choice, check_components, check_count, seed_of
+from mssr_stats.mixture.options import Options, check_components, takes_options
 from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import fit_from, obstacle, search
-from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views import plots, summaries
 from mssr_stats.mixture.views.distribution import Distribution
 from mssr_stats.mixture.views.merging import Merging
 from mssr_stats.mixture.views.projection import Projection
-from mssr_stats.report import Picture, Section, Summary, included, write_page
+from mssr_stats.report import Picture, Section, Summary
 from mssr_stats.runtime import progress
 
+_ADVICE = "Use fewer components, a simpler family or prior=True."
 
-class MixtureModel(DensityMixin, BaseEstimator):
+
+class MixtureModel(DensityMixin, MixtureEstimator):
     """A Gaussian mixture, or a mixture of regressions, fitted by EM.
 
-    The density is f(x) = sum_k w_k N(x | mean_k, covariance_k).
+    The density is f(x) = sum_k w_k N(x | mean_k, covariance_k). A model that `ms.load` opened holds
+    no training rows, so the methods that need them take the table of the fit as `data=`.
 
     Args:
         n_components: K, not counting a noise component.
         family: One of the 14 codes, such as "VVV". With one variable, its first letter.
         formula: Read the table by this formula. With None, every column of X is a variable.
         weights: With a formula, the column that holds the row weights.
-        weight_type: "frequency" weights count rows. "survey" weights are scaled to sum to the
-            number of rows, so that they do not inflate N.
-        missing: "em" uses incomplete rows by full-information EM. With "drop" a formula drops
-            them, and a plain X must be complete.
-        noise: True adds a uniform component for outliers, over a box round the data; a number
-            is that box's volume.
-        prior: True regularises the covariances by a conjugate prior, as mclust's `priorControl`.
-        mixing: A formula such as "~ age" for covariates in the mixing weights.
-        resolution: The recording step, or one for each named column, in place of those found.
-            No variance falls below step^2 / 2; 0 turns that off.
-        icomp_scale: "standardized" makes ICOMP free of units; "raw" is the published form.
         init: Responsibilities (n, K), or labels (n,), to start from in place of the search.
-        n_init: The number of starts, rounded up to a multiple of 8.
-        tol: EM stops when the log-likelihood gains less than this for each row.
-        max_iter: The most iterations.
-        random_state: The seed of the starts.
         n_jobs: The threads for a long table; -1 is all cores. The result does not depend on it.
+        **options: The fields of `Options`, such as `missing="em"` or `noise=True`.
 
     Attributes:
         weights_: Shape (K,), falling. With `noise_weight_` they sum to 1.
         means_: Shape (K, d). For a regression, the responses at the predictors' means.
         covariances_: Shape (K, d, d), for every family.
         coefficients_: Shape (K, terms, d); a plain mixture's one term is its mean.
-        labels_: The likeliest component of each row used; -1 is noise.
         loglik_: The log-likelihood.
         n_params_: The number of free parameters.
         criteria_: AIC, AIC3, SBC, ICL, ICOMP_IFIM and ICOMP_PEU, by name.
@@ -81,6 +66,12 @@ class MixtureModel(DensityMixin, BaseEstimator):
     array([0.75, 0.25])
     """
 
+    n_components: int
+    family: str
+    init: Any
+    _CACHED = (*MixtureEstimator._CACHED, "labels_")
+
+    @takes_options()
     def __init__(
         self,
         n_components: int = 1,
@@ -88,96 +79,54 @@ class MixtureModel(DensityMixin, BaseEstimator):
         *,
         formula: str | None = None,
         weights: str | None = None,
-        weight_type: str = "frequency",
-        missing: str = "drop",
-        noise: bool | float = False,
-        prior: bool = False,
-        mixing: str | None = None,
-        resolution: float | Mapping[str, float] | None = None,
-        icomp_scale: str = "standardized",
         init: Any = None,
-        n_init: int = Options.n_init,
-        tol: float = Options.tol,
-        max_iter: int = Options.max_iter,
-        random_state: Any = 0,
         n_jobs: int | None = -1,
+        **options: Any,
     ) -> None:
-        self.n_components = n_components
-        self.family = family
-        self.formula = formula
-        self.weights = weights
-        self.weight_type = weight_type
-        self.missing = missing
-        self.noise = noise
-        self.prior = prior
-        self.mixing = mixing
-        self.resolution = resolution
-        self.icomp_scale = icomp_scale
-        self.init = init
-        self.n_init = n_init
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "em" or self.formula is not None
-        return tags
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture to the rows of `X`. `y` is ignored; a formula names the response."""
         k = check_components(self.n_components)
-        shared = (self.noise, self.prior, self.n_init, self.tol, self.max_iter, self.icomp_scale)
-        options = Options(*shared, seed_of(self.random_state))
-        if self.formula is None:
-            data = array_data(self, X, sample_weight)
-        else:
-            data = formula_data(self, X, sample_weight, mixing=self.mixing)
+        data, options = self._read(X, sample_weight)
         family = family_names(str(self.family), data.table.response.shape[1])[0]
         problem = Problem(data.table, options, searched=self.init is None)
         if reason := obstacle(problem, family, k):
             raise ValueError(
                 f"{family} with {k} component(s) cannot be fitted to {problem.n:g} rows of "
-                f"{len(data.table.steps)} variable(s): {reason}. Use fewer components, a simpler "
-                "family or prior=True."
+                f"{len(data.table.steps)} variable(s): {reason}. {_ADVICE}"
             )
         if self.init is None:
             with progress(label="EM") as bar:
                 mixture: Any = search(problem, k, [family], self.n_jobs, bar.update)[0]
         else:
-            start = start_responsibilities(self.init, data, k + bool(self.noise))
+            start = _start_responsibilities(self.init, data, k + bool(options.noise))
             mixture = fit_from(problem, family, start, self.n_jobs)
-        del problem
-        if mixture.status != "ok":
-            advice = "Use fewer components, a simpler family or prior=True."
-            warnings.warn(f"No sound fit was found ({mixture.status}). {advice}", stacklevel=2)
-        elif not mixture.converged and self.max_iter > 0:
-            message = f"EM has not converged in {self.max_iter} iterations. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self._adopt(mixture, data, options)
+        self._adopt(mixture.by_weight(), data, options)
+        if mixture.status == "ok":
+            self._warn_unless_converged()
+        else:
+            warnings.warn(f"No sound fit was found ({mixture.status}). {_ADVICE}", stacklevel=2)
+        return self
 
     @classmethod
     def from_mixture(cls, mixture: Mixture, data: ModelData, options: Options) -> Self:
         """Return the fitted estimator of a mixture that a grid has found."""
-        shared = {name: value for name, value in vars(options).items() if name != "seed"}
-        model = cls(mixture.n_components, mixture.family, **data.settings, **shared)
-        model.random_state, model.n_features_in_ = options.seed, len(data.design.used)
-        return model._adopt(mixture, data, options)
+        reading = {"formula": data.design.formula, "weights": data.design.weight_column}
+        model = cls(mixture.n_components, mixture.family, **reading, **vars(options))
+        model.n_features_in_ = len(data.design.used)
+        return model._adopt(mixture.by_weight(), data, options)
 
-    def _adopt(self, mixture: Mixture, data: ModelData, options: Options) -> Self:
-        self.mixture_ = mixture = mixture.by_weight()
-        self.data_, self.options_ = data, options
-        self.weights_ = mixture.parameters.weights[:-1]
-        self.noise_weight_ = float(mixture.parameters.weights[-1])
-        self.means_, self.coefficients_ = mixture.means, mixture.coefficients
-        self.covariances_ = mixture.parameters.covariances
-        self.loglik_, self.n_params_ = mixture.loglik, mixture.n_params
-        self.criteria_ = mixture.criteria
-        self.n_iter_, self.converged_ = mixture.n_iter, mixture.converged
-        self.floored_ = mixture.floored
-        self.labels_ = mixture.labels(mixture.posterior(data.table)[0])
-        return self
+    @cached_property
+    def labels_(self) -> np.ndarray:
+        """The likeliest component of each row used; -1 is noise."""
+        table = self._with_rows(None, "labels_", "Use predict(data).").data_.table
+        return self.mixture_.labels(self.mixture_.posterior(table)[0])
+
+    @property
+    def call(self) -> str:
+        """The code that repeats the fit."""
+        return f"import mssr_stats as ms\n\nfit = {fit_call(self, self.data_, self.options_.seed)}"
 
     def predict(self, X: Any) -> Any:
         """Return each row's likeliest component; -1 is noise.
@@ -187,10 +136,10 @@ class MixtureModel(DensityMixin, BaseEstimator):
         """
         shares, _ = self._posterior(X)
         labels, unknown = self.mixture_.labels(shares), np.isnan(shares[:, 0])
-        if self._keeps_index(X):
-            values = pd.arrays.IntegerArray(labels, unknown) if unknown.any() else labels
-            return pd.Series(values, as_frame(X).index, name="component")
-        return np.where(unknown, np.nan, labels) if unknown.any() else labels
+        if not unknown.any():
+            return self._like(X, labels, "component")
+        marked = self._like(X, np.where(unknown, np.nan, labels), "component")
+        return marked.astype("Int64") if isinstance(marked, pd.Series) else marked
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit the mixture, and return `predict(X)`."""
@@ -199,14 +148,11 @@ class MixtureModel(DensityMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> Any:
         """Return each row's probability of each component, with the noise last."""
         shares, _ = self._posterior(X)
-        columns = [*range(len(self.weights_)), NOISE][: shares.shape[1]]
-        return pd.DataFrame(shares, as_frame(X).index, columns) if self._keeps_index(X) else shares
+        return self._like(X, shares, [*range(len(self.weights_)), NOISE][: shares.shape[1]])
 
     def score_samples(self, X: Any) -> Any:
         """Return each row's log density, on the scale of the formula's terms."""
-        _, density = self._posterior(X)
-        keeps = self._keeps_index(X)
-        return pd.Series(density, as_frame(X).index, name="log_density") if keeps else density
+        return self._like(X, self._posterior(X)[1], "log_density")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean log density of the rows that have one."""
@@ -235,24 +181,29 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
         Without `X`, those of the rows used in the fit.
         """
-        check_is_fitted(self)
-        table = self.data_.table if X is None else self._table(X, gaps=True)
-        index = self.data_.design.index if X is None else as_frame(X).index
+        if X is None:
+            data = self._with_rows(None, "impute()", "Pass it a table.").data_
+            table, index = data.table, data.index
+        else:
+            table, index = self._table(X, gaps=True), as_frame(X).index
         return pd.DataFrame(self.mixture_.imputed(table), index, self.data_.design.response_names)
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, data: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return random rows (n, d) and their components, seeded by the model unless told.
 
         A regression draws responses for predictors resampled from the rows used.
         """
-        check_is_fitted(self)
-        rng = np.random.default_rng(
-            seed_of(self.random_state if random_state is None else random_state)
-        )
-        used = self.data_.table
-        size = check_count("n_samples", n_samples, 1)
-        rows = rng.choice(len(used.weights), size, p=used.weights / used.weights.sum())
-        return self.mixture_.simulate(used.take(rows), rng)
+        used, size = self._given(data).data_, check_count("n_samples", n_samples, 1)
+        seed = seed_of(self.random_state if random_state is None else random_state)
+        rng, table = np.random.default_rng(seed), used.table
+        if table.predictors is not None or table.covariates is not None:
+            self._with_rows(data, "Sampling with predictors or covariates")
+        elif not used.has_rows:  # no row enters a draw, so one blank row gives the same draws
+            table = used.new_table(pd.DataFrame(index=[0]), with_response=False)
+        rows = rng.choice(len(table.weights), size, p=table.weights / table.weights.sum())
+        return self.mixture_.simulate(table.take(rows), rng)
 
     def bootstrap(
         self,
@@ -262,69 +213,72 @@ class MixtureModel(DensityMixin, BaseEstimator):
         level: float = 0.95,
         random_state: Any = 0,
         n_jobs: int | None = -1,
+        data: Any = None,
     ) -> Bootstrap:
         """Return standard errors and percentile intervals from refits to bootstrap samples.
 
         `method` is "nonparametric" (rows drawn with replacement), "parametric" (rows drawn from
         the model) or "weighted" (every row kept, with a random weight: best for small groups).
         """
-        return bootstrap(*self._fitted(), n_replicates, method, level, random_state, n_jobs)
+        fitted = self._with_rows(data, "The bootstrap")._fitted()
+        return bootstrap(*fitted, n_replicates, method, level, random_state, n_jobs)
 
-    def information(self, *, level: float = 0.95, robust: bool = False) -> Information:
+    def information(
+        self, *, level: float = 0.95, robust: bool = False, data: Any = None
+    ) -> Information:
         """Return standard errors and intervals from the observed information.
 
         `robust` gives the sandwich errors, which hold where the model is only an approximation.
         Survey weights always get them.
         """
-        return information(*self._fitted(), level, robust)
+        return information(*self._with_rows(data, "The information")._fitted(), level, robust)
 
-    def merge(self, n_clusters: int | None = None) -> Merging:
+    def merge(self, n_clusters: int | None = None, *, data: Any = None) -> Merging:
         """Return clusters made by merging overlapping components, for every number of them.
 
         `n_clusters` fixes the number to use; None takes it from the entropy.
         """
-        return Merging(*self._fitted()[:2], n_clusters)
+        return Merging(*self._with_rows(data, "Merging")._fitted()[:2], n_clusters)
 
-    def project(self, means_weight: float = 1.0) -> Projection:
+    def project(self, means_weight: float = 1.0, *, data: Any = None) -> Projection:
         """Return the directions that best separate the components, for plotting many variables.
 
         With a `means_weight` of 1 only the means count, and K components give K - 1 directions
         at most. With 0.5 differences in covariance count as much.
         """
-        return Projection(*self._fitted()[:2], means_weight)
+        return Projection(*self._with_rows(data, "The projection")._fitted()[:2], means_weight)
 
-    def distribution(self, variable: str | None = None) -> Distribution:
+    def distribution(self, variable: str | None = None, *, data: Any = None) -> Distribution:
         """Return one variable's fitted distribution, with its quantiles and a Q-Q plot."""
-        return Distribution(*self._fitted()[:2], variable)
+        return Distribution(*self._with_rows(data, "The comparison")._fitted()[:2], variable)
 
     def cdf(self, x: Any, variable: str | None = None) -> Any:
         """Return the probability that the only variable, or the one named, is at most `x`."""
-        return self.distribution(variable).cdf(x)
+        return Distribution(*self._fitted()[:2], variable).cdf(x)
 
     def quantile(self, p: Any, variable: str | None = None) -> Any:
         """Return the quantiles `p` of the only variable, or of the one named."""
-        return self.distribution(variable).quantile(p)
+        return Distribution(*self._fitted()[:2], variable).quantile(p)
 
-    def summary(self, inference: Inference | str | bool | None = None) -> Summary:
+    def summary(
+        self, inference: Inference | str | bool | None = None, *, data: Any = None
+    ) -> Summary:
         """Return the model, its data, its fit statistics and its components.
 
         `inference` adds standard errors and intervals: a result of `bootstrap` or `information`,
         or "information", "sandwich" or a bootstrap's method. A regression has the information's
         unless this is False.
         """
-        blocks = summary_blocks(*self._fitted(), inference, self.n_jobs)
-        return Summary(
-            summaries.title(self.mixture_),
-            self.data_.describe() + self.options_.describe(),
-            *blocks,
-        )
+        blocks = self._given(data)._blocks(inference)
+        return Summary(self._heading(), self._describe(), *blocks)
 
-    def tidy(self, inference: Inference | str | bool = False) -> pd.DataFrame:
+    def tidy(self, inference: Inference | str | bool = False, *, data: Any = None) -> pd.DataFrame:
         """Return a row for each component: its weight, size, means and standard deviations.
 
         With `inference`, as in `summary`, each estimate has its `_se`, `_low` and `_high`.
         """
-        errors = resolve(inference or False, *self._fitted(), self.n_jobs)
+        model = self._for_errors(inference or False, data)
+        errors = resolve(inference or False, *model._fitted(), self.n_jobs)
         frame = summaries.components(self.mixture_, self.data_)
         return frame if errors is None else summaries.with_errors(frame, errors.table)
 
@@ -338,17 +292,22 @@ class MixtureModel(DensityMixin, BaseEstimator):
 
         The new columns start with a dot. Without `data`, the modelled variables of the rows used.
         """
-        check_is_fitted(self)
         if data is None:
-            design = self.data_.design
-            frame = pd.DataFrame(design.response, design.index, design.response_names)
-            return summaries.augmented(
-                frame, self.mixture_, *self.mixture_.posterior(self.data_.table)
-            )
-        frame = data if isinstance(data, pd.DataFrame) else as_frame(data)
-        return summaries.augmented(frame, self.mixture_, *self._posterior(data))
+            used = self._with_rows(None, "augment()").data_
+            frame, posterior = used.frame(), self.mixture_.posterior(used.table)
+        else:
+            frame = data if isinstance(data, pd.DataFrame) else as_frame(data)
+            posterior = self._posterior(data)
+        return summaries.augmented(frame, self.mixture_, *posterior)
 
-    def plot(self, kind: str = "classification", variables: Any = None, ax: Any = None) -> Any:
+    def plot(
+        self,
+        kind: str = "classification",
+        variables: Any = None,
+        ax: Any = None,
+        *,
+        data: Any = None,
+    ) -> Any:
         """Plot the fit, and return the figure.
 
         Args:
@@ -358,59 +317,71 @@ class MixtureModel(DensityMixin, BaseEstimator):
             variables: The names to show. More than two make a pairs plot; the default is the
                 first six.
             ax: Axes to draw on, for a plot of one panel.
+            data: For a loaded model, the table of the fit.
         """
-        check_is_fitted(self)
+        model = self._with_rows(data, "A plot")
         check_choice("kind", kind, (*plots.KINDS, "projection", "qq", "cdf"))
         if kind == "projection":
-            return self.project(0.5).plot(ax=ax)
+            return model.project(0.5).plot(ax=ax)
         if kind in ("qq", "cdf"):
-            return self.distribution(variables).plot(kind, ax)
-        return plots.plot_fit(self.mixture_, self.data_, kind, variables, ax)
+            return model.distribution(variables).plot(kind, ax)
+        return plots.plot_fit(self.mixture_, model.data_, kind, variables, ax)
 
-    def sections(self, heading: str = "The model") -> list[Section]:
-        """Return the model's sections of a report."""
-        pictures = [
-            Picture(self.plot(kind), text) for kind, text in plots.usual(self.data_).items()
-        ]
+    def pictures(self) -> list[Picture]:
+        """Return the plots that a report shows."""
+        usual = plots.usual(self.data_)
+        pictures = [Picture(self.plot(kind), caption) for kind, caption in usual.items()]
         k, d = self.means_.shape
         if self.data_.table.predictors is None and d == 1:
             pictures += self.distribution().pictures()[:1]
-        elif (
-            self.data_.table.predictors is None and d > 3 and k > 1 and self.mixture_.status == "ok"
-        ):
-            pictures += self.project(0.5).pictures()
-        blocks = summary_blocks(*self._fitted())
-        return [Section(heading, summaries.title(self.mixture_) + ".", *blocks, *pictures)]
+        elif self.data_.table.predictors is None and d > 3 and k > 1:
+            pictures += self.project(0.5).pictures() if self.mixture_.status == "ok" else []
+        return pictures
 
-    def report(self, path: str | os.PathLike[str], include: Iterable[Any] = ()) -> Path:
-        """Write the model, and any further results to `include`, as one HTML page."""
-        check_is_fitted(self)
+    def sections(self, heading: str = "The model", *, data: Any = None) -> list[Section]:
+        """Return the model's sections of a report."""
+        model = self._given(data)
+        shown = model.pictures() if model.data_.has_rows else [WITHOUT_ROWS.format("its plots")]
+        return [Section(heading, self._heading() + ".", *model._blocks(None), *shown)]
 
-        def sections() -> list[Section]:
-            used = self.data_.describe() + self.options_.describe()
-            return [Section("Data", used), *self.sections(), *included(include)]
+    def _heading(self) -> str:
+        return summaries.title(self._fitted()[0])
 
-        call = f"import mssr_stats as ms\n\nfit = {fit_call(self, self.data_, self.options_.seed)}"
-        return write_page(path, summaries.title(self.mixture_), sections, call=call)
+    def _blocks(self, inference: Any) -> list[Any]:
+        """Return the body of a summary."""
+        if inference is None and not self.data_.has_rows:
+            note = WITHOUT_ROWS.format("standard errors")
+            regression = self.data_.table.predictors is not None or self.data_.mixing is not None
+            return [*summary_blocks(*self._fitted(), False), note * regression]
+        return summary_blocks(*self._for_errors(inference, None)._fitted(), inference, self.n_jobs)
+
+    def _for_errors(self, inference: Any, data: Any) -> Self:
+        """Return the model, with its rows if `inference` asks for errors to be computed."""
+        if inference is False or isinstance(inference, Inference):
+            return self._given(data)
+        return self._with_rows(data, "A standard error")
 
     def _fitted(self) -> tuple[Mixture, ModelData, Options]:
         check_is_fitted(self)
         return self.mixture_, self.data_, self.options_
 
-    def _keeps_index(self, X: Any) -> bool:
-        return self.formula is not None and not is_array(X)
+    def _adopt(self, mixture: Mixture, data: ModelData, options: Options) -> Self:
+        self.weights_ = mixture.shares[: mixture.n_components]
+        self.noise_weight_ = float(mixture.shares[mixture.n_components :].sum())
+        self.coefficients_, self.floored_ = mixture.coefficients, mixture.floored
+        return super()._adopt(mixture, data, options)
 
-    def _table(self, X: Any, with_response: bool = True, gaps: bool = False) -> Table:
-        check_is_fitted(self)
-        if self.formula is None:
-            return array_table(self, X, gaps)
-        return self.data_.new_table(X, with_response)
+    def _fit_state(self, rows: bool) -> dict[str, Any]:
+        return {"mixture": self.mixture_.to_state()}
+
+    def _restore_fit(self, state: dict[str, Any], data: ModelData, options: Options) -> None:
+        self._adopt(Mixture.from_state(state["mixture"]), data, options)
 
     def _posterior(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return new rows' responsibilities and log densities; NaN for rows that lack too much."""
         table = self._table(X)
         shares, density = self.mixture_.posterior(table)
-        gaps = np.isnan(table.response)
-        unusable = gaps.all(axis=1) if self.missing == "em" else gaps.any(axis=1)
+        unusable = self.data_.unusable(table)
         shares[unusable], density[unusable] = np.nan, np.nan
         return shares, density
 
@@ -429,5 +400,25 @@ class MixtureModel(DensityMixin, BaseEstimator):
         used = ~np.isnan(density) & (counts > 0)
         if not used.any():
             raise ValueError("There is no row to score: none has both its values and a weight.")
-        counts = counts[used] / (counts[used].mean() if self.weight_type == "survey" else 1)
+        counts = counts[used] / (counts[used].mean() if self.data_.survey else 1)
         return float(counts @ density[used]), float(counts.sum())
+
+
+def _start_responsibilities(init: Any, data: ModelData, n_shares: int) -> np.ndarray:
+    """Return the user's start as responsibilities of the rows used."""
+    start, shape = np.asarray(init), (len(data.rows), n_shares)
+    if start.ndim and len(start) == data.design.n_rows:
+        start = start[data.rows]
+    if start.ndim == 1:
+        classes, codes = np.unique(start, return_inverse=True)
+        start = np.eye(len(classes))[codes]
+        if len(classes) and classes[0] == NOISE:  # its column comes last
+            start = np.roll(start, -1, axis=1)
+    if start.shape != shape:
+        raise ValueError(
+            f"init gives responsibilities of shape {start.shape}, but the fit needs {shape}: a "
+            "row for each row and a column for each component."
+        )
+    if not (np.all(start >= 0) and np.all(np.isfinite(start)) and np.all(start.sum(axis=1) > 0)):
+        raise ValueError("init must be finite and not negative, and no row may be all zero.")
+    return start / start.sum(axis=1, keepdims=True)

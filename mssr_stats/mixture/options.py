@@ -1,31 +1,66 @@
-"""The settings that every candidate of a grid shares, checked once."""
+"""The options that mixtures, classifiers and their grids share, declared once.
 
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
+To add an option, add a field to `Options` and describe it in that class's docstring. Every
+function and estimator that is marked with `takes_options` then accepts it and shows it in `help`.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import wraps
+from numbers import Real
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from mssr_stats.arguments import check_choice, check_count, seed_of
 from mssr_stats.runtime import TooLargeError
 
 MAX_COMPONENTS = 100
 MAX_VARIABLES = 200
 MAX_TERMS = 500
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Options:
-    """See `MixtureModel` for their meaning. `seed` is the user's `random_state` as a number."""
+    """The keyword arguments of `select_mixture`, `MixtureModel` and their classifying twins.
 
+    Args:
+        weight_type: "frequency" weights count rows. "survey" weights are scaled to sum to the
+            number of rows, so that they do not inflate N.
+        missing: "em" uses incomplete rows by full-information EM. With "drop" a formula drops
+            them, and a plain X must be complete.
+        noise: True adds a uniform component for outliers, over a box round the data; a number
+            is that box's volume. Not for classifiers.
+        prior: True regularises the covariances by a conjugate prior, as mclust's `priorControl`.
+        mixing: A formula such as "~ age" for covariates in the mixing weights. Not for
+            classifiers.
+        resolution: The recording step, or one for each named column, in place of those found.
+            No variance falls below step^2 / 2; 0 turns that off.
+        icomp_scale: "standardized" makes ICOMP free of units; "raw" is the published form.
+        n_init: The number of starts, rounded up to a multiple of 8.
+        tol: EM stops when the log-likelihood gains less than this for each row.
+        max_iter: The most iterations.
+        random_state: The seed of the starts: a number, a NumPy generator, or None for a fresh one.
+    """
+
+    weight_type: str = "frequency"
+    missing: str = "drop"
     noise: bool | float = False
     prior: bool = False
+    mixing: str | None = None
+    resolution: float | Mapping[str, float] | None = None
+    icomp_scale: str = "standardized"
     n_init: int = 8
     tol: float = 1e-6
     max_iter: int = 1000
-    icomp_scale: str = "standardized"
-    seed: int = 0
+    random_state: Any = 0
 
     def __post_init__(self) -> None:
+        check_choice("weight_type", self.weight_type, ("frequency", "survey"))
         check_choice("icomp_scale", self.icomp_scale, ("standardized", "raw"))
         check_count("n_init", self.n_init, 1)
         check_count("max_iter", self.max_iter, 0)
@@ -34,6 +69,19 @@ class Options:
         if not (isinstance(self.noise, Real | np.bool_) and 0 <= self.noise < np.inf):
             raise ValueError(f"noise is {self.noise!r}. Give True, False or a positive volume.")
         check_choice("prior", self.prior, (False, True))
+        object.__setattr__(self, "random_state", seed_of(self.random_state))
+        if hasattr(self.resolution, "items"):  # such as a Series
+            object.__setattr__(self, "resolution", dict(cast(Mapping, self.resolution).items()))
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """Return the options among an estimator's parameters."""
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
+
+    @property
+    def seed(self) -> int:
+        """The number that `random_state` gave."""
+        return self.random_state
 
     def describe(self) -> list[str]:
         """Return a sentence on the prior, if there is one."""
@@ -43,17 +91,33 @@ class Options:
         ] * bool(self.prior)
 
 
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
-    """Raise a ValueError unless `value` is one of `choices`."""
-    if not np.isscalar(value) or value not in choices:
-        raise ValueError(f"{name} is {value!r}. Use {' or '.join(map(repr, choices))}.")
+def takes_options(without: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+    """Spell out a function's `**options` as the fields of `Options`, but for those `without`.
 
+    The function then receives each of them, given or not, and no other keyword. Its signature
+    lists them, which scikit-learn's `get_params` relies on, and its docstring describes them.
+    """
+    offered = [p for p in inspect.signature(Options).parameters.values() if p.name not in without]
+    defaults = {parameter.name: parameter.default for parameter in offered}
+    entries = re.findall(r"^    (\w+)(: .*(?:\n {8}.*)*)", inspect.getdoc(Options) or "", re.M)
+    described = "\n".join(f"    {name}{text}" for name, text in entries if name in defaults)
 
-def check_count(name: str, value: Any, least: int) -> int:
-    """Return `value` if it is a whole number of at least `least`."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} is {value!r}. Give a whole number, at least {least}.")
-    return int(value)
+    def decorate(function: Any) -> Any:
+        own = inspect.signature(function)
+        whole = own.replace(parameters=[*own.parameters.values()][:-1] + offered)
+
+        @wraps(function)
+        def with_defaults(*arguments: Any, **keywords: Any) -> Any:
+            for name in keywords.keys() - whole.parameters.keys():
+                owner = function.__qualname__.removesuffix(".__init__")
+                raise TypeError(f"{owner}() got an unexpected keyword argument {name!r}")
+            return function(*arguments, **defaults | keywords)
+
+        cast(Any, with_defaults).__signature__ = whole
+        with_defaults.__doc__ = f"{inspect.getdoc(function)}\n\nOptions:\n{described}"
+        return with_defaults
+
+    return decorate
 
 
 def check_components(value: Any) -> int:
@@ -61,19 +125,3 @@ def check_components(value: Any) -> int:
     if check_count("n_components", value, 1) > MAX_COMPONENTS:
         raise TooLargeError(f"n_components is {value}, over the limit of {MAX_COMPONENTS}.")
     return int(value)
-
-
-def check_level(level: Any, usual: float = 0.95) -> float:
-    """Return a probability strictly between 0 and 1."""
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise ValueError(f"level is {level!r}. Give a number between 0 and 1, such as {usual}.")
-    return float(level)
-
-
-def seed_of(random_state: Any) -> int:
-    """Return a seed for a number, a NumPy generator, or None (a fresh one)."""
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**31))
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    return check_count("random_state", random_state, 0)

@@ -31,7 +31,7 @@ class Observations:
         values = np.hstack([part for part in parts if part is not None])
         values[np.isnan(values)] = np.inf
         order = np.lexsort([table.weights, *values.T[::-1]])
-        if data.settings.get("weight_type") == "survey" and np.ptp(table.weights) > 1e-12:
+        if data.survey and np.ptp(table.weights) > 1e-12:
             return cls(table.take(order), np.ones(len(order), np.int64))
         values = values[order]
         first = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(axis=1)])

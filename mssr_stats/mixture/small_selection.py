@@ -6,14 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from mssr_stats.criteria import CRITERIA, criterion_name
-from mssr_stats.mixture.data import given_columns
+from mssr_stats.formula import Design
+from mssr_stats.mixture.candidates import score_table
+from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.engine.fits import SPURIOUS
 from mssr_stats.mixture.families import CLOSED_FORM, count_parameters, family_names
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.coordinates import Coordinates
 from mssr_stats.mixture.search.small_tables import distinct_rows, fit_candidates, settled
-from mssr_stats.mixture.select import MixtureSelection, candidate_table, mixture_selection
+from mssr_stats.mixture.select import MixtureSelection
 
 
 def select_one(
@@ -69,7 +71,8 @@ def select_one(
         found[family, k] = mixture
     keys = [(family, k) for family in families for k in range(1, max_components + 1)]
     mixtures = [found[key] for key in keys]
-    table = candidate_table(keys, [count_parameters(*key, d) for key in keys], mixtures)
+    table = score_table(keys, [count_parameters(*key, d) for key in keys], mixtures)
     names = names or [f"x{j + 1}" for j in range(d)]
-    data = given_columns(np.asarray(samples, float), names, weights, np.sqrt(2 * floor))
-    return mixture_selection(table, mixtures, data, Options(), criterion, title=title)
+    design = Design.from_array(np.asarray(samples, float), names, weights, np.sqrt(2 * floor))
+    data = ModelData.of(design, Options())
+    return MixtureSelection(table, mixtures, data, Options(), criterion, title=title)

@@ -13,7 +13,7 @@ from scipy import stats
 import mssr_stats as ms
 from mssr_stats.mixture.studies.plots import wilson_interval
 from mssr_stats.mixture.studies.truth import Truth, family_of
-from mssr_stats.mixture.studies.winners import winning
+from mssr_stats.selection import winning
 
 TWO = ([0.6, 0.4], [0, 4], [1, 1])
 

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.arguments import check_choice
 from mssr_stats.criteria import CRITERIA
 from mssr_stats.formula.columns import listing
+from mssr_stats.mixture.candidates import component_range
 from mssr_stats.mixture.discriminant.joint import fit_joint
 from mssr_stats.mixture.discriminant.labels import Labelled
 from mssr_stats.mixture.discriminant.per_class import class_grids, combinations
 from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.families import family_names, simplest
-from mssr_stats.mixture.options import Options, check_choice
-from mssr_stats.mixture.select import component_range
+from mssr_stats.mixture.options import Options
 
 METHODS = ("auto", "joint", "per_class")
 PER_CLASS = "per class"
+SIZES = (1, 2, 3, 4, 5)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,18 @@ class Candidates:
     rules: list[Rule | str]
     per_class: dict[str, str]
     grids: list[pd.DataFrame]
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the fields as plain values."""
+        return vars(self) | {
+            "rules": [r if isinstance(r, str) else r.to_state() for r in self.rules]
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Candidates":
+        """Restore what `to_state` returned."""
+        rules = [r if isinstance(r, str) else Rule.from_state(r) for r in state["rules"]]
+        return cls(**state | {"rules": rules})
 
 
 def fit_candidates(

@@ -1,25 +1,21 @@
 """`MixtureClassifier`: discriminant analysis as a scikit-learn classifier."""
 
-import os
-import warnings
 from collections.abc import Iterable, Mapping
-from functools import partial
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from mssr_stats.arguments import seed_of
 from mssr_stats.criteria import criterion_name
 from mssr_stats.formula import syntax
-from mssr_stats.formula.columns import as_frame, is_array, listing
-from mssr_stats.mixture.arrays import array_data, array_table, formula_data
+from mssr_stats.formula.columns import as_frame, listing
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.discriminant import summaries
-from mssr_stats.mixture.discriminant.candidates import Plan, fit_candidates, rank
+from mssr_stats.mixture.discriminant.candidates import SIZES, Candidates, Plan, fit_candidates, rank
 from mssr_stats.mixture.discriminant.error_rates import (
     CrossValidation,
     confusion_table,
@@ -35,17 +31,18 @@ from mssr_stats.mixture.discriminant.labels import (
 )
 from mssr_stats.mixture.discriminant.plots import class_groups, plot_regions
 from mssr_stats.mixture.discriminant.rule import Rule
-from mssr_stats.mixture.discriminant.select import SIZES, DiscriminantSelection
-from mssr_stats.mixture.options import Options, seed_of
+from mssr_stats.mixture.discriminant.selection import DiscriminantSelection
+from mssr_stats.mixture.estimator import WITHOUT_ROWS, MixtureEstimator
+from mssr_stats.mixture.options import Options, takes_options
 from mssr_stats.mixture.reproduce import fit_call
-from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views.projection import Projection
-from mssr_stats.report import Picture, Section, Summary, included, write_page
+from mssr_stats.report import Picture, Section, Summary
 
-_NOT_PARAMETERS = ("mixing", "noise", "seed")  # among the settings that mixtures have
+NOT_OFFERED = ("mixing", "noise")
+"""The options of a mixture that a classifier lacks."""
 
 
-class MixtureClassifier(ClassifierMixin, BaseEstimator):
+class MixtureClassifier(ClassifierMixin, MixtureEstimator):
     """Gaussian discriminant analysis whose structure is selected by a criterion.
 
     A row goes to the class c with the largest p_c f_c(x). Either each f_c is one Gaussian, with
@@ -64,12 +61,12 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         class_prior: The classes' weights in the population to be classified, as a mapping or in
             the order of `classes_`. None keeps those of the fit.
         unlabelled: A label, such as -1, that means "unknown", as None, NaN and blank text do.
-
-    The other arguments are those of `MixtureModel`.
+        weights: With a formula, the column that holds the row weights.
+        n_jobs: The number of cores; -1 is all. The result does not depend on it.
+        **options: The fields of `Options`, such as `missing="em"` or `prior=True`.
 
     Attributes:
         classes_: The labels, sorted.
-        class_prior_: The classes' weights in predictions.
         model_: The family that ties the classes, or "per class".
         families_: Each class's family.
         n_components_: Each class's number of components.
@@ -80,9 +77,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         loglik_: The log-likelihood of the rows and their labels.
         n_params_: The number of free parameters.
         criteria_: The six criteria, by name.
-        transduction_: Each used row's label, or its likeliest class if it has none.
-        error_: The share of labelled rows that are misclassified.
-        selection_: After `fit`, all the candidates.
+        selection_: After `fit`, all the candidates. `save` leaves them out, with the rows.
 
     >>> x = np.array([[0.1], [0.9], [-1.2], [0.3], [7.2], [9.1], [8.4], [7.9]])
     >>> model = MixtureClassifier(1).fit(x, ["a", "a", "a", None, "b", "b", None, None])
@@ -90,6 +85,16 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
     ['a', 'b']
     """
 
+    n_components: Any
+    families: Any
+    criterion: str
+    method: str
+    class_prior: Any
+    unlabelled: Any
+    _OBJECTS = (*MixtureEstimator._OBJECTS, "rule_", "sample_", "selection_")
+    _CACHED = (*MixtureEstimator._CACHED, "transduction_")
+
+    @takes_options(without=NOT_OFFERED)
     def __init__(
         self,
         n_components: int | Iterable[int] | Mapping[Any, Any] | str = SIZES,
@@ -101,39 +106,13 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         class_prior: Any = None,
         unlabelled: Any = None,
         weights: str | None = None,
-        weight_type: str = "frequency",
-        missing: str = "drop",
-        prior: bool = False,
-        resolution: float | Mapping[str, float] | None = None,
-        icomp_scale: str = "standardized",
-        n_init: int = Options.n_init,
-        tol: float = Options.tol,
-        max_iter: int = Options.max_iter,
-        random_state: Any = 0,
         n_jobs: int | None = -1,
+        **options: Any,
     ) -> None:
-        self.n_components = n_components
-        self.families = families
-        self.criterion = criterion
-        self.formula = formula
-        self.method = method
-        self.class_prior = class_prior
-        self.unlabelled = unlabelled
-        self.weights = weights
-        self.weight_type = weight_type
-        self.missing = missing
-        self.prior = prior
-        self.resolution = resolution
-        self.icomp_scale = icomp_scale
-        self.n_init = n_init
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+        self._keep(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.missing == "em" or self.formula is not None
         tags.target_tags.required = not self._labels_in_x()
         return tags
 
@@ -142,64 +121,47 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
 
         The labels are `y` or, without it, the left side of the formula.
         """
-        shared = (self.prior, self.n_init, self.tol, self.max_iter, self.icomp_scale)
-        options = Options(False, *shared, seed_of(self.random_state))
-        if self.formula is None:
-            data = array_data(self, X, sample_weight)
-        else:
-            role = "classes" if self._labels_in_x() else "mixture"
-            data = formula_data(self, X, sample_weight, role=role)
-        sample = Labelled.of(data, self._labels(X, y, data.design.n_rows).iloc[data.design.rows])
-        plan = Plan.of(sample, self.n_components, self.families, self.method)
-        settings = {name: getattr(self, name) for name in ("class_prior", "unlabelled")}
-        call = f"{self._call(data, options)}\nsel = fit.selection_"
-        self.selection_ = DiscriminantSelection(
-            data, sample, plan, options, self.criterion, None, self.n_jobs, call, settings
+        criterion = criterion_name(self.criterion)
+        data, options = self._read(
+            X, sample_weight, "classes" if self._labels_in_x() else "mixture"
         )
-        rule = self.selection_.best_rule()
-        if not rule.mixture.converged and self.max_iter > 0:
-            message = f"EM has not converged in {self.max_iter} iterations. Raise max_iter."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self._adopt(rule, data, sample, options)
+        sample = Labelled.of(data, self._labels(X, y, data.design.n_rows))
+        plan = Plan.of(sample, self.n_components, self.families, self.method)
+        found = fit_candidates(sample, plan, options, self.n_jobs)
+        call = f"{self._call(data, options)}\nsel = fit.selection_"
+        self.selection_ = self._selection(found, data, sample, options, criterion, call)
+        self._adopt_rule(self.selection_.best_rule(), data, sample, options)
+        self._warn_unless_converged()
+        return self
 
-    @classmethod
-    def from_rule(
-        cls,
-        rule: Rule,
-        data: ModelData,
-        sample: Labelled,
-        options: Options,
-        settings: dict[str, Any],
-    ) -> Self:
-        """Return the fitted estimator of one candidate, with parameters that fix its structure."""
-        structure: tuple[Any, Any] = (1, rule.families[0])
+    def from_rule(self, rule: Rule, data: ModelData, sample: Labelled, options: Options) -> Self:
+        """Return a new, fitted estimator whose parameters fix the structure of one candidate."""
+        structure: list[Any] = [1, rule.families[0]]
         if not rule.joint:
             labels, own = sample.classes.tolist(), (rule.sizes.tolist(), rule.families)
-            structure = (
-                dict(zip(labels, own[0], strict=True)),
-                dict(zip(labels, own[1], strict=True)),
-            )
-        given = {**data.settings, **vars(options), "random_state": options.seed, **settings}
-        model = cls(*structure, **{k: v for k, v in given.items() if k not in _NOT_PARAMETERS})
+            structure = [dict(zip(labels, values, strict=True)) for values in own]
+        model = type(self)(
+            *structure,
+            formula=data.design.formula,
+            weights=data.design.weight_column,
+            class_prior=self.class_prior,
+            unlabelled=self.unlabelled,
+            **{name: value for name, value in vars(options).items() if name not in NOT_OFFERED},
+        )
         model.n_features_in_ = len(data.design.response_names)
-        return model._adopt(rule, data, sample, options)
+        return model._adopt_rule(rule, data, sample, options)
 
-    def _adopt(self, rule: Rule, data: ModelData, sample: Labelled, options: Options) -> Self:
-        mixture = rule.mixture
-        self.rule_, self.data_, self.sample_, self.options_ = rule, data, sample, options
-        self.classes_, self.component_classes_ = sample.classes, sample.classes[rule.owners]
-        self.model_ = summaries.model_name(rule)
-        self.families_, self.n_components_ = list(rule.families), rule.sizes
-        self.weights_, self.means_ = mixture.shares, mixture.means
-        self.covariances_ = mixture.parameters.covariances
-        self.loglik_, self.n_params_ = mixture.loglik, mixture.n_params
-        self.criteria_ = mixture.criteria
-        self.n_iter_, self.converged_ = max(mixture.n_iter, 1), mixture.converged
-        codes, free = sample.codes.copy(), np.flatnonzero(sample.codes < 0)
-        codes[free] = rule.probabilities(sample.table.take(free)).argmax(axis=1)
-        self.transduction_ = sample.classes[codes]
-        self._deciding()  # a wrong class_prior is refused now, not at the first prediction
-        return self
+    def with_data(self, data: Any, sample_weight: Any = None, y: Any = None) -> Self:
+        """Return a copy of a loaded classifier that holds its training rows again.
+
+        Methods that take `data=` call this. Call it yourself to give labels `y`, or weights, that
+        were not a column. Any other table than that of the fit is refused.
+        """
+        model = super().with_data(data, sample_weight)
+        model.sample_ = Labelled.of(model.data_, self._labels(data, y, len(as_frame(data))))
+        if model.sample_.classes.tolist() != self.classes_.tolist():
+            raise ValueError(f"These are not the labels of the fit: {listing(self.classes_)}.")
+        return model
 
     @property
     def class_prior_(self) -> np.ndarray:
@@ -209,7 +171,20 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
     @property
     def error_(self) -> float:
         """The share of the labelled rows that are misclassified."""
-        return float(error_rate(tally(self._deciding(), self.sample_)[0]))
+        return float(error_rate(self.confusion().to_numpy()))
+
+    @cached_property
+    def transduction_(self) -> np.ndarray:
+        """Each used row's label, or its likeliest class if it has none."""
+        sample = self._with_rows(None, "transduction_", "Use predict(data).").sample_
+        codes, free = sample.codes.copy(), np.flatnonzero(sample.codes < 0)
+        codes[free] = self.rule_.probabilities(sample.table.take(free)).argmax(axis=1)
+        return sample.classes[codes]
+
+    @property
+    def call(self) -> str:
+        """The code that repeats the fit."""
+        return self._call(self.data_, self.options_)
 
     def predict(self, X: Any) -> Any:
         """Return each row's likeliest class.
@@ -221,19 +196,17 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         labels, unknown = self.classes_[shares.argmax(axis=1)], np.isnan(shares[:, 0])
         if unknown.any():
             labels = np.where(unknown, None, labels)  # type: ignore[call-overload]
-        return pd.Series(labels, as_frame(X).index, name="class") if self._keeps(X) else labels
+        return self._like(X, labels, "class")
 
     def predict_proba(self, X: Any) -> Any:
         """Return each row's probability of each class, in the order of `classes_`."""
-        shares = self._probabilities(X)
-        return pd.DataFrame(shares, as_frame(X).index, self.classes_) if self._keeps(X) else shares
+        return self._like(X, self._probabilities(X), self.classes_)
 
     def score_samples(self, X: Any) -> Any:
         """Return each row's log density over all classes: low for a row unlike any of them."""
-        table, unusable = self._table(X)
-        density = np.where(unusable, np.nan, self._deciding().mixture.posterior(table)[1])
-        keeps = self._keeps(X)
-        return pd.Series(density, as_frame(X).index, name="log_density") if keeps else density
+        table = self._table(X)
+        density = self._deciding().mixture.posterior(table)[1]
+        return self._like(X, np.where(self.data_.unusable(table), np.nan, density), "log_density")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy on the rows that have a label and can be classified."""
@@ -246,7 +219,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         A class that the fit did not see gets a row, after the others.
         """
         if X is None:
-            return confusion_table(tally(self._deciding(), self.sample_)[0], self.classes_)
+            sample = self._with_rows(None, "This count", "Use confusion(data).").sample_
+            return confusion_table(tally(self._deciding(), sample)[0], self.classes_)
         shares = self._probabilities(X)
         labels = self._labels(X, y, len(shares))
         usable = labels.notna().to_numpy() & ~np.isnan(shares[:, 0])
@@ -260,14 +234,13 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         return confusion_table(counts, self.classes_, every)
 
     def cross_validate(
-        self, n_folds: int = 10, *, random_state: Any = 0, n_jobs: int | None = -1
+        self, n_folds: int = 10, *, random_state: Any = 0, n_jobs: int | None = -1, data: Any = None
     ) -> CrossValidation:
         """Return the errors on held-out rows, from stratified folds.
 
         Each fold repeats `fit`, so a structure that this estimator selects is selected afresh.
         """
-        check_is_fitted(self)
-        sample = self.sample_
+        sample = self._with_rows(data, "Cross-validation").sample_
         plan = Plan.of(sample, self.n_components, self.families, self.method)
         shares = None if self.class_prior is None else self.class_prior_
         refit = partial(_refit, plan, self.options_, criterion_name(self.criterion), shares)
@@ -279,25 +252,26 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             method = "Each fold refits this structure, so the error leaves out that of choosing it."
         return CrossValidation(*result, self.classes_, method)
 
-    def project(self, means_weight: float = 1.0) -> Projection:
+    def project(self, means_weight: float = 1.0, *, data: Any = None) -> Projection:
         """Return the directions that best separate the components, as `MixtureModel.project`."""
-        rule = self._deciding()
-        groups = class_groups(rule, self.sample_)
-        return Projection(self.rule_.mixture, self.data_, means_weight, groups)
+        model = self._with_rows(data, "The projection")
+        groups = class_groups(self._deciding(), model.sample_)
+        return Projection(self.mixture_, model.data_, means_weight, groups)
 
-    def summary(self) -> Summary:
+    def summary(self, *, data: Any = None) -> Summary:
         """Return the model, its data, its fit statistics, its errors and its classes."""
-        blocks = summaries.blocks(self._deciding(), self.data_, self.sample_)
-        return Summary(summaries.title(self.rule_), self._describe(), *blocks)
+        model = self._given(data)
+        return Summary(self._heading(), model._describe(), *model._blocks())
 
     def tidy(self) -> pd.DataFrame:
         """Return a row for each component: its class, weight, means and standard deviations."""
         check_is_fitted(self)
         return summaries.class_components(self.rule_, self.data_, self.classes_)
 
-    def glance(self) -> pd.DataFrame:
-        """Return one row of fit statistics."""
-        return summaries.statistics(self._deciding(), self.sample_)
+    def glance(self, *, data: Any = None) -> pd.DataFrame:
+        """Return one row of fit statistics. Without its rows, a loaded model's errors are NaN."""
+        model = self._given(data)
+        return summaries.statistics(self._deciding(), model.data_, model.sample_)
 
     def augment(self, data: Any = None) -> pd.DataFrame:
         """Return `data` with each row's likeliest class, its uncertainty and the probabilities.
@@ -305,8 +279,8 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         The new columns start with a dot. Without `data`, the modelled variables of the rows used.
         """
         if data is None:
-            shares, design = self._deciding().probabilities(self.sample_.table), self.data_.design
-            frame = pd.DataFrame(design.response, design.index, design.response_names)
+            used = self._with_rows(None, "augment()").data_
+            frame, shares = used.frame(), self._deciding().probabilities(used.table)
         else:
             shares = self._probabilities(data)
             frame = data if isinstance(data, pd.DataFrame) else as_frame(data)
@@ -318,33 +292,62 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
         }
         return frame.assign(**added)
 
-    def plot(self, variables: Any = None, ax: Any = None) -> Any:
+    def plot(self, variables: Any = None, ax: Any = None, *, data: Any = None) -> Any:
         """Plot the classes, with the misclassified rows ringed, and return the figure.
 
         One or two `variables` are shown as they are, two with the regions in which each class is
         likeliest given those two. More are shown by their discriminant projection.
         """
-        rule = self._deciding()
+        model = self._with_rows(data, "A plot")
         if variables is None and self.means_.shape[1] > 2:
-            return self.project(0.5).plot(ax=ax)
-        return plot_regions(rule, self.data_, self.sample_, variables, ax)
+            return model.project(0.5).plot(ax=ax)
+        return plot_regions(self._deciding(), model.data_, model.sample_, variables, ax)
 
-    def sections(self, heading: str = "The classifier") -> list[Section]:
-        """Return the classifier's sections of a report."""
-        blocks = summaries.blocks(self._deciding(), self.data_, self.sample_)
+    def pictures(self) -> list[Picture]:
+        """Return the plot that a report shows."""
         view = " in their discriminant projection" * (self.means_.shape[1] > 2)
-        picture = Picture(self.plot(), f"The classes{view}. A ring marks a misclassified row.")
-        return [Section(heading, summaries.title(self.rule_) + ".", *blocks, picture)]
+        return [Picture(self.plot(), f"The classes{view}. A ring marks a misclassified row.")]
 
-    def report(self, path: str | os.PathLike[str], include: Iterable[Any] = ()) -> Path:
-        """Write the classifier, and any further results to `include`, as one HTML page."""
-        check_is_fitted(self)
+    def sections(self, heading: str = "The classifier", *, data: Any = None) -> list[Section]:
+        """Return the classifier's sections of a report."""
+        model = self._given(data)
+        shown = model.pictures() if model.data_.has_rows else []
+        return [Section(heading, self._heading() + ".", *model._blocks(), *shown)]
 
-        def sections() -> list[Section]:
-            return [Section("Data", self._describe()), *self.sections(), *included(include)]
+    def _heading(self) -> str:
+        return summaries.title(self._deciding())
 
-        call = self._call(self.data_, self.options_)
-        return write_page(path, summaries.title(self.rule_), sections, call=call)
+    def _blocks(self) -> list[Any]:
+        note = WITHOUT_ROWS.format("its errors and plot") * (not self.data_.has_rows)
+        return [*summaries.blocks(self._deciding(), self.data_, self.sample_), note]
+
+    def _selection(self, *arguments: Any) -> DiscriminantSelection:
+        template = MixtureClassifier(class_prior=self.class_prior, unlabelled=self.unlabelled)
+        return DiscriminantSelection(template, *arguments)
+
+    def _adopt_rule(self, rule: Rule, data: ModelData, sample: Labelled, options: Options) -> Self:
+        self._adopt(rule.mixture, data, options)
+        self.rule_, self.sample_, self.model_ = rule, sample, summaries.model_name(rule)
+        self.classes_, self.component_classes_ = sample.classes, sample.classes[rule.owners]
+        self.families_, self.n_components_ = list(rule.families), rule.sizes
+        self.weights_, self.n_iter_ = rule.mixture.shares, max(rule.mixture.n_iter, 1)
+        self._deciding()  # a wrong class_prior is refused now, not at the first prediction
+        return self
+
+    def _fit_state(self, rows: bool) -> dict[str, Any]:
+        codes = self.sample_.codes if rows else np.arange(0)
+        state = {"rule": self.rule_.to_state(), "classes": self.classes_, "codes": codes}
+        if rows and (selection := vars(self).get("selection_")):
+            named = {"criterion": selection.criterion, "call": selection.call}
+            state["selection"] = named | {"candidates": selection.candidates.to_state()}
+        return state
+
+    def _restore_fit(self, state: dict[str, Any], data: ModelData, options: Options) -> None:
+        fitted = (data, Labelled(data.table, state["codes"], state["classes"]), options)
+        self._adopt_rule(Rule.from_state(state["rule"]), *fitted)
+        if kept := state.get("selection"):
+            found = Candidates.from_state(kept["candidates"])
+            self.selection_ = self._selection(found, *fitted, kept["criterion"], kept["call"])
 
     def _call(self, data: ModelData, options: Options) -> str:
         arguments = "data" if self._labels_in_x() else "X, y"
@@ -352,8 +355,7 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
 
     def _describe(self) -> list[str]:
         given = ["Predictions use the class weights given."] * (self.class_prior is not None)
-        used = self.data_.describe() + self.options_.describe()
-        return used + describe_labels(self.sample_) + given
+        return super()._describe() + describe_labels(self.sample_) + given
 
     def _deciding(self) -> Rule:
         """Return the rule under `class_prior`, which may be set after the fit."""
@@ -390,20 +392,10 @@ class MixtureClassifier(ClassifierMixin, BaseEstimator):
             )
         return labels
 
-    def _keeps(self, X: Any) -> bool:
-        return self.formula is not None and not is_array(X)
-
-    def _table(self, X: Any) -> tuple[Table, np.ndarray]:
-        """Return new rows, and which of them lack too much to be classified."""
-        check_is_fitted(self)
-        table = array_table(self, X, False) if self.formula is None else self.data_.new_table(X)
-        gaps = np.isnan(table.response)
-        return table, gaps.all(axis=1) if self.missing == "em" else gaps.any(axis=1)
-
     def _probabilities(self, X: Any) -> np.ndarray:
-        table, unusable = self._table(X)
+        table = self._table(X)
         shares = self._deciding().probabilities(table)
-        shares[unusable] = np.nan
+        shares[self.data_.unusable(table)] = np.nan
         return shares
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.arguments import check_count
 from mssr_stats.formula.columns import listing
 from mssr_stats.mixture.discriminant.labels import Labelled
 from mssr_stats.mixture.discriminant.rule import Rule
-from mssr_stats.mixture.options import check_count
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain
 from mssr_stats.runtime import job_map
 

@@ -29,8 +29,8 @@ class Labelled:
 
     @classmethod
     def of(cls, data: ModelData, labels: pd.Series) -> "Labelled":
-        """Return the rows used, with one of `labels` each. Rows of weight 0 name no class."""
-        table = data.table
+        """Return the rows used, given all rows' `labels`. Rows of weight 0 name no class."""
+        table, labels = data.table, labels.iloc[data.rows]
         classes = _classes(labels[table.weights > 0].dropna())
         sample = cls(table, pd.Index(classes).get_indexer(labels), classes)
         for j, column in enumerate(table.response.T):

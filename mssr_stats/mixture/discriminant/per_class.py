@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.criteria import CRITERIA
+from mssr_stats.mixture.candidates import fit_grid
 from mssr_stats.mixture.discriminant.joint import condensed
 from mssr_stats.mixture.discriminant.labels import Labelled
 from mssr_stats.mixture.discriminant.rule import Rule, assessed
@@ -15,8 +16,7 @@ from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import new_fits
-from mssr_stats.mixture.select import fit_grid
-from mssr_stats.selection import TIE
+from mssr_stats.selection import winning
 
 _NEGLIGIBLE = 1e-3  # a row without a label joins a class's search above this probability
 _INNER_STEPS = 3  # of a class's own EM, between two sharings of the rows without a label
@@ -35,9 +35,8 @@ class ClassGrid:
         sound = [fit for fit in self.mixtures if isinstance(fit, Mixture) and fit.status == "ok"]
         if not sound:
             return [min(self.mixtures, key=lambda fit: isinstance(fit, str))] * len(CRITERIA)
-        sound.sort(key=lambda fit: fit.n_params)  # which settles ties
-        scores = np.array([list(fit.criteria.values()) for fit in sound])
-        return [sound[at] for at in (scores <= scores.min(axis=0) + TIE).argmax(axis=0)]
+        scores = [list(fit.criteria.values()) for fit in sound]
+        return [sound[at] for at in winning(scores, [fit.n_params for fit in sound], axis=0)]
 
 
 def class_grids(

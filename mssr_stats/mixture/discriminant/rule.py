@@ -1,6 +1,7 @@
 """A fitted classifier, as plain arrays."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,15 @@ class Rule:
     owners: np.ndarray
     families: tuple[str, ...]
     joint: bool
+
+    def to_state(self) -> dict[str, Any]:
+        """Return the fields as plain values."""
+        return vars(self) | {"mixture": self.mixture.to_state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Rule":
+        """Restore what `to_state` returned."""
+        return cls(**state | {"mixture": Mixture.from_state(state["mixture"])})
 
     @property
     def sizes(self) -> np.ndarray:

@@ -33,13 +33,14 @@ def title(rule: Rule) -> str:
     return f"Discriminant analysis {family} ({describe_family(family)}), one Gaussian a class"
 
 
-def statistics(rule: Rule, sample: Labelled) -> pd.DataFrame:
+def statistics(rule: Rule, data: ModelData, sample: Labelled) -> pd.DataFrame:
     """Return one row of fit statistics, with the errors on the labelled rows."""
-    mixture, (counts, brier) = rule.mixture, tally(rule, sample)
+    mixture = rule.mixture
+    counts, brier = tally(rule, sample) if data.has_rows else (np.full((1, 1), np.nan), np.nan)
     row = {
         "model": model_name(rule),
         "n_components": mixture.n_components,
-        "n": sample.table.weights.sum(),
+        "n": data.n,
         "loglik": mixture.loglik,
         "n_params": mixture.n_params,
         **mixture.criteria,
@@ -60,15 +61,19 @@ def class_components(rule: Rule, data: ModelData, classes: np.ndarray) -> pd.Dat
 
 def blocks(rule: Rule, data: ModelData, sample: Labelled) -> list[Any]:
     """Return the body of a summary: fit statistics, classes, confusion, parameters, cautions."""
-    mixture, (counts, brier) = rule.mixture, tally(rule, sample)
+    mixture = rule.mixture
     fit = {"n": f"{mixture.n:,.10g}", "loglik": mixture.loglik, "n_params": mixture.n_params}
-    by_class = {
-        "n": sample.counts,
-        "weight": rule.shares,
-        "family": rule.families,
-        "n_components": rule.sizes,
-        "error": 1 - np.diag(counts) / counts.sum(axis=1),
-    }
+    by_class = {"weight": rule.shares, "family": rule.families, "n_components": rule.sizes}
+    errors = []
+    if data.has_rows:
+        counts, brier = tally(rule, sample)
+        by_class = {"n": sample.counts, **by_class, "error": 1 - np.diag(counts) / counts.sum(1)}
+        errors = [
+            f"Of the labelled rows, {error_rate(counts):.2%} are misclassified, and the Brier "
+            f"score is {brier / counts.sum():.4f}. The fit has seen these rows, so new ones will "
+            "tend to fare worse: cross_validate() estimates by how much.",
+            confusion_block(confusion_table(counts, sample.classes), "the labelled rows"),
+        ]
     parts = class_components(rule, data, sample.classes)
     names = [
         f"{label}" + f" {k}" * int(rule.sizes[owner] > 1)
@@ -88,10 +93,7 @@ def blocks(rule: Rule, data: ModelData, sample: Labelled) -> list[Any]:
     return [
         Table(pd.DataFrame([fit | mixture.criteria]), "Fit (smaller criteria are better)", 2),
         Table(pd.DataFrame(by_class, pd.Index(sample.classes, name="class")), "Classes"),
-        f"Of the labelled rows, {error_rate(counts):.2%} are misclassified, and the Brier score "
-        f"is {brier / counts.sum():.4f}. The fit has seen these rows, so new ones will tend to "
-        "fare worse: cross_validate() estimates by how much.",
-        confusion_block(confusion_table(counts, sample.classes), "the labelled rows"),
+        *errors,
         Table(pd.DataFrame(mixture.means.T, variables, names), "Means"),
         Table(pd.DataFrame(sds.T, variables, names), "Standard deviations"),
         cautions + data.design.notes,

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.arguments import check_level
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import (
@@ -20,7 +21,6 @@ from mssr_stats.mixture.inference.estimates import (
     estimate_names,
     own_values,
 )
-from mssr_stats.mixture.options import check_level
 from mssr_stats.mixture.views import summaries
 from mssr_stats.report import (
     Picture,

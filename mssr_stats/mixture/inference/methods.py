@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mssr_stats.arguments import check_choice, check_level, seed_of
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.bootstrap import METHODS, UNINFORMED, draw
@@ -11,7 +12,7 @@ from mssr_stats.mixture.inference.estimates import estimate_names, own_values
 from mssr_stats.mixture.inference.hessian import Curvature
 from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
 from mssr_stats.mixture.inference.replicates import Replicator, check_replicates
-from mssr_stats.mixture.options import Options, check_choice, check_level, seed_of
+from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.views import summaries
 from mssr_stats.runtime import TooLargeError
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.arguments import check_level, seed_of
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.engine.fits import Fits, label_offsets
 from mssr_stats.mixture.engine.stack import Stack
@@ -15,7 +16,7 @@ from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.replicates import Replicator, check_replicates, sound
 from mssr_stats.mixture.inference.splits import split_labels
-from mssr_stats.mixture.options import Options, check_components, check_level, seed_of
+from mssr_stats.mixture.options import Options, check_components
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import obstacle, search
 from mssr_stats.report import (

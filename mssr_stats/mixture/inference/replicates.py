@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from mssr_stats.arguments import check_count
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.engine.fits import Fits
 from mssr_stats.mixture.engine.stack import Stack
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.mixing import fit_gates
-from mssr_stats.mixture.options import Options, check_count
+from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.prior import pseudo_observations
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.table import Table
@@ -51,7 +52,7 @@ class Replicator:
         if not table.weights.all():
             table = table.take(np.flatnonzero(table.weights))
         scale = Problem(table, options, searched=False).covariance if options.prior else None
-        return cls(mixture, table, options, data.settings.get("weight_type") == "survey", scale)
+        return cls(mixture, table, options, data.survey, scale)
 
     @cached_property
     def covariates(self) -> np.ndarray | None:

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.arguments import check_choice, seed_of
 from mssr_stats.mixture.cross_validation import Fold, fit_folds, log_density
-from mssr_stats.mixture.options import check_choice, seed_of
 from mssr_stats.mixture.resampling import Observations, estimable, without_replacement
 from mssr_stats.mixture.select import MixtureSelection
 from mssr_stats.mixture.studies.winners import (
-    Choices,
-    Grid,
+    CandidateGrid,
+    ReplicateWinners,
     agreement,
     check_replicates,
     percentages,
     standard_error,
-    winning,
 )
 from mssr_stats.report import Picture, Section, Summary, plot_shares
 from mssr_stats.runtime import checkpoint, job_map
+from mssr_stats.selection import winning
 
 _METHODS = {
     "likelihood": "The rows were resampled with replacement {count:,} times, and the candidates "
@@ -36,7 +36,7 @@ _JOB_ROWS, _JOB_REPLICATES = 4096, 1000  # of one block of resampled log-likelih
 _SAME = {"model": "same model", "n_components": "same K", "family": "same family"}
 
 
-class CriterionStability(Choices):
+class CriterionStability(ReplicateWinners):
     """The result of `criterion_stability`.
 
     Attributes:
@@ -51,7 +51,7 @@ class CriterionStability(Choices):
         self, choices: pd.DataFrame, selection: MixtureSelection, method: str, call: str
     ) -> None:
         self.choices, self.method, self.call = choices, method, call
-        self.grid, self.inputs = Grid.of(selection), selection.inputs
+        self.grid, self.inputs = CandidateGrid.of(selection), selection.inputs
         self.n_replicates = choices["replicate"].nunique()
         self.title = f"Stability of the winners: {selection.data.design.formula}"
         rows = {
@@ -167,7 +167,7 @@ def criterion_stability(
     count = check_replicates(_REPLICATES[method] if n_replicates is None else n_replicates)
     if selection.winners.empty:
         raise ValueError("No candidate has a score. Select again with fewer components.")
-    grid, seed = Grid.of(selection), seed_of(random_state)
+    grid, seed = CandidateGrid.of(selection), seed_of(random_state)
     observations = Observations.of(selection.data)
     if method == "likelihood":
         winners = _rescored(selection, grid, observations, count, seed, n_jobs)
@@ -178,7 +178,9 @@ def criterion_stability(
     return CriterionStability(grid.choices(winners), selection, method, f"{selection.call}\n{call}")
 
 
-def _refitted(grid: Grid, data: Observations, method: str, seed: int, number: int) -> np.ndarray:
+def _refitted(
+    grid: CandidateGrid, data: Observations, method: str, seed: int, number: int
+) -> np.ndarray:
     """Return each criterion's winner on one subsample or resample."""
     rng = np.random.default_rng([seed, number])
 
@@ -195,7 +197,7 @@ def _refitted(grid: Grid, data: Observations, method: str, seed: int, number: in
 
 def _rescored(
     selection: MixtureSelection,
-    grid: Grid,
+    grid: CandidateGrid,
     data: Observations,
     count: int,
     seed: int,

@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.arguments import check_choice, check_count, seed_of
 from mssr_stats.criteria import criterion_name
+from mssr_stats.mixture.candidates import component_range
 from mssr_stats.mixture.cross_validation import log_density
 from mssr_stats.mixture.families import describe_family, family_names, simplest
-from mssr_stats.mixture.options import MAX_COMPONENTS, check_choice, check_count, seed_of
+from mssr_stats.mixture.options import MAX_COMPONENTS
 from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.resampling import Observations, estimable
-from mssr_stats.mixture.select import MixtureSelection, component_range
+from mssr_stats.mixture.select import MixtureSelection
 from mssr_stats.mixture.studies import plots as study_plots
 from mssr_stats.mixture.studies.truth import Truth
 from mssr_stats.mixture.studies.winners import (
-    Choices,
-    Grid,
+    CandidateGrid,
+    ReplicateWinners,
     agreement,
     check_replicates,
     percentages,
@@ -34,7 +36,7 @@ _TEST_ROWS = 2000  # fresh rows on which each winner's divergence is measured
 _RIGHT = {"model": "K and family", "n_components": "K", "family": "family"}
 
 
-class CriterionStudy(Choices):
+class CriterionStudy(ReplicateWinners):
     """The result of `criterion_study`.
 
     Attributes:
@@ -49,7 +51,7 @@ class CriterionStudy(Choices):
 
     _groups = ("n", "criterion")
 
-    def __init__(self, choices: pd.DataFrame, truth: Truth, grid: Grid, call: str) -> None:
+    def __init__(self, choices: pd.DataFrame, truth: Truth, grid: CandidateGrid, call: str) -> None:
         self.choices, self.truth, self.grid, self.call = choices, truth, grid, call
         self.family, self.n_components = truth.family, truth.mixture.n_components
         self.n_replicates = choices["replicate"].nunique()
@@ -238,7 +240,7 @@ def criterion_study(
     >>> study.family, float(study.table.loc[(300, "SBC"), "right_n_components"])
     ('E', 1.0)
     """
-    lent = Grid.of(truth) if isinstance(truth, MixtureSelection) else None
+    lent = CandidateGrid.of(truth) if isinstance(truth, MixtureSelection) else None
     known = Truth.of(truth if lent is None else truth.best(), true_family)
     given = {"noise": noise, "prior": prior, "icomp_scale": icomp_scale, "n_init": n_init}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -250,7 +252,7 @@ def criterion_study(
     lengths = _sample_sizes(known.n if sample_sizes is None else sample_sizes)
     width = len(known.names) + known.mixture.coordinates.n_terms + known.mixture.n_components
     require_memory(48 * lengths[-1] * width, f"A sample of {lengths[-1]:,} rows", "Use fewer.")
-    grid = Grid(
+    grid = CandidateGrid(
         component_range(
             range(1, largest + 1) if n_components is None else n_components, lengths[0]
         ),
@@ -297,7 +299,7 @@ def _source(truth: Any) -> str:
 
 
 def _replicate(
-    truth: Truth, grid: Grid, seed: int, job: tuple[int, int]
+    truth: Truth, grid: CandidateGrid, seed: int, job: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each criterion's winner on one sample, and that winner's divergence."""
     rng, size = np.random.default_rng([seed, *job]), job[0]

@@ -1,32 +1,30 @@
 """What the criterion study and the bootstrap of the winners share: a grid, and its tallies."""
 
-import os
-from abc import abstractmethod
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mssr_stats.arguments import check_choice, check_count
 from mssr_stats.criteria import CRITERIA
+from mssr_stats.mixture.candidates import fit_grid
 from mssr_stats.mixture.cross_validation import add_cross_validation
 from mssr_stats.mixture.families import simplest
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.options import Options, check_choice, check_count
+from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.resampling import Observations
 from mssr_stats.mixture.search.problem import Problem
-from mssr_stats.mixture.select import MixtureSelection, fit_grid
-from mssr_stats.report import Result, Section, Summary, Table, included, write_page
+from mssr_stats.mixture.select import MixtureSelection
+from mssr_stats.report import Result, Table
 from mssr_stats.runtime import TooLargeError
-from mssr_stats.selection import TIE
+from mssr_stats.selection import winning
 
 MAX_REPLICATES = 100_000
 
 
 @dataclass(frozen=True)
-class Grid:
+class CandidateGrid:
     """The candidates, family by family, and how they are fitted and scored."""
 
     sizes: list[int]
@@ -35,7 +33,7 @@ class Grid:
     cv: int | None
 
     @classmethod
-    def of(cls, selection: MixtureSelection) -> "Grid":
+    def of(cls, selection: MixtureSelection) -> "CandidateGrid":
         """Return the grid that a selection searched."""
         sizes, families = (selection.table[key].unique() for key in ("n_components", "family"))
         return cls(sizes.tolist(), list(families), selection.options, selection.cv)
@@ -85,14 +83,6 @@ def check_replicates(count: Any) -> int:
     return int(count)
 
 
-def winning(scores: np.ndarray, n_params: np.ndarray) -> np.ndarray:
-    """Return the winner along the last axis, with ties as in `Selection`; -1 if none is scored."""
-    values = np.where(np.isfinite(scores), scores, np.inf)
-    least = values.min(axis=-1, keepdims=True)
-    best = np.where(values <= least + TIE, n_params, np.inf).argmin(axis=-1)
-    return np.where(np.isfinite(least[..., 0]), best, -1)
-
-
 def agreement(choices: pd.DataFrame, family: str, n_components: int) -> pd.DataFrame:
     """Return, for each choice, how it stands to one model. With K = 1, VVV and EEE are alike."""
     sizes = choices["n_components"].to_numpy(float, na_value=np.nan)
@@ -124,7 +114,7 @@ def percentages(shares: pd.DataFrame, caption: str, n_replicates: int | None = N
     return Table(cells, f"{caption} (Monte Carlo error in brackets)")
 
 
-class Choices(Result):
+class ReplicateWinners(Result):
     """The winners of many replicates, with a summary and a report.
 
     Attributes:
@@ -133,11 +123,9 @@ class Choices(Result):
     """
 
     choices: pd.DataFrame
-    grid: Grid
+    grid: CandidateGrid
     n_replicates: int
     title: str
-    call: str
-    inputs: Sequence[object] = ()
     _groups: tuple[str, ...] = ("criterion",)
 
     def frequencies(self, by: str = "n_components") -> pd.DataFrame:
@@ -152,21 +140,8 @@ class Choices(Result):
         columns = wide.columns.sort_values() if tried is None else pd.Index(tried, name=by)
         return wide.reindex(index=rows, columns=columns, fill_value=0) / self.n_replicates
 
-    @abstractmethod
-    def summary(self) -> Summary:
-        """Return the design and the main table."""
-
-    @abstractmethod
-    def sections(self) -> list[Section]:
-        """Return the sections of a report."""
-
-    def report(self, path: str | os.PathLike[str], include: Iterable[Any] = ()) -> Path:
-        """Write one self-contained HTML page, with any further results to `include`."""
-
-        def sections() -> list[Section]:
-            return self.sections() + included(include)
-
-        return write_page(path, self.title, sections, call=self.call, inputs=self.inputs)
+    def _heading(self) -> str:
+        return self.title
 
     def _cautions(self) -> list[str]:
         sentences = []

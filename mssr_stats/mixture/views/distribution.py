@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr, ndtri
 
+from mssr_stats.arguments import check_choice
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.options import check_choice
 from mssr_stats.mixture.views.groups import variable_positions
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain, series_style
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
+from mssr_stats.arguments import check_count
 from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import NOISE, Mixture
-from mssr_stats.mixture.options import check_count
 from mssr_stats.mixture.views.groups import Groups, drawn_rows
 from mssr_stats.mixture.views.projection import Projection
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes, new_figure, plain
@@ -62,10 +62,9 @@ class Merging(Result):
     def predict_proba(self, X: Any = None, n_clusters: int | None = None) -> pd.DataFrame:
         """Return each row's probability of each cluster; without `X`, the fit's rows'."""
         table = self._data.table if X is None else self._data.new_table(X)
-        index = self._data.design.index if X is None else as_frame(X).index
+        index = self._data.index if X is None else as_frame(X).index
         shares = self._mixture.posterior(table)[0] @ self._membership(n_clusters)
-        gaps = np.isnan(table.response)
-        shares[gaps.all(1) if self._data.settings.get("missing") == "em" else gaps.any(1)] = np.nan
+        shares[self._data.unusable(table)] = np.nan
         columns = [*range(self._count(n_clusters)), NOISE][: shares.shape[1]]
         return pd.DataFrame(shares, index, columns)
 

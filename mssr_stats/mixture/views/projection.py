@@ -73,7 +73,7 @@ class Projection(Result):
     def transform(self, X: Any = None) -> pd.DataFrame:
         """Return each row's position along the directions; without `X`, the fit's rows'."""
         table = self._data.table if X is None else self._data.new_table(X)
-        index = self._data.design.index if X is None else as_frame(X).index
+        index = self._data.index if X is None else as_frame(X).index
         scores = (self._mixture.imputed(table) - self._centre) @ self.basis.to_numpy()
         scores[np.isnan(table.response).all(axis=1)] = np.nan
         return pd.DataFrame(scores, index, self.basis.columns)

@@ -1,0 +1,85 @@
+"""Fit a grid of candidates: each covariance family with each number of components."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from numbers import Integral
+
+import pandas as pd
+
+from mssr_stats.criteria import CRITERIA, Statistics
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.options import MAX_COMPONENTS, check_components
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import n_parameters, search
+from mssr_stats.runtime import job_map
+from mssr_stats.selection import Candidate, candidate_table
+
+KEYS = ("family", "n_components")
+_CELLS_PER_JOB = 50_000  # of the table, times families: smaller jobs would be mostly overhead
+
+
+def component_range(n_components: int | Iterable[int] | str, n: float) -> list[int]:
+    """Return the numbers of components to try, in rising order.
+
+    >>> component_range("bozdogan", 525)
+    [1, 2, 3, 4, 5, 6]
+    """
+    if isinstance(n_components, str) and n_components.lower() == "bozdogan":
+        return list(range(1, min(max(int(n**0.3 + 1e-9), 1), MAX_COMPONENTS) + 1))
+    given = [n_components] if isinstance(n_components, Integral) else n_components
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = []
+    if not (sizes := sorted({check_components(size) for size in given})):
+        raise ValueError(
+            f'n_components is {n_components!r}. Give a number, a range of them, or "bozdogan".'
+        )
+    return sizes
+
+
+def fit_grid(
+    problem: Problem,
+    sizes: Sequence[int],
+    families: Sequence[str],
+    n_jobs: int | None = 1,
+    label: str | None = None,
+) -> tuple[pd.DataFrame, list[Mixture | str]]:
+    """Return the table of candidates, family by family, and each one's fit or why it has none."""
+    cells = len(problem.weights) * len(problem.coordinates.centre) ** 2 // 4
+    at_once = max(_CELLS_PER_JOB // max(cells, 1), 1)
+    groups = [families[start : start + at_once] for start in range(0, len(families), at_once)]
+    jobs = [(k, group) for k in reversed(sizes) for group in groups]
+    if problem.starts.regression is None and (max(sizes) > 1 or problem.options.noise):
+        problem.starts.tree  # noqa: B018 (grown here, once for all the jobs)
+    results = job_map(partial(_search, problem, n_jobs), jobs, n_jobs, label)
+    found = {
+        (family, k): mixture
+        for (k, group), mixtures in zip(jobs, results, strict=True)
+        for family, mixture in zip(group, mixtures, strict=True)
+    }
+    keys = [(family, k) for family in families for k in sizes]
+    mixtures = [found[key] for key in keys]
+    return score_table(keys, [n_parameters(problem, *key) for key in keys], mixtures), mixtures
+
+
+def _search(
+    problem: Problem, n_jobs: int | None, job: tuple[int, Sequence[str]]
+) -> list[Mixture | str]:
+    return search(problem, *job, n_jobs=n_jobs)
+
+
+def score_table(
+    keys: Sequence[tuple[str, int]], n_params: Sequence[int], mixtures: Sequence[Mixture | str]
+) -> pd.DataFrame:
+    """Return the scores of candidates named by (family, K); NaN for those that cannot win."""
+    candidates = [
+        Candidate(key, count, status=fit)
+        if isinstance(fit, str)
+        else Candidate(
+            key,
+            count,
+            Statistics(fit.loglik, count, fit.n, fit.complexity, fit.entropy),
+            status=fit.status,
+        )
+        for key, count, fit in zip(keys, n_params, mixtures, strict=True)
+    ]
+    return candidate_table(candidates, KEYS, CRITERIA)
