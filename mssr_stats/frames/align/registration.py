@@ -54,7 +54,7 @@ class Registration(motion.Motion):
         )
         counts = {name: len(names) for name, names in motion.PARAMETERS.items()}
         rows = [
-            Candidate((name,), counts.get(name, 8 + bends), scores={"SBC": score})
+            Candidate((name,), counts.get(name, 8 + int(bends)), scores={"SBC": score})
             for name, score in self.scores.items()
         ]
         columns: dict[str, Any] = {"keys": ["model"], "criteria": ["SBC"]}
