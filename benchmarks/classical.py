@@ -7,7 +7,7 @@ import mssr_stats as ms
 from benchmarks.common import show, timed
 from benchmarks.superres import FRAMES, PROTOCOL, ecc, psnr, scene
 from mssr_stats.frames.align.motion import motion_error
-from mssr_stats.superres.methods import METHODS
+from mssr_stats.superres.classical.methods import METHODS
 
 
 def methods(bursts: list[ms.datasets.SimulatedBurst], scale: int) -> None:

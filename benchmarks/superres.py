@@ -16,7 +16,7 @@ from mssr_stats.frames.align.motion import motion_error
 from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.runtime import thread_map
 from mssr_stats.superres.classical.back_projection import steps
-from mssr_stats.superres.observations import Observations
+from mssr_stats.superres.imaging.observations import Observations
 
 PROTOCOL = ("camera", "astronaut", "text", "coffee")
 FRAMES = {2: 8, 3: 12, 4: 16}

@@ -1,12 +1,12 @@
+from .bayes.posterior import Posterior as Posterior
 from .comparison import Comparison as Comparison
 from .comparison import compare_methods as compare_methods
+from .distillation.clustering import Clustering as Clustering
 from .distillation.clusters import Cluster as Cluster
-from .distillation.clusters import Clustering as Clustering
 from .distillation.result import Distillation as Distillation
 from .distillation.result import distill as distill
 from .distillation.targets import Target as Target
-from .operator import ImagingOperator as ImagingOperator
-from .posterior import Posterior as Posterior
+from .imaging.operator import ImagingOperator as ImagingOperator
 from .quality import psnr as psnr
 from .quality import ssim as ssim
 from .reconstruction import Registration as Registration

@@ -23,8 +23,8 @@ from mssr_stats.frames.io.images import white_level
 from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.report import Picture, Result, Section, Summary, Table, new_figure
 from mssr_stats.runtime import progress as progress_bar
-from mssr_stats.superres.methods import METHODS
-from mssr_stats.superres.operator import ImagingOperator
+from mssr_stats.superres.classical.methods import METHODS
+from mssr_stats.superres.imaging.operator import ImagingOperator
 from mssr_stats.superres.quality import psnr, ssim
 from mssr_stats.superres.reconstruction import reconstruct
 from mssr_stats.superres.result import Reconstruction
@@ -39,13 +39,13 @@ TITLE = "Super-resolution methods compared"
 class Comparison(Result):
     """The methods' scores and images.
 
-    Attributes
-    ----------
-    table : a row for each method, bicubic first. With a truth its columns are `psnr` (dB) and
-        `ssim`, and otherwise `held_out_rmse` and `held_out_mae`, in the input's units. `seconds`
-        leaves out the registration and the estimate of the blur, which all methods share.
-    images : each row's image, by name.
-    results : each method's `Reconstruction`, by name.
+    Attributes:
+        table: A row for each method, bicubic first. With a truth its columns are `psnr` (dB) and.
+            `ssim`, and otherwise `held_out_rmse` and `held_out_mae`, in the input's units.
+            `seconds` leaves out the registration and the estimate of the blur, which all methods
+            share.
+        images: Each row's image, by name.
+        results: Each method's `Reconstruction`, by name.
     """
 
     table: pd.DataFrame
@@ -119,13 +119,12 @@ def compare_methods(
     and SSIM. Without it every fourth frame is held out, and the score is the error with which an
     image made from the others predicts those. The other arguments are those of `reconstruct`.
 
-    Examples
-    --------
-    >>> from mssr_stats.datasets import picture, simulate_burst
-    >>> burst = simulate_burst(picture("camera")[96:224, 192:320])
-    >>> found = compare_methods(burst.frames, 2, burst.truth, ["interpolation", "pocs"], psf=0.4)
-    >>> found.table.sort_values("psnr").index.tolist()
-    ['bicubic', 'interpolation', 'pocs']
+    Examples:
+        >>> from mssr_stats.datasets import picture, simulate_burst
+        >>> burst = simulate_burst(picture("camera")[96:224, 192:320])
+        >>> found = compare_methods(burst.frames, 2, burst.truth, ["interpolation", "pocs"], psf=0.4)
+        >>> found.table.sort_values("psnr").index.tolist()
+        ['bicubic', 'interpolation', 'pocs']
     """
     names = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
     if not names or any(name not in ALL_METHODS for name in names):

@@ -17,11 +17,12 @@ from mssr_stats.frames.align.registration import (
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.runtime import TooLargeError, require_memory
-from mssr_stats.superres.bayes import check_settings, run_bayes
-from mssr_stats.superres.blur import estimate_psf
-from mssr_stats.superres.burst import Burst
-from mssr_stats.superres.methods import METHODS, classical_method, run_classical
-from mssr_stats.superres.tiles import plan_tiles
+from mssr_stats.superres.bayes.blur import estimate_psf
+from mssr_stats.superres.bayes.fitting import run_bayes
+from mssr_stats.superres.bayes.settings import OPTIONS, BayesOptions
+from mssr_stats.superres.classical.methods import METHODS, method_options, run_classical
+from mssr_stats.superres.imaging.burst import Burst
+from mssr_stats.superres.imaging.tiles import plan_tiles
 
 MAX_SCALE = 16
 MAX_PSF = 8.0
@@ -49,69 +50,53 @@ def reconstruct(
 ) -> Any:
     """Combine blurred, shifted frames into one sharp image of the reference frame.
 
-    Parameters
-    ----------
-    frames
-        An array ``(T, H, W)`` or ``(T, H, W, 3)``, a video file or a folder of images. `start`,
-        `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels, as in `video.read`.
-    scale
-        The whole number by which each side grows.
-    method
-        ``"bayes"``, ``"interpolation"``, ``"papoulis_gerchberg"``, ``"back_projection"``,
-        ``"robust"``, ``"pocs"``, ``"normalized_convolution"`` or ``"kriging"``.
-    psf
-        The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it,
-        and allows for compression in both the blur and the noise.
-    motion
-        None chooses a model and registers the frames. A model's name registers them with it. A
-        `Motion`, or matrices ``(T, 3, 3)``, is taken as known.
-    reference
-        The position of the frame to reconstruct, among those chosen.
-    mask
-        ``(H, W)`` or ``(T, H, W)``, in each frame's own coordinates. False pixels are not used.
-    box
-        ``(x0, y0, x1, y1)`` in the reference frame: align and reconstruct only this.
-    variances
-        Each pixel's noise variance, shaped like `mask`, up to the factor `noise` squared. So
-        ``noise=1`` takes them as they stand (Cristani et al., eqs. 21 and 22).
-    initial
-        An earlier image on the same grid, from which fewer rounds are needed.
-    refine
-        Whether to refine the motion against the reconstruction. By default, unless it was given.
-    **options
-        For ``"bayes"``: `prior` (``"edge"``, ``"matern"`` or ``"squared_exponential"``); `noise`,
-        `strength` and `length`, which are estimated unless given; `robust` (False turns off the
-        weights against outliers, and ``"all"`` doubts the reference frame too); `rounds` of
-        estimation (at most 8, or 3 from `initial`); `cautious` (False undoes the whole estimated
-        blur, even where it may be a codec's); and `order`
-        (``"blur-warp"`` or ``"warp-blur"``). Other methods have options of their own.
+    Args:
+        frames: An array ``(T, H, W)`` or ``(T, H, W, 3)``, a video file or a folder of images.
+            `start`, `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels, as in
+            `video.read`.
+        scale: The whole number by which each side grows.
+        method: ``"bayes"``, ``"interpolation"``, ``"papoulis_gerchberg"``, ``"back_projection"``,
+            ``"robust"``, ``"pocs"``, ``"normalized_convolution"`` or ``"kriging"``.
+        psf: The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it,
+            and allows for compression in both the blur and the noise.
+        motion: None chooses a model and registers the frames. A model's name registers them with
+            it. A `Motion`, or matrices ``(T, 3, 3)``, is taken as known.
+        reference: The position of the frame to reconstruct, among those chosen.
+        mask: ``(H, W)`` or ``(T, H, W)``, in each frame's own coordinates. False pixels are not
+            used.
+        box: ``(x0, y0, x1, y1)`` in the reference frame: align and reconstruct only this.
+        variances: Each pixel's noise variance, shaped like `mask`, up to the factor `noise`
+            squared. So ``noise=1`` takes them as they stand (Cristani et al., eqs. 21 and 22).
+        initial: An earlier image on the same grid, from which fewer rounds are needed.
+        refine: Whether to refine the motion against the reconstruction. By default, unless it was
+            given.
+        **options: For ``"bayes"``: `prior` (``"edge"``, ``"matern"`` or ``"squared_exponential"``);
+            `noise`, `strength` and `length`, which are estimated unless given; `robust` (False
+            turns off the weights against outliers, and ``"all"`` doubts the reference frame too);
+            `rounds` of estimation (at most 8, or 3 from `initial`); `cautious` (False undoes the
+            whole estimated blur, even where it may be a codec's); and `order` (``"blur-warp"`` or
+            ``"warp-blur"``). Other methods have options of their own.
 
-    Returns
-    -------
-    Posterior or Reconstruction
-        A `Posterior` for ``"bayes"``. Both have `image`, `motion`, `summary()` and `plot()`.
+    Returns:
+        A `Posterior` for ``"bayes"``. Both have `image`, `motion`,
+            `summary()` and `plot()`.
 
-    Examples
-    --------
-    >>> from mssr_stats.datasets import picture, simulate_burst
-    >>> burst = simulate_burst(picture("camera")[96:224, 192:320], scale=2, noise=0.01)
-    >>> post = reconstruct(burst.frames, scale=2, psf=0.4)
-    >>> post.image.shape, round(post.noise, 2)
-    ((64, 64), 0.01)
+    Examples:
+        >>> from mssr_stats.datasets import picture, simulate_burst
+        >>> burst = simulate_burst(picture("camera")[96:224, 192:320], scale=2, noise=0.01)
+        >>> post = reconstruct(burst.frames, scale=2, psf=0.4)
+        >>> post.image.shape, round(post.noise, 2)
+        ((64, 64), 0.01)
     """
     choice = {name: options.pop(name) for name in ClipOptions.__annotations__ if name in options}
     clip = open_clip(frames, **choice)
     reference = check_reference(reference, len(clip))
-    check_model(clip, scale, method, psf)
+    check_arguments(clip, scale, method, psf, options)
     height, width = clip.shape[1:3]
     area = (0, 0, width, height) if box is None else clip_box(box, (height, width), "box")
     _check_size(clip, area, scale)
-    if method == "bayes":
-        settings = check_settings(**options)
-    else:
-        if variances is not None or initial is not None or refine:
-            raise ValueError('variances, initial and refine belong to method="bayes".')
-        settings, classical = check_settings(), classical_method(method, options, random_state)
+    if method != "bayes" and (variances is not None or initial is not None or refine):
+        raise ValueError('variances, initial and refine belong to method="bayes".')
     masks = None if mask is None else check_mask(mask, clip.shape[:3])
     noise_map = None if variances is None else _check_variances(variances, clip.shape[:3])
     start = None if initial is None else _check_initial(initial, clip, area, scale)
@@ -128,27 +113,35 @@ def reconstruct(
         )
     burst = Burst(clip.read(), found, area, masks, noise_map, clip.name)
 
-    refining = estimated if refine is None else refine
-    settings = replace(
-        settings, refine=found.model if refining else None, seed=random_state, n_jobs=n_jobs
-    )
-    if settings.noise is not None:
-        noise = settings.noise * np.sqrt(burst.variance_unit) / burst.units.noise_unit
-        settings = replace(settings, noise=float(noise))
+    refining = found.model if (estimated if refine is None else refine) else None
+    own = options if method == "bayes" else {}
+    bayes = BayesOptions(**own, refine=refining, seed=random_state, n_jobs=n_jobs)
+    if bayes.noise is not None:
+        noise = bayes.noise * np.sqrt(burst.variance_unit) / burst.units.noise_unit
+        bayes = replace(bayes, noise=float(noise))
     if psf is None and METHODS.get(method, True):
-        psf, misfit = estimate_psf(burst, scale, settings)
-        if settings.noise is None:
-            settings = replace(settings, inflation=misfit.inflation)
+        psf, misfit = estimate_psf(burst, scale, bayes)
+        if bayes.noise is None:
+            bayes = replace(bayes, inflation=misfit.inflation)
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
     if method != "bayes":
-        return run_classical(method, classical, burst, tiles, psf, n_jobs, label)
-    return run_bayes(burst, tiles, psf or 0.0, settings, start, n_jobs, label)
+        return run_classical(method, options, burst, tiles, psf, random_state, n_jobs, label)
+    return run_bayes(burst, tiles, psf or 0.0, bayes, start, n_jobs, label)
 
 
-def check_model(clip: Clip, scale: int, method: str, psf: float | None) -> None:
-    """Refuse a method, scale, blur or frame size that cannot be reconstructed."""
+def check_arguments(
+    clip: Clip, scale: int, method: str, psf: float | None, options: dict[str, Any]
+) -> None:
+    """Refuse a method, option, scale, blur or frame size that cannot be reconstructed."""
     if method != "bayes" and method not in METHODS:
         raise ValueError(f"Unknown method {method!r}. Choose from bayes, {', '.join(METHODS)}.")
+    known = OPTIONS if method == "bayes" else method_options(method)
+    if unknown := sorted(set(options) - set(known)):
+        raise ValueError(
+            f"The method {method!r} has no option {unknown[0]!r}. Its options are: {', '.join(known)}."
+        )
+    if method == "bayes":
+        BayesOptions(**options)
     if not isinstance(scale, int | np.integer) or not 1 <= scale <= MAX_SCALE:
         raise ValueError(f"scale must be a whole number from 1 to {MAX_SCALE}; got {scale!r}.")
     if psf is not None and (np.ndim(psf) or not 0 <= psf <= MAX_PSF):

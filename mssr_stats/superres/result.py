@@ -11,8 +11,8 @@ import numpy as np
 from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.frames.io.images import white_level
 from mssr_stats.frames.io.regions import box_slices
-from mssr_stats.superres.burst import Burst
-from mssr_stats.superres.operator import ImagingOperator
+from mssr_stats.superres.imaging.burst import Burst
+from mssr_stats.superres.imaging.operator import ImagingOperator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,22 +23,16 @@ if TYPE_CHECKING:
 class Reconstruction:
     """A sharp image of the reference frame, in the input's units.
 
-    Attributes
-    ----------
-    image : (H, W) or (H, W, 3) array
-        Not clipped, so it can pass the input's range a little beside strong edges.
-    sd : array or None
-        Each pixel's standard deviation, for the methods that have one.
-    psf : float or None
-        The blur's standard deviation in coarse pixels, given or estimated, if the method uses it.
-    motion : Registration
-        How each frame lies on the reference frame.
-    frames : list of int
-        The positions of the frames that were used.
-    box : (x0, y0, x1, y1)
-        The part of the reference frame that `image` shows.
-    details : dict
-        What the method chose for itself.
+    Attributes:
+        image: (H, W) or (H, W, 3) array. Not clipped, so it can pass the input's range a little
+            beside strong edges.
+        sd: Each pixel's standard deviation, for the methods that have one.
+        psf: The blur's standard deviation in coarse pixels, given or estimated, if the method uses
+            it.
+        motion: How each frame lies on the reference frame.
+        frames: The positions of the frames that were used.
+        box: (x0, y0, x1, y1). The part of the reference frame that `image` shows.
+        details: What the method chose for itself.
     """
 
     def __init__(

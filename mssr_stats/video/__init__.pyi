@@ -3,8 +3,8 @@ from .background.methods import METHODS as METHODS
 from .background.result import Background as Background
 from .camera import CameraMotion as CameraMotion
 from .camera import camera_motion as camera_motion
+from .enhancement.objects import MovingObject as MovingObject
 from .enhancement.result import Enhanced as Enhanced
-from .enhancement.result import MovingObject as MovingObject
 from .enhancement.sliding import EnhancedFrame as EnhancedFrame
 from .enhancement.sliding import enhance_video as enhance_video
 from .enhancement.sliding import iter_enhance as iter_enhance

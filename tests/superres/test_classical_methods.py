@@ -12,11 +12,11 @@ from mssr_stats.frames.align.spline import pixel_grid
 from mssr_stats.superres import psnr, reconstruct
 from mssr_stats.superres.classical import back_projection, samples
 from mssr_stats.superres.classical.interpolation import interpolation
+from mssr_stats.superres.classical.methods import METHODS
 from mssr_stats.superres.classical.normalized_convolution import normalized_convolution
 from mssr_stats.superres.classical.papoulis_gerchberg import papoulis_gerchberg
 from mssr_stats.superres.classical.pocs import pocs
-from mssr_stats.superres.methods import METHODS
-from mssr_stats.superres.observations import Observations
+from mssr_stats.superres.imaging.observations import Observations
 
 QUICK = {"kriging": {"models": ["Exponential"]}}
 INNER = np.s_[8:-8, 8:-8]

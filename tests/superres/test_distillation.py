@@ -9,11 +9,14 @@ from mssr_stats.datasets import picture, simulate_burst, simulate_letters
 from mssr_stats.frames.io.clip import open_clip
 from mssr_stats.superres import distill, psnr
 from mssr_stats.superres.distillation import choice
+from mssr_stats.superres.distillation.settings import DEFAULTS, DistillSettings
 
 
-def grouped(frames, n_clusters=None, **options):
+def grouped(frames, n_clusters=None, settings=DEFAULTS, **options):
     """The selection alone, without the reconstructions."""
-    return choice.select_clusters(open_clip(frames, **options), n_clusters, "held_out", 0, 1, False)
+    return choice.select_clusters(
+        open_clip(frames, **options), n_clusters, "held_out", 0, 1, False, settings
+    )
 
 
 def error_ratio(letters, target):
@@ -176,14 +179,14 @@ def test_targets_that_differ_only_in_colour():
     assert found.targets[0].image.shape == found.targets[0].sd.shape == (32, 32, 3)
 
 
-def test_long_clips_large_frames_and_repeats(monkeypatch):
-    monkeypatch.setattr(choice, "SAMPLE", 14)
-    monkeypatch.setattr("mssr_stats.superres.distillation.features.MAX_POSITIONS", 200)
+def test_long_clips_large_frames_and_repeats():
     letters = simulate_letters(
         "rT", n_frames=30, shape=(25, 27), letter_size=12, max_shift=4, scale=1
     )
     rows = np.tile(np.arange(30), 2)
-    best = grouped(letters.frames[rows]).best()
+    best = grouped(
+        letters.frames[rows], settings=DistillSettings(sample=14, most_shifts=200)
+    ).best()
     assert adjusted_rand_score(letters.labels[rows], best.labels) == 1
     for cluster in best.clusters:
         expected = letters.shifts[rows[cluster.frames]] - letters.shifts[rows[cluster.reference]]

@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 from mssr_stats.datasets import picture, simulate_burst
 from mssr_stats.frames.align import motion
 from mssr_stats.frames.align.registration import positions_under
-from mssr_stats.superres.operator import ORDERS, ImagingOperator
+from mssr_stats.superres.imaging.operator import ORDERS, ImagingOperator
 
 
 def operator_of(matrices, size, scale, psf, order):

@@ -6,9 +6,9 @@ import pytest
 from mssr_stats.datasets import picture, simulate_burst
 from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.superres import ImagingOperator, reconstruct
-from mssr_stats.superres.edge_prior import EdgePrior
-from mssr_stats.superres.stationary_prior import NUGGET, StationaryPrior
-from mssr_stats.superres.tiles import plan_tiles
+from mssr_stats.superres.bayes.edge_prior import EdgePrior
+from mssr_stats.superres.bayes.stationary_prior import NUGGET, StationaryPrior
+from mssr_stats.superres.imaging.tiles import plan_tiles
 
 SIZE, NOISE, LENGTH = 6, 0.03, 1.5
 

@@ -8,7 +8,8 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 
 from mssr_stats.datasets import picture, simulate_burst
 from mssr_stats.frames.align.motion import motion_error
-from mssr_stats.superres import reconstruct, register, tiles
+from mssr_stats.superres import reconstruct, register
+from mssr_stats.superres.imaging import tiles
 
 CROP = np.s_[64:256, 160:352]  # frames of 48 x 48 at scale 2
 

@@ -1,20 +1,24 @@
 """Iterated back-projection (Keren, Peleg and Brada, 1988)."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
+from mssr_stats.superres.classical.settings import DEFAULTS, ClassicalSettings
 from mssr_stats.superres.classical.stopping import iterate
-from mssr_stats.superres.observations import Estimate, Observations
-from mssr_stats.superres.operator import LinearMap
+from mssr_stats.superres.imaging.observations import Estimate, Observations
+from mssr_stats.superres.imaging.operator import LinearMap
 
-RELAXATION = 1.5  # the iteration converges for any value under 2
 POWER_STEPS = 10
 
 
 def back_projection(
-    data: Observations, iterations: int | None = None, random_state: int = 0
+    data: Observations,
+    iterations: int | None = None,
+    random_state: int = 0,
+    settings: ClassicalSettings = DEFAULTS,
 ) -> Estimate:
     """Simulate the frames, and spread their errors back over the image through the PSF.
 
@@ -23,7 +27,7 @@ def back_projection(
     where c is inverse to the number of observations near each pixel. Nothing but stopping early
     holds the noise down, so `iterations` is chosen on held-out pixels unless given.
     """
-    return iterate(steps, data, iterations, random_state)
+    return iterate(partial(steps, settings=settings), data, iterations, random_state, settings)
 
 
 def step_sizes(normal: LinearMap, data: Observations) -> np.ndarray:
@@ -36,11 +40,11 @@ def step_sizes(normal: LinearMap, data: Observations) -> np.ndarray:
     return sizes / (np.linalg.norm(vector) or 1)
 
 
-def steps(data: Observations) -> Iterator[np.ndarray]:
+def steps(data: Observations, settings: ClassicalSettings = DEFAULTS) -> Iterator[np.ndarray]:
     """Yield the enlarged reference frame, and then the image after each back-projection."""
     operator = data.operator()
     normal, observed = operator.normal(data.weights), operator.adjoint(data.weights * data.values)
-    sizes, image = RELAXATION * step_sizes(normal, data), data.enlarged()
+    sizes, image = settings.relaxation * step_sizes(normal, data), data.enlarged()
     while True:
         yield image
         image = image + sizes * (observed - normal(image))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.interpolate import griddata
 
 from mssr_stats.superres.classical.samples import fine_centres, merged
-from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.imaging.observations import Estimate, Observations
 
 KINDS = ("cubic", "linear")
 

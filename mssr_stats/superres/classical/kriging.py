@@ -7,7 +7,7 @@ import numpy as np
 
 from mssr_stats.geostat import krige, select_variogram
 from mssr_stats.superres.classical.samples import fine_centres, scattered
-from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.imaging.observations import Estimate, Observations
 
 FEWEST_SAMPLES = 10
 

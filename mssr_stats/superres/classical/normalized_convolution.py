@@ -5,20 +5,20 @@ from scipy import ndimage
 
 from mssr_stats.runtime import checkpoint, kernel
 from mssr_stats.superres.classical.samples import cells_of, scattered
+from mssr_stats.superres.classical.settings import DEFAULTS, ClassicalSettings
 from mssr_stats.superres.classical.stopping import HoldOut
-from mssr_stats.superres.observations import Estimate, Observations
-from mssr_stats.superres.operator import to_fine
+from mssr_stats.superres.imaging.observations import Estimate, Observations
+from mssr_stats.superres.imaging.operator import to_fine
 
-SUPPORTS = (0.5, 1.0, 2.0, 4.0, 8.0)  # total applicability under a window
-ALPHA = 0.5  # limits a window's eccentricity
-ROBUST_ROUNDS = 3
 REACH = 3.0  # standard deviations of a window
-WIDEST = 2.0  # coarse pixels: the scale of a window where samples are missing
 RIDGE = 0.02  # on a plane's slopes, for windows whose samples lie on a line
 
 
 def normalized_convolution(
-    data: Observations, support: float | None = None, random_state: int = 0
+    data: Observations,
+    support: float | None = None,
+    random_state: int = 0,
+    settings: ClassicalSettings = DEFAULTS,
 ) -> Estimate:
     """Fit a plane to the samples round each fine pixel, in a window that follows the local edge.
 
@@ -29,17 +29,17 @@ def normalized_convolution(
     The blur is not undone.
     """
     if support is None:
-        held, least = HoldOut.of(data, 0.0, random_state), np.inf
-        for candidate in SUPPORTS:
-            if (error := held.error(_fuse(held.kept, candidate))) >= least:
+        held, least = HoldOut.of(data, 0.0, random_state, settings), np.inf
+        for candidate in settings.supports:
+            if (error := held.error(_fuse(held.kept, candidate, settings))) >= least:
                 break
             least, support = error, candidate
     if support is None or not 0 < support <= 100:
         raise ValueError(f"support must be above 0 and at most 100 samples; got {support}.")
-    return Estimate(_fuse(data, support), details={"Support (samples)": float(support)})
+    return Estimate(_fuse(data, support, settings), details={"Support (samples)": float(support)})
 
 
-def _fuse(data: Observations, support: float) -> np.ndarray:
+def _fuse(data: Observations, support: float, settings: ClassicalSettings) -> np.ndarray:
     points, values = scattered(data)
     cells = cells_of(points, data.shape, data.scale)
     order = np.argsort(cells, kind="stable")
@@ -52,7 +52,9 @@ def _fuse(data: Observations, support: float) -> np.ndarray:
         return ndimage.gaussian_filter(sums, 0.7 * data.scale) + 1e-12
 
     density = near(np.ones(len(cells)))
-    scales = np.minimum(np.sqrt(support / (2 * np.pi * density)), WIDEST * data.scale)
+    scales = np.minimum(
+        np.sqrt(support / (2 * np.pi * density)), settings.widest_window * data.scale
+    )
     fallback = data.enlarged().astype(float)
 
     def fit(certainty: np.ndarray, stretch: np.ndarray, angle: np.ndarray) -> np.ndarray:
@@ -61,7 +63,7 @@ def _fuse(data: Observations, support: float) -> np.ndarray:
 
     certainty, circle = np.ones(len(values)), np.ones(data.fine_shape)
     image = fit(certainty, circle, circle)
-    for _ in range(ROBUST_ROUNDS):
+    for _ in range(settings.robust_rounds):
         misfit = np.abs(
             values - ndimage.map_coordinates(image, points.T[::-1], order=1, mode="nearest")
         )
@@ -69,18 +71,18 @@ def _fuse(data: Observations, support: float) -> np.ndarray:
             1.5 * np.median(misfit), (near(certainty * misfit) / near(certainty)).ravel()[cells]
         )
         certainty = np.exp(-0.5 * (misfit / (2 * usual + 1e-9)) ** 2)
-        image = fit(certainty, *_structure(image, data.scale))
+        image = fit(certainty, *_structure(image, data.scale, settings.eccentricity_limit))
     return image
 
 
-def _structure(image: np.ndarray, scale: int) -> tuple[np.ndarray, np.ndarray]:
+def _structure(image: np.ndarray, scale: int, alpha: float) -> tuple[np.ndarray, np.ndarray]:
     """Return how far to stretch each window, and the direction across it: the gradient's."""
     down, across = np.gradient(image)
     xx, xy, yy = (
         ndimage.gaussian_filter(part, 0.7 * scale) for part in (across**2, across * down, down**2)
     )
     anisotropy = np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-12)
-    return (ALPHA + anisotropy) / ALPHA, 0.5 * np.arctan2(2 * xy, xx - yy)
+    return (alpha + anisotropy) / alpha, 0.5 * np.arctan2(2 * xy, xx - yy)
 
 
 @kernel(fastmath=True)

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import fft
 
 from mssr_stats.superres.classical.samples import merged
+from mssr_stats.superres.classical.settings import DEFAULTS, ClassicalSettings
 from mssr_stats.superres.classical.stopping import HoldOut, check_iterations, iterate
-from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.imaging.observations import Estimate, Observations
 
-BANDWIDTHS = (1.0, 1.25, 1.5, 2.0, 3.0, 4.0)  # in units of a frame's Nyquist frequency
 SPLIT = 7  # cells to a coarse pixel; an odd number puts the reference's pixels on cell centres
 
 
@@ -19,6 +19,7 @@ def papoulis_gerchberg(
     bandwidth: float | None = None,
     iterations: int | None = None,
     random_state: int = 0,
+    settings: ClassicalSettings = DEFAULTS,
 ) -> Estimate:
     """Project in turn on the images that hold the known pixels and on the band-limited images.
 
@@ -32,12 +33,12 @@ def papoulis_gerchberg(
             f"bandwidth must be above 0 and at most {min(data.scale, SPLIT)}; got {bandwidth}."
         )
     if bandwidth is None or iterations is None:
-        held = HoldOut.of(data, 0.0, random_state)
-        widths = [bandwidth] if bandwidth else [b for b in BANDWIDTHS if b <= data.scale]
+        held = HoldOut.of(data, 0.0, random_state, settings)
+        widths = [bandwidth] if bandwidth else [b for b in settings.bandwidths if b <= data.scale]
         trials = {width: held.best_step(partial(_projections, width)) for width in widths}
         bandwidth = min(trials, key=lambda width: trials[width][1])
         iterations = trials[bandwidth][0] if iterations is None else iterations
-    found = iterate(partial(_projections, bandwidth), data, iterations, random_state)
+    found = iterate(partial(_projections, bandwidth), data, iterations, random_state, settings)
     return Estimate(found.image, details={"Bandwidth": float(bandwidth), **found.details})
 
 

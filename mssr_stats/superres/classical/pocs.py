@@ -7,17 +7,18 @@ from itertools import product
 import numpy as np
 
 from mssr_stats.superres.classical.back_projection import steps as back_projection_steps
+from mssr_stats.superres.classical.settings import DEFAULTS, ClassicalSettings
 from mssr_stats.superres.classical.stopping import HoldOut, iterate
-from mssr_stats.superres.observations import Estimate, Observations
-from mssr_stats.superres.operator import ImagingOperator
-
-BOUND = 1.0  # times the noise's standard deviation
-HEADROOM = 0.25  # a sharp image may pass the frames' range by this share of it
-MOST_STRIDE = 4
+from mssr_stats.superres.imaging.observations import Estimate, Observations
+from mssr_stats.superres.imaging.operator import ImagingOperator
 
 
 def pocs(
-    data: Observations, bound: float = BOUND, iterations: int | None = None, random_state: int = 0
+    data: Observations,
+    bound: float = 1.0,
+    iterations: int | None = None,
+    random_state: int = 0,
+    settings: ClassicalSettings = DEFAULTS,
 ) -> Estimate:
     """Project in turn on one convex set for each observed pixel, and on an amplitude range.
 
@@ -33,16 +34,22 @@ def pocs(
         raise ValueError(
             f"bound counts standard deviations of the noise, from 0 upwards; got {bound}."
         )
-    _, error = HoldOut.of(data, data.psf, random_state).best_step(back_projection_steps)
+    _, error = HoldOut.of(data, data.psf, random_state, settings).best_step(back_projection_steps)
     found = iterate(
-        partial(_sweeps, bound * error * (np.pi / 2) ** 0.5), data, iterations, random_state
+        partial(_sweeps, settings, bound * error * (np.pi / 2) ** 0.5),
+        data,
+        iterations,
+        random_state,
+        settings,
     )
     return Estimate(found.image, details={"Bound (noise units)": float(bound), **found.details})
 
 
-def _sweeps(tolerance: float, data: Observations) -> Iterator[np.ndarray]:
+def _sweeps(
+    settings: ClassicalSettings, tolerance: float, data: Observations
+) -> Iterator[np.ndarray]:
     """Pixels whose blurs do not overlap have independent projections, so they are made together."""
-    stride = int(np.clip(np.ceil(4 * data.psf), 1, MOST_STRIDE))
+    stride = int(np.clip(np.ceil(4 * data.psf), 1, settings.most_stride))
     groups = []
     for row, column, frame in product(range(stride), range(stride), range(len(data.values))):
         part = np.s_[frame : frame + 1, row::stride, column::stride]
@@ -53,7 +60,7 @@ def _sweeps(tolerance: float, data: Observations) -> Iterator[np.ndarray]:
                 (camera, data.values[part], seen / np.maximum(norms, np.median(norms[seen > 0])))
             )
     observed = data.values[data.weights > 0]
-    room = HEADROOM * np.ptp(observed)
+    room = settings.headroom * np.ptp(observed)
     image = data.enlarged()
     while True:
         yield image

@@ -7,11 +7,17 @@ from scipy import ndimage
 
 from mssr_stats.runtime import require_memory
 from mssr_stats.superres.classical.back_projection import step_sizes
+from mssr_stats.superres.classical.settings import DEFAULTS, ClassicalSettings
 from mssr_stats.superres.classical.stopping import iterate
-from mssr_stats.superres.observations import Estimate, Observations
+from mssr_stats.superres.imaging.observations import Estimate, Observations
 
 
-def robust(data: Observations, iterations: int | None = None, random_state: int = 0) -> Estimate:
+def robust(
+    data: Observations,
+    iterations: int | None = None,
+    random_state: int = 0,
+    settings: ClassicalSettings = DEFAULTS,
+) -> Estimate:
     """Back-project with the median of the frames' errors in place of their sum.
 
         f <- f + c median_k A_k' (g_k - A_k f)
@@ -25,7 +31,7 @@ def robust(data: Observations, iterations: int | None = None, random_state: int 
         f"The median of {count:,} frames",
         "Choose fewer frames.",
     )
-    return iterate(_steps, data, iterations, random_state)
+    return iterate(_steps, data, iterations, random_state, settings)
 
 
 def _steps(data: Observations) -> Iterator[np.ndarray]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mssr_stats.frames.align.spline import pixel_grid
-from mssr_stats.superres.observations import Observations
-from mssr_stats.superres.operator import to_coarse
+from mssr_stats.superres.imaging.observations import Observations
+from mssr_stats.superres.imaging.operator import to_coarse
 
 
 def scattered(data: Observations) -> tuple[np.ndarray, np.ndarray]:

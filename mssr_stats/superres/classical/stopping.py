@@ -7,14 +7,11 @@ from itertools import islice
 import numpy as np
 
 from mssr_stats.runtime import checkpoint
-from mssr_stats.superres.observations import Estimate, Observations
-from mssr_stats.superres.operator import ImagingOperator
+from mssr_stats.superres.classical.settings import DEFAULTS, ClassicalSettings
+from mssr_stats.superres.imaging.observations import Estimate, Observations
+from mssr_stats.superres.imaging.operator import ImagingOperator
 
-HELD_SHARE = 0.1
-MOST_HELD = 20_000
-MOST_ITERATIONS = 400
 MOST_ASKED = 10_000
-PROGRESS = 0.002  # the relative fall in the error that counts as one
 
 Iteration = Callable[[Observations], Iterator[np.ndarray]]
 """Yields the starting image, and then the image after each step."""
@@ -27,18 +24,25 @@ class HoldOut:
     kept: Observations
     values: np.ndarray
     camera: ImagingOperator
+    settings: ClassicalSettings
 
     @classmethod
-    def of(cls, data: Observations, psf: float, random_state: int) -> "HoldOut":
+    def of(
+        cls,
+        data: Observations,
+        psf: float,
+        random_state: int,
+        settings: ClassicalSettings = DEFAULTS,
+    ) -> "HoldOut":
         """Split `data`. An image is tested after a blur of `psf`."""
         seen = np.flatnonzero(data.weights)
-        count = min(int(HELD_SHARE * len(seen)), MOST_HELD)
+        count = min(int(settings.held_share * len(seen)), settings.most_held)
         held = np.sort(np.random.default_rng(random_state).choice(seen, count, replace=False))
         weights = data.weights.copy()
         weights.flat[held] = 0
         positions = data.positions.reshape(1, 1, -1, 2)[:, :, held]
         camera = ImagingOperator(positions, data.shape, data.scale, psf)
-        return cls(replace(data, weights=weights), data.values.ravel()[held], camera)
+        return cls(replace(data, weights=weights), data.values.ravel()[held], camera, settings)
 
     def error(self, image: np.ndarray) -> float:
         """Return the mean absolute error of the predictions, which a few outliers cannot rule."""
@@ -49,9 +53,11 @@ class HoldOut:
     def best_step(self, iteration: Iteration) -> tuple[int, float]:
         """Return the number of steps after which the error stops falling, and that error."""
         best, least = 0, np.inf
-        for step, image in enumerate(islice(iteration(self.kept), MOST_ITERATIONS + 1)):
+        for step, image in enumerate(
+            islice(iteration(self.kept), self.settings.most_iterations + 1)
+        ):
             checkpoint()
-            if (error := self.error(image)) < (1 - PROGRESS) * least:
+            if (error := self.error(image)) < (1 - self.settings.least_progress) * least:
                 best, least = step, error
             if step >= 1.25 * best + 4:
                 break
@@ -59,12 +65,16 @@ class HoldOut:
 
 
 def iterate(
-    iteration: Iteration, data: Observations, iterations: int | None, random_state: int
+    iteration: Iteration,
+    data: Observations,
+    iterations: int | None,
+    random_state: int,
+    settings: ClassicalSettings,
 ) -> Estimate:
     """Run on all observations for `iterations` steps, or for as many as a hold-out favours."""
     check_iterations(iterations)
     if iterations is None:
-        iterations, _ = HoldOut.of(data, data.psf, random_state).best_step(iteration)
+        iterations, _ = HoldOut.of(data, data.psf, random_state, settings).best_step(iteration)
     steps = iteration(data)
     for _ in range(iterations + 1):
         checkpoint()

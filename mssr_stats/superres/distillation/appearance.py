@@ -8,26 +8,9 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from mssr_stats.superres.distillation.features import COARSEST, FINEST, FLOOR, smooth
+from mssr_stats.superres.distillation.features import smooth
+from mssr_stats.superres.distillation.settings import DistillSettings
 from mssr_stats.superres.distillation.transformed import Spectra, align
-
-NEIGHBOURHOOD = 1.2  # pixels
-RECURRING = 0.5  # the share of the local detail that must be common to a target's frames
-CLEAR = 0.75  # a share that the chance alignment of smooth clutter seldom reaches
-FEW = 7  # frames
-CUT_GAP = 4.0  # Ashman's D that a cut through one population of frames seldom passes
-GAP_FACTORS = (0.6, 6.0)  # the least and the most by which the gap divides the variance
-FRINGE = 0.35  # the share that is enough next to such a place
-HALO = (
-    0.01  # the band-pass spreads a target over blank ground, with less sharp detail than this share
-)
-SPECK = 0.15  # a part of a target is at least this large beside the largest
-# The share of the local detail that aliasing may change between two views of a target: when their
-# frames have the same sub-pixel phases, and when they have opposite ones.
-SAMPLING = (0.1, 0.7)
-PHASE_GAPS = (0.4, 1.5)  # the squared distance between their mean phases, in those two cases
-ANTIALIAS = 0.5  # pixels
-WARP = 0.005  # the prior scale of the turn (radians) and zoom between two views of a target
 
 
 @dataclass(frozen=True)
@@ -38,19 +21,22 @@ class Appearance:
     mean: np.ndarray  # (n_channels, height, width)
     variance: np.ndarray
     shifts: np.ndarray  # (count, 2), from the mean to each frame
+    settings: DistillSettings
 
     @classmethod
-    def of(cls, levels: np.ndarray, frames: np.ndarray, shifts: np.ndarray) -> Appearance:
+    def of(
+        cls, levels: np.ndarray, frames: np.ndarray, shifts: np.ndarray, settings: DistillSettings
+    ) -> Appearance:
         """Measure the detail of frames whose shifts are known to half a pixel."""
-        frames = smooth(frames, ANTIALIAS, "nearest")
+        frames = smooth(frames, settings.antialias, "nearest")
         offsets = np.zeros((len(frames), 2))
         moved = align(frames, shifts)
         for _ in range(2):
-            offsets += _offsets(moved, moved.mean(axis=0), _precision(moved.var(axis=0)))
+            offsets += _offsets(moved, moved.mean(axis=0), _precision(moved.var(axis=0), settings))
             offsets = np.clip(offsets - offsets.mean(axis=0), -1, 1)
             moved = align(frames, shifts + offsets)
         variance = moved.var(axis=0, ddof=min(1, len(frames) - 1))
-        return cls(levels, moved.mean(axis=0), variance, shifts + offsets)
+        return cls(levels, moved.mean(axis=0), variance, shifts + offsets, settings)
 
     @property
     def count(self) -> int:
@@ -60,30 +46,41 @@ class Appearance:
     @cached_property
     def signal(self) -> np.ndarray:
         """The local energy of the mean's detail, less its sampling noise."""
-        return np.maximum(_local(self.mean**2 - self.variance / self.count), 0)
+        return np.maximum(self.local(self.mean**2 - self.variance / self.count), 0)
 
     @cached_property
     def recurrence(self) -> np.ndarray:
         """The share of the local detail common to all frames: 0 on clutter and on a blank wall."""
         signal = self.signal
-        return signal / (signal + _local(self.variance) + FLOOR)
+        return signal / (signal + self.local(self.variance) + self.settings.floor)
 
     @property
     def faint(self) -> bool:
         """Whether what recurs is both weak and small, as the chance alignment of clutter is."""
-        return bool(self.recurrence.max() < CLEAR and np.mean(self.recurrence > RECURRING) < 0.5)
+        return bool(
+            self.recurrence.max() < self.settings.clearly_recurring
+            and np.mean(self.recurrence > self.settings.recurring) < 0.5
+        )
+
+    def local(self, images: np.ndarray) -> np.ndarray:
+        """Sum over the channels, and average over each pixel's neighbourhood."""
+        return smooth(images.sum(axis=0), self.settings.neighbourhood)
 
     def refine(self, frames: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """Return the sub-pixel shifts of further frames."""
-        moved = align(smooth(frames, ANTIALIAS, "nearest"), shifts)
-        return shifts + np.clip(_offsets(moved, self.mean, _precision(self.variance)), -1, 1)
+        moved = align(smooth(frames, self.settings.antialias, "nearest"), shifts)
+        return shifts + np.clip(
+            _offsets(moved, self.mean, _precision(self.variance, self.settings)), -1, 1
+        )
 
     def match(self, frames: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         """Return each frame's correlation with the mean, over the detail that recurs."""
         weight = self.recurrence**2
-        moved = align(smooth(frames, ANTIALIAS, "nearest"), shifts)
+        moved = align(smooth(frames, self.settings.antialias, "nearest"), shifts)
         energy = np.sum(moved**2 * weight, axis=(1, 2, 3)) * np.sum(self.mean**2 * weight)
-        return np.sum(moved * self.mean * weight, axis=(1, 2, 3)) / np.sqrt(energy + FLOOR**2)
+        return np.sum(moved * self.mean * weight, axis=(1, 2, 3)) / np.sqrt(
+            energy + self.settings.floor**2
+        )
 
     def region(self) -> np.ndarray:
         """Return the target's pixels: detail that recurs, without specks. There may be none."""
@@ -91,20 +88,28 @@ class Appearance:
         centre = np.unravel_index((recurrence * self.signal).argmax(), recurrence.shape)
         to_middle = np.array(recurrence.shape) // 2 - centre  # so that no edge cuts the target
         recurrence = np.roll(recurrence, to_middle, axis=(0, 1))
-        sharp = _local((self.mean - smooth(self.mean, 0.8)) ** 2)
-        detailed = np.roll(sharp > HALO * sharp.max(), to_middle, axis=(0, 1))
-        parts, count = ndimage.label((recurrence > FRINGE) & detailed)
+        sharp = self.local((self.mean - smooth(self.mean, 0.8)) ** 2)
+        detailed = np.roll(sharp > self.settings.least_detail * sharp.max(), to_middle, axis=(0, 1))
+        parts, count = ndimage.label((recurrence > self.settings.edge_recurring) & detailed)
         mass = np.bincount(
-            parts.ravel(), (recurrence * (recurrence > RECURRING)).ravel(), count + 1
+            parts.ravel(), (recurrence * (recurrence > self.settings.recurring)).ravel(), count + 1
         )
         mass[0] = 0
-        return np.roll(((mass > 0) & (mass >= SPECK * mass.max()))[parts], -to_middle, axis=(0, 1))
+        return np.roll(
+            ((mass > 0) & (mass >= self.settings.smallest_part * mass.max()))[parts],
+            -to_middle,
+            axis=(0, 1),
+        )
 
     def certainty(self, region: np.ndarray) -> float:
         """Return the size of the mean's detail over its standard error, within `region`."""
-        noise = _local(self.variance) + FLOOR
+        noise = self.local(self.variance) + self.settings.floor
         return float(
-            np.sqrt(self.count * self.signal[region].sum() / max(noise[region].sum(), FLOOR))
+            np.sqrt(
+                self.count
+                * self.signal[region].sum()
+                / max(noise[region].sum(), self.settings.floor)
+            )
         )
 
 
@@ -120,7 +125,7 @@ def separation(first: Appearance, second: Appearance, gap: float) -> float:
     """
     if second.recurrence.sum() > first.recurrence.sum():
         first, second = second, first
-    precision = _precision(first.variance)
+    precision, settings = _precision(first.variance, first.settings), first.settings
     spectra = Spectra.of(second.mean[None], steps=2)
     offset = spectra.shift_at(
         spectra.correlate(2 * first.mean * precision, -precision).argmax(axis=1)
@@ -134,7 +139,7 @@ def separation(first: Appearance, second: Appearance, gap: float) -> float:
         second, mean=mean, variance=np.maximum(variance, 0), shifts=second.shifts + offset
     )
 
-    agreement = _local(first.mean * second.mean * precision)
+    agreement = first.local(first.mean * second.mean * precision)
     anchor = np.array(np.unravel_index(agreement.argmax(), agreement.shape))
     away = [
         (np.arange(size) - at + size // 2) % size - size // 2
@@ -145,17 +150,23 @@ def separation(first: Appearance, second: Appearance, gap: float) -> float:
     )
     shared = in_one * in_other
     difference = one - other
-    difference -= smooth(difference * shared, COARSEST) / (smooth(shared, COARSEST) + 1e-6)
-    difference = _without_warp(difference, (first.mean + second.mean) / 2, precision * shared, away)
+    difference -= smooth(difference * shared, settings.coarsest) / (
+        smooth(shared, settings.coarsest) + 1e-6
+    )
+    difference = _without_warp(
+        difference, (first.mean + second.mean) / 2, precision * shared, away, settings.warp
+    )
     error = first.variance / first.count + second.variance / second.count
-    excess = _local((difference**2 - 2 * error) * shared**2)
+    excess = first.local((difference**2 - 2 * error) * shared**2)
     phases = [np.exp(2j * np.pi * look.shifts).mean(axis=0) for look in (first, second)]
-    sampling = np.interp(np.sum(np.abs(phases[0] - phases[1]) ** 2), PHASE_GAPS, SAMPLING)
-    doubt = (FEW / min(first.count, second.count)) ** 3
-    doubt += 1 / np.clip((max(gap, 0) / CUT_GAP) ** 4, *GAP_FACTORS)
+    sampling = np.interp(
+        np.sum(np.abs(phases[0] - phases[1]) ** 2), settings.phase_gaps, settings.sampling
+    )
+    doubt = (settings.few_frames / min(first.count, second.count)) ** 3
+    doubt += 1 / np.clip((max(gap, 0) / settings.cut_gap) ** 4, *settings.gap_factors)
     ratios = [
-        (excess / (doubt * _local(look.variance) + sampling * look.signal + FLOOR))[
-            look.recurrence > CLEAR
+        (excess / (doubt * first.local(look.variance) + sampling * look.signal + settings.floor))[
+            look.recurrence > settings.clearly_recurring
         ]
         for look in (first, second)
     ]
@@ -166,7 +177,7 @@ def _unwrapped_mean(
     look: Appearance, anchor: np.ndarray, away: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean level at steps `away` from `anchor`, and the share of frames seeing each."""
-    sd = np.hypot(FINEST, ANTIALIAS)
+    sd = np.hypot(look.settings.finest, look.settings.antialias)
     kernels = []
     for at, steps in zip((anchor + look.shifts).T, away, strict=True):
         size = len(steps)
@@ -184,12 +195,16 @@ def _unwrapped_mean(
 
 
 def _without_warp(
-    difference: np.ndarray, image: np.ndarray, weight: np.ndarray, away: list[np.ndarray]
+    difference: np.ndarray,
+    image: np.ndarray,
+    weight: np.ndarray,
+    away: list[np.ndarray],
+    warp: float,
 ) -> np.ndarray:
     """Remove from `difference` what a small similarity transform of `image` explains."""
     (down, across), y, x = _slopes(image), away[0][:, None], away[1]
     design = np.array(
-        [down, across, WARP * (y * down + x * across), WARP * (x * down - y * across)]
+        [down, across, warp * (y * down + x * across), warp * (x * down - y * across)]
     )
     weighted = (design * weight).reshape(4, -1)
     information = weighted @ design.reshape(4, -1).T + np.eye(4)
@@ -198,12 +213,8 @@ def _without_warp(
     )
 
 
-def _local(images: np.ndarray) -> np.ndarray:
-    return smooth(images.sum(axis=0), NEIGHBOURHOOD)
-
-
-def _precision(variance: np.ndarray) -> np.ndarray:
-    return 1 / (smooth(variance, 1.0) + FLOOR)
+def _precision(variance: np.ndarray, settings: DistillSettings) -> np.ndarray:
+    return 1 / (smooth(variance, 1.0) + settings.floor)
 
 
 def _slopes(image: np.ndarray) -> np.ndarray:

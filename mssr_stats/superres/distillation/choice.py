@@ -11,15 +11,14 @@ import pandas as pd
 from mssr_stats.criteria import CRITERIA, scores
 from mssr_stats.frames.io.clip import Clip
 from mssr_stats.selection import Selection
-from mssr_stats.superres.distillation.clusters import Clustering, Sample
-from mssr_stats.superres.distillation.placement import N_FOLDS
-from mssr_stats.superres.distillation.search import DISTINCT, MIN_FRAMES, Fit, search
+from mssr_stats.superres.distillation.clustering import Clustering
+from mssr_stats.superres.distillation.clusters import FrameSample
+from mssr_stats.superres.distillation.search import MixtureFit, search
+from mssr_stats.superres.distillation.settings import DEFAULTS, DistillSettings
 from mssr_stats.superres.distillation.transformed import Spectra
 
 SCORES = ("held_out", "AIC", "SBC")
-USUAL_MOST = 10  # clusters tried unless the user says how many
 MOST = 30
-SAMPLE = 160  # frames that the mixture is fitted to
 
 
 def select_clusters(
@@ -29,19 +28,22 @@ def select_clusters(
     random_state: int | None,
     n_jobs: int,
     progress: bool,
+    settings: DistillSettings = DEFAULTS,
 ) -> Selection[Clustering]:
     """Fit transformed mixtures to the frames, and return the selection over their sizes."""
     wanted = _check_sizes(n_clusters)
-    sample = Sample.of(clip, SAMPLE)
+    sample = FrameSample.of(clip, settings)
     n_frames = len(sample.frames)
     if wanted and wanted[0] > n_frames:
         raise ValueError(
             f"{n_frames} distinct frames cannot form {wanted[0]} clusters. Lower n_clusters."
         )
     most = (
-        min(wanted[-1], n_frames) if wanted else int(np.clip(n_frames // MIN_FRAMES, 1, USUAL_MOST))
+        min(wanted[-1], n_frames)
+        if wanted
+        else int(np.clip(n_frames // settings.fewest_members, 1, settings.most_clusters))
     )
-    spectra = Spectra.of(sample.frames, sample.detail.steps)
+    spectra = Spectra.of(sample.frames, sample.detail.steps, settings)
     rng, label = np.random.default_rng(random_state), "Clustering" if progress else None
     found = search(spectra, sample.levels, most if wanted else 1, most, rng, n_jobs, label)
     fits = [fit for size, fit in found.items() if not wanted or size in wanted]
@@ -75,7 +77,7 @@ def select_clusters(
 class _Candidates:
     """Applies a fit to all frames when it is first asked for."""
 
-    def __init__(self, sample: Sample, fits: list[Fit]) -> None:
+    def __init__(self, sample: FrameSample, fits: list[MixtureFit]) -> None:
         self.sample, self.fits = sample, fits
         self.made: dict[int, Clustering] = {}
 
@@ -99,7 +101,7 @@ def _check_sizes(n_clusters: int | Iterable[int] | None) -> list[int]:
     return sorted({int(size) for size in sizes})
 
 
-def _row(fit: Fit, n_frames: int, status: str) -> dict[str, Any]:
+def _row(fit: MixtureFit, n_frames: int, status: str) -> dict[str, Any]:
     n_params = 2 * fit.templates.means.size + len(fit.templates) - 1
     loglik = float(fit.assignment.loglik.sum())
     penalised = dict(zip(CRITERIA, scores(loglik, n_params, n_frames, np.nan, np.nan), strict=True))
@@ -115,14 +117,18 @@ def _row(fit: Fit, n_frames: int, status: str) -> dict[str, Any]:
     }
 
 
-def _description(sample: Sample) -> list[str]:
-    (height, width), steps = sample.detail.shape, sample.detail.steps
+def _description(sample: FrameSample) -> list[str]:
+    (height, width), steps, settings = (
+        sample.detail.shape,
+        sample.detail.steps,
+        sample.detail.settings,
+    )
     return [
         f"The mixtures were fitted to the detail of {len(sample.frames):,} distinct frames out of "
         f"{len(sample.clip):,}, at {width} x {height} pixels, over all "
         f"{height * width * steps**2:,} shifts in steps of {1 / steps:.2g} pixel.",
         "held_out is minus twice the log-likelihood of each frame under templates made without it "
-        f"({N_FOLDS} folds).",
+        f"({settings.folds} folds).",
         "A candidate cannot win if two of its clusters show the same target (separation under "
-        f"{DISTINCT:g}), or if one has fewer than {MIN_FRAMES} frames.",
+        f"{settings.distinct:g}), or if one has fewer than {settings.fewest_members} frames.",
     ]

@@ -6,16 +6,14 @@ import numpy as np
 from scipy import ndimage
 
 from mssr_stats.frames.align.registration import Registration
+from mssr_stats.superres.distillation.settings import DistillSettings
 
 SPLIT = 2  # cells to a coarse pixel, in which the frames' residuals are pooled
-POOLING = 0.4  # coarse pixels
-PRIOR_COUNT = 0.02  # the weight of the overall variance in a cell, in observations
-DAMPING = 0.6  # of each update of the clutter, which would otherwise oscillate
 NEIGHBOURS = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])[None, :, :, None] / 4
 
 
 def residual_noise(
-    residuals: np.ndarray, removed: np.ndarray, motion: Registration
+    residuals: np.ndarray, removed: np.ndarray, motion: Registration, settings: DistillSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each observation's variance, and the clutter to take off it for the next fit.
 
@@ -41,12 +39,14 @@ def residual_noise(
         return ndimage.gaussian_filter(sums.reshape(SPLIT * height, -1), SPLIT * sd).ravel()[cells]
 
     overall = np.mean(full[used] ** 2) or 1.0
-    variances = (pooled(full**2, POOLING) + PRIOR_COUNT * overall) / (
-        pooled(np.ones_like(full), POOLING) + PRIOR_COUNT
+    variances = (pooled(full**2, settings.residual_pooling) + settings.prior_count * overall) / (
+        pooled(np.ones_like(full), settings.residual_pooling) + settings.prior_count
     )
     spread = np.sqrt(variances)[..., None]
     scores = full / spread
     around = ndimage.convolve(scores, NEIGHBOURS, mode="constant")
-    slope = np.clip(pooled(scores * around, 1.0) / (pooled(around**2, 1.0) + PRIOR_COUNT), 0, 1)
+    slope = np.clip(
+        pooled(scores * around, 1.0) / (pooled(around**2, 1.0) + settings.prior_count), 0, 1
+    )
     clutter = (spread * slope[..., None] * around * used[..., None]).reshape(removed.shape)
-    return variances, removed + DAMPING * (clutter - removed)
+    return variances, removed + settings.damping * (clutter - removed)

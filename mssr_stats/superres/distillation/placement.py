@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mssr_stats.superres.distillation.features import FLOOR, smooth
+from mssr_stats.superres.distillation.features import smooth
+from mssr_stats.superres.distillation.settings import DistillSettings
 from mssr_stats.superres.distillation.transformed import (
     Assignment,
     Spectra,
@@ -15,22 +16,16 @@ from mssr_stats.superres.distillation.transformed import (
     e_step,
 )
 
-N_FOLDS = 5
-STRAY = 0.01  # the prior probability that a held-out frame belongs to no cluster
-POOLING = 1.5  # pixels over which a template's signal and variance are pooled
-PRIOR_FRAMES = 8.0  # the weight of the pooled variance against a pixel's own
-ALIASING = 0.2  # the least predictive variance, as a share of the local detail
-
 
 @dataclass(frozen=True)
-class Placement:
+class HardAssignment:
     """One cluster and one shift for each frame."""
 
     labels: np.ndarray
     shifts: np.ndarray
 
     @classmethod
-    def of(cls, assignment: Assignment) -> Placement:
+    def of(cls, assignment: Assignment) -> HardAssignment:
         """Take each frame's most probable cluster and shift."""
         return cls(assignment.labels, assignment.own_shifts)
 
@@ -45,17 +40,19 @@ class Placement:
         return int(np.unique(self.labels, return_counts=True)[1].min())
 
 
-def by_label(aligned: np.ndarray, labels: np.ndarray | None = None) -> Templates:
+def by_label(
+    aligned: np.ndarray, settings: DistillSettings, labels: np.ndarray | None = None
+) -> Templates:
     """Return the moments of aligned frames: of each label that occurs, or of them all."""
     groups = [aligned] if labels is None else [aligned[labels == k] for k in np.unique(labels)]
     return Templates(
         np.array([len(group) for group in groups], float),
         np.array([group.mean(axis=0) for group in groups]),
-        np.maximum([group.var(axis=0) for group in groups], FLOOR),
+        np.maximum([group.var(axis=0) for group in groups], settings.floor),
     )
 
 
-def predictive(templates: Templates) -> Templates:
+def predictive(templates: Templates, settings: DistillSettings) -> Templates:
     """Return empirical Bayes templates, for predicting frames that they were not fitted to.
 
     Where a cluster shows only clutter its mean is sampling noise, which would outweigh a small
@@ -63,26 +60,28 @@ def predictive(templates: Templates) -> Templates:
     from the neighbourhood, and the variance shrinks towards the neighbourhood's.
     """
     counts = np.maximum(templates.counts, 2.0)[:, None, None, None].astype(templates.means.dtype)
-    pooled = smooth(templates.variances, POOLING) * counts / (counts - 1)
-    variances = (counts * templates.variances + PRIOR_FRAMES * pooled) / (counts - 1 + PRIOR_FRAMES)
-    error = np.maximum(variances, FLOOR) / counts
-    signal = np.maximum(smooth(templates.means**2 - error, POOLING), 0)
+    pooled = smooth(templates.variances, settings.pooling) * counts / (counts - 1)
+    variances = (counts * templates.variances + settings.prior_frames * pooled) / (
+        counts - 1 + settings.prior_frames
+    )
+    error = np.maximum(variances, settings.floor) / counts
+    signal = np.maximum(smooth(templates.means**2 - error, settings.pooling), 0)
     kept = signal / (signal + error)
     return Templates(
         templates.counts,
         kept * templates.means,
-        np.maximum(variances + kept * error, FLOOR + ALIASING * signal),
+        np.maximum(variances + kept * error, settings.floor + settings.aliasing * signal),
     )
 
 
 @dataclass(frozen=True)
-class Validation:
+class CrossValidation:
     """A placement, and what each frame makes of the templates of the other folds."""
 
-    placement: Placement
+    placement: HardAssignment
     loglik: float
     log_density: np.ndarray  # (n_frames, n_clusters); NaN where a cluster had no other frames
-    preferred: Placement
+    preferred: HardAssignment
 
     def gap(self, first: int, second: int) -> float:
         """Return Ashman's D between two clusters, along their frames' held-out log density ratio.
@@ -98,31 +97,32 @@ class Validation:
         )
 
 
-def cross_validate(spectra: Spectra, placement: Placement) -> Validation:
+def cross_validate(spectra: Spectra, placement: HardAssignment) -> CrossValidation:
     """Score each frame, over all clusters and shifts, under templates made without its fold."""
+    settings = spectra.settings
     labels, aligned = placement.labels, align(spectra.frames, placement.shifts)
     folds = np.empty(len(labels), dtype=int)
-    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % N_FOLDS
-    loglik = np.log(STRAY) + clutter_log_density(spectra)
+    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % settings.folds
+    loglik = np.log(settings.stray) + clutter_log_density(spectra)
     log_density = np.full((len(labels), labels.max() + 1), np.nan)
     chosen, shifts = labels.copy(), placement.shifts.copy()
     for fold in np.unique(folds):
         test, train = np.flatnonzero(folds == fold), folds != fold
         if train.any():
             present = np.unique(labels[train])
-            templates = predictive(by_label(aligned[train], labels[train]))
+            templates = predictive(by_label(aligned[train], settings, labels[train]), settings)
             assignment, _ = e_step(spectra.take(test), templates)
-            loglik[test] = np.logaddexp(loglik[test], np.log1p(-STRAY) + assignment.loglik)
+            loglik[test] = np.logaddexp(loglik[test], np.log1p(-settings.stray) + assignment.loglik)
             log_density[np.ix_(test, present)] = assignment.log_density
             chosen[test], shifts[test] = present[assignment.labels], assignment.own_shifts
-    return Validation(placement, float(loglik.sum()), log_density, Placement(chosen, shifts))
+    return CrossValidation(
+        placement, float(loglik.sum()), log_density, HardAssignment(chosen, shifts)
+    )
 
 
 def clutter_log_density(spectra: Spectra) -> np.ndarray:
     """Return each frame's log density as independent noise with the clip's variance."""
     n_pixels = spectra.frames[0, 0].size
-    squares = spectra.squares[:, 0, :, 0, 0].real.astype(
-        np.float64
-    )  # the zero frequency is the sum
-    variance = np.maximum(squares.mean(axis=0) / n_pixels, FLOOR)
+    squares = spectra.squares[:, 0, :, 0, 0].real.astype(float)  # frequency zero holds the sum
+    variance = np.maximum(squares.mean(axis=0) / n_pixels, spectra.settings.floor)
     return -0.5 * (squares / variance + n_pixels * np.log(2 * np.pi * variance)).sum(axis=1)

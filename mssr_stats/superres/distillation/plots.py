@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.patches import Rectangle
 
 from mssr_stats.report import new_figure, series_style
 from mssr_stats.superres.distillation.clusters import Cluster
@@ -27,17 +26,7 @@ def plot_clusters(clusters: list[Cluster]) -> Any:
         if cluster.box is not None:
             x0, y0, x1, y1 = np.subtract(cluster.box, 0.5)
             for ax in row:
-                ax.add_patch(
-                    Rectangle(
-                        (x0, y0),
-                        x1 - x0,
-                        y1 - y0,
-                        fill=False,
-                        color="#56b4e9",
-                        linewidth=1.5,
-                        clip_on=False,
-                    )
-                )
+                ax.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], "#56b4e9", clip_on=False)
     return figure
 
 

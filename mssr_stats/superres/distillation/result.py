@@ -17,11 +17,12 @@ from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.report import Picture, Result, Section, Summary, Table
 from mssr_stats.runtime import job_map
 from mssr_stats.selection import Selection
-from mssr_stats.superres.bayes import check_settings
-from mssr_stats.superres.distillation.choice import SCORES, USUAL_MOST, select_clusters
-from mssr_stats.superres.distillation.clusters import Clustering
+from mssr_stats.superres.distillation.choice import SCORES, select_clusters
+from mssr_stats.superres.distillation.clustering import Clustering
+from mssr_stats.superres.distillation.plots import plot_labels, plot_noise, plot_targets
+from mssr_stats.superres.distillation.settings import DEFAULTS, DistillSettings
 from mssr_stats.superres.distillation.targets import VARIANCES, Target, sharpen
-from mssr_stats.superres.reconstruction import check_model
+from mssr_stats.superres.reconstruction import check_arguments
 
 HELD_BYTES = 5e8  # a clip up to this size is decoded once; a larger one is streamed in each pass
 TITLE = "Distilled targets"
@@ -39,6 +40,7 @@ def distill(
     random_state: int = 0,
     n_jobs: int = -1,
     progress: bool = True,
+    settings: DistillSettings = DEFAULTS,
     **options: Unpack[ClipOptions],
 ) -> Distillation:
     """Find the targets that recur in frames, and super-resolve each (Cristani et al., 2004).
@@ -46,43 +48,38 @@ def distill(
     A transformed mixture of Gaussians groups the frames and aligns each group, whatever their
     order. A group's target is the detail that its frames have in common.
 
-    Parameters
-    ----------
-    frames
-        An array ``(T, H, W)`` or ``(T, H, W, 3)``, a video file or a folder of images. `start`,
-        `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels, as in `video.read`.
-    scale
-        The whole number by which each side of a target grows.
-    n_clusters
-        The number of groups, or several to choose from. None tries 1, 2, ... while that pays.
-    psf
-        The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it.
-    variances
-        How far each pixel is trusted: ``"residual"`` by the reconstruction's residuals at that
-        place, ``"contextual"`` by the cluster's variance as in the paper, or ``"single"`` for one
-        noise level.
-    prior
-        As in `reconstruct`. The paper's is ``"squared_exponential"``.
-    criterion
-        ``"held_out"``, ``"AIC"`` or ``"SBC"``: what chooses the number of clusters.
+    Args:
+        frames: An array ``(T, H, W)`` or ``(T, H, W, 3)``, a video file or a folder of images.
+            `start`, `stop`, `step`, `span`, `roi` and `ignore` choose frames and pixels, as in
+            `video.read`.
+        scale: The whole number by which each side of a target grows.
+        n_clusters: The number of groups, or several to choose from. None tries 1, 2, . while that
+            pays.
+        psf: The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it.
+        variances: How far each pixel is trusted: ``"residual"`` by the reconstruction's residuals
+            at that place, ``"contextual"`` by the cluster's variance as in the paper, or
+            ``"single"`` for one noise level.
+        prior: As in `reconstruct`. The paper's is ``"squared_exponential"``.
+        criterion: ``"held_out"``, ``"AIC"`` or ``"SBC"``: what chooses the number of clusters.
+        settings: The method's constants.
 
-    Examples
-    --------
-    >>> from mssr_stats.datasets import simulate_letters
-    >>> found = distill(simulate_letters("rk", n_frames=24).frames, scale=4, psf=0.35)
-    >>> np.bincount(found.labels).tolist(), [target.image.shape for target in found.targets]
-    ([12, 12], [(32, 32), (32, 32)])
+    Examples:
+        >>> from mssr_stats.datasets import simulate_letters
+        >>> found = distill(simulate_letters("rk", n_frames=24).frames, scale=4, psf=0.35)
+        >>> np.bincount(found.labels).tolist(), [target.image.shape for target in found.targets]
+        ([12, 12], [(32, 32), (32, 32)])
     """
     clip = open_clip(frames, min_frames=2, **options)
-    check_model(clip, scale, "bayes", psf)
-    check_settings(prior)
+    check_arguments(clip, scale, "bayes", psf, {"prior": prior})
     criterion = criterion_name(criterion, SCORES)
     if variances not in VARIANCES:
         raise ValueError(f"variances must be one of {', '.join(VARIANCES)}; got {variances!r}.")
     if clip.nbytes <= HELD_BYTES:
         clip = clip.holding(clip.read())
 
-    selection = select_clusters(clip, n_clusters, criterion, random_state, n_jobs, progress)
+    selection = select_clusters(
+        clip, n_clusters, criterion, random_state, n_jobs, progress, settings
+    )
     shown = [cluster for cluster in selection.best().clusters if cluster.box]
     targets = job_map(
         partial(sharpen, clip, scale, psf, variances, prior, random_state, n_jobs),
@@ -101,14 +98,13 @@ def distill(
 class Distillation(Result):
     """The targets of a set of frames.
 
-    Attributes
-    ----------
-    targets : list of `Target`, the most certain first.
-    labels : each input frame's cluster. Target k comes from cluster k; clusters in which
-        nothing recurs come last, and have no target.
-    clusters : list of `Cluster`, with their mean and contextual variance images.
-    selection : the `Selection` over the number of clusters.
-    numbers : each input frame's number in its source.
+    Attributes:
+        targets: List of `Target`, the most certain first.
+        labels: Each input frame's cluster. Target k comes from cluster k; clusters in which.
+            nothing recurs come last, and have no target.
+        clusters: List of `Cluster`, with their mean and contextual variance images.
+        selection: The `Selection` over the number of clusters.
+        numbers: Each input frame's number in its source.
     """
 
     def __init__(
@@ -143,18 +139,8 @@ class Distillation(Result):
             )
             for target in self.targets
         ]
-        columns = [
-            "n_frames",
-            "n_used",
-            "reference",
-            "x0",
-            "y0",
-            "x1",
-            "y1",
-            "certainty",
-            "psf",
-            "noise",
-        ]
+        columns = ["n_frames", "n_used", "reference", "x0", "y0", "x1", "y1", "certainty"]
+        columns += ["psf", "noise"]
         return pd.DataFrame(rows, columns=columns).rename_axis("target")
 
     def frame_table(self) -> pd.DataFrame:
@@ -173,8 +159,6 @@ class Distillation(Result):
 
     def plot(self) -> Any:
         """Show each target before and after, with its standard deviation; return the figure."""
-        from mssr_stats.superres.distillation.plots import plot_targets
-
         if not self.targets:
             raise ValueError(
                 "There is no target to plot. selection.best().plot() shows the clusters."
@@ -183,8 +167,6 @@ class Distillation(Result):
 
     def sections(self) -> list[Section]:
         """Return the sections of the report: the targets, then each stage that led to them."""
-        from mssr_stats.superres.distillation.plots import plot_labels, plot_noise
-
         sections = [Section("Result", *self._findings())]
         if self.targets:
             caption = (
@@ -252,8 +234,8 @@ class Distillation(Result):
                 "Several targets fill the whole frame. If they are one scene with things passing "
                 "through it, use enhance."
             )
-        if len(self.clusters) == USUAL_MOST:
+        if len(self.clusters) == (most := self.clusters[0].settings.most_clusters):
             notes.append(
-                f"There may be more than {USUAL_MOST} targets. Give a wider range as n_clusters."
+                f"There may be more than {most} targets. Give a wider range as n_clusters."
             )
         return [opening, Table(self.table) if count else None, notes]

@@ -9,17 +9,17 @@ from itertools import combinations
 import numpy as np
 
 from mssr_stats.runtime import progress, thread_map
-from mssr_stats.superres.distillation.appearance import CUT_GAP, Appearance, separation
-from mssr_stats.superres.distillation.features import FLOOR
+from mssr_stats.superres.distillation.appearance import Appearance, separation
 from mssr_stats.superres.distillation.placement import (
-    Placement,
-    Validation,
+    CrossValidation,
+    HardAssignment,
     by_label,
     clutter_log_density,
     cross_validate,
     predictive,
 )
-from mssr_stats.superres.distillation.starts import N_RIVALS, Proposal, combined, propose, splits
+from mssr_stats.superres.distillation.settings import DistillSettings
+from mssr_stats.superres.distillation.starts import Proposal, combined, propose, splits
 from mssr_stats.superres.distillation.transformed import (
     Assignment,
     Spectra,
@@ -29,20 +29,9 @@ from mssr_stats.superres.distillation.transformed import (
     run_em,
 )
 
-MIN_FRAMES = 3  # in a cluster
-N_SEEDS = 3  # frames whose patches are tried for each new cluster
-LARGEST_PROPOSAL = 12  # frames
-N_FINISHED = 2  # starts that are run to the end
-SMALL_JOB = 1_000_000  # frames times shifts; a job of 1 / n this size gets n times the starts
-MOST_EFFORT = 3
-WARM_UP = 6  # rounds
-SETTLED = 0.02  # the share of frames that may still change cluster when they end
-PATIENCE = 2  # numbers of clusters tried beyond the best
-DISTINCT = 1.0  # the least separation of two different targets
-
 
 @dataclass(frozen=True)
-class Fit:
+class MixtureFit:
     """One fitted mixture, with its held-out log-likelihood and its two most alike clusters."""
 
     templates: Templates
@@ -51,14 +40,15 @@ class Fit:
     held_out: float
     separation: float
     closest: tuple[int, ...]
+    settings: DistillSettings
 
     @property
     def status(self) -> str:
         """Why this fit cannot win, or "ok"."""
         sizes = np.bincount(self.assignment.labels, minlength=len(self.templates))
-        if len(sizes) > 1 and sizes.min() < MIN_FRAMES:
+        if len(sizes) > 1 and sizes.min() < self.settings.fewest_members:
             return "too few frames"
-        return "duplicate target" if self.separation < DISTINCT else "ok"
+        return "duplicate target" if self.separation < self.settings.distinct else "ok"
 
     @property
     def rank(self) -> tuple[bool, float]:
@@ -74,83 +64,100 @@ def search(
     rng: np.random.Generator,
     n_jobs: int = -1,
     label: str | None = None,
-) -> dict[int, Fit]:
+) -> dict[int, MixtureFit]:
     """Return the best fit found for 1, 2, ... clusters: up to `least`, and on while that pays.
 
     On the way up a new cluster starts from frames that the others explain badly, or from half of
     another. On the way down a fit with one cluster too many starts the next smaller one again.
     """
-    fits: dict[int, Fit] = {}
+    settings = spectra.settings
+    fits: dict[int, MixtureFit] = {}
     pool: list[Proposal] = []
     kept: list[Proposal] = []
-    effort = int(np.clip(SMALL_JOB // (len(spectra.phases) * spectra.frames.size), 1, MOST_EFFORT))
+    effort = int(
+        np.clip(
+            settings.small_job // (len(spectra.phases) * spectra.frames.size),
+            1,
+            settings.most_effort,
+        )
+    )
 
-    def consider(n_clusters: int, starts: list[Placement]) -> None:
+    def consider(n_clusters: int, starts: list[HardAssignment]) -> None:
         starts = [start for start in starts if start.n_clusters == n_clusters]
         tried = thread_map(partial(cross_validate, spectra), starts, n_jobs)
-        tried.sort(key=lambda trial: (trial.placement.smallest < MIN_FRAMES, -trial.loglik))
+        tried.sort(
+            key=lambda trial: (trial.placement.smallest < settings.fewest_members, -trial.loglik)
+        )
         smaller = [fits[size] for size in range(1, n_clusters) if fits[size].status == "ok"]
         finish = partial(_finish, spectra, levels, smaller[-1] if smaller else None)
-        for found in thread_map(finish, tried[: effort * N_FINISHED], n_jobs):
+        for found in thread_map(finish, tried[: effort * settings.finished_starts], n_jobs):
             if len(found.templates) == n_clusters:
                 fits[n_clusters] = max(fits.get(n_clusters, found), found, key=lambda f: f.rank)
 
     for n_clusters in progress(range(1, most + 1), label, unit="mixture"):
-        pool += _new_proposals(spectra, kept, effort * N_SEEDS, rng, n_jobs)
+        pool += _new_proposals(spectra, kept, effort * settings.seed_frames, rng, n_jobs)
         starts = combined(kept, pool, effort + 1)
         if kept:
             starts += splits(
-                spectra.frames, Placement.of(fits[n_clusters - 1].assignment), effort + 1
+                spectra.frames,
+                HardAssignment.of(fits[n_clusters - 1].assignment),
+                effort + 1,
+                settings,
             )
         consider(n_clusters, starts)
         best = max(fits, key=lambda count: fits[count].rank)
-        if n_clusters not in fits or n_clusters >= min(max(least, best + PATIENCE), most):
+        if n_clusters not in fits or n_clusters >= min(max(least, best + settings.patience), most):
             break
-        kept = Proposal.each(e_step(spectra, predictive(fits[n_clusters].templates))[0])
+        kept = Proposal.each(e_step(spectra, predictive(fits[n_clusters].templates, settings))[0])
     for n_clusters in range(max(fits), 1, -1):
         if effort > 1 or fits[n_clusters].status != "ok":
             consider(n_clusters - 1, [_reduced(fits[n_clusters])])
     return fits
 
 
-def _finish(spectra: Spectra, levels: np.ndarray, smaller: Fit | None, trial: Validation) -> Fit:
+def _finish(
+    spectra: Spectra, levels: np.ndarray, smaller: MixtureFit | None, trial: CrossValidation
+) -> MixtureFit:
     """Run EM from a start, given with its first cross-validation.
 
     A frame always fits a mean that it helped to form, so plain EM hardly moves a frame once it
     is placed. The first rounds therefore place each frame by templates made without it.
     """
-    placement, better = trial.placement, trial.preferred
-    for _ in range(WARM_UP):
-        if better.n_clusters < placement.n_clusters or better.smallest < MIN_FRAMES:
+    placement, better, settings = trial.placement, trial.preferred, spectra.settings
+    for _ in range(settings.warm_up):
+        if better.n_clusters < placement.n_clusters or better.smallest < settings.fewest_members:
             break
         placement, changed = better, np.mean(better.labels != placement.labels)
-        if changed <= SETTLED:
+        if changed <= settings.settled:
             break
         better = cross_validate(spectra, placement).preferred
-    start = by_label(align(spectra.frames, placement.shifts), placement.labels)
-    templates, assignment = run_em(spectra, start, FLOOR)
-    placement, looks = Placement.of(assignment), {}
+    start = by_label(align(spectra.frames, placement.shifts), settings, placement.labels)
+    templates, assignment = run_em(spectra, start, settings.floor)
+    placement, looks = HardAssignment.of(assignment), {}
     for cluster in np.unique(placement.labels).tolist():
         rows = placement.labels == cluster
-        looks[cluster] = Appearance.of(levels[rows], spectra.frames[rows], placement.shifts[rows])
+        looks[cluster] = Appearance.of(
+            levels[rows], spectra.frames[rows], placement.shifts[rows], settings
+        )
     trial = cross_validate(spectra, placement)
     pairs = [
         (separation(looks[a], looks[b], trial.gap(a, b)), (a, b)) for a, b in combinations(looks, 2)
     ]
     least, closest = min(pairs, default=(np.inf, ()))
-    if smaller is not None and least >= DISTINCT:
-        least = min(
-            least, _novelty(spectra.frames, levels, Placement.of(smaller.assignment), trial)
-        )
-    return Fit(templates, assignment, looks, trial.loglik, least, closest)
+    if smaller is not None and least >= settings.distinct:
+        least = min(least, _novelty(spectra, levels, HardAssignment.of(smaller.assignment), trial))
+    return MixtureFit(templates, assignment, looks, trial.loglik, least, closest, settings)
 
 
-def _novelty(frames: np.ndarray, levels: np.ndarray, old: Placement, new: Validation) -> float:
+def _novelty(
+    spectra: Spectra, levels: np.ndarray, old: HardAssignment, new: CrossValidation
+) -> float:
     """Return the largest separation, under `old`'s shifts, of frames that only `new` parts.
 
     A ground that slides slowly by recurs too, and can win clusters of its own by aligning on
     it. But its frames still show the old targets, so that under the old shifts nothing parts them.
     """
+    frames, settings = spectra.frames, spectra.settings
     labels, size = new.placement.labels, np.array(frames.shape[2:])
     largest = 0.0
     for cluster in np.unique(old.labels):
@@ -159,13 +166,13 @@ def _novelty(frames: np.ndarray, levels: np.ndarray, old: Placement, new: Valida
         looks, steady = {}, {}
         for part in parts if len(parts) > 1 else []:
             rows = (old.labels == cluster) & (labels == part)
-            looks[part] = Appearance.of(levels[rows], frames[rows], old.shifts[rows])
+            looks[part] = Appearance.of(levels[rows], frames[rows], old.shifts[rows], settings)
             moved = new.placement.shifts[rows] - old.shifts[rows]
             apart = np.abs((moved[:, None] - moved + size / 2) % size - size / 2).max(axis=2)
             steady[part] = np.mean(apart < 1) > 0.5
         for part in parts[1:]:
             # The gap was measured under the new shifts, so it counts only if they are the old ones.
-            gap = new.gap(parts[0], part) if steady[parts[0]] and steady[part] else CUT_GAP
+            gap = new.gap(parts[0], part) if steady[parts[0]] and steady[part] else settings.cut_gap
             largest = max(largest, separation(looks[parts[0]], looks[part], gap))
     return largest
 
@@ -174,19 +181,23 @@ def _new_proposals(
     spectra: Spectra, kept: list[Proposal], n_seeds: int, rng: np.random.Generator, n_jobs: int
 ) -> list[Proposal]:
     """Grow templates from seed frames: any at first, later mostly from the worse explained half."""
-    n_frames = len(spectra)
+    n_frames, settings = len(spectra), spectra.settings
     anywhere = unexplained = rng.permutation(n_frames)
     if kept:
         explained = np.max([proposal.log_density for proposal in kept], axis=0)
         worst_first = np.argsort(explained - clutter_log_density(spectra))
-        unexplained = rng.permutation(worst_first[: max(n_frames // 2, MIN_FRAMES)])
-    size = int(np.clip(n_frames // (2 * len(kept) + 2), MIN_FRAMES, LARGEST_PROPOSAL))
+        unexplained = rng.permutation(worst_first[: max(n_frames // 2, settings.fewest_members)])
+    size = int(
+        np.clip(n_frames // (2 * len(kept) + 2), settings.fewest_members, settings.largest_proposal)
+    )
     orders = [np.roll(unexplained if index else anywhere, -index) for index in range(n_seeds)]
-    grown = thread_map(lambda order: propose(spectra, order[: N_RIVALS + 1], size), orders, n_jobs)
+    grown = thread_map(
+        lambda order: propose(spectra, order[: settings.searched_frames + 1], size), orders, n_jobs
+    )
     return [proposal for proposals in grown for proposal in proposals]
 
 
-def _reduced(found: Fit) -> Placement:
+def _reduced(found: MixtureFit) -> HardAssignment:
     """Drop the smallest cluster, or the smaller of two that show the same target."""
     clusters = Proposal.each(found.assignment)
     among = found.closest if found.status == "duplicate target" else range(len(clusters))

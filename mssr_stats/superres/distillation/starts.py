@@ -10,20 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mssr_stats.superres.distillation.features import FLOOR, smooth
+from mssr_stats.superres.distillation.features import smooth
 from mssr_stats.superres.distillation.placement import (
-    POOLING,
-    Placement,
+    HardAssignment,
     by_label,
     clutter_log_density,
     predictive,
 )
+from mssr_stats.superres.distillation.settings import DistillSettings
 from mssr_stats.superres.distillation.transformed import Assignment, Spectra, align, e_step
-
-PATCH_SHARES = (0.5, 0.25)  # of the frame's shorter side; the whole frame is tried too
-SMALLEST_PATCH = 6
-N_RIVALS = 24  # frames in which a patch is looked for
-N_MATCHES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +34,25 @@ class Proposal:
         return list(map(cls, assignment.log_density.T, assignment.shifts.swapaxes(0, 1)))
 
     @staticmethod
-    def share_out(proposals: list[Proposal]) -> Placement:
+    def share_out(proposals: list[Proposal]) -> HardAssignment:
         """Give each frame to the proposal that fits it best."""
         labels = np.argmax([proposal.log_density for proposal in proposals], axis=0)
-        return Placement(labels, np.array([proposals[k].shifts[t] for t, k in enumerate(labels)]))
+        return HardAssignment(
+            labels, np.array([proposals[k].shifts[t] for t, k in enumerate(labels)])
+        )
 
 
 def propose(spectra: Spectra, rows: np.ndarray, size: int) -> list[Proposal]:
     """Grow a template of `size` frames from the first row's best patch of each size."""
-    among, clutter = Spectra.of(spectra.frames[rows]), clutter_log_density(spectra)
+    settings = spectra.settings
+    among, clutter = Spectra.of(spectra.frames[rows], 1, settings), clutter_log_density(spectra)
 
     def learnt(frames: np.ndarray, shifts: np.ndarray) -> Proposal:
-        template = predictive(by_label(align(frames, shifts)))
+        template = predictive(by_label(align(frames, shifts), settings), settings)
         return Proposal.each(e_step(spectra, template)[0])[0]
 
     proposals = []
-    for windows in _windows(*spectra.frames.shape[2:]):
+    for windows in _windows(*spectra.frames.shape[2:], settings):
         _, matches, shifts = max((_match(among, window) for window in windows), key=lambda m: m[0])
         first = learnt(among.frames[matches], shifts)
         best = np.argsort(clutter - first.log_density)[:size]
@@ -62,7 +60,7 @@ def propose(spectra: Spectra, rows: np.ndarray, size: int) -> list[Proposal]:
     return proposals
 
 
-def combined(kept: list[Proposal], pool: list[Proposal], count: int) -> list[Placement]:
+def combined(kept: list[Proposal], pool: list[Proposal], count: int) -> list[HardAssignment]:
     """Return starts with one cluster more than `kept`: `count` additions to it, and one afresh."""
 
     def ranked(chosen: list[Proposal]) -> list[Proposal]:
@@ -79,7 +77,9 @@ def combined(kept: list[Proposal], pool: list[Proposal], count: int) -> list[Pla
     return [Proposal.share_out(start) for start in starts]
 
 
-def splits(frames: np.ndarray, placement: Placement, count: int) -> list[Placement]:
+def splits(
+    frames: np.ndarray, placement: HardAssignment, count: int, settings: DistillSettings
+) -> list[HardAssignment]:
     """Return `count` starts that split one cluster into the least alike halves.
 
     This parts targets that are so alike that one template took both. The cuts tried are across
@@ -89,25 +89,30 @@ def splits(frames: np.ndarray, placement: Placement, count: int) -> list[Placeme
     for cluster in np.flatnonzero(np.bincount(labels) > 1):
         rows = np.flatnonzero(labels == cluster)
         aligned = align(frames[rows], placement.shifts[rows])
-        whole = predictive(by_label(aligned))
-        energy = smooth(whole.means**2, POOLING)
-        weight = energy / (energy + whole.variances) / np.sqrt(smooth(whole.variances, POOLING))
+        whole = predictive(by_label(aligned, settings), settings)
+        energy = smooth(whole.means**2, settings.pooling)
+        weight = (
+            energy / (energy + whole.variances) / np.sqrt(smooth(whole.variances, settings.pooling))
+        )
         residuals = ((aligned - aligned.mean(axis=0)) * weight).reshape(len(rows), -1)
         for score in np.linalg.eigh(residuals @ residuals.T)[1].T[-count:]:
             side = (score > 0) != (score[0] > 0)
             if side.any():
-                pair = predictive(by_label(aligned, side))
+                pair = predictive(by_label(aligned, settings, side), settings)
                 gap = smooth((pair.means[0] - pair.means[1]) ** 2 / pair.variances.sum(axis=0), 1.0)
                 parted = labels.copy()
                 parted[rows[side]] = labels.max() + 1
-                found.append((gap.max(), Placement(parted, placement.shifts)))
+                found.append((gap.max(), HardAssignment(parted, placement.shifts)))
     return [start for _, start in sorted(found, key=lambda split: -split[0])[:count]]
 
 
-def _windows(height: int, width: int) -> list[list[tuple[slice, slice]]]:
+def _windows(height: int, width: int, settings: DistillSettings) -> list[list[tuple[slice, slice]]]:
     """Return, for each patch size, overlapping windows that cover the frame."""
     groups = [[(slice(0, height), slice(0, width))]]
-    sides = {max(round(share * min(height, width)), SMALLEST_PATCH) for share in PATCH_SHARES}
+    sides = {
+        max(round(share * min(height, width)), settings.smallest_patch)
+        for share in settings.patch_shares
+    }
     for side in sorted(side for side in sides if side < min(height, width)):
         tops, lefts = (
             np.linspace(0, size - side, int(np.ceil(1.5 * (size - side) / side)) + 1)
@@ -130,7 +135,7 @@ def _match(among: Spectra, window: tuple[slice, slice]) -> tuple[float, np.ndarr
     inside[:, window[0], window[1]] = 1
     patch = inside * among.frames[0]
     explained = among.correlate(2 * patch, -inside)
-    best = explained.max(axis=1) / (np.sum(patch**2) + FLOOR * inside.sum())
-    rows = np.argsort(-best, kind="stable")[: N_MATCHES + 1]
+    best = explained.max(axis=1) / (np.sum(patch**2) + among.settings.floor * inside.sum())
+    rows = np.argsort(-best, kind="stable")[: among.settings.matches + 1]
     shifts = among.shift_at(explained[rows].argmax(axis=1))
     return float(best[rows[1:]].sum()), rows, shifts

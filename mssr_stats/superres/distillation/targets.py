@@ -14,39 +14,31 @@ from mssr_stats.frames.align.registration import register
 from mssr_stats.frames.io.clip import Clip
 from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import require_memory
+from mssr_stats.superres.bayes.posterior import Posterior
 from mssr_stats.superres.distillation.clusters import Cluster, window
 from mssr_stats.superres.distillation.clutter import residual_noise
-from mssr_stats.superres.posterior import Posterior
+from mssr_stats.superres.imaging.tiles import relative
 from mssr_stats.superres.reconstruction import reconstruct
-from mssr_stats.superres.tiles import relative
 
 VARIANCES = ("residual", "contextual", "single")
-MOST_FRAMES = 100
-FEWEST_FRAMES = 12  # however large the target
-MOST_VALUES = 2_000_000  # coarse pixels of all frames together; a large target gets fewer frames
 BYTES = 200  # for each value, while the variances are renewed
-SURROUND = 4  # pixels read round the box, whose light reaches it through the blur
-TURNING = 24  # pixels: a target this wide is registered by more than a shift
-ROUNDS = (4, 2, 2, 3)  # of reweighting, in each fit; the variances are renewed between fits
-FIRST_PSF = 0.35  # coarse pixels; a blur that is too narrow still leaves the right residuals
 
 
 @dataclass(eq=False)
 class Target:
     """A recurring target, super-resolved, in the input's units.
 
-    Attributes
-    ----------
-    image : the posterior mean of `box`, `scale` times as large.
-    sd : each pixel's standard deviation, computed when first asked for: the posterior's, with
-        the error of averaging away the clutter that was taken off the frames.
-    box : (x0, y0, x1, y1) in the reference frame, ends excluded.
-    frames : the positions in the input of the frames that were used, rising.
-    reference : the position of the frame whose view `image` shows.
-    before : `box` of that frame, as it was.
-    noise : the noise's standard deviation that each pixel of `before` was given.
-    cluster : the `Cluster`, with its mean and contextual variance images.
-    posterior : the `Posterior`, for intervals, draws and ArviZ. It sees only cuts of the frames.
+    Attributes:
+        image: The posterior mean of `box`, `scale` times as large.
+        sd: Each pixel's standard deviation, computed when first asked for: the posterior's, with.
+            the error of averaging away the clutter that was taken off the frames.
+        box: (x0, y0, x1, y1) in the reference frame, ends excluded.
+        frames: The positions in the input of the frames that were used, rising.
+        reference: The position of the frame whose view `image` shows.
+        before: `box` of that frame, as it was.
+        noise: The noise's standard deviation that each pixel of `before` was given.
+        cluster: The `Cluster`, with its mean and contextual variance images.
+        posterior: The `Posterior`, for intervals, draws and ArviZ. It sees only cuts of the frames.
     """
 
     box: Box
@@ -89,11 +81,14 @@ def sharpen(
     cluster: Cluster,
 ) -> Target:
     """Reconstruct a cluster's box, as its reference frame shows it, from its frames."""
+    settings, rim = cluster.settings, cluster.settings.surround
     box = cluster.box or (0, 0, clip.shape[2], clip.shape[1])
-    around = (box[0] - SURROUND, box[1] - SURROUND, box[2] + SURROUND, box[3] + SURROUND)
+    around = (box[0] - rim, box[1] - rim, box[2] + rim, box[3] + rim)
     inner = relative(box, around)
-    affordable = MOST_VALUES // (inner[2] * inner[3])
-    rows = cluster.usable_rows(int(np.clip(affordable, FEWEST_FRAMES, MOST_FRAMES)))
+    affordable = settings.most_values // (inner[2] * inner[3])
+    rows = cluster.usable_rows(
+        int(np.clip(affordable, settings.fewest_frames, settings.most_frames))
+    )
     width, height = box[2] - box[0], box[3] - box[1]
     require_memory(
         width * height * (len(rows) * BYTES + 80 * scale**2) * (3 if clip.shape[3:] else 1),
@@ -122,19 +117,21 @@ def sharpen(
     if variances == "contextual":
         spread *= contextual + (0.01 * contextual.mean() or 1.0)
     if cluster.moves:
-        motion = _motion(frames, seen, region, cluster.shifts[rows], n_jobs)
+        motion = _motion(frames, seen, region, cluster.shifts[rows], settings.turning, n_jobs)
     else:  # the fit would explain every change in the scene by tiny shifts of a wild image
         motion = Motion(np.tile(np.eye(3), (len(rows), 1, 1)), "translation")
     posterior = fit(
         frames,
-        psf=FIRST_PSF if psf is None else psf,
+        psf=settings.first_psf if psf is None else psf,
         motion=motion,
         variances=spread,
-        rounds=ROUNDS[0],
+        rounds=settings.rounds[0],
     )
-    for refit, rounds in enumerate(ROUNDS[1:]):
+    for refit, rounds in enumerate(settings.rounds[1:]):
         if variances == "residual":
-            spread, removed = residual_noise(posterior.residuals, removed, posterior.motion)
+            spread, removed = residual_noise(
+                posterior.residuals, removed, posterior.motion, settings
+            )
         blur = psf if refit == 1 else posterior.psf  # None is estimated once the noise is known
         posterior = fit(
             frames - removed,
@@ -167,12 +164,17 @@ def _cut_out(
 
 
 def _motion(
-    frames: np.ndarray, seen: np.ndarray, region: np.ndarray, shifts: np.ndarray, n_jobs: int
+    frames: np.ndarray,
+    seen: np.ndarray,
+    region: np.ndarray,
+    shifts: np.ndarray,
+    turning: int,
+    n_jobs: int,
 ) -> Motion:
     """Return the mixture's sub-pixel shifts, or for a large target an affine registration."""
     matrices = np.array([shift_matrix(*(np.rint(shift) - shift)) for shift in shifts])
     core = ndimage.binary_erosion(region, iterations=2) & seen[0]
-    if core.sum() < TURNING**2:
+    if core.sum() < turning**2:
         return Motion(matrices, "translation")
     masks = np.concatenate([core[None], seen[1:]])
     return register(frames, "affine", mask=masks, initial=matrices, n_jobs=n_jobs)

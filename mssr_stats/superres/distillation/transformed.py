@@ -14,12 +14,13 @@ Frames are arrays (n_frames, n_channels, height, width), and shifts are (rows, c
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import fft, special
 
 from mssr_stats.runtime import checkpoint
+from mssr_stats.superres.distillation.settings import DEFAULTS, DistillSettings
 
 NEGLIGIBLE = 1e-9  # a responsibility that the M-step need not transform
 UNDERFLOW = -60.0  # exp of less than this gives slow denormal numbers in single precision
@@ -78,20 +79,25 @@ class Spectra:
     phases: np.ndarray  # (n_phases, 2), the first being zero
     values: np.ndarray  # (n_frames, n_phases, n_channels, height, width // 2 + 1)
     squares: np.ndarray
+    settings: DistillSettings
 
     @classmethod
-    def of(cls, frames: np.ndarray, steps: int = 1) -> Spectra:
+    def of(
+        cls, frames: np.ndarray, steps: int = 1, settings: DistillSettings = DEFAULTS
+    ) -> Spectra:
         """Transform `frames`, in their own precision, for shifts in steps of 1 / `steps` pixel."""
         phases = np.indices((steps, steps)).reshape(2, -1).T / steps
         moved = np.stack([align(frames, phase[None]) for phase in phases], axis=1)
-        return cls(frames, phases, fft.rfft2(moved), fft.rfft2(moved**2))
+        return cls(frames, phases, fft.rfft2(moved), fft.rfft2(moved**2), settings)
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def take(self, rows: np.ndarray) -> Spectra:
         """Keep the listed frames."""
-        return Spectra(self.frames[rows], self.phases, self.values[rows], self.squares[rows])
+        return replace(
+            self, frames=self.frames[rows], values=self.values[rows], squares=self.squares[rows]
+        )
 
     def correlate(self, on_values: np.ndarray, on_squares: np.ndarray) -> np.ndarray:
         """Return sum_m y[m + s] on_values[m] + y[m + s]^2 on_squares[m]: a row a frame."""

@@ -19,15 +19,12 @@ from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import thread_map
 from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown, opened, regions, solid
 from mssr_stats.video.enhancement.fidelity import reconcile, relight, spread_over
-from mssr_stats.video.enhancement.layers import MARGIN, Layer, Recipe, object_layer, single_layer
-from mssr_stats.video.enhancement.tracks import MIN_AREA, Track, find_tracks
-
-_DOUBT = 0.4  # below this belief a pixel no longer comes from the background
-_MAX_PATCHES = 12
+from mssr_stats.video.enhancement.layers import Layer, LayerOptions, object_layer, single_layer
+from mssr_stats.video.enhancement.tracks import Track, find_tracks
 
 
 @dataclass(eq=False)
-class Plate:
+class SharpBackground:
     """The sharp background in the view of the frame at `position` in the clip."""
 
     image: np.ndarray
@@ -52,12 +49,17 @@ class Composite:
 
 
 def compose(
-    excerpt: Excerpt, plates: list[tuple[Plate, float]], recipe: Recipe, reach: int, **extra: Any
+    excerpt: Excerpt,
+    plates: list[tuple[SharpBackground, float]],
+    recipe: LayerOptions,
+    reach: int,
+    **extra: Any,
 ) -> Composite:
     """Enlarge the reference frame from weighted backgrounds, and from its objects' own frames."""
+    settings, least = recipe.settings, recipe.settings.following.least_area
     tracks = find_tracks(excerpt, reach, recipe.n_jobs)
     background, believed = _background(excerpt, plates, recipe.scale)
-    needed = solid(believed < _DOUBT, MIN_AREA)
+    needed = solid(believed < settings.least_belief, least)
     if excerpt.ignore is not None:
         needed |= excerpt.ignore
     for track in tracks:
@@ -65,10 +67,10 @@ def compose(
     share = np.maximum(smooth(grown(needed, 1).astype(np.float32), 0.6), needed)
     share[share < 0.02] = 0
 
-    claims = _claims(tracks, excerpt.shape)
+    claims = _claims(tracks, excerpt.shape, settings.margin)
     rest = 1 - sum(claims, np.zeros_like(share))
     # What is too small or thin for a reconstruction of its own is left to `reconcile`.
-    patches = _patches(solid(opened(needed & (rest > 0.5)), MIN_AREA))
+    patches = _patches(solid(opened(needed & (rest > 0.5)), least), settings.most_patches)
     jobs: list[Track | Box] = [*tracks, *patches]
 
     def build(job: Track | Box) -> Layer:
@@ -85,7 +87,7 @@ def compose(
         rest[box_slices(box)] = 0
     images = [layer.reconstruction.image for layer in layers]
     mixed = blend(background, layers, images, weights, recipe.scale)
-    image = reconcile(mixed, excerpt.frame.astype(np.float32), recipe.psf or 0.0)
+    image = reconcile(mixed, excerpt.frame.astype(np.float32), recipe.psf or 0.0, settings)
     return Composite(image, image - mixed, tracks, layers, weights)
 
 
@@ -105,7 +107,7 @@ def blend(
 
 
 def _background(
-    excerpt: Excerpt, plates: list[tuple[Plate, float]], scale: int
+    excerpt: Excerpt, plates: list[tuple[SharpBackground, float]], scale: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the backgrounds' blend in the reference's view, and how far each pixel believes it."""
     total, weights = np.zeros_like(plates[0][0].image), np.zeros_like(plates[0][0].image)
@@ -116,7 +118,9 @@ def _background(
         if (t := plate.position - excerpt.first) != excerpt.reference:
             image = warp(image, rescale(excerpt.camera[t], scale), interpolation="lanczos")
             seen = coverage(excerpt.camera[t], excerpt.shape)
-        relit, belief = relight(image, frame, free if free.any() else ~free, plate.psf)
+        relit, belief = relight(
+            image, frame, free if free.any() else ~free, plate.psf, excerpt.settings
+        )
         belief *= seen
         weight = spread_over(closeness * (belief**2 + 1e-6), image)
         total, weights = total + weight * relit, weights + weight
@@ -124,24 +128,24 @@ def _background(
     return total / weights, best
 
 
-def _claims(tracks: list[Track], shape: tuple[int, int]) -> list[np.ndarray]:
+def _claims(tracks: list[Track], shape: tuple[int, int], margin: int) -> list[np.ndarray]:
     """Share the pixels on and around the objects among them, each pixel going to the nearest."""
     claims, total = [], np.zeros(shape, np.float32)
     reaches = np.zeros(shape, np.float32)
     for track in tracks:
         distance = cv2.distanceTransform((~track.region).view(np.uint8), cv2.DIST_L2, 3)
-        reach = ((MARGIN - distance) / 2).clip(0, 1)
+        reach = ((margin - distance) / 2).clip(0, 1)
         claims.append(reach / (1 + distance) ** 4)
         total, reaches = total + claims[-1], np.maximum(reaches, reach)
     return [claim * reaches / (total + 1e-20) for claim in claims]
 
 
-def _patches(mask: np.ndarray) -> list[Box]:
+def _patches(mask: np.ndarray, most: int) -> list[Box]:
     """Return a few boxes that cover a mask."""
     boxes = []
     for part in regions(grown(mask, 4)):
         boxes.append(box_around(part))
-        if len(boxes) > _MAX_PATCHES:
+        if len(boxes) > most:
             return [box_around(mask, 4)]
     area = sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in boxes)
     return boxes if area < mask.size else [box_around(mask, 4)]

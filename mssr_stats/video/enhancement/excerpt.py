@@ -14,6 +14,7 @@ from mssr_stats.frames.align.warp import warp
 from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box
 from mssr_stats.video.camera import CameraMotion
+from mssr_stats.video.enhancement.settings import EnhanceSettings
 
 # From the median size of a difference of two frames, smoothed over one pixel, to their noise.
 _WHITE_NOISE = 1.4826 * float(np.sqrt(2 * np.pi))
@@ -23,12 +24,9 @@ _WHITE_NOISE = 1.4826 * float(np.sqrt(2 * np.pi))
 class Excerpt:
     """Consecutive frames of one shot. Positions in it count from its first frame.
 
-    Attributes
-    ----------
-    first : int
-        The position of its first frame in the clip.
-    camera : (T, 3, 3) array
-        The background's motion, from each frame to the reference.
+    Attributes:
+        first: The position of its first frame in the clip.
+        camera: (T, 3, 3) array. The background's motion, from each frame to the reference.
     """
 
     frames: list[np.ndarray]
@@ -37,6 +35,7 @@ class Excerpt:
     reference: int
     first: int
     ignore: np.ndarray | None
+    settings: EnhanceSettings
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -79,14 +78,14 @@ def excerpts(
     motion: CameraMotion,
     ignore: np.ndarray | None,
     references: Iterable[int],
-    reach: int,
+    settings: EnhanceSettings,
     offset: int = 0,
 ) -> Iterator[Excerpt]:
     """Yield the excerpt around each of some rising positions, reading every frame once.
 
     `offset` is the position in the clip of the first of `frames`.
     """
-    stream = zip(frames, masks, strict=True)
+    stream, reach = zip(frames, masks, strict=True), settings.reach
     held: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=2 * reach + 1)
     n_read = 0
     for reference in references:
@@ -105,6 +104,7 @@ def excerpts(
             reference - first,
             offset + first,
             ignore,
+            settings,
         )
 
 

@@ -10,16 +10,18 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.pyramids import smooth
+from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.video.enhancement.settings import EnhanceSettings
 
-_SLACK = 0.08  # pixels by which the background may be off and still explain the frame
-_USUAL = 2.5  # a local mean square, in noise variances, that noise alone seldom passes
-_BEYOND = 8.0  # the error beyond the frame's band, over the error that shows at its top
 _BEND = np.array([1, -2, 1], np.float32) / np.float32(np.sqrt(6))  # keeps white noise's variance
 
 
 def relight(
-    image: np.ndarray, frame: np.ndarray, free: np.ndarray, psf: float | None
+    image: np.ndarray,
+    frame: np.ndarray,
+    free: np.ndarray,
+    psf: float | None,
+    settings: EnhanceSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give a sharp background a frame's light, and say from 0 to 1 how well it explains each pixel.
 
@@ -27,19 +29,21 @@ def relight(
     """
     predicted = _filmed(image, frame, psf)
     residuals = np.atleast_3d(frame - predicted)
-    allowed = _SLACK**2 * _steepness(predicted) + _floor(frame)
+    allowed = settings.background_shift**2 * _steepness(predicted) + _floor(frame)
     belief = np.ones(free.shape, np.float32)
     for _ in range(2):
         counted = (belief * free)[..., None]
         light = _broad(counted * residuals) / (_broad(counted) + 1e-3)
         squares = _mean_square(residuals - light)
         noise = 1.2 * np.median(smooth(squares, 1.0)[free])
-        excess = smooth((squares / (noise + allowed)).clip(0, 25), 1.0) - _USUAL
+        excess = smooth((squares / (noise + allowed)).clip(0, 25), 1.0) - settings.usual_square
         belief = 1 / (1 + excess.clip(0) ** 2)
     return image + cv2.resize(light, image.shape[1::-1]).reshape(image.shape), belief
 
 
-def reconcile(image: np.ndarray, frame: np.ndarray, psf: float) -> np.ndarray:
+def reconcile(
+    image: np.ndarray, frame: np.ndarray, psf: float, settings: EnhanceSettings
+) -> np.ndarray:
     """Move a sharp image towards the frame where it misses it by more than the noise.
 
     Let x be the image's prediction of the frame, r the residual and U a linear enlargement. Then
@@ -62,7 +66,7 @@ def reconcile(image: np.ndarray, frame: np.ndarray, psf: float) -> np.ndarray:
     size = cv2.resize(_mean_square(detail), frame.shape[1::-1], interpolation=cv2.INTER_AREA)
     size = smooth(size, 3.0) + _floor(frame)
     wrong = smooth(_mean_square(residuals - smooth(residuals, 1.0)), 3.0) - 1.2 * noise
-    doubt = 1 - size / (size + _BEYOND * wrong.clip(0))
+    doubt = 1 - size / (size + settings.hidden_error * wrong.clip(0))
     correction = _enlarged(spread_over(gain, frame) * residuals, image, psf)
     return image + correction - spread_over(doubt, image) * detail
 

@@ -4,174 +4,44 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mssr_stats.frames.io.clip import Clip
 from mssr_stats.frames.io.images import white_level
-from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.frames.io.write import write_image
 from mssr_stats.runtime import atomic_output
-from mssr_stats.superres.posterior import Posterior
-from mssr_stats.superres.result import Reconstruction
-from mssr_stats.superres.tiles import relative
-from mssr_stats.video.camera import CameraMotion
-from mssr_stats.video.enhancement.composition import Composite, blend
-from mssr_stats.video.enhancement.excerpt import Excerpt, box_around
-from mssr_stats.video.enhancement.layers import Layer
-from mssr_stats.video.enhancement.tracks import Track
+from mssr_stats.video.enhancement.objects import EnlargedFrame, MovingObject
+from mssr_stats.video.enhancement.views import before_and_after, sections, summarise
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
     from mssr_stats.report import Summary
 
-COLUMNS = ("frame", "object", "x0", "y0", "x1", "y1", "area", "dx", "dy", "n_frames", "model")
-_BORDER = 2  # pixels around an object's mask in its picture
-_FRAME_DRAWS = 16  # for the whole frame's standard deviation
 
-
-class MovingObject:
-    """One object of the reference frame, sharpened.
-
-    Attributes
-    ----------
-    box : (x0, y0, x1, y1)
-        Where it is in the reference frame, in that frame's pixels.
-    image : array
-        The box, enlarged.
-    mask : bool array
-        Its pixels in the box, at the frames' own resolution.
-    frames : list of int
-        The positions, among the chosen frames, of those that it was reconstructed from.
-    numbers : list of int
-        Their numbers in the source.
-    velocity : (dx, dy)
-        Its motion against the background in pixels a frame; NaN if one frame alone shows it.
-    reconstruction : Posterior or Reconstruction
-        The object's own result, for draws and intervals. It covers a slightly larger box.
-    """
-
-    def __init__(
-        self,
-        numbers: np.ndarray,
-        excerpt: Excerpt,
-        track: Track,
-        layer: Layer,
-        composite: Composite,
-    ) -> None:
-        self.box = box_around(track.region, _BORDER)
-        self.reconstruction = layer.reconstruction
-        window = box_slices(self.box, self.reconstruction.scale)
-        self.image = composite.image[window].copy()
-        self._correction = composite.correction[window].copy()
-        self.mask = track.region[box_slices(self.box)].copy()
-        self.frames = [excerpt.first + t for t in layer.frames]
-        self.numbers = numbers[self.frames].tolist()
-        self.velocity = tuple(track.velocity(excerpt).tolist())
-        self._inside = relative(self.box, layer.box)
-
-    def __repr__(self) -> str:
-        return f"<MovingObject: box {self.box}, from {len(self.frames)} frames>"
-
-    @property
-    def sd(self) -> np.ndarray | None:
-        """The standard deviation of `image`, if the method has one; computed on first use."""
-        sd = self.reconstruction.sd
-        window = box_slices(self._inside, self.reconstruction.scale)
-        return None if sd is None else np.hypot(sd[window], self._correction)
-
-
-class Enhanced:
+class Enhanced(EnlargedFrame):
     """An enlarged frame and its objects, in the input's units.
 
-    Attributes
-    ----------
-    image : (scale H, scale W) or (scale H, scale W, 3) float array
-    objects : list of MovingObject
-        Largest first.
-    frame : array
-        The reference frame as it came.
-    reference, number : int
-        Its position among the chosen frames, and its number in the source.
-    mask : (H, W) bool array
-        What segmentation found moving in it.
-    background : Posterior or Reconstruction
-        The scene without its objects; the picture is ``background.image``.
-    motion : CameraMotion
-        The camera's motion in the frames around the reference.
-    scale, method, psf
-        As given or estimated.
+    Attributes:
+        image: (scale H, scale W) or (scale H, scale W, 3) float array.
+        objects: List of MovingObject. Largest first.
+        frame: The reference frame as it came.
+        reference, number: Its position among the chosen frames, and its number in the source.
+        mask: (H, W) bool array. What segmentation found moving in it.
+        background: Posterior or Reconstruction. The scene without its objects; the picture is
+            ``background.image``.
+        motion: The camera's motion in the frames around the reference.
+        scale, method, psf: As given or estimated.
     """
-
-    def __init__(
-        self,
-        clip: Clip,
-        excerpt: Excerpt,
-        motion: CameraMotion,
-        background: Layer,
-        composite: Composite,
-    ) -> None:
-        self.image, self.motion = composite.image, motion
-        self.frame, self.mask = excerpt.frame.copy(), excerpt.masks[excerpt.reference]
-        self.reference = excerpt.first + excerpt.reference
-        self.number = int(clip.numbers[self.reference])
-        self.background = result = background.reconstruction
-        self.scale, self.method, self.psf = result.scale, result.method, result.psf
-        self.objects = moving_objects(clip.numbers, excerpt, composite)
-        self.name, self.roi = clip.name, clip.roi
-        self.time = None if clip.times is None else float(clip.times[self.reference])
-        self._composite = composite
-
-    def __repr__(self) -> str:
-        height, width = self.image.shape[:2]
-        return f"<Enhanced: frame {self.number}, {width} x {height}, {len(self.objects)} objects>"
-
-    @cached_property
-    def sd(self) -> np.ndarray | None:
-        """The standard deviation of `image`, if the method has one; computed on first use."""
-        base = _quick_sd(self.background)
-        if base is None:
-            return None
-        layers, count = self._composite.layers, len(self.objects)
-        parts: list[Any] = [layer.reconstruction.sd for layer in layers[:count]]
-        parts += [_quick_sd(layer.reconstruction) for layer in layers[count:]]
-        mixed = blend(base, layers, parts, self._composite.weights, self.scale)
-        return np.hypot(mixed, self._composite.correction)
-
-    @property
-    def sources(self) -> np.ndarray:
-        """Where each pixel (H, W) mostly comes from.
-
-        0 is the background, 1, 2, ... are the objects, and -1 is the reference frame alone.
-        """
-        labels = np.zeros(self.mask.shape, int)
-        pairs = zip(self._composite.layers, self._composite.weights, strict=True)
-        for label, (layer, weight) in enumerate(pairs, 1):
-            labels[box_slices(layer.box)][weight > 0.5] = (
-                label if label <= len(self.objects) else -1
-            )
-        return labels
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """A row an object: its box, area, velocity, number of frames and motion model."""
-        return object_table(object_rows(self.number, self.objects))
 
     def summary(self) -> Summary:
         """Describe the frame, the background and the objects."""
-        from mssr_stats.video.enhancement.report import summarise
-
         return summarise(self)
 
     def plot(self) -> Figure:
         """Show the frame and its largest objects, before and after."""
-        from mssr_stats.video.enhancement.report import before_and_after
-
         return before_and_after(self)
 
     def report(
@@ -184,7 +54,6 @@ class Enhanced:
     ) -> Path:
         """Write an HTML page with the before and after pictures and each stage's result."""
         from mssr_stats.report import write_page
-        from mssr_stats.video.enhancement.report import sections
 
         title = f"Frame {self.number}, enlarged {self.scale} times"
         return write_page(
@@ -227,38 +96,3 @@ def check_folder(folder: str | os.PathLike[str]) -> None:
     """Refuse a folder with an earlier result, whose objects would be mixed with the new ones."""
     if (Path(folder).expanduser() / "enhanced.png").exists():
         raise ValueError(f"{folder} holds an earlier result. Remove it, or choose another folder.")
-
-
-def moving_objects(
-    numbers: np.ndarray, excerpt: Excerpt, composite: Composite
-) -> list[MovingObject]:
-    """Cut the objects out of a composed frame."""
-    pairs = zip(composite.tracks, composite.layers, strict=False)
-    return [MovingObject(numbers, excerpt, track, layer, composite) for track, layer in pairs]
-
-
-def object_rows(number: int, objects: list[MovingObject]) -> list[list[Any]]:
-    """Return the objects of one frame as rows under `COLUMNS`."""
-    return [
-        [
-            number,
-            label,
-            *found.box,
-            int(found.mask.sum()),
-            *np.round(found.velocity, 2).tolist(),
-            len(found.frames),
-            found.reconstruction.motion.model,
-        ]
-        for label, found in enumerate(objects, 1)
-    ]
-
-
-def object_table(rows: list[list[Any]]) -> pd.DataFrame:
-    """Return rows of objects as a table."""
-    import pandas as pd
-
-    return pd.DataFrame(rows, columns=list(COLUMNS))
-
-
-def _quick_sd(result: Reconstruction) -> np.ndarray | None:
-    return result.standard_deviation(_FRAME_DRAWS) if isinstance(result, Posterior) else result.sd

@@ -21,18 +21,15 @@ from mssr_stats.frames.align.motion import transform
 from mssr_stats.frames.io.clip import Clip, Frames
 from mssr_stats.frames.io.write import check_video_output, write_video
 from mssr_stats.video.camera import CameraMotion, camera_motion
-from mssr_stats.video.enhancement.composition import Plate, compose
+from mssr_stats.video.enhancement.composition import SharpBackground, compose
 from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
-from mssr_stats.video.enhancement.layers import Recipe, background_layer, fit_for_objects
-from mssr_stats.video.enhancement.result import moving_objects, object_rows, object_table
-from mssr_stats.video.enhancement.still import REACH, background_frames, prepare
+from mssr_stats.video.enhancement.layers import LayerOptions, background_layer, fit_for_objects
+from mssr_stats.video.enhancement.objects import moving_objects, object_rows, object_table
+from mssr_stats.video.enhancement.still import background_frames, prepare
 from mssr_stats.video.segmentation.segmenter import iter_segment
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_ROUNDS = 3  # of reweighting; more change little and are paid for every frame
-_MEMORY = 12  # frames for which an unseen object keeps its number
 
 
 @dataclass(eq=False, repr=False)
@@ -100,28 +97,28 @@ def enhance_video(
     return object_table(rows)
 
 
-def _stream(clip: Clip, recipe: Recipe, progress: bool) -> Iterator[EnhancedFrame]:
+def _stream(clip: Clip, recipe: LayerOptions, progress: bool) -> Iterator[EnhancedFrame]:
     motion = camera_motion(clip, progress=progress)
     masks = iter_segment(clip, motion=motion, n_jobs=recipe.n_jobs, progress=False)
-    windows = excerpts(clip, masks, motion, clip.ignore, range(len(clip)), REACH)
+    windows = excerpts(clip, masks, motion, clip.ignore, range(len(clip)), recipe.settings)
     results = runtime.job_stream(_enlarge, _jobs(clip, windows, motion, recipe), recipe.n_jobs)
-    numbering = _Numbering()
+    numbering = _Numbering(recipe.settings.memory)
     label = "Enhancing" if progress else None
     for position, frame in enumerate(runtime.progress(results, label, len(clip), "frame")):
         numbering.assign(frame.rows, position, motion)
         yield frame
 
 
-_Job = tuple[np.ndarray, Excerpt, list[tuple[Plate, float]], Recipe]
+_Job = tuple[np.ndarray, Excerpt, list[tuple[SharpBackground, float]], LayerOptions]
 
 
 def _jobs(
-    clip: Clip, windows: Iterable[Excerpt], motion: CameraMotion, recipe: Recipe
+    clip: Clip, windows: Iterable[Excerpt], motion: CameraMotion, recipe: LayerOptions
 ) -> Iterator[_Job]:
     """Yield each frame's window with the backgrounds of the keys before and after it."""
-    keys = _keys(motion.shots)
+    keys = _keys(motion.shots, recipe.settings.reach)
     waiting: deque[Excerpt] = deque()
-    before: Plate | None = None
+    before: SharpBackground | None = None
     estimated = recipe.psf is None
     for position, excerpt in enumerate(windows):
         if position not in keys:
@@ -139,25 +136,33 @@ def _jobs(
         before = after
 
 
-def _keys(shots: np.ndarray) -> set[int]:
-    """Return positions at most `REACH` apart, with the first and last of every shot."""
+def _keys(shots: np.ndarray, reach: int) -> set[int]:
+    """Return positions at most `reach` apart, with the first and last of every shot."""
     keys = set()
     for shot in np.split(np.arange(len(shots)), np.flatnonzero(np.diff(shots)) + 1):
-        count = -(-(len(shot) - 1) // REACH) + 1
+        count = -(-(len(shot) - 1) // reach) + 1
         keys.update(np.linspace(shot[0], shot[-1], count).round().astype(int).tolist())
     return keys
 
 
-def _plate(recipe: Recipe, excerpt: Excerpt) -> Plate:
+def _plate(recipe: LayerOptions, excerpt: Excerpt) -> SharpBackground:
     result = background_layer(
-        excerpt, recipe, background_frames(excerpt, 2), rounds=_ROUNDS
+        excerpt, recipe, background_frames(excerpt, 2), rounds=recipe.settings.video_rounds
     ).reconstruction
-    return Plate(result.image.astype(np.float32), excerpt.first + excerpt.reference, result.psf)
+    return SharpBackground(
+        result.image.astype(np.float32), excerpt.first + excerpt.reference, result.psf
+    )
 
 
 def _enlarge(job: _Job) -> EnhancedFrame:
     numbers, excerpt, plates, recipe = job
-    composite = compose(excerpt, plates, recipe, min(2 * recipe.scale + 1, REACH), rounds=_ROUNDS)
+    composite = compose(
+        excerpt,
+        plates,
+        recipe,
+        min(2 * recipe.scale + 1, recipe.settings.reach),
+        rounds=recipe.settings.video_rounds,
+    )
     number = int(numbers[excerpt.first + excerpt.reference])
     rows = object_rows(number, moving_objects(numbers, excerpt, composite))
     return EnhancedFrame(composite.image, number, rows)
@@ -166,15 +171,15 @@ def _enlarge(job: _Job) -> EnhancedFrame:
 class _Numbering:
     """Gives an object the number of the one that was heading for its place at its speed."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, memory: int) -> None:
+        self.count, self.memory = 0, memory
         self.recent: dict[int, tuple[int, np.ndarray, np.ndarray]] = {}
 
     def assign(self, rows: list[list[Any]], position: int, motion: CameraMotion) -> None:
         self.recent = {
             label: seen
             for label, seen in self.recent.items()
-            if position - seen[0] <= _MEMORY and motion.shots[seen[0]] == motion.shots[position]
+            if position - seen[0] <= self.memory and motion.shots[seen[0]] == motion.shots[position]
         }
         free = dict(self.recent)
         for row in rows:

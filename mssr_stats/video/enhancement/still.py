@@ -10,18 +10,16 @@ import numpy as np
 from mssr_stats import runtime
 from mssr_stats.frames.align.motion import check_reference
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
-from mssr_stats.superres.reconstruction import reconstruct
+from mssr_stats.superres.reconstruction import check_arguments
 from mssr_stats.video.camera import camera_motion
-from mssr_stats.video.enhancement.composition import Plate, compose
+from mssr_stats.video.enhancement.composition import SharpBackground, compose
 from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
-from mssr_stats.video.enhancement.layers import Recipe, background_layer
+from mssr_stats.video.enhancement.layers import LayerOptions, background_layer
 from mssr_stats.video.enhancement.result import Enhanced
+from mssr_stats.video.enhancement.settings import EnhanceSettings
 from mssr_stats.video.segmentation.segmenter import iter_segment
 
-REACH = 12  # frames on each side that may show an object or the background
-_CONTEXT = 150  # frames from which the background model is learned
 _HELD_BYTES = 400e6  # a context that is no larger is decoded only once
-_BACKGROUND_PIXELS = 8e6  # in all the frames that the background is reconstructed from
 
 
 def enhance(
@@ -42,48 +40,47 @@ def enhance(
     mask. Objects and background are reconstructed from the original frames, each from the pixels
     where it still fits, and put together. There is no mask to draw and no threshold to set.
 
-    Parameters
-    ----------
-    frames : array, path or Clip
-    scale : int
-        The whole number by which each side grows.
-    reference : int, optional
-        The position, among the chosen frames, of the frame to enlarge. By default the middle one.
-    method : str
-        Any method of `superres.reconstruct`.
-    psf : float, optional
-        The blur's standard deviation in pixels of the frames. By default it is estimated.
-    random_state, n_jobs, progress
-        The seed, the threads, and whether a long job shows progress bars.
-    **options
-        `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`. Any others
-        go to the method.
+    Args:
+        frames: Array, path or Clip.
+        scale: The whole number by which each side grows.
+        reference: The position, among the chosen frames, of the frame to enlarge. By default the
+            middle one.
+        method: Any method of `superres.reconstruct`.
+        psf: The blur's standard deviation in pixels of the frames. By default it is estimated.
+        random_state, n_jobs, progress: The seed, the threads, and whether a long job shows progress
+            bars.
+        **options: `start`, `stop`, `step`, `span`, `roi`, `ignore` and `fps`, as in `open_clip`.
+            `settings`, an `EnhanceSettings`, holds the constants. Any others go to the method.
 
-    Examples
-    --------
-    >>> import mssr_stats as ms
-    >>> scene = ms.datasets.road_scene(20, (48, 96), n_objects=1, colour=False)
-    >>> out = ms.video.enhance(scene.frames, scale=2, reference=10, psf=0.4)
-    >>> out.image.shape, len(out.objects)
-    ((96, 192), 1)
+    Examples:
+        >>> import mssr_stats as ms
+        >>> scene = ms.datasets.road_scene(20, (48, 96), n_objects=1, colour=False)
+        >>> out = ms.video.enhance(scene.frames, scale=2, reference=10, psf=0.4)
+        >>> out.image.shape, len(out.objects)
+        ((96, 192), 1)
     """
     clip, recipe = prepare(frames, scale, method, psf, random_state, n_jobs, options)
     reference = len(clip) // 2 if reference is None else check_reference(reference, len(clip))
-    first = max(min(reference - _CONTEXT // 2, len(clip) - _CONTEXT), 0)
-    context = clip[first : first + _CONTEXT]
+    settings, count = recipe.settings, recipe.settings.context
+    first = max(min(reference - count // 2, len(clip) - count), 0)
+    context = clip[first : first + count]
     if context.nbytes <= _HELD_BYTES:
         context = context.holding(context.read())
 
     motion = camera_motion(context, progress=progress)
     masks = iter_segment(context, motion=motion, n_jobs=n_jobs, progress=progress)
-    excerpt = next(excerpts(context, masks, motion, clip.ignore, [reference - first], REACH, first))
+    excerpt = next(
+        excerpts(context, masks, motion, clip.ignore, [reference - first], settings, first)
+    )
     del masks
     with runtime.progress(None, "Reconstructing" if progress else None, 2, "stage") as bar:
         background = background_layer(excerpt, recipe, background_frames(excerpt, 1))
         result = background.reconstruction
         bar.update()
-        plate = Plate(result.image.astype(np.float32), reference, result.psf)
-        reach = min(4 * scale, REACH)  # an object turns and grows, so only a finer grid needs more
+        plate = SharpBackground(result.image.astype(np.float32), reference, result.psf)
+        reach = min(
+            4 * scale, settings.reach
+        )  # an object turns and grows, so only a finer grid needs more
         composite = compose(excerpt, [(plate, 1.0)], replace(recipe, psf=result.psf), reach)
     return Enhanced(clip, excerpt, motion, background, composite)
 
@@ -96,8 +93,9 @@ def prepare(
     random_state: int,
     n_jobs: int,
     options: dict[str, Any],
-) -> tuple[Clip, Recipe]:
+) -> tuple[Clip, LayerOptions]:
     """Open the clip, and refuse a mistaken or oversized request before any long work."""
+    settings = options.pop("settings", EnhanceSettings())
     choice = {name: value for name, value in options.items() if name in ClipOptions.__annotations__}
     rest = {name: value for name, value in options.items() if name not in choice}
     if own := sorted({"mask", "box", "motion", "initial", "variances"} & rest.keys()):
@@ -106,8 +104,7 @@ def prepare(
             "superres.reconstruct."
         )
     clip = open_clip(frames, min_frames=2, **choice)
-    trial = np.arange(64.0).reshape(1, 8, 8) % 7  # lets `reconstruct` judge the arguments
-    reconstruct(trial, scale, method, 0.5 if psf is None else psf, np.eye(3)[None], **rest)
+    check_arguments(clip, scale, method, psf, {k: v for k, v in rest.items() if k != "refine"})
     height, width = clip.shape[1:3]
     channels = int(np.prod(clip.shape[3:]))
     runtime.require_memory(
@@ -115,11 +112,13 @@ def prepare(
         f"Enhancing frames of {width} x {height} at scale {scale}",
         "Choose a region (roi) or a lower scale.",
     )
-    return clip, Recipe(int(scale), method, psf, n_jobs, rest | {"random_state": random_state})
+    return clip, LayerOptions(
+        int(scale), method, psf, n_jobs, settings, rest | {"random_state": random_state}
+    )
 
 
 def background_frames(excerpt: Excerpt, step: int) -> list[int]:
     """Return frames spread over an excerpt, `step` or more apart: fewer if they are large."""
-    most = max(_BACKGROUND_PIXELS / np.prod(excerpt.shape), 9)
+    most = max(excerpt.settings.background_pixels / np.prod(excerpt.shape), 9)
     step = max(min(step, len(excerpt) // 9), int(np.ceil(len(excerpt) / most)))
     return list(range(excerpt.reference % step, len(excerpt), step))

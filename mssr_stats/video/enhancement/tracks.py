@@ -21,18 +21,6 @@ from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import checkpoint, thread_map
 from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown, opened, regions, solid
 
-MAX_REGIONS = 32
-MIN_AREA = 24
-_MIN_PART = 0.1  # of a region, to count as an object of its own
-_MAX_PARTS = 4
-_AGREEMENT = 0.45  # of fine detail, for an object found where it was expected
-_SURPRISE_AGREEMENT = 0.6  # and for one found elsewhere
-_REPEAT = 0.1  # of the largest change between two frames: a smaller one is only the codec's
-_LEEWAY = 3.0  # pixels from where it was expected, beyond one frame's travel
-_MAX_MISSES = 6  # frames in a row, while something passes in front
-_SLACK = 0.35  # pixels by which a motion may be off and still explain a pixel
-_DISTINCT = 1.0  # pixels a frame between the motions of two objects
-
 
 @dataclass(eq=False)
 class Track:
@@ -64,12 +52,16 @@ class Track:
 
 def find_tracks(excerpt: Excerpt, reach: int, n_jobs: int = -1) -> list[Track]:
     """Return the reference frame's objects, largest first, each followed up to `reach` frames."""
-    mask = excerpt.masks[excerpt.reference]
+    mask, settings = excerpt.masks[excerpt.reference], excerpt.settings.following
     mask = mask | grown(grown(mask, 2), -2)
     if excerpt.ignore is not None:
         mask &= ~excerpt.ignore
-    wide = (blob for blob in regions(mask, MIN_AREA) if opened(blob).sum() >= MIN_AREA)
-    blobs = list(islice(wide, MAX_REGIONS))
+    wide = (
+        blob
+        for blob in regions(mask, settings.least_area)
+        if opened(blob).sum() >= settings.least_area
+    )
+    blobs = list(islice(wide, settings.most_regions))
     if not blobs:
         return []
     kept = _distinct_frames(excerpt)
@@ -92,7 +84,7 @@ def _distinct_frames(excerpt: Excerpt) -> list[int]:
     """Return one frame of each run of repeats, which recorders insert to keep up their rate."""
     grey = (to_grey(frame) for frame in excerpt.frames)
     changes = np.array([np.abs(a - b).max() for a, b in pairwise(grey)])
-    runs = np.cumsum([0, *(changes > _REPEAT * changes.max(initial=0))])
+    runs = np.cumsum([0, *(changes > excerpt.settings.following.repeat * changes.max(initial=0))])
     firsts = np.unique(runs, return_index=True)[1]
     firsts[runs[excerpt.reference]] = excerpt.reference
     return firsts.tolist()
@@ -101,6 +93,7 @@ def _distinct_frames(excerpt: Excerpt) -> list[int]:
 class _Tracker:
     def __init__(self, excerpt: Excerpt) -> None:
         self.excerpt, self.grey, self.reference = excerpt, excerpt.grey, excerpt.reference
+        self.settings = excerpt.settings.following
         self.usable = None if excerpt.ignore is None else ~excerpt.ignore
         # What is left of the noise in a smoothed difference of brightness, in the units of `grey`.
         self.noise = max(0.4 * excerpt.noise / (float(excerpt.frame.std(dtype=float)) or 1.0), 0.01)
@@ -119,7 +112,7 @@ class _Tracker:
         misses = {1: 0, -1: 0} if len(known) > 1 else {}
         for distance, side in product(range(1, reach + 1), misses):
             t = self.reference + side * distance
-            if 0 <= t < len(self.grey) and misses[side] < _MAX_MISSES:
+            if 0 <= t < len(self.grey) and misses[side] < self.settings.most_misses:
                 checkpoint()
                 path = known if distance == 1 or len(matrices) < 2 else matrices
                 guess = known[t] if t in known else self._predict(path, t)
@@ -133,12 +126,15 @@ class _Tracker:
         """Take a region's dominant motion, then that of what it leaves unexplained, and so on."""
         box = box_around(blob, 4)
         window = box_slices(box)
-        inside, least = blob[window], max(2 * MIN_AREA, int(_MIN_PART * blob.sum()))
+        inside, least = (
+            blob[window],
+            max(2 * self.settings.least_area, int(self.settings.least_part * blob.sum())),
+        )
         still = Track(blob, dict(enumerate(self.excerpt.camera)))
         tracks: list[Track] = []
         costs: list[np.ndarray] = []
         remaining = blob.copy()
-        for _ in range(_MAX_PARTS):
+        for _ in range(self.settings.most_parts):
             rough = self.follow(remaining, 1, model="translation")
             core = remaining.copy()
             core[window] &= opened(self._misfit(rough, box) < 1)
@@ -175,7 +171,9 @@ class _Tracker:
         for part in parts:
             near = grown(part.region, 6)
             for index, whole in enumerate(wholes):
-                if (near & whole.region).any() and self._gap(part, whole) < _DISTINCT / 4:
+                if (near & whole.region).any() and self._gap(
+                    part, whole
+                ) < self.settings.distinct_speed / 4:
                     wholes[index] = Track(whole.region | part.region, whole.matrices)
                     break
             else:
@@ -188,7 +186,7 @@ class _Tracker:
         return float(np.hypot(*gap))
 
     def _is_new(self, track: Track, others: list[Track]) -> bool:
-        return all(self._gap(track, other) > _DISTINCT for other in others)
+        return all(self._gap(track, other) > self.settings.distinct_speed for other in others)
 
     def _predict(self, matrices: dict[int, np.ndarray], t: int) -> np.ndarray:
         """Extend the object's path against the background in a straight line."""
@@ -201,7 +199,7 @@ class _Tracker:
 
     def _first_step(self, template: Template, model: str) -> dict[int, np.ndarray]:
         """Search the frames before and after for a region, and keep the surer find."""
-        best, found = _AGREEMENT, {}
+        best, found = self.settings.agreement, {}
         for t in (self.reference + 1, self.reference - 1):
             if 0 <= t < len(self.grey):
                 frame = template.surroundings(self.grey[t], self.usable, self.excerpt.camera[t])
@@ -218,9 +216,13 @@ class _Tracker:
         frame = template.surroundings(self.grey[t], self.usable, guess)
         centre = np.reshape(template.box, (2, 2)).mean(axis=0)[None]
         expected, resting = transform(np.linalg.inv([guess, self.excerpt.camera[t]]), centre)
-        leeway = _LEEWAY + 1.2 * np.linalg.norm(expected - resting) / distance
-        for least in (_AGREEMENT, _SURPRISE_AGREEMENT):
-            start = template.to_warp(guess) if least == _AGREEMENT else template.search(frame)
+        leeway = self.settings.leeway + 1.2 * np.linalg.norm(expected - resting) / distance
+        for least in (self.settings.agreement, self.settings.surprise_agreement):
+            start = (
+                template.to_warp(guess)
+                if least == self.settings.agreement
+                else template.search(frame)
+            )
             fit = template.align(frame, [start], model)
             matrix = template.to_matrix(fit.warp)
             off = np.linalg.norm(transform(np.linalg.inv(matrix), centre) - expected)
@@ -236,7 +238,7 @@ class _Tracker:
         """
         own = smooth(self.grey[self.reference][box_slices(box)], 0.8)
         slope = np.square(np.gradient(own)).sum(axis=0)
-        allowed = smooth(slope, 1.2) * _SLACK**2 + (3 * self.noise) ** 2
+        allowed = smooth(slope, 1.2) * self.settings.slack**2 + (3 * self.noise) ** 2
         best = np.full(own.shape, 100, np.float32)
         for side in (1, -1):
             near = [t for k in (1, 2) if (t := self.reference + side * k) in track.matrices]

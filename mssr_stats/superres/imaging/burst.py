@@ -9,9 +9,9 @@ from mssr_stats.frames.align import motion as models
 from mssr_stats.frames.align import spline
 from mssr_stats.frames.align.registration import Registration
 from mssr_stats.frames.io.regions import Box, box_slices
-from mssr_stats.superres.observations import Observations
-from mssr_stats.superres.repeats import fresh_pixels
-from mssr_stats.superres.tiles import Tile, overlap, relative
+from mssr_stats.superres.imaging.observations import Observations
+from mssr_stats.superres.imaging.repeats import fresh_pixels
+from mssr_stats.superres.imaging.tiles import Tile, overlap, relative
 
 _BEYOND = 8  # coarse pixels around the box within which observations are used
 # Brightness and two colour differences. The rows are orthonormal, so white noise stays white.
@@ -19,7 +19,7 @@ OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6
 
 
 @dataclass(frozen=True)
-class Units:
+class Standardisation:
     """The map between the input's values and the standardised channels that methods work on."""
 
     centre: np.ndarray  # of each input channel
@@ -27,7 +27,7 @@ class Units:
     basis: np.ndarray  # (channels, input channels); one row for grey stored as colour
 
     @classmethod
-    def of(cls, pixels: np.ndarray, coloured: bool) -> "Units":
+    def of(cls, pixels: np.ndarray, coloured: bool) -> "Standardisation":
         """Measure the reference frame's pixels, shape (n, input channels)."""
         basis = np.eye(1) if pixels.shape[1] == 1 else OPPONENT[: 3 if coloured else 1]
         centre = pixels.mean(axis=0, dtype=float)
@@ -59,7 +59,7 @@ class Units:
 
 
 @dataclass(frozen=True)
-class Cut:
+class TileData:
     """A tile's observations in each channel, and the frames and windows that they come from."""
 
     tile: Tile
@@ -71,12 +71,9 @@ class Cut:
 class Burst:
     """Frames with their motion, and the relative precision of the pixels that can see a box.
 
-    Attributes
-    ----------
-    used : list of int
-        The frames that give any observation.
-    repeated : list of int
-        The frames left out because they repeat another.
+    Attributes:
+        used: The frames that give any observation.
+        repeated: The frames left out because they repeat another.
     """
 
     def __init__(
@@ -104,14 +101,14 @@ class Burst:
         coloured = any(
             np.ptp(self.frames[t][window], axis=-1).any() for t in self.used if frames.ndim == 4
         )
-        self.units = Units.of(pixels, coloured)
+        self.units = Standardisation.of(pixels, coloured)
         self.variance_unit = 1.0
         if variances is not None:
             own = variances[self.reference][window][self.usable(self.reference, box)]
             self.variance_unit = float(np.median(own))
         self._drop_repeats((box[0] - _BEYOND, box[1] - _BEYOND, box[2] + _BEYOND, box[3] + _BEYOND))
 
-    def cut(self, tile: Tile, psf: float) -> Cut:
+    def cut(self, tile: Tile, psf: float) -> TileData:
         """Return what the frames see of a tile's grid."""
         frames, windows = self._windows(tile.grid)
         pairs = list(zip(frames, windows, strict=True))
@@ -129,7 +126,7 @@ class Burst:
             Observations(channel, weights, positions, tile.shape, tile.scale, psf, reference)
             for channel in values
         ]
-        return Cut(tile, channels, frames, windows)
+        return TileData(tile, channels, frames, windows)
 
     def _drop_repeats(self, grid: Box) -> None:
         """Find the repeated pixels among all that can see a box, and drop frames with no other."""

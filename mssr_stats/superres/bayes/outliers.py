@@ -7,25 +7,29 @@ pixel look like noise, so Gaussian noise costs no efficiency.
 import numpy as np
 
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.pyramids import smooth
-from mssr_stats.superres.observations import Observations
+from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.superres.bayes.settings import BayesSettings
+from mssr_stats.superres.imaging.observations import Observations
 
-_WINDOW = 1.0  # coarse pixels over which squared residuals are averaged
-_USUAL = 2.5  # the mean square in such a window that Gaussian noise seldom passes
 MEDIAN_SQUARE = 0.455  # of a standard Gaussian
-# What aliasing leaves between two frames, as a shift in pixels: as they are, and once smoothed.
-_ALIASING, _SMOOTHED_ALIASING = 0.2, 0.004
 
 
-def trust(squares: np.ndarray, seen: np.ndarray, gain: float = 1.0) -> np.ndarray:
+def trust(
+    squares: np.ndarray, seen: np.ndarray, settings: BayesSettings, gain: float = 1.0
+) -> np.ndarray:
     """Return weights from 0 to 1, given squared residuals in units of their expected size.
 
     `gain` converts an excess in those units into one in units of the noise variance.
     """
-    return 1 / (1 + gain * (_local_mean(squares, seen) - np.float32(_USUAL)).clip(0))
+    return 1 / (
+        1
+        + gain * (_local_mean(squares, seen, settings) - np.float32(settings.usual_square)).clip(0)
+    )
 
 
-def first_trust(data: Observations, enlarged: np.ndarray) -> tuple[np.ndarray, float]:
+def first_trust(
+    data: Observations, enlarged: np.ndarray, settings: BayesSettings
+) -> tuple[np.ndarray, float]:
     """Return weights and a noise variance from how each frame differs from the reference alone.
 
     With few observations for each unknown, a fit can absorb an occlusion and leave no residual to
@@ -40,24 +44,30 @@ def first_trust(data: Observations, enlarged: np.ndarray) -> tuple[np.ndarray, f
         spline.coefficients(enlarged), data.fine_positions
     )
     differences = (data.values - values) * np.sqrt(data.weights)
-    steepness = _local_mean(slopes[0] ** 2 + slopes[1] ** 2, seen) * data.weights * data.scale**2
+    steepness = (
+        _local_mean(slopes[0] ** 2 + slopes[1] ** 2, seen, settings) * data.weights * data.scale**2
+    )
     weights, variances = np.ones_like(data.weights), []
     for gaps, aliasing in (
-        (differences, _ALIASING),
-        (_local_mean(differences, seen), _SMOOTHED_ALIASING),
+        (differences, settings.aliasing_shift),
+        (_local_mean(differences, seen, settings), settings.smoothed_aliasing_shift),
     ):
         squares = gaps**2
         variances.append(
             float(np.median(squares[others][:: 1 + others.size // 20_000])) / MEDIAN_SQUARE
         )
         expected = variances[-1] + 1e-8 + aliasing**2 * steepness
-        np.minimum(weights, trust(squares / expected, seen), out=weights)
+        np.minimum(weights, trust(squares / expected, seen, settings), out=weights)
     return weights, variances[0] / 2  # a difference holds the noise of two frames
 
 
-def _local_mean(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def _local_mean(values: np.ndarray, seen: np.ndarray, settings: BayesSettings) -> np.ndarray:
     """Average each frame over a small window, counting only the pixels that are seen."""
     means = np.empty_like(values)
     for frame, counted, mean in zip(values, seen.astype(np.float32), means, strict=True):
-        np.divide(smooth(frame * counted, _WINDOW), smooth(counted, _WINDOW) + 1e-6, out=mean)
+        np.divide(
+            smooth(frame * counted, settings.outlier_window),
+            smooth(counted, settings.outlier_window) + 1e-6,
+            out=mean,
+        )
     return means

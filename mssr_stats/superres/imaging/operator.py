@@ -32,23 +32,18 @@ class ImagingOperator:
     each frame's fine grid, then blur and decimate. They differ where the motion changes the
     size of things. Images and frames are float32 or float64, and results keep the type.
 
-    Parameters
-    ----------
-    positions
-        Shape (T, h, w, 2): the (x, y) of every frame's pixels, in coarse pixels of the image.
-    shape
-        The image's height and width in coarse pixels.
-    scale
-        Fine pixels to one coarse pixel.
-    psf
-        Standard deviation of the whole Gaussian blur, in coarse pixels. A fine pixel is already
-        the mean over its own area, so that share of the blur is not applied again.
+    Args:
+        positions: Shape (T, h, w, 2): the (x, y) of every frame's pixels, in coarse pixels of the
+            image.
+        shape: The image's height and width in coarse pixels.
+        scale: Fine pixels to one coarse pixel.
+        psf: Standard deviation of the whole Gaussian blur, in coarse pixels. A fine pixel is
+            already the mean over its own area, so that share of the blur is not applied again.
 
-    Examples
-    --------
-    >>> operator = ImagingOperator(spline.pixel_grid((4, 4))[None], (4, 4), scale=3, psf=0.4)
-    >>> operator.forward(np.full((12, 12), 7.0))[0, 0].round(6)
-    array([7., 7., 7., 7.])
+    Examples:
+        >>> operator = ImagingOperator(spline.pixel_grid((4, 4))[None], (4, 4), scale=3, psf=0.4)
+        >>> operator.forward(np.full((12, 12), 7.0))[0, 0].round(6)
+        array([7., 7., 7., 7.])
     """
 
     def __init__(

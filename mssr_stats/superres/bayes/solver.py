@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from mssr_stats.runtime import checkpoint, kernel
-from mssr_stats.superres.operator import ImagingOperator, LinearMap
+from mssr_stats.superres.imaging.operator import ImagingOperator, LinearMap
 
 
 class Prior(Protocol):

@@ -12,47 +12,23 @@ b' P^-1 b, for a random b with covariance A' W A.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from mssr_stats.frames.io.regions import Box
 from mssr_stats.runtime import thread_map
-from mssr_stats.superres import outliers
-from mssr_stats.superres.edge_prior import EdgePrior
-from mssr_stats.superres.observations import Observations
-from mssr_stats.superres.refinement import refined
-from mssr_stats.superres.repeats import noise_level, varying
-from mssr_stats.superres.solver import GaussianSystem, to_cosines
-from mssr_stats.superres.stationary_prior import StationaryPrior
-from mssr_stats.superres.tiles import Tile, relative
+from mssr_stats.superres.bayes import outliers
+from mssr_stats.superres.bayes.edge_prior import EdgePrior
+from mssr_stats.superres.bayes.refinement import refined
+from mssr_stats.superres.bayes.settings import BayesOptions
+from mssr_stats.superres.bayes.solver import GaussianSystem, to_cosines
+from mssr_stats.superres.bayes.stationary_prior import StationaryPrior
+from mssr_stats.superres.imaging.observations import Observations
+from mssr_stats.superres.imaging.repeats import noise_level, varying
+from mssr_stats.superres.imaging.tiles import Tile, relative
 
-PRIORS = ("edge", "matern", "squared_exponential")
-NOISE_FLOOR = 0.004  # of the scene's standard deviation; about the rounding of 8-bit frames
-_ADAPTED = 1.15  # a prior read from the mean itself overrates its freedom, so it is made stronger
-_TOLERANCE = 0.05  # of the solves between rounds, in posterior standard deviations
 _WORTH_THREADS = 30_000  # fine pixels
-_LEAST_DISCOUNT = 0.02
 _BATCH = 16  # draws held at once
-_LONE = 1.25  # with fewer frames' worth of observations, the residuals cannot measure the noise
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What is known beforehand, in the units of the observations. None is to be estimated."""
-
-    prior: str = "edge"
-    noise: float | None = None
-    strength: float | None = None
-    length: float | None = None
-    robust: bool | Literal["all"] = True
-    refine: str | None = None  # the motion model to refine
-    order: str = "blur-warp"
-    rounds: int | None = None
-    cautious: bool = True  # allow for compression when the blur is estimated
-    seed: int = 0
-    n_jobs: int = 1
-    inflation: float = 1.0  # by which the residuals understate the errors
 
 
 @dataclass(frozen=True)
@@ -67,7 +43,7 @@ class ChannelFit:
     length: float | None
     determined: float  # gamma
     discount: float  # a factor in the trust of all frames but the reference
-    settings: Settings
+    options: BayesOptions
     guide: np.ndarray | None
 
     def system(self) -> GaussianSystem:
@@ -75,18 +51,18 @@ class ChannelFit:
         prior: EdgePrior | StationaryPrior
         if self.length is None:
             prior = EdgePrior.for_covariance(
-                self.image, self.guide, self.strength, self.data.unseen()
+                self.image, self.guide, self.strength, self.data.unseen(), self.options.settings
             )
         else:
             prior = StationaryPrior(
-                self.settings.prior, self.image.shape, self.length, self.strength
+                self.options.prior, self.image.shape, self.length, self.strength
             )
         precisions = self.data.weights * self.trust / np.float32(self.noise**2)
-        return GaussianSystem(self.data.operator(self.settings.order), precisions, prior)
+        return GaussianSystem(self.data.operator(self.options.order), precisions, prior)
 
     def residuals(self) -> np.ndarray:
         """Return the observations less their prediction."""
-        return self.data.values - self.data.operator(self.settings.order).forward(self.image)
+        return self.data.values - self.data.operator(self.options.order).forward(self.image)
 
     def within(self, box: Box, tile: Tile) -> np.ndarray:
         """Say which of a tile's observations fall in a box of the reference frame."""
@@ -109,8 +85,8 @@ def deviations(
         yield np.stack(thread_map(draw, range(first, min(first + _BATCH, n_draws)), n_jobs), axis=1)
 
 
-class Fitter:
-    """The state of one fit, between rounds.
+class EvidenceMaximiser:
+    """One fit's state between rounds, each of which raises the evidence.
 
     A colour-difference channel is given the brightness channel's fit as `leader`, and takes its
     edges and its doubts from it.
@@ -119,11 +95,12 @@ class Fitter:
     def __init__(
         self,
         data: Observations,
-        settings: Settings,
+        options: BayesOptions,
         start: np.ndarray | None = None,
         leader: ChannelFit | None = None,
     ) -> None:
-        self.data, self.settings, self.leader = data, settings, leader
+        self.data, self.options, self.leader = data, options, leader
+        self.settings = options.settings
         self.guide = None if leader is None else leader.image
         enlarged = data.enlarged() if start is None or leader is None else start
         self.image = enlarged if start is None else start
@@ -131,37 +108,37 @@ class Fitter:
         self.count = max(int(self.seen.sum()), 1)
         self.trust, variance = np.ones_like(data.weights), 0.0
         if leader is None:
-            first, variance = outliers.first_trust(data, enlarged)
+            first, variance = outliers.first_trust(data, enlarged, self.settings)
             self._set_trust(first)
         else:
-            self.trust, variance = leader.trust, (leader.noise / settings.inflation) ** 2
-        self.noise = settings.noise or max(float(np.sqrt(variance)), 5 * NOISE_FLOOR)
-        self.noise_known, self.discount = settings.noise is not None, 1.0
+            self.trust, variance = leader.trust, (leader.noise / options.inflation) ** 2
+        self.noise = options.noise or max(float(np.sqrt(variance)), 5 * self.settings.noise_floor)
+        self.noise_known, self.discount = options.noise is not None, 1.0
 
         self.area = float(self.seen.sum(axis=(1, 2)).max())
-        self.lone = self.count < _LONE * self.area
+        self.lone = self.count < self.settings.lone_frames * self.area
         self.determined = 0.5 * self.area
         self.prior: EdgePrior | StationaryPrior
-        if settings.prior != "edge":
-            length = settings.length or (6.0 if settings.prior == "matern" else 1.2) * data.scale
+        if options.prior != "edge":
+            length = options.length or (6.0 if options.prior == "matern" else 1.2) * data.scale
             self.prior = StationaryPrior(
-                settings.prior, data.fine_shape, length, settings.strength or 1.0
+                options.prior, data.fine_shape, length, options.strength or 1.0
             )
         elif start is None and leader is None:
             self.prior = self._balanced(EdgePrior.uniform(self.image), None)
         else:
-            self.prior = self._balanced(EdgePrior.around(self.image, self.guide), settings.strength)
+            self.prior = self.adapted_prior()
 
         # A small problem needs several probes for the same accuracy of gamma.
-        known = (settings.noise, settings.strength, settings.length or settings.prior == "edge")
+        known = (options.noise, options.strength, options.length or options.prior == "edge")
         probes = 0 if all(known) else int(np.clip(1000 // max(self.area, 1), 1, 4))
-        signs = np.random.default_rng(settings.seed).integers(
+        signs = np.random.default_rng(options.seed).integers(
             0, 2, (probes, *data.values.shape), "i1"
         )
         self.signs = 2 * signs - 1
         self.probes = np.zeros((probes, *data.fine_shape), np.float32)
         self.responses = list(np.zeros_like(self.probes))
-        if settings.noise is None and self.lone:
+        if options.noise is None and self.lone:
             self._settle_noise()
 
     def solve(self) -> None:
@@ -170,16 +147,18 @@ class Fitter:
 
         def respond(index: int) -> np.ndarray:
             if index < 0:
-                return self.system.mean(self.data.values, self.image, _TOLERANCE, 25)
+                return self.system.mean(self.data.values, self.image, self.settings.tolerance, 25)
             self.probes[index] = self.operator.adjoint(np.sqrt(self.precisions) * self.signs[index])
-            return self.system.solve(self.probes[index], self.responses[index], _TOLERANCE, 15)
+            return self.system.solve(
+                self.probes[index], self.responses[index], self.settings.tolerance, 15
+            )
 
-        n_jobs = self.settings.n_jobs if self.image.size > _WORTH_THREADS else 1
+        n_jobs = self.options.n_jobs if self.image.size > _WORTH_THREADS else 1
         self.image, *self.responses = thread_map(respond, range(-1, len(self.probes)), n_jobs)
         if len(self.probes):
             self.determined = (self.probes * self.responses).sum(dtype=float) / len(self.probes)
         elif isinstance(self.prior, EdgePrior):  # what the known strength implies
-            self.determined = self.energy(self.prior) / _ADAPTED
+            self.determined = self.energy(self.prior) / self.settings.adapted_strength
         self.determined = float(np.clip(self.determined, 1e-3, 0.995 * self.count))
 
     def resolved(self) -> np.ndarray:
@@ -191,7 +170,7 @@ class Fitter:
 
     def update(self) -> None:
         """Update the noise, the weights, the motion and the prior, given the mean."""
-        data, settings = self.data, self.settings
+        data, options = self.data, self.options
         residuals = data.values - self.operator.forward(self.image)
         odds = self._odds()
         left = 1 / (1 + np.float32(odds) * self.trust)
@@ -199,16 +178,21 @@ class Fitter:
         if not self.noise_known:
             freedom = (self.trust * left * self.seen).sum(dtype=float)
             variance = (self.trust * squares).sum(dtype=float) / max(freedom, 1e-6)
-            self.noise = max(float(np.sqrt(variance)), NOISE_FLOOR)
-        if settings.refine and len(residuals) > 1:
+            self.noise = max(float(np.sqrt(variance)), self.settings.noise_floor)
+        if options.refine and len(residuals) > 1:
             slopes = self.operator.gradient(self.image)
             self.data = refined(
-                data, settings.refine, residuals / np.maximum(left, 0.5), slopes, self.precisions
+                data,
+                options.refine,
+                residuals / np.maximum(left, 0.5),
+                slopes,
+                self.precisions,
+                self.settings,
             )
-        if settings.robust:
+        if options.robust:
             # What the other observations would predict for each one, against how well they can.
             surprise = squares / (left**2 * np.float32((1 + odds) * self.noise**2))
-            trust = outliers.trust(surprise, self.seen, (1 + odds) ** 0.5)
+            trust = outliers.trust(surprise, self.seen, self.settings, (1 + odds) ** 0.5)
             self.discount = self._discount()
             self._set_trust(trust * np.float32(self.discount))
         self._update_prior()
@@ -224,26 +208,26 @@ class Fitter:
             )
             if settled and done >= 3 and isinstance(self.prior, EdgePrior):
                 break
-        if self.settings.inflation > 1:
+        if self.options.inflation > 1:
             self._inflate_noise()
         self._assemble()
-        self.image = self.system.mean(self.data.values, self.image, _TOLERANCE / 5, 200)
+        self.image = self.system.mean(
+            self.data.values, self.image, self.settings.tolerance / 5, 200
+        )
         length = None if isinstance(self.prior, EdgePrior) else self.prior.length
+        state = self.data, self.trust, self.image, self.noise
         return ChannelFit(
-            self.data,
-            self.trust,
-            self.image,
-            self.noise,
+            *state,
             self.prior.strength,
             length,
             self.determined,
             self.discount,
-            self.settings,
+            self.options,
             self.guide,
         )
 
     def _assemble(self) -> None:
-        self.operator = self.data.operator(self.settings.order)
+        self.operator = self.data.operator(self.options.order)
         self.precisions = self.data.weights * self.trust / np.float32(self.noise**2)
         self.system = GaussianSystem(self.operator, self.precisions, self.prior)
 
@@ -252,12 +236,12 @@ class Fitter:
             self.prior = self.adapted_prior()
         elif len(self.probes):
             self.prior = self.prior.refitted(
-                self.image, self.resolved(), self.settings.strength, self.settings.length
+                self.image, self.resolved(), self.options.strength, self.options.length
             )
 
     def _inflate_noise(self) -> None:
         """Allow for the errors that residuals hide, once these have set the weights and motion."""
-        self.noise *= self.settings.inflation
+        self.noise *= self.options.inflation
         for _ in range(2):
             self.solve()
             self._update_prior()
@@ -276,12 +260,8 @@ class Fitter:
             ratio = (self.precisions * residuals**2).sum(dtype=float) / (
                 self.count - self.determined
             )
-            self.noise = max(self.noise * min(float(ratio), 1.0), NOISE_FLOOR)
-        self.prior = (
-            self._balanced(EdgePrior.around(self.image, self.guide), self.settings.strength)
-            if isinstance(prior, EdgePrior)
-            else prior
-        )
+            self.noise = max(self.noise * min(float(ratio), 1.0), self.settings.noise_floor)
+        self.prior = self.adapted_prior() if isinstance(prior, EdgePrior) else prior
         self.noise_known = True
 
     def _discount(self) -> float:
@@ -292,7 +272,9 @@ class Fitter:
         """
         if self.noise_known or self.leader is not None:
             return 1.0
-        return float(np.clip((self._finest_detail / self.noise) ** 2, _LEAST_DISCOUNT, 1))
+        return float(
+            np.clip((self._finest_detail / self.noise) ** 2, self.settings.least_discount, 1)
+        )
 
     @cached_property
     def _finest_detail(self) -> float:
@@ -304,18 +286,20 @@ class Fitter:
         """Return `noise_level` of one frame, for an observation of unit weight."""
         level = noise_level(self.data.values[index], where)
         weight = float(np.median(self.data.weights[index][where])) if level else 1.0
-        return max(level * weight**0.5, NOISE_FLOOR)
+        return max(level * weight**0.5, self.settings.noise_floor)
 
     def _set_trust(self, trust: np.ndarray) -> None:
-        if not self.settings.robust:
+        if not self.options.robust:
             return
-        if self.settings.robust != "all":
+        if self.options.robust != "all":
             trust[self.data.reference] = 1
         self.trust = trust if self.leader is None else np.minimum(trust, self.leader.trust)
 
     def adapted_prior(self) -> EdgePrior:
         """Return the edge prior around the present mean."""
-        return self._balanced(EdgePrior.around(self.image, self.guide), self.settings.strength)
+        return self._balanced(
+            EdgePrior.around(self.image, self.guide, self.settings), self.options.strength
+        )
 
     def energy(self, prior: EdgePrior) -> float:
         """Return mean' Q mean."""
@@ -325,7 +309,11 @@ class Fitter:
         """Give a prior of unit strength the known strength, or else MacKay's."""
         if strength is None:
             strength = float(
-                np.clip(_ADAPTED * self.determined / (self.energy(prior) + 1e-9), 1e-3, 1e2)
+                np.clip(
+                    self.settings.adapted_strength * self.determined / (self.energy(prior) + 1e-9),
+                    1e-3,
+                    1e2,
+                )
             )
         return replace(prior, strength=strength)
 

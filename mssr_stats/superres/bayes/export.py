@@ -7,18 +7,18 @@ import numpy as np
 from mssr_stats.frames.io.regions import Box
 from mssr_stats.report.draws import to_arviz
 from mssr_stats.runtime import require_memory
-from mssr_stats.superres.burst import Cut, Units
-from mssr_stats.superres.evidence import ChannelFit, deviations
-from mssr_stats.superres.operator import ImagingOperator
-from mssr_stats.superres.tiles import blend, overlap
+from mssr_stats.superres.bayes.evidence import ChannelFit, deviations
+from mssr_stats.superres.imaging.burst import Standardisation, TileData
+from mssr_stats.superres.imaging.operator import ImagingOperator
+from mssr_stats.superres.imaging.tiles import blend, overlap
 
 _CHAINS = 4
 
 
 def export(
-    cuts: list[Cut],
+    cuts: list[TileData],
     fits: list[list[ChannelFit]],
-    units: Units,
+    units: Standardisation,
     numbers: np.ndarray | None,
     n_draws: int,
     box: Box,
@@ -81,13 +81,13 @@ def _replicate(
 ) -> np.ndarray:
     """Photograph each draw again at the chosen observations, each with its own noise."""
     data = fit.data
-    if fit.settings.order == "blur-warp":  # which can be read at any list of positions
+    if fit.options.order == "blur-warp":  # which can be read at any list of positions
         operator = ImagingOperator(
             data.positions[chosen][None, None], data.shape, data.scale, data.psf
         )
         clean = np.stack([operator.forward(fit.image + offset)[0, 0] for offset in offsets])
     else:
-        operator = data.operator(fit.settings.order)
+        operator = data.operator(fit.options.order)
         clean = np.stack([operator.forward(fit.image + offset)[chosen] for offset in offsets])
     spread = fit.noise / np.sqrt((data.weights * fit.trust)[chosen])
     return clean + spread * rng.standard_normal(clean.shape, np.float32)

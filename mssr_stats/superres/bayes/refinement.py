@@ -5,13 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from mssr_stats.frames.align import motion
-from mssr_stats.frames.align.pyramids import smooth
-from mssr_stats.superres.observations import Observations
-
-_SHIFT = 0.25  # coarse pixels: the expected size of a correction, which damps a poorly fixed one
-_EXPOSURE = 0.03  # likewise for gain and offset
-_FLOW_WINDOW = 2.0  # coarse pixels
-_FLOW_SHIFT = 0.1  # the expected size of a local correction
+from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.superres.bayes.settings import BayesSettings
+from mssr_stats.superres.imaging.observations import Observations
 
 
 def refined(
@@ -20,6 +16,7 @@ def refined(
     residuals: np.ndarray,
     slopes: np.ndarray,
     precisions: np.ndarray,
+    settings: BayesSettings,
 ) -> Observations:
     """Take one Gauss-Newton step in each frame's motion and exposure.
 
@@ -33,7 +30,7 @@ def refined(
     generators = motion.matrix_derivatives(transform, np.zeros(count))
     in_full = generators.reshape(count, 9)[:, :8]
     to_model = np.block([[in_full, np.zeros((count, 2))], [np.zeros((2, 8)), np.eye(2)]])
-    damping = np.diag([_SHIFT**-2] * count + [_EXPOSURE**-2] * 2)
+    damping = np.diag([settings.shift_sd**-2] * count + [settings.exposure_sd**-2] * 2)
 
     steps = np.zeros((len(residuals), count + 2))
     for t, step in enumerate(steps):
@@ -62,19 +59,21 @@ def refined(
             moved = positions[t] - data.positions[t]
             left = residuals[t] - moved[..., 0] * slopes[0, t] - moved[..., 1] * slopes[1, t]
             positions[t] += _local_step(
-                left + values[t] - data.values[t], slopes[:, t], precisions[t]
+                left + values[t] - data.values[t], slopes[:, t], precisions[t], settings
             )
     return replace(data, positions=positions, values=values)
 
 
-def _local_step(residuals: np.ndarray, slopes: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+def _local_step(
+    residuals: np.ndarray, slopes: np.ndarray, precisions: np.ndarray, settings: BayesSettings
+) -> np.ndarray:
     """Return a damped Lucas-Kanade step for each pixel, shape (h, w, 2)."""
     gx, gy = slopes
     xx, xy, yy, rx, ry = (
-        smooth(precisions * a * b, _FLOW_WINDOW)
+        smooth(precisions * a * b, settings.flow_window)
         for a, b in ((gx, gx), (gx, gy), (gy, gy), (gx, residuals), (gy, residuals))
     )
-    damping = 1 / (4 * np.pi * _FLOW_WINDOW**2 * _FLOW_SHIFT**2) + 0.02 * (xx + yy)
+    damping = 1 / (4 * np.pi * settings.flow_window**2 * settings.flow_sd**2) + 0.02 * (xx + yy)
     xx, yy = xx + damping, yy + damping
     step = (
         np.stack([yy * rx - xy * ry, xx * ry - xy * rx], axis=-1) / (xx * yy - xy * xy)[..., None]

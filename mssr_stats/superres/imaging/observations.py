@@ -7,26 +7,22 @@ import cv2
 import numpy as np
 
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.pyramids import smooth
-from mssr_stats.superres.operator import ImagingOperator, to_fine
+from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.superres.imaging.operator import ImagingOperator, to_fine
 
 
 @dataclass(frozen=True)
 class Observations:
     """Coarse pixels, and where they lie on the image to be reconstructed.
 
-    Attributes
-    ----------
-    values : (T, h, w) float32 array
-        Centred, and in units of the reference frame's standard deviation.
-    weights : (T, h, w) float32 array
-        Relative precisions. Zero marks what is not an observation.
-    positions : (T, h, w, 2) float32 array
-        Each value's (x, y), in coarse pixels of the image.
-    shape : (height, width)
-        The image's size in coarse pixels.
-    reference : int
-        The frame that defines the scene. Its positions are whole numbers.
+    Attributes:
+        values: (T, h, w) float32 array. Centred, and in units of the reference frame's standard
+            deviation.
+        weights: (T, h, w) float32 array. Relative precisions. Zero marks what is not an
+            observation.
+        positions: (T, h, w, 2) float32 array. Each value's (x, y), in coarse pixels of the image.
+        shape: (height, width). The image's size in coarse pixels.
+        reference: The frame that defines the scene. Its positions are whole numbers.
     """
 
     values: np.ndarray

@@ -22,26 +22,17 @@ import cv2
 import numpy as np
 
 from mssr_stats.frames.io.regions import Box, box_slices
-from mssr_stats.superres.burst import Burst
-from mssr_stats.superres.edge_prior import EdgePrior
-from mssr_stats.superres.edge_width import step_width
-from mssr_stats.superres.evidence import Fitter, Settings
-from mssr_stats.superres.misfit import Misfit, measure_misfit
-from mssr_stats.superres.solver import frequencies, to_cosines
-from mssr_stats.superres.tiles import plan_tiles
-
-_TYPICAL = 0.45  # coarse pixels: a sensor's own pixel gives 0.29, and a lens adds to it
-_RANGE = (0.25, 4.0)
-_SAFE = 0.38  # the blur that is undone in any frames, if they show as much
-_CODEC = 0.8  # the most blur that a codec is taken to add
-_PULL = 30.0  # towards the typical width, in determined values; it matters only without detail
-_SAY_OF_STEPS = ((0.1, 0.4), (0.0, 0.5))  # their weight, by the share of edges that are clean steps
-_PILOT = 288  # fine pixels on a side of the region that is used
-_LOWEST = 0.4  # frequency times width; below it the spectrum tells of the scene, not the blur
-_GAIN = 0.7  # of a step: less than 1, because the prior follows a round late
+from mssr_stats.superres.bayes.edge_prior import EdgePrior
+from mssr_stats.superres.bayes.edge_width import step_width
+from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
+from mssr_stats.superres.bayes.misfit import Misfit, measure_misfit
+from mssr_stats.superres.bayes.settings import BayesOptions
+from mssr_stats.superres.bayes.solver import frequencies, to_cosines
+from mssr_stats.superres.imaging.burst import Burst
+from mssr_stats.superres.imaging.tiles import plan_tiles
 
 
-class _BlurFitter(Fitter):
+class _BlurEvidence(EvidenceMaximiser):
     """A fit whose prior adapts to a posterior draw's slopes as well as the mean's.
 
     The mean alone is smoother than the scene, which would pass for a narrower blur.
@@ -50,48 +41,57 @@ class _BlurFitter(Fitter):
     unseen: np.ndarray | None = None  # the part of a draw that comes from the prior
 
     def adapted_prior(self) -> EdgePrior:
-        push = self.prior.perturbation(np.random.default_rng(self.settings.seed + 1))
+        push = self.prior.perturbation(np.random.default_rng(self.options.seed + 1))
         start = np.zeros_like(push) if self.unseen is None else self.unseen
         self.unseen = self.system.solve(push, start, tolerance=0.1, limit=12)
-        prior = EdgePrior.variational(self.image, self.unseen + self.responses[0])
+        prior = EdgePrior.variational(self.image, self.unseen + self.responses[0], self.settings)
         return replace(prior, strength=self.determined / (self.energy(prior) + 1e-9))
 
     def step(self) -> float:
         """Return the change in the log of the width that would bring the slope near zero."""
+        blur = self.settings.blur
         rows, columns = frequencies(self.image.shape)
         squared = (rows**2 + columns**2) * (self.data.psf * self.data.scale) ** 2
-        band = squared > _LOWEST**2
+        band = squared > blur.lowest_frequency**2
         energy = (to_cosines(self.image) * to_cosines(self.prior.precision(self.image)))[band]
         determined, squared = self.resolved()[band], squared[band]
         sums = np.array([[part.sum(), part @ squared] for part in (energy, determined)])
         count, excess = 0.0, 0.0
         if sums.min() > 0:
             count, excess = sums[1, 0], np.log(sums[0, 1] / sums[0, 0] * sums[1, 0] / sums[1, 1])
-        pull = np.log(self.data.psf / _TYPICAL)
-        return float(np.clip(-(_GAIN * count * excess + _PULL * pull) / (count + _PULL), -0.2, 0.2))
+        pull = np.log(self.data.psf / blur.typical)
+        return float(
+            np.clip(
+                -(blur.step_size * count * excess + blur.prior_weight * pull)
+                / (count + blur.prior_weight),
+                -0.2,
+                0.2,
+            )
+        )
 
 
-def estimate_psf(burst: Burst, scale: int, settings: Settings) -> tuple[float, Misfit]:
+def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> tuple[float, Misfit]:
     """Return the blur to undo, in coarse pixels, and the misfit, from the most detailed region."""
+    blur = options.settings.blur
     scale = min(max(scale, 2), 4)  # the width belongs to the camera, not to the output's grid
-    tile = plan_tiles(_most_detailed(burst, _PILOT // scale), scale, 2 * _TYPICAL)[0]
-    free = replace(settings, prior="edge", strength=None, length=None)
-    fitter = _BlurFitter(burst.cut(tile, _TYPICAL).channels[0], free)
+    tile = plan_tiles(_most_detailed(burst, blur.region // scale), scale, 2 * blur.typical)[0]
+    free = replace(options, prior="edge", strength=None, length=None)
+    fitter = _BlurEvidence(burst.cut(tile, blur.typical).channels[0], free)
     steps = []
     for round_ in range(24):
         fitter.solve()
         steps.append(fitter.step() if round_ > 1 else 0.0)
         fitter.update()
-        psf = float(np.clip(fitter.data.psf * np.exp(steps[-1]), *_RANGE))
+        psf = float(np.clip(fitter.data.psf * np.exp(steps[-1]), *blur.limits))
         fitter.data = replace(fitter.data, psf=psf)
-        if round_ > 4 and (max(np.abs(steps[-2:])) < 0.004 or psf in _RANGE):
+        if round_ > 4 and (max(np.abs(steps[-2:])) < 0.004 or psf in blur.limits):
             break
-    width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale)
-    share = float(np.interp(clean, *_SAY_OF_STEPS))
-    whole = psf ** (1 - share) * max(width / scale, _RANGE[0]) ** share
-    if not settings.cautious:
+    width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale, blur)
+    share = float(np.interp(clean, *blur.step_weight))
+    whole = psf ** (1 - share) * max(width / scale, blur.limits[0]) ** share
+    if not options.cautious:
         return whole, Misfit(0.0, 1.0)
-    camera = min(whole, max(_SAFE**2, whole**2 - _CODEC**2) ** 0.5)
+    camera = min(whole, max(blur.safe**2, whole**2 - blur.codec**2) ** 0.5)
     misfit = measure_misfit(fitter, burst.motion.model == "flow")
     return whole + misfit.doubt * (camera - whole), misfit
 

@@ -10,17 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mssr_stats.frames.align.pyramids import smooth
-from mssr_stats.superres.evidence import Fitter
-from mssr_stats.superres.outliers import MEDIAN_SQUARE
+from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
+from mssr_stats.superres.bayes.outliers import MEDIAN_SQUARE
 
-# For each test, the ratio that white noise stays under, and the one that rules it out.
-_BLOTCHES, _STRIPPED = (1.05, 1.12), (1.1, 1.25)
 _KEPT = 0.973  # the variance of a standard Gaussian within three deviations
 _WINDOW = 1.0  # coarse pixels over which residuals are averaged
 _DETAIL_WINDOW = 1.5  # likewise for squared slopes
-_MOST_INFLATION = 4.0
-_ABSORBED = 2.0  # dense flow bends to fit a codec's errors, and hides at least this factor
 
 
 @dataclass(frozen=True)
@@ -35,21 +31,27 @@ class Misfit:
     inflation: float
 
 
-def measure_misfit(fitter: Fitter, flow: bool) -> Misfit:
+def measure_misfit(fitter: EvidenceMaximiser, flow: bool) -> Misfit:
     """Judge a settled fit by its residuals. `flow` says that its motion is dense."""
     if fitter.lone:
         return Misfit(1.0, 1.0)
     blotches = _smoothed_noise(fitter) / fitter.noise
     stripped = fitter.discount**-0.5
-    tests = ((blotches, _BLOTCHES), (stripped, _STRIPPED))
+    tests = ((blotches, fitter.settings.blur.blotches), (stripped, fitter.settings.blur.stripped))
     doubt = 1.0 if flow else max(float(np.interp(ratio, span, (0, 1))) for ratio, span in tests)
     # One factor for the correlation in space, and as much again for that between frames, which
     # residuals cannot show. The discount has already paid for its part.
-    inflation = min(blotches**2 * (_ABSORBED if flow else 1), _MOST_INFLATION) / stripped
+    inflation = (
+        min(
+            blotches**2 * (fitter.settings.blur.flow_inflation if flow else 1),
+            fitter.settings.blur.most_inflation,
+        )
+        / stripped
+    )
     return Misfit(doubt, max(inflation, 1.0) ** doubt)
 
 
-def _smoothed_noise(fitter: Fitter) -> float:
+def _smoothed_noise(fitter: EvidenceMaximiser) -> float:
     """Return the level of white noise that would leave such residuals, once they are smoothed.
 
     Only the more detailed half of the pixels counts, because the errors of a codec lie there.

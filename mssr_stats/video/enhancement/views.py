@@ -10,17 +10,16 @@ import numpy as np
 from mssr_stats.frames.io.images import to_integers, white_level
 from mssr_stats.frames.io.regions import box_slices, format_time
 from mssr_stats.report import Picture, Section, Summary, Table, new_figure, series_style
+from mssr_stats.video.enhancement.objects import EnlargedFrame
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from mssr_stats.video.enhancement.result import Enhanced
 
 _SHOWN_SIZE = 800  # pixels
 _PLOTTED, _REPORTED = 2, 12  # the largest objects
 
 
-def summarise(out: Enhanced) -> Summary:
+def summarise(out: EnlargedFrame) -> Summary:
     """Describe the frame, the background and the objects."""
     height, width = out.image.shape[:2]
     time = "" if out.time is None else f" ({format_time(out.time)})"
@@ -48,7 +47,7 @@ def summarise(out: Enhanced) -> Summary:
     )
 
 
-def before_and_after(out: Enhanced) -> Figure:
+def before_and_after(out: EnlargedFrame) -> Figure:
     """Show the frame and its largest objects: bicubic on the left, enhanced on the right."""
     before = _bicubic(out)
     windows = [box_slices(found.box, out.scale) for found in out.objects[:_PLOTTED]]
@@ -66,7 +65,7 @@ def before_and_after(out: Enhanced) -> Figure:
     return figure
 
 
-def sections(out: Enhanced, with_sd: bool) -> list[Section]:
+def sections(out: EnlargedFrame, with_sd: bool) -> list[Section]:
     """Return the page: the result, then each stage in turn."""
     before = _bicubic(out)
     objects = []
@@ -119,29 +118,29 @@ def sections(out: Enhanced, with_sd: bool) -> list[Section]:
     ]
 
 
-def _bicubic(out: Enhanced) -> np.ndarray:
+def _bicubic(out: EnlargedFrame) -> np.ndarray:
     frame = out.frame.astype(np.float32)
     return cv2.resize(frame, out.image.shape[1::-1], interpolation=cv2.INTER_CUBIC)
 
 
-def _bytes(out: Enhanced, picture: np.ndarray) -> np.ndarray:
+def _bytes(out: EnlargedFrame, picture: np.ndarray) -> np.ndarray:
     white, peak = white_level(out.frame), float(out.frame.max())
     # A dark scene, or few bits in a wide type, is stretched.
     return to_integers(picture, peak if 0 < peak < white / 4 else white)
 
 
-def _large(out: Enhanced, picture: np.ndarray) -> np.ndarray:
+def _large(out: EnlargedFrame, picture: np.ndarray) -> np.ndarray:
     """Repeat the pixels of a small picture, such as a number plate's, until they can be seen."""
     times = max(_SHOWN_SIZE // max(picture.shape[:2]), 1)
     return _bytes(out, picture).repeat(times, axis=0).repeat(times, axis=1)
 
 
-def _show(ax: Any, out: Enhanced, picture: np.ndarray) -> None:
+def _show(ax: Any, out: EnlargedFrame, picture: np.ndarray) -> None:
     ax.imshow(_bytes(out, picture), cmap="gray", vmin=0, vmax=255)
     ax.set(xticks=[], yticks=[])
 
 
-def _row(out: Enhanced, pictures: dict[str, np.ndarray], sd: np.ndarray | None) -> Figure:
+def _row(out: EnlargedFrame, pictures: dict[str, np.ndarray], sd: np.ndarray | None) -> Figure:
     """Show pictures side by side, and after them a standard deviation."""
     shown = [*pictures.values(), *([] if sd is None else [sd])]
     height, width = shown[0].shape[:2]
@@ -158,7 +157,7 @@ def _row(out: Enhanced, pictures: dict[str, np.ndarray], sd: np.ndarray | None) 
     return figure
 
 
-def _tracks(out: Enhanced) -> Figure:
+def _tracks(out: EnlargedFrame) -> Figure:
     figure = _row(out, {"Mask": out.mask * out.frame.max(), "Objects": out.frame}, None)
     ax = figure.axes[1]
     for label, found in enumerate(out.objects, 1):

@@ -7,13 +7,9 @@ import numpy as np
 
 from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.runtime import kernel
-from mssr_stats.superres.solver import frequencies
+from mssr_stats.superres.bayes.settings import DEFAULTS, BayesSettings
+from mssr_stats.superres.bayes.solver import frequencies
 
-_WINDOW = 0.8  # fine pixels over which the structure tensor is averaged
-_DRAW_WINDOW = 1.2  # the same where it includes one random draw, which needs more averaging
-_FLOOR = 0.05  # the least variance of a slope, as a share of the image's mean squared slope
-_ORIENTATION_DOUBT = 0.25  # the share of an edge's energy that may run along it, in the covariance
-_ANY_PICTURE = 1.0  # a slope's variance, over the picture's, where too little is seen to measure it
 _FLAT = 1e-8  # the mean squared slope given to an image that has none
 
 
@@ -30,30 +26,43 @@ class EdgePrior:
     strength: float = 1.0
 
     @classmethod
-    def around(cls, image: np.ndarray, guide: np.ndarray | None = None) -> "EdgePrior":
+    def around(
+        cls, image: np.ndarray, guide: np.ndarray | None = None, settings: BayesSettings = DEFAULTS
+    ) -> "EdgePrior":
         """Adapt the prior to the edges of `image`, and to those of a sharper `guide`."""
-        structure, level = _guided_structure(image, guide)
-        return cls(_invert(structure, _FLOOR, 0.0, level))
+        structure, level = _structure(image, settings.edge_window, guide)
+        return cls(_invert(structure, settings.slope_floor, 0.0, level))
 
     @classmethod
-    def variational(cls, image: np.ndarray, deviation: np.ndarray) -> "EdgePrior":
+    def variational(
+        cls, image: np.ndarray, deviation: np.ndarray, settings: BayesSettings
+    ) -> "EdgePrior":
         """Adapt the prior to the slopes that the posterior expects, given a draw less the mean.
 
         The draw's own slopes take the place of most of the floor.
         """
-        structure, level = _structure(image, _DRAW_WINDOW)
-        unseen, size = _structure(deviation, _DRAW_WINDOW)
-        return cls(_invert(structure + np.float32(size / level) * unseen, _FLOOR / 5, 0.0, level))
+        structure, level = _structure(image, settings.draw_window)
+        unseen, size = _structure(deviation, settings.draw_window)
+        return cls(
+            _invert(
+                structure + np.float32(size / level) * unseen, settings.slope_floor / 5, 0.0, level
+            )
+        )
 
     @classmethod
     def uniform(cls, image: np.ndarray) -> "EdgePrior":
         """Return the prior that knows the size of the image's slopes, but not where they are."""
-        structure, level = _structure(image)
+        structure, level = _structure(image, DEFAULTS.edge_window)
         return cls(_invert(np.zeros_like(structure), 1.0, 0.0, level))
 
     @classmethod
     def for_covariance(
-        cls, image: np.ndarray, guide: np.ndarray | None, strength: float, unseen: np.ndarray
+        cls,
+        image: np.ndarray,
+        guide: np.ndarray | None,
+        strength: float,
+        unseen: np.ndarray,
+        settings: BayesSettings,
     ) -> "EdgePrior":
         """Return the prior for the posterior's covariance, which also doubts its own adaptation.
 
@@ -61,10 +70,12 @@ class EdgePrior:
         the intervals on edges too narrow. And where nothing was seen the estimate is smooth for
         want of data, so there the prior expects the image's usual slopes.
         """
-        structure, level = _guided_structure(image, guide)
-        usual = 1.0 if unseen.mean() < 0.5 else max(1.0, strength * _ANY_PICTURE / level)
+        structure, level = _structure(image, settings.edge_window, guide)
+        usual = 1.0 if unseen.mean() < 0.5 else max(1.0, strength * settings.unseen_slope / level)
         structure[::2] += np.float32(usual) * unseen[1:, 1:]
-        return cls(_invert(structure, _FLOOR, _ORIENTATION_DOUBT, level), strength)
+        return cls(
+            _invert(structure, settings.slope_floor, settings.orientation_doubt, level), strength
+        )
 
     def precision(self, image: np.ndarray) -> np.ndarray:
         """Return Q x."""
@@ -87,17 +98,15 @@ class EdgePrior:
         return mean * (4 - 2 * np.cos(rows) - 2 * np.cos(columns))
 
 
-def _guided_structure(image: np.ndarray, guide: np.ndarray | None) -> tuple[np.ndarray, float]:
-    structure, level = _structure(image)
-    return (structure if guide is None else (structure + _structure(guide)[0]) / 2), level
-
-
-def _structure(image: np.ndarray, window: float = _WINDOW) -> tuple[np.ndarray, float]:
+def _structure(
+    image: np.ndarray, window: float, guide: np.ndarray | None = None
+) -> tuple[np.ndarray, float]:
     """Return the structure tensor in units of the mean squared slope, and that unit."""
     across, down, _ = _to_cells(image)
     products = np.stack([smooth(p, window) for p in (across * across, across * down, down * down)])
     level = cv2.mean(products[0])[0] + cv2.mean(products[2])[0] + _FLAT
-    return products / np.float32(level), level
+    own = products / np.float32(level)
+    return (own if guide is None else (own + _structure(guide, window)[0]) / 2), level
 
 
 @kernel(fastmath=True)

@@ -15,11 +15,11 @@ from mssr_stats.frames.align import spline
 from mssr_stats.frames.align.registration import Registration, positions_under
 from mssr_stats.frames.io.regions import box_slices, clip_box
 from mssr_stats.runtime import job_stream, progress, require_memory
-from mssr_stats.superres.burst import Burst, Cut
-from mssr_stats.superres.evidence import ChannelFit, deviations
-from mssr_stats.superres.export import export
+from mssr_stats.superres.bayes.evidence import ChannelFit, deviations
+from mssr_stats.superres.bayes.export import export
+from mssr_stats.superres.imaging.burst import Burst, TileData
+from mssr_stats.superres.imaging.tiles import blend, overlap
 from mssr_stats.superres.result import Reconstruction
-from mssr_stats.superres.tiles import blend, overlap
 
 SD_DRAWS = 64
 
@@ -30,21 +30,17 @@ class Posterior(Reconstruction):
     It is conditional on the motion, the blur, the noise, the prior and the pixels' weights, which
     are estimated and then held fixed.
 
-    Attributes
-    ----------
-    noise : float
-        The noise's standard deviation in the input's units, or with `variances`, the factor on
-        their square roots. Over several tiles, the median.
-    strength : float
-        The prior's strength, which has no units.
-    length : float or None
-        A stationary prior's correlation length, in fine pixels.
+    Attributes:
+        noise: The noise's standard deviation in the input's units, or with `variances`, the factor
+            on their square roots. Over several tiles, the median.
+        strength: The prior's strength, which has no units.
+        length: A stationary prior's correlation length, in fine pixels.
     """
 
     def __init__(
         self,
         burst: Burst,
-        cuts: list[Cut],
+        cuts: list[TileData],
         fits: list[list[ChannelFit]],
         n_jobs: int,
         label: str | None,
@@ -52,7 +48,7 @@ class Posterior(Reconstruction):
         self._cuts, self._fits, self._units = cuts, fits, burst.units
         self._tiles, self._n_jobs, self._label = [cut.tile for cut in cuts], n_jobs, label
         first, leaders = fits[0][0], [own[0] for own in fits]
-        self._settings = first.settings
+        self._settings = first.options
         mean = blend(self._tiles, (np.stack([fit.image for fit in own]) for own in fits), burst.box)
         super().__init__(
             burst, "bayes", burst.units.restore(mean), first.data.scale, first.data.psf, {}
@@ -60,11 +56,11 @@ class Posterior(Reconstruction):
 
         noise = np.median([np.sqrt(np.mean([fit.noise**2 for fit in own])) for own in fits])
         self.noise = float(noise * burst.units.noise_unit / np.sqrt(burst.variance_unit))
-        self.prior = first.settings.prior
+        self.prior = first.options.prior
         self.strength = float(np.median([fit.strength for fit in leaders]))
         lengths = [fit.length for fit in leaders if fit.length]
         self.length = float(np.median(lengths)) if lengths else None
-        if first.settings.refine:
+        if first.options.refine:
             self.motion = self._refined_motion()
 
     @cached_property

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mssr_stats.superres.solver import frequencies, from_cosines, to_cosines
+from mssr_stats.superres.bayes.solver import frequencies, from_cosines, to_cosines
 
 NUGGET = 1e-5  # white variance, as a share of the whole, that keeps the covariance invertible
 _ALIASES = (-2, -1, 0, 1)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from mssr_stats.runtime import job_map
-from mssr_stats.superres.burst import Burst, Cut
-from mssr_stats.superres.observations import Estimate
+from mssr_stats.superres.imaging.burst import Burst, TileData
+from mssr_stats.superres.imaging.observations import Estimate
+from mssr_stats.superres.imaging.tiles import Tile, blend
 from mssr_stats.superres.result import Reconstruction
-from mssr_stats.superres.tiles import Tile, blend
 
-# Each is the function of that name in the module of that name in `classical`: does it use the PSF?
+# Each is the function of that name in the module of that name. True if it undoes the blur.
 METHODS = {
     "interpolation": False,
     "papoulis_gerchberg": False,
@@ -26,31 +26,28 @@ METHODS = {
 }
 
 
-def classical_method(
-    name: str, options: dict[str, Any], random_state: int
-) -> Callable[..., Estimate]:
-    """Return a classical method with its options bound, or refuse an option that it lacks."""
-    function = getattr(import_module(f"mssr_stats.superres.classical.{name}"), name)
-    known = list(inspect.signature(function).parameters)[1:]
-    if unknown := sorted(set(options) - set(known)):
-        raise ValueError(
-            f"The method {name!r} has no option {unknown[0]!r}. "
-            f"Its options are: {', '.join(known) or 'none'}."
-        )
-    seed = {"random_state": random_state} if "random_state" in known else {}
-    return partial(function, **seed, **options)
+def method_options(name: str) -> list[str]:
+    """Return the names of a classical method's options."""
+    return list(inspect.signature(_function(name)).parameters)[1:]
+
+
+def _function(name: str) -> Callable[..., Estimate]:
+    return getattr(import_module(f"mssr_stats.superres.classical.{name}"), name)
 
 
 def run_classical(
     name: str,
-    method: Callable[..., Estimate],
+    options: dict[str, Any],
     burst: Burst,
     tiles: list[Tile],
     psf: float | None,
+    random_state: int,
     n_jobs: int,
     label: str | None,
 ) -> Reconstruction:
     """Reconstruct every tile, and blend them."""
+    seed = {"random_state": random_state} if "random_state" in method_options(name) else {}
+    method = partial(_function(name), **seed, **options)
     cuts = [burst.cut(tile, psf or 0.0) for tile in tiles]
     estimates = job_map(partial(_each_channel, method), cuts, n_jobs, label)
     image = blend(tiles, (np.stack([e.image for e in own]) for own in estimates), burst.box)
@@ -62,5 +59,5 @@ def run_classical(
     return Reconstruction(burst, name, burst.units.restore(image), tiles[0].scale, psf, details, sd)
 
 
-def _each_channel(method: Callable[..., Estimate], cut: Cut) -> list[Estimate]:
+def _each_channel(method: Callable[..., Estimate], cut: TileData) -> list[Estimate]:
     return [method(channel) for channel in cut.channels]

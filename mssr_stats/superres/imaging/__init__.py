@@ -1,0 +1,1 @@
+"""How a sharp image becomes frames: the operator, the observed pixels and their tiles."""
