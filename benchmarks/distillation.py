@@ -61,7 +61,7 @@ def counting(name: str, groups: list[str], target: float | None = None, **option
     for letters, seed in runs:
         made = simulate_letters(letters, n_frames=24 * len(letters), random_state=seed, **options)
         selection = select_clusters(open_clip(made.frames), None, "held_out", 0, -1, False)
-        fits = selection._models.fits  # the table hides the scores of candidates that cannot win
+        fits = selection._models  # the table hides the scores of candidates that cannot win
         unruled = len(max(fits, key=lambda fit: fit.held_out).templates)
         for key, count in zip(right, [*selection.winners["n_clusters"], unruled], strict=True):
             right[key] += count == len(letters)

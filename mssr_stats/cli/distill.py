@@ -4,24 +4,20 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mssr_stats.cli.options import add_run_options
-from mssr_stats.cli.video_options import add_video_options, open_video, video_inputs
+from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
+from mssr_stats.cli.video_options import open_video, video_inputs
 
 if TYPE_CHECKING:
     from mssr_stats.superres.distillation.result import Distillation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_video_options(parser)
     parser.add_argument(
         "--out",
         required=True,
         metavar="PATH",
         help="a folder, for the images, tables and report.html; or an image (.png, .tif, .jpg), "
         "for the most certain target alone",
-    )
-    parser.add_argument(
-        "--scale", type=int, default=4, metavar="Q", help="enlargement (default: 4)"
     )
     parser.add_argument(
         "--clusters",
@@ -31,23 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the number of clusters, or several to choose from (default: chosen from the data)",
     )
     parser.add_argument(
-        "--psf", type=float, metavar="SD", help="the blur in pixels (default: estimated)"
-    )
-    parser.add_argument(
         "--variances",
         choices=("residual", "contextual", "single"),
         default="residual",
         help="how far each pixel is trusted (default: residual; the paper's is contextual)",
     )
-    parser.add_argument(
-        "--prior",
-        choices=("edge", "matern", "squared_exponential"),
-        default="edge",
-        help="default: edge",
-    )
     parser.add_argument("--criterion", default="held_out", help="held_out (default), AIC or SBC")
     parser.add_argument("--report", metavar="PAGE", help="write the report here instead")
-    add_run_options(parser)
+    add_enlargement_options(parser, scale=4)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -78,17 +65,8 @@ def run(args: argparse.Namespace) -> None:
             "mistaken for this run's. Choose a new or empty folder."
         )
     clip = open_video(args)
-    found = distill(
-        clip,
-        args.scale,
-        args.clusters,
-        psf=args.psf,
-        variances=args.variances,
-        prior=args.prior,
-        criterion=args.criterion,
-        random_state=args.random_state,
-        n_jobs=args.n_jobs,
-    )
+    chosen = {"variances": args.variances, "criterion": args.criterion}
+    found = distill(clip, args.scale, args.clusters, **chosen, **enlargement_options(args))
     found.call = args.call
     white = white_level(np.array([clip[cluster.reference] for cluster in found.clusters]))
     if not single:

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from mssr_stats.cli.options import add_run_options
-from mssr_stats.cli.video_options import add_video_options, frame_position, open_video, video_inputs
+from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
+from mssr_stats.cli.video_options import frame_position, open_video, video_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,23 +16,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "an image (.png, .tif, .jpg), for the frame alone; or a video (.mp4, .mov, .mkv, .avi), "
         "for every frame",
     )
-    parser.add_argument("--scale", type=int, default=2, metavar="N", help="default: 2")
     parser.add_argument(
         "--reference",
         metavar="FRAME",
         help="the number or time of the frame to enlarge (default: the middle one)",
     )
     parser.add_argument("--method", default="bayes", help="as in mssr superres (default: bayes)")
-    parser.add_argument(
-        "--psf", type=float, metavar="SD", help="the blur, in pixels (default: estimated)"
-    )
     parser.add_argument("--table", metavar="CSV", help="also write the table of objects here")
     parser.add_argument("--report", metavar="HTML", help="also write the frame's report here")
     parser.add_argument(
         "--no-sd", dest="sd", action="store_false", help="skip the standard deviations, for speed"
     )
-    add_video_options(parser)
-    add_run_options(parser)
+    add_enlargement_options(parser, scale=2)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -63,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--out, --table and --report must have different names.")
 
     clip = open_video(args)
-    settings = {name: getattr(args, name) for name in ("method", "psf", "random_state", "n_jobs")}
+    settings = {"method": args.method, **enlargement_options(args)}
     if every_frame:
         table = enhance_video(clip, args.out, args.scale, **settings)
         print(

@@ -2,9 +2,8 @@
 
 import argparse
 
-from mssr_stats.cli.options import add_run_options
+from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
 from mssr_stats.cli.video_options import (
-    add_video_options,
     folder_outputs,
     frame_position,
     open_video,
@@ -40,18 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--table", metavar="CSV", help="also write each frame's motion")
     parser.add_argument("--report", metavar="PAGE", help="also write an HTML report")
-    parser.add_argument(
-        "--scale", type=int, default=2, metavar="Q", help="enlargement (default: 2)"
-    )
     parser.add_argument("--method", choices=_METHODS, default="bayes", help="default: bayes")
-    parser.add_argument(
-        "--prior",
-        choices=("edge", "matern", "squared_exponential"),
-        help="for bayes (default: edge)",
-    )
-    parser.add_argument(
-        "--psf", type=float, metavar="SD", help="the blur in pixels (default: estimated)"
-    )
     parser.add_argument(
         "--model", choices=_MODELS, default="auto", help="the motion model (default: auto)"
     )
@@ -63,8 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compare", action="store_true", help="also score every method on held-out frames"
     )
-    add_video_options(parser)
-    add_run_options(parser)
+    add_enlargement_options(parser, scale=2)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -78,7 +65,6 @@ def _run(args: argparse.Namespace) -> None:
     from mssr_stats import superres
     from mssr_stats.frames.io.images import white_level
     from mssr_stats.frames.io.write import check_image_output, write_image
-    from mssr_stats.report import write_page
     from mssr_stats.runtime import atomic_output, check_output
 
     inputs = video_inputs(args)
@@ -90,28 +76,17 @@ def _run(args: argparse.Namespace) -> None:
         raise ValueError("--sd needs a method that has one: bayes or kriging.")
     clip = open_video(args, min_frames=2 if args.compare else 1)
     reference = frame_position(clip, args.reference, 0)
-    shared = {"reference": reference, "random_state": args.random_state, "n_jobs": args.n_jobs}
-    prior = {"prior": args.prior} if args.prior else {}
-    result = superres.reconstruct(
-        clip, args.scale, args.method, args.psf, args.model, **shared, **prior
-    )
+    shared = {"reference": reference, "motion": args.model, **enlargement_options(args)}
+    result = superres.reconstruct(clip, args.scale, args.method, **shared)
     sd = result.sd if args.sd or args.report else None  # the slow part, before anything is written
     parts = [result]
     if args.compare:
-        parts.append(
-            superres.compare_methods(
-                clip, args.scale, psf=result.psf, motion=result.motion, **shared
-            )
-        )
+        shared.pop("prior", None)
+        shared |= {"psf": result.psf, "motion": result.motion}
+        parts.append(superres.compare_methods(clip, args.scale, **shared))
 
     if args.report:
-        write_page(
-            args.report,
-            "Super-resolution",
-            lambda: [section for part in parts for section in part.sections()],
-            call=args.call,
-            inputs=inputs,
-        )
+        result.report(args.report, parts[1:], call=args.call, inputs=inputs)
     write_image(args.out, result.image, white_level(clip[reference]), inputs)
     if args.sd and sd is not None:
         write_image(args.sd, sd, float(sd.max()) or 1.0, inputs)

@@ -1,20 +1,14 @@
 """Run the reconstruction methods on one burst, and score them side by side."""
 
-from __future__ import annotations
-
-import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-import cv2
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mssr_stats import report
 from mssr_stats.frames.align.motion import Motion
 from mssr_stats.frames.align.registration import Registration
 from mssr_stats.frames.align.spline import within
@@ -24,7 +18,8 @@ from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.report import Picture, Result, Section, Summary, Table, new_figure
 from mssr_stats.runtime import progress as progress_bar
 from mssr_stats.superres.classical.methods import METHODS
-from mssr_stats.superres.imaging.operator import ImagingOperator
+from mssr_stats.superres.imaging.operator import ImagingOperator, bicubic
+from mssr_stats.superres.panels import show_picture
 from mssr_stats.superres.quality import psnr, ssim
 from mssr_stats.superres.reconstruction import reconstruct
 from mssr_stats.superres.result import Reconstruction
@@ -53,7 +48,7 @@ class Comparison(Result):
     results: dict[str, Reconstruction]
     truth: np.ndarray | None
     description: str
-    _source: str = field(default="")
+    inputs: Sequence[str] = ()
 
     def summary(self) -> Summary:
         """Return the table, with how it was scored."""
@@ -74,17 +69,15 @@ class Comparison(Result):
             clip_box((0, 0, shape[1], shape[0]) if box is None else box, shape, "box")
         )
         first = next(iter(panels.values()))[part]
-        low, high = np.quantile(first, [0.001, 0.999])
+        levels = np.quantile(first, [0.001, 0.999])
         rows = -(-len(panels) // 5)
         columns = -(-len(panels) // rows)
         figure = new_figure(
             2.6 * columns, rows * (2.6 * np.clip(first.shape[0] / first.shape[1], 0.3, 2) + 0.5)
         )
         for place, (title, image) in enumerate(panels.items(), 1):
-            ax = figure.add_subplot(rows, columns, place, xticks=[], yticks=[])
-            shown = np.clip((image[part] - low) / (high - low or 1.0), 0, 1)
-            ax.imshow(shown, cmap="gray", vmin=0, vmax=1)
-            ax.set_title(title, fontsize="medium")
+            ax = figure.add_subplot(rows, columns, place)
+            show_picture(ax, image[part], levels, title)
         return figure
 
     def sections(self) -> list[Section]:
@@ -92,10 +85,6 @@ class Comparison(Result):
         return [
             Section("Methods compared", self.description, Table(self.table), Picture(self.plot()))
         ]
-
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one self-contained HTML page, and return its path."""
-        return report.write_page(path, TITLE, self.sections, inputs=[self._source])
 
 
 def compare_methods(
@@ -122,7 +111,8 @@ def compare_methods(
     Examples:
         >>> from mssr_stats.datasets import picture, simulate_burst
         >>> burst = simulate_burst(picture("camera")[96:224, 192:320])
-        >>> found = compare_methods(burst.frames, 2, burst.truth, ["interpolation", "pocs"], psf=0.4)
+        >>> names = ["interpolation", "pocs"]
+        >>> found = compare_methods(burst.frames, 2, burst.truth, names, psf=0.4)
         >>> found.table.sort_values("psnr").index.tolist()
         ['bicubic', 'interpolation', 'pocs']
     """
@@ -144,10 +134,7 @@ def compare_methods(
     }
     shared = reconstruct(clip, scale, "back_projection", psf, motion, iterations=0, **common)
     found = shared.motion
-    bicubic = cv2.resize(
-        clip[found.reference].astype(float), None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC
-    )
-    images = {"bicubic": bicubic[box_slices(area, scale)]}
+    images = {"bicubic": bicubic(clip[found.reference], scale)[box_slices(area, scale)]}
     test = _Truth(sharp, white_level(clip.read())) if sharp is not None else _HeldOut(clip, shared)
     rows, results = {"bicubic": test.scores(images["bicubic"], None) | {"seconds": 0.0}}, {}
 
@@ -165,7 +152,7 @@ def compare_methods(
         f"{shared.psf:.2f} pixels. {test.description}"
     )
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
-    return Comparison(table, images, results, sharp, description, clip.name)
+    return Comparison(table, images, results, sharp, description, [clip.name])
 
 
 def _check_truth(truth: ArrayLike, clip: Clip, box: Box, scale: int) -> np.ndarray:
@@ -242,13 +229,7 @@ class _HeldOut:
     def scores(self, image: np.ndarray, psf: float | None) -> dict[str, float]:
         """`psf` is None for an image that still has the camera's blur."""
         camera = ImagingOperator(self.positions, self.shape, self.scale, psf or 0.0)
-        planes = np.moveaxis(np.atleast_3d(image), 2, 0)
-        errors = (
-            np.column_stack(
-                [camera.forward(np.ascontiguousarray(plane)).ravel() for plane in planes]
-            )
-            - self.values
-        )
+        errors = camera.forward_channels(image)[0, 0] - self.values
         return {
             "held_out_rmse": float(np.sqrt(np.mean(errors**2))),
             "held_out_mae": float(np.mean(np.abs(errors))),

@@ -75,11 +75,11 @@ def reconstruct(
             turns off the weights against outliers, and ``"all"`` doubts the reference frame too);
             `rounds` of estimation (at most 8, or 3 from `initial`); `cautious` (False undoes the
             whole estimated blur, even where it may be a codec's); and `order` (``"blur-warp"`` or
-            ``"warp-blur"``). Other methods have options of their own.
+            ``"warp-blur"``). Other methods have options of their own, and `settings` holds any
+            method's constants.
 
     Returns:
-        A `Posterior` for ``"bayes"``. Both have `image`, `motion`,
-            `summary()` and `plot()`.
+        A `Posterior` for ``"bayes"``, and otherwise a `Reconstruction`.
 
     Examples:
         >>> from mssr_stats.datasets import picture, simulate_burst
@@ -126,7 +126,7 @@ def reconstruct(
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
     if method != "bayes":
         return run_classical(method, options, burst, tiles, psf, random_state, n_jobs, label)
-    return run_bayes(burst, tiles, psf or 0.0, bayes, start, n_jobs, label)
+    return run_bayes(burst, tiles, psf or 0.0, bayes, start, label)
 
 
 def check_arguments(
@@ -138,7 +138,7 @@ def check_arguments(
     known = OPTIONS if method == "bayes" else method_options(method)
     if unknown := sorted(set(options) - set(known)):
         raise ValueError(
-            f"The method {method!r} has no option {unknown[0]!r}. Its options are: {', '.join(known)}."
+            f"The method {method!r} has no option {unknown[0]!r}. It has: {', '.join(known)}."
         )
     if method == "bayes":
         BayesOptions(**options)

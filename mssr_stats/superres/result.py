@@ -1,26 +1,19 @@
 """What every super-resolution method returns."""
 
-from __future__ import annotations
-
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mssr_stats.frames.align.registration import positions_under
-from mssr_stats.frames.io.images import white_level
 from mssr_stats.frames.io.regions import box_slices
+from mssr_stats.report import Picture, Reported, Section, Summary, Table, new_figure
 from mssr_stats.superres.imaging.burst import Burst
 from mssr_stats.superres.imaging.operator import ImagingOperator
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from mssr_stats.report import Section, Summary
+from mssr_stats.superres.panels import display_range, show_map, show_picture
 
 
-class Reconstruction:
+class Reconstruction(Reported):
     """A sharp image of the reference frame, in the input's units.
 
     Attributes:
@@ -46,14 +39,9 @@ class Reconstruction:
         sd: np.ndarray | None = None,
     ) -> None:
         self.method, self.image, self.scale, self.psf = method, image, scale, psf
-        self.motion, self.frames, self.box, self.details = (
-            burst.motion,
-            burst.used,
-            burst.box,
-            details,
-        )
+        self.motion, self.frames, self.box = burst.motion, burst.used, burst.box
         self.reference, self._sd, self._repeated = burst.reference, sd, burst.repeated
-        self.source = burst.source
+        self.details, self.inputs = details, [burst.source]
         self._frame_shape = burst.frames.shape[1:3]
         coarse = burst.frames[self.reference][box_slices(self.box)]
         self._coarse = np.array(coarse if image.ndim == 3 else coarse[..., 0])
@@ -82,17 +70,12 @@ class Reconstruction:
         operator = ImagingOperator(
             positions - self.box[:2], self._coarse.shape[:2], self.scale, blur
         )
-        planes = np.moveaxis(np.atleast_3d(self.image), 2, 0)
-        frames = np.stack([operator.forward(np.ascontiguousarray(p)) for p in planes], axis=-1)
+        frames = operator.forward_channels(self.image)
         frames[~operator.inside] = np.nan
         return frames if self.image.ndim == 3 else frames[..., 0]
 
     def summary(self) -> Summary:
         """Describe the frames that were used, and what was estimated from them."""
-        import pandas as pd
-
-        from mssr_stats.report import Summary
-
         height, width = self.image.shape[:2]
         opening = (
             f"Method {self.method}: {width} x {height} pixels at scale {self.scale}, from "
@@ -105,36 +88,23 @@ class Reconstruction:
         table = pd.DataFrame({"value": facts}) if facts else None
         return Summary("Super-resolution", opening, table, self._remarks())
 
-    def plot(self) -> Figure:
+    def plot(self) -> Any:
         """Show the reference frame beside the image, and the standard deviation if there is one."""
-        from mssr_stats.report import new_figure
-
         height, width = self.image.shape[:2]
         panels = 2 if self.sd is None else 3
         figure = new_figure(4 * panels, np.clip(3.8 * height / width, 1.5, 8) + 0.5)
         axes = figure.subplots(1, panels, sharex=True, sharey=True)
         x0, y0, x1, y1 = np.subtract(self.box, 0.5)
         common = {"extent": (x0, x1, y1, y0), "interpolation": "nearest"}
-        low, high = min(self._coarse.min(), 0), white_level(self._coarse)
-        if self._coarse.max() < 0.25 * high:  # a dark scene, or few bits in a wide type
-            high = self._coarse.max() if self._coarse.max() > low else high
-        pictures = {"Reference frame": self._coarse, f"Reconstruction ({self.method})": self.image}
-        for ax, (title, picture) in zip(axes, pictures.items(), strict=False):
-            shown = np.clip((picture.astype(float) - low) / (float(high) - low), 0, 1)
-            ax.imshow(shown, cmap="gray", vmin=0, vmax=1, **common)
-            ax.set_title(title)
+        levels = display_range(self._coarse)
+        show_picture(axes[0], self._coarse, levels, "Reference frame", **common)
+        show_picture(axes[1], self.image, levels, f"Reconstruction ({self.method})", **common)
         if self.sd is not None:
-            spread = axes[2].imshow(
-                np.atleast_3d(self.sd).mean(axis=2), cmap="magma", vmin=0, **common
-            )
-            axes[2].set_title("Standard deviation")
-            figure.colorbar(spread, ax=axes[2], shrink=0.8)
+            show_map(axes[2], self.sd, "Standard deviation", **common)
         return figure
 
     def sections(self) -> list[Section]:
         """Return the sections of the report."""
-        from mssr_stats.report import Picture, Section, Table
-
         motion = Table(
             self.motion.table, "How each frame lies on the reference, in its own pixels."
         )
@@ -142,12 +112,6 @@ class Reconstruction:
             Section("Result", *self.summary().blocks, Picture(self.plot())),
             Section("Motion", motion),
         ]
-
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one self-contained HTML page, and return its path."""
-        from mssr_stats.report import write_page
-
-        return write_page(path, "Super-resolution", self.sections, inputs=[self.source])
 
     def _facts(self) -> dict[str, Any]:
         blur = {} if self.psf is None else {"PSF (coarse pixels)": float(self.psf)}

@@ -71,11 +71,9 @@ class ChannelFit:
         return (x >= x0) & (x < x1) & (y >= y0) & (y < y1) & (self.data.weights > 0)
 
 
-def deviations(
-    n_draws: int, fits: list[ChannelFit], seed: tuple[int, ...], n_jobs: int
-) -> Iterator[np.ndarray]:
+def deviations(n_draws: int, fits: list[ChannelFit], seed: tuple[int, ...]) -> Iterator[np.ndarray]:
     """Yield draws of a tile less its mean, in batches of shape (channels, draws, H, W)."""
-    systems = [fit.system() for fit in fits]
+    systems, n_jobs = [fit.system() for fit in fits], fits[0].options.n_jobs
 
     def draw(number: int) -> np.ndarray:
         rng = np.random.default_rng((*seed, number))

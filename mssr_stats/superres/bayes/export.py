@@ -16,16 +16,15 @@ _CHAINS = 4
 
 
 def export(
-    cuts: list[TileData],
-    fits: list[list[ChannelFit]],
+    solved: list[tuple[TileData, list[ChannelFit]]],
     units: Standardisation,
     numbers: np.ndarray | None,
     n_draws: int,
     box: Box,
     seed: int,
-    n_jobs: int,
 ) -> Any:
     """Return ArviZ's container for a box; `Posterior.to_arviz` describes the groups."""
+    cuts, fits = zip(*solved, strict=True)
     n_draws += -n_draws % _CHAINS
     chosen = [index for index, cut in enumerate(cuts) if overlap(cut.tile.shown, box)]
     scale, area = cuts[0].tile.scale, (box[2] - box[0]) * (box[3] - box[1])
@@ -39,7 +38,7 @@ def export(
     drawn, labels, observed, replicated = [], [], [], []
     for index in chosen:
         cut, own = cuts[index], fits[index]
-        drawn.append(np.concatenate(list(deviations(n_draws, own, (seed, index), n_jobs)), axis=1))
+        drawn.append(np.concatenate(list(deviations(n_draws, own, (seed, index))), axis=1))
         if core := overlap(cut.tile.core, box):
             inside = own[0].within(core, cut.tile)
             k, row, column = np.nonzero(inside)

@@ -19,14 +19,13 @@ def run_bayes(
     psf: float,
     options: BayesOptions,
     start: np.ndarray | None,
-    n_jobs: int,
     label: str | None,
 ) -> Posterior:
     """Fit every tile, each with its own noise level and prior strength unless those are given."""
     jobs = [(burst.cut(tile, psf), _start(burst, tile, start)) for tile in tiles]
-    fits = job_map(partial(_fit_tile, options), jobs, n_jobs, label)
+    fits = job_map(partial(_fit_tile, options), jobs, options.n_jobs, label)
     cuts = [replace(cut, channels=[]) for cut, _ in jobs]
-    return Posterior(burst, cuts, fits, n_jobs, label)
+    return Posterior(burst, cuts, fits, label)
 
 
 def _fit_tile(options: BayesOptions, job: tuple[TileData, np.ndarray | None]) -> list[ChannelFit]:

@@ -1,7 +1,5 @@
 """The posterior over the sharp image: its mean, spread, intervals and draws."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mssr_stats.arguments import check_count, check_level
 from mssr_stats.frames.align import motion as models
 from mssr_stats.frames.align import spline
 from mssr_stats.frames.align.registration import Registration, positions_under
@@ -42,13 +41,12 @@ class Posterior(Reconstruction):
         burst: Burst,
         cuts: list[TileData],
         fits: list[list[ChannelFit]],
-        n_jobs: int,
         label: str | None,
     ) -> None:
         self._cuts, self._fits, self._units = cuts, fits, burst.units
-        self._tiles, self._n_jobs, self._label = [cut.tile for cut in cuts], n_jobs, label
+        self._tiles, self._label = [cut.tile for cut in cuts], label
         first, leaders = fits[0][0], [own[0] for own in fits]
-        self._settings = first.options
+        self._options = first.options
         mean = blend(self._tiles, (np.stack([fit.image for fit in own]) for own in fits), burst.box)
         super().__init__(
             burst, "bayes", burst.units.restore(mean), first.data.scale, first.data.psf, {}
@@ -70,20 +68,18 @@ class Posterior(Reconstruction):
 
     def standard_deviation(self, n_draws: int = SD_DRAWS) -> np.ndarray:
         """Estimate `sd` from `n_draws` draws, with a relative error of 1 / sqrt(2 n_draws)."""
-        _check_count(n_draws)
-        parts = self._over_tiles(partial(_spread, n_draws), self._settings.seed)
+        check_count("n_draws", n_draws, 1)
+        parts = self._over_tiles(partial(_spread, n_draws), self._options.seed)
         return self._units.restore_sd(blend(self._tiles, parts, self.box))
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of each pixel's central credible interval."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level}.")
-        half = NormalDist().inv_cdf((1 + level) / 2) * self.sd
+        half = NormalDist().inv_cdf((1 + check_level(level)) / 2) * self.sd
         return self.image - half, self.image + half
 
     def sample(self, n_draws: int = 1, random_state: int = 0) -> np.ndarray:
         """Return independent draws of the whole image, stacked along a new first axis."""
-        _check_count(n_draws)
+        check_count("n_draws", n_draws, 1)
         require_memory(24 * n_draws * self.image.size, f"{n_draws:,} draws of the image", _FEWER)
         parts = self._over_tiles(partial(_deviations, n_draws), random_state)
         offsets = blend(self._tiles, parts, self.box, power=0.5)
@@ -115,27 +111,19 @@ class Posterior(Reconstruction):
         ArviZ works pixel by pixel, so choose a small `box`, ``(x0, y0, x1, y1)`` in coarse pixels
         of the reference frame, for its summaries.
         """
-        _check_count(n_draws)
+        check_count("n_draws", n_draws, 1)
         area = (
             self.box if box is None else overlap(clip_box(box, self._frame_shape, "box"), self.box)
         )
         if area is None:
             raise ValueError(f"box {box} lies outside the reconstruction, which covers {self.box}.")
-        return export(
-            self._cuts,
-            self._fits,
-            self._units,
-            self.motion.numbers,
-            n_draws,
-            area,
-            random_state,
-            self._n_jobs,
-        )
+        tiles = list(zip(self._cuts, self._fits, strict=True))
+        return export(tiles, self._units, self.motion.numbers, n_draws, area, random_state)
 
     def _over_tiles(self, function: Any, seed: int) -> Iterable[np.ndarray]:
-        jobs = [(own, (seed, index), self._n_jobs) for index, own in enumerate(self._fits)]
+        jobs = [(own, (seed, index)) for index, own in enumerate(self._fits)]
         return progress(
-            job_stream(function, jobs, self._n_jobs), self._label and "Drawing", len(jobs)
+            job_stream(function, jobs, self._options.n_jobs), self._label and "Drawing", len(jobs)
         )
 
     def _on_frames(self, parts: Iterable[np.ndarray], fill: float) -> np.ndarray:
@@ -203,10 +191,10 @@ class Posterior(Reconstruction):
                 "The frames differ by more than their noise, as with motion blur or JPEG, so each "
                 f"counts {discount:.0%} as much as the reference."
             )
-        if self._settings.inflation > 1.2:
+        if self._options.inflation > 1.2:
             remarks.append(
                 "The errors are correlated, as with compression, so the noise is taken to be "
-                f"{self._settings.inflation:.1f} times what the residuals show."
+                f"{self._options.inflation:.1f} times what the residuals show."
             )
         if (poor := np.flatnonzero(doubted > seen / 2)).size:
             remarks.append(f"Frames that mostly disagree: {self._numbers(poor)}.")
@@ -217,12 +205,7 @@ class Posterior(Reconstruction):
 
 
 _FEWER = "Ask for fewer draws, or reconstruct a smaller box."
-_Job = tuple[list[ChannelFit], tuple[int, int], int]
-
-
-def _check_count(n_draws: int) -> None:
-    if not isinstance(n_draws, int | np.integer) or n_draws < 1:
-        raise ValueError(f"n_draws must be a whole number of at least 1; got {n_draws!r}.")
+_Job = tuple[list[ChannelFit], tuple[int, int]]
 
 
 def _deviations(n_draws: int, job: _Job) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from mssr_stats.arguments import check_choice
 from mssr_stats.superres.imaging.operator import ORDERS
 
 PRIORS = ("edge", "matern", "squared_exponential")
@@ -15,12 +16,12 @@ class BlurSettings:
     """Constants of the estimate of the blur. Widths are standard deviations in coarse pixels."""
 
     typical: float = 0.45  # a sensor's own pixel gives 0.29, and a lens adds to it
-    limits: tuple[float, ...] = (0.25, 4.0)  # of the estimate
+    limits: tuple[float, float] = (0.25, 4.0)  # of the estimate
     safe: float = 0.38  # the width that is undone in any frames, if they show as much
     codec: float = 0.8  # the most that a codec is taken to add
     prior_weight: float = 30.0  # of `typical`, in determined values; it matters only without detail
     # Shares of edges that are clean steps, and their width's weight at each
-    step_weight: tuple[tuple[float, ...], ...] = ((0.1, 0.4), (0.0, 0.5))
+    step_weight: tuple[tuple[float, float], tuple[float, float]] = ((0.1, 0.4), (0.0, 0.5))
     region: int = 288  # fine pixels on a side of the region that is used
     lowest_frequency: float = 0.4  # radians times the width; lower ones tell only of the scene
     step_size: float = 0.7  # under 1, because the prior follows a round late
@@ -85,12 +86,11 @@ class BayesOptions:
     inflation: float = 1.0  # by which the residuals understate the errors
 
     def __post_init__(self) -> None:
-        choices = {"prior": PRIORS, "order": ORDERS, "robust": (True, False, "all")}
-        for name, known in (choices | {"cautious": (True, False)}).items():
-            if (value := getattr(self, name)) not in known:
-                raise ValueError(
-                    f"{name} must be one of {', '.join(map(repr, known))}; got {value!r}."
-                )
+        if self.prior not in PRIORS:
+            raise ValueError(f"prior must be one of {', '.join(PRIORS)}; got {self.prior!r}.")
+        check_choice("order", self.order, ORDERS)
+        check_choice("robust", self.robust, (True, False, "all"))
+        check_choice("cautious", self.cautious, (True, False))
         for name in ("noise", "strength", "length"):
             if (value := getattr(self, name)) is not None and not 0 < value < np.inf:
                 raise ValueError(f"{name} must be positive, or None to estimate it; got {value}.")

@@ -1,7 +1,5 @@
 """What a cluster shows: where its frames share detail, and whether another shows the same."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -26,7 +24,7 @@ class Appearance:
     @classmethod
     def of(
         cls, levels: np.ndarray, frames: np.ndarray, shifts: np.ndarray, settings: DistillSettings
-    ) -> Appearance:
+    ) -> "Appearance":
         """Measure the detail of frames whose shifts are known to half a pixel."""
         frames = smooth(frames, settings.antialias, "nearest")
         offsets = np.zeros((len(frames), 2))

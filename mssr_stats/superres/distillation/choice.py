@@ -1,16 +1,14 @@
 """Choose the number of clusters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mssr_stats.criteria import CRITERIA, scores
+from mssr_stats.criteria import Statistics
 from mssr_stats.frames.io.clip import Clip
-from mssr_stats.selection import Selection
+from mssr_stats.selection import Candidate, Selection, candidate_table
 from mssr_stats.superres.distillation.clustering import Clustering
 from mssr_stats.superres.distillation.clusters import FrameSample
 from mssr_stats.superres.distillation.search import MixtureFit, search
@@ -58,11 +56,13 @@ def select_clusters(
         for fit in fits
         if forced
     ]
-    table = pd.DataFrame([_row(fit, n_frames, "ok" if forced else fit.status) for fit in fits])
-    table.loc[table["status"] != "ok", list(SCORES)] = np.nan
-    return Selection(
+    table = candidate_table([_candidate(fit, forced) for fit in fits], ["n_clusters"], SCORES)
+    separations = [fit.separation if len(fit.looks) > 1 else np.nan for fit in fits]
+    table.insert(table.shape[1] - 1, "separation", separations)
+    return _Clusterings(
         table,
-        _Candidates(sample, fits),
+        fits,
+        sample=sample,
         keys=["n_clusters"],
         criteria=SCORES,
         criterion=criterion,
@@ -74,17 +74,19 @@ def select_clusters(
     )
 
 
-class _Candidates:
+class _Clusterings(Selection[Clustering]):
     """Applies a fit to all frames when it is first asked for."""
 
-    def __init__(self, sample: FrameSample, fits: list[MixtureFit]) -> None:
-        self.sample, self.fits = sample, fits
-        self.made: dict[int, Clustering] = {}
+    def __init__(
+        self, table: pd.DataFrame, fits: list[MixtureFit], sample: FrameSample, **kwargs: Any
+    ) -> None:
+        super().__init__(table, fits, **kwargs)
+        self._fits, self._sample, self._made = fits, sample, dict[int, Clustering]()
 
-    def __call__(self, position: int) -> Clustering:
-        if position not in self.made:
-            self.made[position] = Clustering(self.sample, self.fits[position])
-        return self.made[position]
+    def _model(self, position: int) -> Clustering:
+        if position not in self._made:
+            self._made[position] = Clustering(self._sample, self._fits[position])
+        return self._made[position]
 
 
 def _check_sizes(n_clusters: int | Iterable[int] | None) -> list[int]:
@@ -101,20 +103,12 @@ def _check_sizes(n_clusters: int | Iterable[int] | None) -> list[int]:
     return sorted({int(size) for size in sizes})
 
 
-def _row(fit: MixtureFit, n_frames: int, status: str) -> dict[str, Any]:
-    n_params = 2 * fit.templates.means.size + len(fit.templates) - 1
-    loglik = float(fit.assignment.loglik.sum())
-    penalised = dict(zip(CRITERIA, scores(loglik, n_params, n_frames, np.nan, np.nan), strict=True))
-    return {
-        "n_clusters": len(fit.templates),
-        "loglik": loglik,
-        "n_params": n_params,
-        "held_out": -2 * fit.held_out,
-        "AIC": penalised["AIC"],
-        "SBC": penalised["SBC"],
-        "separation": fit.separation if len(fit.looks) > 1 else np.nan,
-        "status": status,
-    }
+def _candidate(fit: MixtureFit, forced: bool) -> Candidate:
+    size, loglik = len(fit.templates), fit.assignment.loglik
+    n_params = 2 * fit.templates.means.size + size - 1
+    statistics = Statistics(loglik.sum(), n_params, len(loglik))
+    status = "ok" if forced else fit.status
+    return Candidate((size,), n_params, statistics, {"held_out": -2 * fit.held_out}, status)
 
 
 def _description(sample: FrameSample) -> list[str]:

@@ -1,13 +1,12 @@
 """A fitted mixture, applied to every frame: labels, shifts and the targets' regions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import cv2
 import numpy as np
 from scipy import ndimage, stats
 
+from mssr_stats.frames.io.regions import clip_box
 from mssr_stats.superres.distillation.appearance import Appearance
 from mssr_stats.superres.distillation.clusters import Cluster, FrameSample
 from mssr_stats.superres.distillation.placement import predictive
@@ -57,11 +56,8 @@ def _assign(sample: FrameSample, fit: MixtureFit) -> tuple[np.ndarray, np.ndarra
     for cluster, look in fit.looks.items():
         rows = fit.assignment.labels == cluster
         at = sample.positions[rows]
-        labels[at], shifts[at], match[at] = (
-            cluster,
-            look.shifts,
-            look.match(sample.frames[rows], look.shifts),
-        )
+        labels[at], shifts[at] = cluster, look.shifts
+        match[at] = look.match(sample.frames[rows], look.shifts)
     _, first, repeats = np.unique(sample.keys, return_index=True, return_inverse=True)
     others = np.sort(first[labels[first] < 0])
     templates = predictive(fit.templates.take(list(fit.looks)), fit.settings)
@@ -74,11 +70,8 @@ def _assign(sample: FrameSample, fit: MixtureFit) -> tuple[np.ndarray, np.ndarra
         for index, (cluster, look) in enumerate(fit.looks.items()):
             rows = assignment.labels == index
             moved = look.refine(frames[rows], assignment.own_shifts[rows])
-            labels[batch[rows]], shifts[batch[rows]], match[batch[rows]] = (
-                cluster,
-                moved,
-                look.match(frames[rows], moved),
-            )
+            at = batch[rows]
+            labels[at], shifts[at], match[at] = cluster, moved, look.match(frames[rows], moved)
     return labels[first][repeats], shifts[first][repeats], match[first][repeats]
 
 
@@ -108,18 +101,11 @@ def _describe(
         margin = (
             look.settings.margin + 1
         ) * factor - 1  # which also spans what the reduction left over
-        box = (
-            max(x - margin, 0),
-            max(y - margin, 0),
-            min(x + across + margin, width),
-            min(y + down + margin, height),
+        box = clip_box(
+            (x - margin, y - margin, x + across + margin, y + down + margin), (height, width), "box"
         )
-    enlarge = np.ix_(
-        *(
-            np.minimum(np.arange(full) // factor, small - 1)
-            for full, small in zip((height, width), size, strict=True)
-        )
-    )
+    rows, columns = np.arange(height) // factor, np.arange(width) // factor
+    enlarge = np.ix_(np.minimum(rows, size[0] - 1), np.minimum(columns, size[1] - 1))
     return Cluster(
         members,
         int(members[row]),

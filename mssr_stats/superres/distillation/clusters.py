@@ -1,7 +1,5 @@
 """The frames that a mixture is fitted to, and one cluster in the frames' own terms."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -27,7 +25,7 @@ class FrameSample:
     frames: np.ndarray  # their detail, likewise
 
     @classmethod
-    def of(cls, clip: Clip, settings: DistillSettings) -> FrameSample:
+    def of(cls, clip: Clip, settings: DistillSettings) -> "FrameSample":
         """Take up to `settings.sample` distinct frames."""
         detail = BandPass((clip.shape[1], clip.shape[2]), clip.ignore, settings)
         probe = np.random.default_rng(0).normal(size=detail.shape)

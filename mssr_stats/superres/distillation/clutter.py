@@ -1,7 +1,5 @@
 """The noise of a target's pixels, learnt from the residuals of its reconstruction."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 

@@ -1,7 +1,5 @@
 """The picture of a frame that the mixture sees: its local detail, free of units."""
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 from scipy import ndimage

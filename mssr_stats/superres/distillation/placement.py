@@ -1,7 +1,5 @@
 """Frames placed in clusters, and how well such a placement predicts frames that it has not seen."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +23,7 @@ class HardAssignment:
     shifts: np.ndarray
 
     @classmethod
-    def of(cls, assignment: Assignment) -> HardAssignment:
+    def of(cls, assignment: Assignment) -> "HardAssignment":
         """Take each frame's most probable cluster and shift."""
         return cls(assignment.labels, assignment.own_shifts)
 

@@ -1,7 +1,5 @@
 """Pictures of clusters and targets."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import pandas as pd
 from mssr_stats.report import new_figure, series_style
 from mssr_stats.superres.distillation.clusters import Cluster
 from mssr_stats.superres.distillation.targets import Target
+from mssr_stats.superres.panels import show_map, show_picture
 
 PANEL = 2.7  # inches
 
@@ -21,8 +20,8 @@ def plot_clusters(clusters: list[Cluster]) -> Any:
         _picture(
             row[0], cluster.mean, cluster.mean, f"Cluster {label}: mean of {len(cluster.frames)}"
         )
-        _map(row[1], cluster.variance, "Contextual variance")
-        _map(row[2], cluster.recurrence, "Share of detail that recurs", top=1.0)
+        show_map(row[1], cluster.variance, "Contextual variance")
+        show_map(row[2], cluster.recurrence, "Share of detail that recurs", vmax=1.0)
         if cluster.box is not None:
             x0, y0, x1, y1 = np.subtract(cluster.box, 0.5)
             for ax in row:
@@ -38,7 +37,7 @@ def plot_targets(targets: list[Target]) -> Any:
         _picture(row[0], target.before, both, f"Target {label}: one frame")
         _picture(row[1], both[0], both, "Bicubic")
         _picture(row[2], target.image, both, f"Distilled from {len(target.frames)}")
-        _map(row[3], np.atleast_3d(target.sd).mean(axis=2), "Standard deviation")
+        show_map(row[3], target.sd, "Standard deviation")
     return figure
 
 
@@ -48,7 +47,7 @@ def plot_noise(targets: list[Target]) -> Any:
     rows = -(-len(targets) // columns)
     figure = new_figure((PANEL + 0.5) * columns, PANEL * rows)
     for label, target in enumerate(targets):
-        _map(figure.add_subplot(rows, columns, label + 1), target.noise, f"Target {label}")
+        show_map(figure.add_subplot(rows, columns, label + 1), target.noise, f"Target {label}")
     return figure
 
 
@@ -72,18 +71,4 @@ def _grid(images: list[np.ndarray], columns: int) -> tuple[Any, np.ndarray]:
 
 
 def _picture(ax: Any, image: np.ndarray, like: np.ndarray, title: str) -> None:
-    low, high = np.quantile(like, [0.002, 0.998])
-    shown = np.clip((image - low) / (high - low or 1.0), 0, 1)
-    ax.imshow(shown, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
-    _frame(ax, title)
-
-
-def _map(ax: Any, values: np.ndarray, title: str, top: float | None = None) -> None:
-    drawn = ax.imshow(values, cmap="magma", vmin=0, vmax=top, interpolation="nearest")
-    ax.figure.colorbar(drawn, cax=ax.inset_axes((1.03, 0, 0.05, 1)))
-    _frame(ax, title)
-
-
-def _frame(ax: Any, title: str) -> None:
-    ax.set(xticks=[], yticks=[])
-    ax.set_title(title, fontsize="medium")
+    show_picture(ax, image, np.quantile(like, [0.002, 0.998]), title, interpolation="nearest")

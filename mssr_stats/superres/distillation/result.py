@@ -1,17 +1,13 @@
 """`distill`, and what it returns."""
 
-from __future__ import annotations
-
-import os
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from mssr_stats import report
+from mssr_stats.arguments import check_choice
 from mssr_stats.criteria import criterion_name
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.report import Picture, Result, Section, Summary, Table
@@ -42,7 +38,7 @@ def distill(
     progress: bool = True,
     settings: DistillSettings = DEFAULTS,
     **options: Unpack[ClipOptions],
-) -> Distillation:
+) -> "Distillation":
     """Find the targets that recur in frames, and super-resolve each (Cristani et al., 2004).
 
     A transformed mixture of Gaussians groups the frames and aligns each group, whatever their
@@ -72,8 +68,7 @@ def distill(
     clip = open_clip(frames, min_frames=2, **options)
     check_arguments(clip, scale, "bayes", psf, {"prior": prior})
     criterion = criterion_name(criterion, SCORES)
-    if variances not in VARIANCES:
-        raise ValueError(f"variances must be one of {', '.join(VARIANCES)}; got {variances!r}.")
+    check_choice("variances", variances, VARIANCES)
     if clip.nbytes <= HELD_BYTES:
         clip = clip.holding(clip.read())
 
@@ -81,8 +76,11 @@ def distill(
         clip, n_clusters, criterion, random_state, n_jobs, progress, settings
     )
     shown = [cluster for cluster in selection.best().clusters if cluster.box]
+    shared = {"scale": scale, "psf": psf, "prior": prior}
     targets = job_map(
-        partial(sharpen, clip, scale, psf, variances, prior, random_state, n_jobs),
+        partial(
+            sharpen, clip, variances, shared | {"random_state": random_state, "n_jobs": n_jobs}
+        ),
         [cluster for cluster in shown if not cluster.faint] or shown,
         n_jobs,
         "Reconstructing" if progress else None,
@@ -115,12 +113,8 @@ class Distillation(Result):
         variances: str,
         call: str,
     ) -> None:
-        self.selection, self.targets, self.variances, self.call = (
-            selection,
-            targets,
-            variances,
-            call,
-        )
+        self.selection, self.targets, self.variances = selection, targets, variances
+        self.call, self.inputs = call, [clip.name]
         self.labels, self.clusters = selection.best().labels, selection.best().clusters
         self.numbers, self._clip = clip.numbers, clip
 
@@ -198,12 +192,6 @@ class Distillation(Result):
                 Section("Trust in each pixel", Picture(plot_noise(self.targets), caption))
             )
         return sections
-
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one self-contained HTML page, and return its path."""
-        return report.write_page(
-            path, TITLE, self.sections, call=self.call, inputs=[self._clip.name]
-        )
 
     def _findings(self) -> list[Any]:
         count, (height, width) = len(self.targets), self._clip.shape[1:3]

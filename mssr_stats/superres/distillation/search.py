@@ -1,7 +1,5 @@
 """Fit the transformed mixture for each number of clusters, from several starts, and score it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations

@@ -48,7 +48,7 @@ class DistillSettings:
     few_frames: int = 7  # a cluster this small may be a coincidence
     cut_gap: float = 4.0  # Ashman's D that a cut through one population of frames seldom passes
     # The least and most by which that gap divides the variance
-    gap_factors: tuple[float, ...] = (0.6, 6.0)
+    gap_factors: tuple[float, float] = (0.6, 6.0)
     # Share of detail that aliasing changes at equal and at opposite phases
     sampling: tuple[float, ...] = (0.1, 0.7)
     # Squared distance between mean phases in those two cases

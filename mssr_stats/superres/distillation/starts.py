@@ -4,8 +4,6 @@ Random starts rarely find a small target, because clutter decides how two whole 
 A patch that holds only the target matches its other appearances whatever surrounds them.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,12 +27,12 @@ class Proposal:
     shifts: np.ndarray
 
     @classmethod
-    def each(cls, assignment: Assignment) -> list[Proposal]:
+    def each(cls, assignment: Assignment) -> "list[Proposal]":
         """Return one proposal for each cluster of a mixture."""
         return list(map(cls, assignment.log_density.T, assignment.shifts.swapaxes(0, 1)))
 
     @staticmethod
-    def share_out(proposals: list[Proposal]) -> HardAssignment:
+    def share_out(proposals: "list[Proposal]") -> HardAssignment:
         """Give each frame to the proposal that fits it best."""
         labels = np.argmax([proposal.log_density for proposal in proposals], axis=0)
         return HardAssignment(
@@ -52,7 +50,7 @@ def propose(spectra: Spectra, rows: np.ndarray, size: int) -> list[Proposal]:
         return Proposal.each(e_step(spectra, template)[0])[0]
 
     proposals = []
-    for windows in _windows(*spectra.frames.shape[2:], settings):
+    for windows in _windows(spectra.frames.shape[2], spectra.frames.shape[3], settings):
         _, matches, shifts = max((_match(among, window) for window in windows), key=lambda m: m[0])
         first = learnt(among.frames[matches], shifts)
         best = np.argsort(clutter - first.log_density)[:size]

@@ -1,9 +1,8 @@
 """Super-resolve one cluster's target, trusting each pixel according to its variance."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,6 +16,7 @@ from mssr_stats.runtime import require_memory
 from mssr_stats.superres.bayes.posterior import Posterior
 from mssr_stats.superres.distillation.clusters import Cluster, window
 from mssr_stats.superres.distillation.clutter import residual_noise
+from mssr_stats.superres.imaging.operator import bicubic
 from mssr_stats.superres.imaging.tiles import relative
 from mssr_stats.superres.reconstruction import reconstruct
 
@@ -65,22 +65,15 @@ class Target:
 
     def bicubic(self) -> np.ndarray:
         """Return `before` enlarged by bicubic interpolation, for comparison."""
-        return cv2.resize(
-            self.before.astype(float), self.image.shape[1::-1], interpolation=cv2.INTER_CUBIC
-        )
+        return bicubic(self.before, self.posterior.scale)
 
 
-def sharpen(
-    clip: Clip,
-    scale: int,
-    psf: float | None,
-    variances: str,
-    prior: str,
-    random_state: int,
-    n_jobs: int,
-    cluster: Cluster,
-) -> Target:
-    """Reconstruct a cluster's box, as its reference frame shows it, from its frames."""
+def sharpen(clip: Clip, variances: str, options: dict[str, Any], cluster: Cluster) -> Target:
+    """Reconstruct a cluster's box, as its reference frame shows it, from its frames.
+
+    `options` are the caller's `scale`, `psf`, `prior`, `random_state` and `n_jobs`.
+    """
+    scale, psf, n_jobs = options["scale"], options["psf"], options["n_jobs"]
     settings, rim = cluster.settings, cluster.settings.surround
     box = cluster.box or (0, 0, clip.shape[2], clip.shape[1])
     around = (box[0] - rim, box[1] - rim, box[2] + rim, box[3] + rim)
@@ -99,17 +92,14 @@ def sharpen(
     region, contextual = (
         window(image, around, np.zeros(2), None)[0] for image in (cluster.region, cluster.variance)
     )
-    fit = partial(
+    fit: Any = partial(
         reconstruct,
-        scale=scale,
+        **options,
         mask=seen,
         box=inner,
         refine=cluster.moves,
-        prior=prior,
         robust=False if variances == "single" else "all",
         cautious=False,
-        random_state=random_state,
-        n_jobs=n_jobs,
         progress=False,
     )
 

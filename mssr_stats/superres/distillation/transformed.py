@@ -12,8 +12,6 @@ orthogonal transformations too, so they join the set with the likelihood still e
 Frames are arrays (n_frames, n_channels, height, width), and shifts are (rows, columns).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,7 +35,7 @@ class Templates:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def take(self, clusters: list[int]) -> Templates:
+    def take(self, clusters: list[int]) -> "Templates":
         """Keep the listed clusters."""
         return Templates(self.counts[clusters], self.means[clusters], self.variances[clusters])
 
@@ -84,7 +82,7 @@ class Spectra:
     @classmethod
     def of(
         cls, frames: np.ndarray, steps: int = 1, settings: DistillSettings = DEFAULTS
-    ) -> Spectra:
+    ) -> "Spectra":
         """Transform `frames`, in their own precision, for shifts in steps of 1 / `steps` pixel."""
         phases = np.indices((steps, steps)).reshape(2, -1).T / steps
         moved = np.stack([align(frames, phase[None]) for phase in phases], axis=1)
@@ -93,7 +91,7 @@ class Spectra:
     def __len__(self) -> int:
         return len(self.frames)
 
-    def take(self, rows: np.ndarray) -> Spectra:
+    def take(self, rows: np.ndarray) -> "Spectra":
         """Keep the listed frames."""
         return replace(
             self, frames=self.frames[rows], values=self.values[rows], squares=self.squares[rows]

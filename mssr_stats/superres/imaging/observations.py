@@ -8,7 +8,7 @@ import numpy as np
 
 from mssr_stats.frames.align import spline
 from mssr_stats.frames.align.alignment import smooth
-from mssr_stats.superres.imaging.operator import ImagingOperator, to_fine
+from mssr_stats.superres.imaging.operator import ImagingOperator, bicubic, to_fine
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Observations:
         if not seen.all():
             others, seen_by_any = self._binned(np.s_[:])
             mean = _filled(np.where(seen, mean, others), seen_by_any)
-        return cv2.resize(mean, self.fine_shape[::-1], interpolation=cv2.INTER_CUBIC)
+        return bicubic(mean, self.scale)
 
     def unseen(self) -> np.ndarray:
         """Return, on the fine grid, 1 far from any observation, falling to 0 beside one."""

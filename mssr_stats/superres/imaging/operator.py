@@ -6,6 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from mssr_stats.arguments import check_choice
 from mssr_stats.frames.align import spline
 
 ORDERS = ("blur-warp", "warp-blur")
@@ -22,6 +23,12 @@ def to_fine(positions: np.ndarray, scale: int) -> np.ndarray:
 def to_coarse(positions: np.ndarray, scale: int) -> np.ndarray:
     """Convert fine positions to coarse ones."""
     return (positions + 0.5) / scale - 0.5
+
+
+def bicubic(frame: np.ndarray, scale: int) -> np.ndarray:
+    """Enlarge a frame by bicubic interpolation, in floating point."""
+    values = frame if frame.dtype == np.float32 else frame.astype(float)
+    return cv2.resize(values, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
 
 
 class ImagingOperator:
@@ -54,8 +61,7 @@ class ImagingOperator:
         psf: float,
         order: str = "blur-warp",
     ) -> None:
-        if order not in ORDERS:
-            raise ValueError(f"order must be one of {', '.join(ORDERS)}, not {order!r}.")
+        check_choice("order", order, ORDERS)
         self.positions = np.asarray(positions, np.float32)
         self.shape, self.scale, self.psf, self.order = shape, scale, psf, order
         self.fine_shape = (shape[0] * scale, shape[1] * scale)
@@ -85,6 +91,11 @@ class ImagingOperator:
         sharp = spline.pad(_filter(0.0, to_spline=True)(image))
         warped = (spline.sample(sharp, points) for points in self._warps)
         return np.stack([self._camera.forward(view)[0] for view in warped])
+
+    def forward_channels(self, image: np.ndarray) -> np.ndarray:
+        """Return the frames of a grey or colour image, shape (T, h, w, channels)."""
+        planes = np.moveaxis(np.atleast_3d(image), 2, 0)
+        return np.stack([self.forward(np.ascontiguousarray(plane)) for plane in planes], axis=-1)
 
     def adjoint(self, frames: np.ndarray) -> np.ndarray:
         """Return the image A' y."""

@@ -4,8 +4,6 @@ The background is used only where it explains the frame. All else comes from lay
 every pixel of the frame in their box, so a loose mask leaves no halo and a missed object no ghost.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The frames around a reference frame, with their masks and the camera's motion."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

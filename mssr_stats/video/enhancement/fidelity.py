@@ -5,8 +5,6 @@ a picture made from them is checked: blurred and sampled, it should give the fra
 the noise.
 """
 
-from __future__ import annotations
-
 import cv2
 import numpy as np
 

@@ -1,7 +1,5 @@
 """Reconstruct the background, each object, and whatever is left, from the original frames."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any
 

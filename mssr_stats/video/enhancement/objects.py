@@ -1,11 +1,10 @@
 """An enlarged frame's pictures, objects and tables."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mssr_stats.frames.io.clip import Clip
 from mssr_stats.frames.io.regions import box_slices
@@ -17,10 +16,6 @@ from mssr_stats.video.enhancement.composition import Composite, blend
 from mssr_stats.video.enhancement.excerpt import Excerpt, box_around
 from mssr_stats.video.enhancement.layers import Layer
 from mssr_stats.video.enhancement.tracks import Track
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 COLUMNS = ("frame", "object", "x0", "y0", "x1", "y1", "area", "dx", "dy", "n_frames", "model")
 _BORDER = 2  # pixels around an object's mask in its picture
@@ -90,7 +85,7 @@ class EnlargedFrame:
         self.background = result = background.reconstruction
         self.scale, self.method, self.psf = result.scale, result.method, result.psf
         self.objects = moving_objects(clip.numbers, excerpt, composite)
-        self.name, self.roi = clip.name, clip.roi
+        self.name, self.roi, self.inputs = clip.name, clip.roi, [clip.name]
         self.time = None if clip.times is None else float(clip.times[self.reference])
         self._composite = composite
 
@@ -156,8 +151,6 @@ def object_rows(number: int, objects: list[MovingObject]) -> list[list[Any]]:
 
 def object_table(rows: list[list[Any]]) -> pd.DataFrame:
     """Return rows of objects as a table."""
-    import pandas as pd
-
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 

@@ -1,27 +1,21 @@
 """What `enhance` returns: the enlarged frame, and its objects."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from mssr_stats.frames.io.images import white_level
 from mssr_stats.frames.io.write import write_image
+from mssr_stats.report import Reported, Section, Summary
 from mssr_stats.runtime import atomic_output
 from mssr_stats.video.enhancement.objects import EnlargedFrame, MovingObject
 from mssr_stats.video.enhancement.views import before_and_after, sections, summarise
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-    from mssr_stats.report import Summary
-
-
-class Enhanced(EnlargedFrame):
+class Enhanced(EnlargedFrame, Reported):
     """An enlarged frame and its objects, in the input's units.
 
     Attributes:
@@ -36,34 +30,22 @@ class Enhanced(EnlargedFrame):
         scale, method, psf: As given or estimated.
     """
 
+    libraries = ("av", "opencv-python-headless")
+
     def summary(self) -> Summary:
         """Describe the frame, the background and the objects."""
         return summarise(self)
 
-    def plot(self) -> Figure:
+    def plot(self) -> Any:
         """Show the frame and its largest objects, before and after."""
         return before_and_after(self)
 
-    def report(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        sd: bool = True,
-        call: str = "",
-        inputs: Iterable[object] = (),
-    ) -> Path:
-        """Write an HTML page with the before and after pictures and each stage's result."""
-        from mssr_stats.report import write_page
+    def sections(self, sd: bool = True) -> list[Section]:
+        """Return the before and after pictures and each stage's result, with or without `sd`."""
+        return sections(self, sd)
 
-        title = f"Frame {self.number}, enlarged {self.scale} times"
-        return write_page(
-            path,
-            title,
-            lambda: sections(self, sd),
-            call=call,
-            libraries=("av", "opencv-python-headless"),
-            inputs=[*inputs, self.name],
-        )
+    def _heading(self) -> str:
+        return f"Frame {self.number}, enlarged {self.scale} times"
 
     def save(
         self,

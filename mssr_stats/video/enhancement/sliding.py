@@ -5,16 +5,15 @@ only, and the frames between two keys fade from one to the other, so that it doe
 object is reconstructed for every frame, from that frame's own window.
 """
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mssr_stats import runtime
 from mssr_stats.frames.align.motion import transform
@@ -27,9 +26,6 @@ from mssr_stats.video.enhancement.layers import LayerOptions, background_layer, 
 from mssr_stats.video.enhancement.objects import moving_objects, object_rows, object_table
 from mssr_stats.video.enhancement.still import background_frames, prepare
 from mssr_stats.video.segmentation.segmenter import iter_segment
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(eq=False, repr=False)
@@ -50,21 +46,13 @@ class EnhancedFrame:
 
 
 def iter_enhance(
-    frames: Frames,
-    scale: int = 2,
-    *,
-    method: str = "bayes",
-    psf: float | None = None,
-    random_state: int = 0,
-    n_jobs: int = -1,
-    progress: bool = True,
-    **options: Any,
+    frames: Frames, scale: int = 2, *, progress: bool = True, **options: Any
 ) -> Iterator[EnhancedFrame]:
     """Yield every frame enlarged, in memory that does not grow with the video.
 
     The arguments are those of `enhance`.
     """
-    return _stream(*prepare(frames, scale, method, psf, random_state, n_jobs, options), progress)
+    return _stream(*prepare(frames, scale, **options), progress)
 
 
 def enhance_video(
@@ -72,10 +60,6 @@ def enhance_video(
     path: str | os.PathLike[str],
     scale: int = 2,
     *,
-    method: str = "bayes",
-    psf: float | None = None,
-    random_state: int = 0,
-    n_jobs: int = -1,
     progress: bool = True,
     **options: Any,
 ) -> pd.DataFrame:
@@ -84,7 +68,7 @@ def enhance_video(
     `path` is a video file or a folder, as in `write_video`. The other arguments are those of
     `enhance`.
     """
-    clip, recipe = prepare(frames, scale, method, psf, random_state, n_jobs, options)
+    clip, recipe = prepare(frames, scale, **options)
     check_video_output(path, [clip.name])
     rows = []
 

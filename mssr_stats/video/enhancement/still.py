@@ -1,7 +1,5 @@
 """One enlarged frame, with each moving object sharpened from its own frames."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -59,7 +57,7 @@ def enhance(
         >>> out.image.shape, len(out.objects)
         ((96, 192), 1)
     """
-    clip, recipe = prepare(frames, scale, method, psf, random_state, n_jobs, options)
+    clip, recipe = prepare(frames, scale, method, psf, random_state, n_jobs, **options)
     reference = len(clip) // 2 if reference is None else check_reference(reference, len(clip))
     settings, count = recipe.settings, recipe.settings.context
     first = max(min(reference - count // 2, len(clip) - count), 0)
@@ -88,11 +86,11 @@ def enhance(
 def prepare(
     frames: Frames,
     scale: int,
-    method: str,
-    psf: float | None,
-    random_state: int,
-    n_jobs: int,
-    options: dict[str, Any],
+    method: str = "bayes",
+    psf: float | None = None,
+    random_state: int = 0,
+    n_jobs: int = -1,
+    **options: Any,
 ) -> tuple[Clip, LayerOptions]:
     """Open the clip, and refuse a mistaken or oversized request before any long work."""
     settings = options.pop("settings", EnhanceSettings())

@@ -4,8 +4,6 @@ Objects are told apart by their motion, not by their outlines. So two that touch
 reference frame, and share one region of its mask, still come out as two.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, pairwise, product

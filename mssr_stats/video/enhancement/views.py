@@ -1,19 +1,15 @@
 """The summary, the figure and the HTML sections of an enhanced frame."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-import cv2
 import numpy as np
 
-from mssr_stats.frames.io.images import to_integers, white_level
+from mssr_stats.frames.io.images import to_integers
 from mssr_stats.frames.io.regions import box_slices, format_time
 from mssr_stats.report import Picture, Section, Summary, Table, new_figure, series_style
+from mssr_stats.superres.imaging.operator import bicubic
+from mssr_stats.superres.panels import display_range, show_map, show_picture
 from mssr_stats.video.enhancement.objects import EnlargedFrame
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN_SIZE = 800  # pixels
 _PLOTTED, _REPORTED = 2, 12  # the largest objects
@@ -47,9 +43,9 @@ def summarise(out: EnlargedFrame) -> Summary:
     )
 
 
-def before_and_after(out: EnlargedFrame) -> Figure:
+def before_and_after(out: EnlargedFrame) -> Any:
     """Show the frame and its largest objects: bicubic on the left, enhanced on the right."""
-    before = _bicubic(out)
+    before = bicubic(out.frame, out.scale)
     windows = [box_slices(found.box, out.scale) for found in out.objects[:_PLOTTED]]
     pairs = [(before, out.image), *((before[window], out.image[window]) for window in windows)]
     heights = [float(np.clip(5 * len(left) / left.shape[1], 1, 4)) for left, _ in pairs]
@@ -57,7 +53,7 @@ def before_and_after(out: EnlargedFrame) -> Figure:
     axes = figure.subplots(len(pairs), 2, squeeze=False, height_ratios=heights)
     for row, pair in zip(axes, pairs, strict=True):
         for ax, picture in zip(row, pair, strict=True):
-            _show(ax, out, picture)
+            show_picture(ax, picture, display_range(out.frame))
     axes[0, 0].set_title("Bicubic")
     axes[0, 1].set_title("Enhanced")
     for label, ax in enumerate(axes[1:, 0], 1):
@@ -67,7 +63,7 @@ def before_and_after(out: EnlargedFrame) -> Figure:
 
 def sections(out: EnlargedFrame, with_sd: bool) -> list[Section]:
     """Return the page: the result, then each stage in turn."""
-    before = _bicubic(out)
+    before = bicubic(out.frame, out.scale)
     objects = []
     for label, found in enumerate(out.objects[:_REPORTED], 1):
         pictures = {"Bicubic": before[box_slices(found.box, out.scale)], "Enhanced": found.image}
@@ -118,46 +114,30 @@ def sections(out: EnlargedFrame, with_sd: bool) -> list[Section]:
     ]
 
 
-def _bicubic(out: EnlargedFrame) -> np.ndarray:
-    frame = out.frame.astype(np.float32)
-    return cv2.resize(frame, out.image.shape[1::-1], interpolation=cv2.INTER_CUBIC)
-
-
-def _bytes(out: EnlargedFrame, picture: np.ndarray) -> np.ndarray:
-    white, peak = white_level(out.frame), float(out.frame.max())
-    # A dark scene, or few bits in a wide type, is stretched.
-    return to_integers(picture, peak if 0 < peak < white / 4 else white)
-
-
 def _large(out: EnlargedFrame, picture: np.ndarray) -> np.ndarray:
     """Repeat the pixels of a small picture, such as a number plate's, until they can be seen."""
     times = max(_SHOWN_SIZE // max(picture.shape[:2]), 1)
-    return _bytes(out, picture).repeat(times, axis=0).repeat(times, axis=1)
+    return (
+        to_integers(picture, display_range(out.frame)[1])
+        .repeat(times, axis=0)
+        .repeat(times, axis=1)
+    )
 
 
-def _show(ax: Any, out: EnlargedFrame, picture: np.ndarray) -> None:
-    ax.imshow(_bytes(out, picture), cmap="gray", vmin=0, vmax=255)
-    ax.set(xticks=[], yticks=[])
-
-
-def _row(out: EnlargedFrame, pictures: dict[str, np.ndarray], sd: np.ndarray | None) -> Figure:
+def _row(out: EnlargedFrame, pictures: dict[str, np.ndarray], sd: np.ndarray | None) -> Any:
     """Show pictures side by side, and after them a standard deviation."""
     shown = [*pictures.values(), *([] if sd is None else [sd])]
     height, width = shown[0].shape[:2]
     figure = new_figure(8.5, float(np.clip(7.5 / len(shown) * height / width, 1, 5.5)) + 0.4)
     axes = figure.subplots(1, len(shown), squeeze=False)[0]
     for ax, (title, picture) in zip(axes, pictures.items(), strict=False):
-        _show(ax, out, picture)
-        ax.set_title(title)
+        show_picture(ax, picture, display_range(out.frame), title)
     if sd is not None:
-        spread = np.atleast_3d(sd).mean(axis=2)
-        image = axes[-1].imshow(spread, cmap="magma", vmin=0, vmax=np.percentile(spread, 99.5))
-        axes[-1].set(xticks=[], yticks=[], title="Standard deviation")
-        figure.colorbar(image, ax=axes[-1], shrink=0.8)
+        show_map(axes[-1], sd, "Standard deviation", vmax=np.percentile(sd, 99.5))
     return figure
 
 
-def _tracks(out: EnlargedFrame) -> Figure:
+def _tracks(out: EnlargedFrame) -> Any:
     figure = _row(out, {"Mask": out.mask * out.frame.max(), "Objects": out.frame}, None)
     ax = figure.axes[1]
     for label, found in enumerate(out.objects, 1):
