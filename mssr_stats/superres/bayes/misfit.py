@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
 from mssr_stats.superres.bayes.outliers import MEDIAN_SQUARE
 

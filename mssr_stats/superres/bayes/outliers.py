@@ -7,7 +7,7 @@ pixel look like noise, so Gaussian noise costs no efficiency.
 import numpy as np
 
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.superres.bayes.settings import BayesSettings
 from mssr_stats.superres.imaging.observations import Observations
 

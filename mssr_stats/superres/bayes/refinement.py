@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mssr_stats.frames.align import motion
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.superres.bayes.settings import BayesSettings
 from mssr_stats.superres.imaging.observations import Observations
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.superres.imaging.operator import ImagingOperator, bicubic, to_fine
 
 

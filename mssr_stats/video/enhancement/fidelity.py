@@ -8,7 +8,7 @@ the noise.
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.alignment import smooth
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.video.enhancement.settings import EnhanceSettings
 
 _BEND = np.array([1, -2, 1], np.float32) / np.float32(np.sqrt(6))  # keeps white noise's variance
