@@ -1,7 +1,5 @@
 """`mssr krige`: from a table of located measurements to a map with its error."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from pathlib import Path
@@ -17,20 +15,16 @@ _READING = ("sep", "decimal", "encoding", "skip", "sheet")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("data", metavar="DATA", help="a CSV, TSV or xlsx file, or a bundled name")
-    parser.add_argument("formula", metavar="FORMULA", help="such as 'log(zinc) ~ 1'")
-    parser.add_argument(
-        "--coords", nargs="+", default=["x", "y"], metavar="COLUMN", help="default: x y"
-    )
-    parser.add_argument(
-        "--latlon",
-        action=argparse.BooleanOptionalAction,
-        help="the coords are longitude and latitude; distances are in km",
-    )
-    parser.add_argument("--out", metavar="FILE", help="predictions: .csv, .tsv, .xlsx, .nc or .tif")
-    parser.add_argument("--report", metavar="PAGE", help="write an HTML report")
-    parser.add_argument("--table", metavar="FILE", help="write the candidates' scores")
-    parser.add_argument("--validation", metavar="FILE", help="write the leave-one-out results")
+    add, switch = parser.add_argument, argparse.BooleanOptionalAction
+    add("data", metavar="DATA", help="a CSV, TSV or xlsx file, or a bundled name")
+    add("formula", metavar="FORMULA", help="such as 'log(zinc) ~ 1'")
+    add("--coords", nargs="+", default=["x", "y"], metavar="COLUMN", help="default: x y")
+    add("--latlon", action=switch, help="coords are longitude and latitude; distances are in km")
+    add("--out", metavar="FILE", help="predictions: .csv, .tsv, .xlsx, .nc or .tif")
+    add("--report", metavar="PAGE", help="write an HTML report")
+    add("--table", metavar="FILE", help="write the candidates' scores")
+    add("--validation", metavar="FILE", help="write the leave-one-out results")
+    add("--save", metavar="MODEL", help="write the model as .mssr, for mssr predict")
 
     add = parser.add_argument_group("where to predict (default: a grid over the data)").add_argument
     add("--at", metavar="POINTS", help="a table of targets, with any covariates")
@@ -44,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", nargs="+", metavar="NAME", help="the candidates, such as spherical matern")
     add("--method", choices=["reml", "ml", "wls"], default="reml", help="default: reml")
     add("--criterion", help="AIC (default), SBC, ICOMP_IFIM, ICOMP_PEU or CV; with wls, WSSE or CV")
-    add("--anisotropy", action=argparse.BooleanOptionalAction, help="try anisotropic models")
+    add("--anisotropy", action=switch, help="try anisotropic models")
 
     add = parser.add_argument_group("the prediction").add_argument
     add("--neighbors", type=count_or_all, metavar="N", help="the nearest sites to use, or 'all'")
@@ -87,8 +81,7 @@ def run(args: argparse.Namespace) -> None:
     result.call, result.inputs = args.call, inputs
     options = {"block": args.block, "original_scale": args.original_scale, "level": args.level}
     if at is not None and args.out:
-        predicted = result.predict(at, **options)
-        _write_beside(_load_targets(args, keep_codes=True), predicted, args.out, inputs)
+        write_predictions(result, at, _load_targets(args, True), args.out, inputs, **options)
     elif at is None and (args.out or (args.report and _has_grid_options(args))):
         at = result.predict_grid(args.resolution, bounds=args.bounds, like=args.like, **options)
         if args.out:
@@ -101,9 +94,18 @@ def run(args: argparse.Namespace) -> None:
         if not _has_row_names(data):
             used = used.reset_index(drop=True)
         _write_beside(used, result.cross_validate(), args.validation, inputs)
+    if args.save:
+        result.save(args.save, inputs)
     if args.report:
         result.report(args.report, at)
     print(result.summary())
+
+
+def write_predictions(
+    kriging: Any, targets: Any, as_typed: Any, path: str, inputs: list[Any], **options: Any
+) -> None:
+    """Write the predictions at `targets` beside the same rows `as_typed`."""
+    _write_beside(as_typed, kriging.predict(targets, **options), path, [*inputs, *kriging.inputs])
 
 
 def _load_targets(args: argparse.Namespace, keep_codes: bool = False) -> Any:
@@ -147,7 +149,10 @@ def _has_grid_options(args: argparse.Namespace) -> bool:
 def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
     """Refuse, before any work, outputs that could not be written."""
     from mssr_stats.runtime import check_output
+    from mssr_stats.storage import check_model_output
 
+    if args.save:
+        check_model_output(args.save, inputs)
     paths = [path for path in (args.out, args.report, args.table, args.validation) if path]
     if len({check_output(path, inputs) for path in paths}) < len(paths):
         raise ValueError("Two outputs have the same name. Give each its own.")
@@ -158,15 +163,12 @@ def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
     if not (args.out or args.report) and (args.at or _has_grid_options(args)):
         raise ValueError("The predictions have nowhere to go. Add --out FILE or --report PAGE.")
     grids = () if args.at else (".nc", *_GEOTIFF * (len(args.coords) == 2))
-    for path, suffixes in (
-        (args.out, _TABLES + grids),
-        (args.table, _TABLES),
-        (args.validation, _TABLES),
-    ):
+    tables = [(args.table, _TABLES), (args.validation, _TABLES)]
+    for path, suffixes in [(args.out, _TABLES + grids), *tables]:
         if path and Path(path).suffix.lower() not in suffixes:
             raise ValueError(f"Cannot write {path} here. End its name in {', '.join(suffixes)}.")
     if args.out and Path(args.out).suffix.lower() in _GEOTIFF:
-        from mssr_stats.geostat.rasters import require_geo
+        from mssr_stats.geostat.data.rasters import require_geo
 
         require_geo()
 

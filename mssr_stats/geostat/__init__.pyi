@@ -1,9 +1,9 @@
 from .arrays import krige as krige
 from .arrays import select_variogram as select_variogram
-from .empirical import Variogram as Variogram
-from .empirical import variogram as variogram
-from .fitting import VariogramFit as VariogramFit
-from .predictor import Kriging as Kriging
-from .predictor import kriging as kriging
-from .rasters import write_geotiff as write_geotiff
-from .validation import validation_scores as validation_scores
+from .data.rasters import write_geotiff as write_geotiff
+from .kriging_model import Kriging as Kriging
+from .kriging_model import kriging as kriging
+from .prediction.validation import validation_scores as validation_scores
+from .variography.fits import VariogramFit as VariogramFit
+from .variography.variograms import Variogram as Variogram
+from .variography.variograms import variogram as variogram

@@ -1,25 +1,19 @@
 """Variogram selection and ordinary Kriging on plain arrays, for other estimators to call."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from mssr_stats.geostat.empirical import Variogram, bin_edges
-from mssr_stats.geostat.solver import Solver
-from mssr_stats.geostat.survey import Survey, as_coordinates
-
-if TYPE_CHECKING:
-    from gstools import CovModel
-
-    from mssr_stats.geostat.fitting import VariogramFit
-    from mssr_stats.selection import Selection
+from mssr_stats.geostat.data.survey import Survey, as_coordinates
+from mssr_stats.geostat.prediction.solver import KrigingSolver
+from mssr_stats.geostat.variography.empirical import bin_edges
+from mssr_stats.geostat.variography.fits import VariogramSelection
+from mssr_stats.geostat.variography.variograms import Variogram
 
 
 def select_variogram(
     coordinates: Any, values: Any, *, cutoff: float | None = None, **options: Any
-) -> Selection[VariogramFit]:
+) -> VariogramSelection:
     """Select a model for values (n,) at coordinates (n, dim), with a constant mean.
 
     `options` are those of `Variogram.select`. `cutoff` is the longest lag that least squares
@@ -33,7 +27,7 @@ def krige(
     coordinates: Any,
     values: Any,
     targets: Any,
-    model: CovModel,
+    model: Any,
     *,
     neighbors: int | str | None = None,
     radius: float | None = None,
@@ -58,7 +52,7 @@ def krige(
             f"The targets have the shape {targets.shape}, but the data {survey.coordinates.shape}."
         )
     covariance = survey.space.covariance(model)
-    solver = Solver(covariance, survey.sites, survey.values, survey.drift, neighbors, radius)
+    solver = KrigingSolver(covariance, survey.sites, survey.values, survey.drift, neighbors, radius)
     supports, drift = survey.space.embed(targets)[:, None], np.ones((len(targets), 1))
     fields = survey.sites.average(values.reshape(len(values), -1))
     mean, variance = solver.interpolate(fields, supports, drift, nugget, n_jobs)

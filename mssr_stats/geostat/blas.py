@@ -1,7 +1,5 @@
 """Keep BLAS on one thread while our own threads do the sharing."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,14 +1,17 @@
-"""Any GSTools model as a table that compiled code can read.
+"""The covariance between sites, in a form that compiled code can read.
 
-The correlation is stored as a piecewise cubic in the *squared* distance, with the same number of
-cells in every octave. The bits of a float are then the index of its cell, so a look-up takes no
-root, exponential or Bessel function, and a model written by the user is as fast as any other.
+A site is a row (x, y, z), or (x, y, z, time, variable). A covariance is a sum of structures. Each
+is a correlation function of a stretched distance, times a sill for each pair of variables.
+
+A correlation function is stored as a piecewise cubic in the *squared* distance, with the same
+number of cells in every octave. The bits of a float are then the index of its cell, so a look-up
+takes no root, exponential or Bessel function, and a model written by the user is as fast as any.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -24,6 +27,8 @@ _TO_COEFFICIENTS = np.linalg.inv(np.vander(_NODES, increasing=True)).T
 _TOLERANCE = 1e-9
 FIT_BITS = 5  # 32 cells an octave: good to about 1e-9 for the usual models
 _MOST_BITS = 11
+
+Structures = tuple[np.ndarray, int, np.ndarray, float]
 
 
 def _squared_lags(bits: int, fractions: np.ndarray) -> np.ndarray:
@@ -73,36 +78,78 @@ def cubic(a: float, b: float, c: float, d: float, t: float) -> float:
 
 
 @kernel
-def add_correlations(
-    table: np.ndarray, bits: int, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
+def _correlation(table: np.ndarray, bits: int, x: float, y: float, z: float, t: float) -> float:
+    cell, into = locate(x * x + y * y + z * z + t * t, bits)
+    return cubic(table[cell, 0], table[cell, 1], table[cell, 2], table[cell, 3], into)
+
+
+@kernel
+def add_covariances(
+    structures: Structures, rows: np.ndarray, columns: np.ndarray, lower: bool, out: np.ndarray
 ) -> None:
-    """Add the correlations between points `rows` (n, 3) and `columns` (3, m) to `out` (n, m)."""
-    for i in range(rows.shape[0]):
-        x, y, z = rows[i, 0], rows[i, 1], rows[i, 2]
-        for j in range(columns.shape[1]):
-            squared = (columns[0, j] - x) ** 2 + (columns[1, j] - y) ** 2 + (columns[2, j] - z) ** 2
-            c, t = locate(squared, bits)
-            out[i, j] += cubic(table[c, 0], table[c, 1], table[c, 2], table[c, 3], t)
+    """Add to `out` (n, m) the covariances of stretched sites: `rows` (n, w) with `columns` (w, m).
+
+    With `lower`, entries above the diagonal are skipped.
+    """
+    tables, bits, sills, product = structures
+    for s in range(len(tables)):
+        table, variables = tables[s], columns[-1]
+        xs, ys, zs, ts = columns[4 * s], columns[4 * s + 1], columns[4 * s + 2], columns[4 * s + 3]
+        for i in range(len(rows)):
+            x, y, z, t = rows[i, 4 * s], rows[i, 4 * s + 1], rows[i, 4 * s + 2], rows[i, 4 * s + 3]
+            own = np.uint64(rows[i, -1])
+            sill = sills[s, own, own]
+            for j in range(min(i + 1, len(xs)) if lower else len(xs)):
+                if sills.shape[1] > 1:
+                    sill = sills[s, own, np.uint64(variables[j])]
+                value = _correlation(table, bits, xs[j] - x, ys[j] - y, zs[j] - z, ts[j] - t)
+                out[i, j] += sill * value
+                if s == 1 and product != 0:
+                    out[i, j] += product * value * _correlation(
+                        tables[0], bits, columns[0, j] - rows[i, 0], columns[1, j] - rows[i, 1],
+                        columns[2, j] - rows[i, 2], columns[3, j] - rows[i, 3],
+                    )  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Covariance:
-    """A model in the form the solvers use.
+    """A model in the form that the solvers use. All its variances are shares of `sill`.
 
-    Two different observations at points a and b have the covariance
-    `sill * table(|(a - b) @ stretch|^2)`, and one observation has the variance
-    `sill * (table(0) + nugget)`.
+    `sites @ stretch` gives each site four coordinates for each structure, free of range and
+    anisotropy, and then its variable. With rho_s the correlation of structure s at the distance
+    in those coordinates, two observations of the variables a and b have the covariance
+
+        sum_s sills[s, a, b] rho_s + product * rho_0 * rho_1
+
+    Attributes:
+        tables: The correlation functions, (n_structures, n_cells, 4), from `tabulate`.
+        bits: Their resolution.
+        stretch: Shape (3 or 5, 4 n_structures + 1).
+        sills: Shape (n_structures, n_variables, n_variables).
+        nugget: What an observation's own variance has in addition.
+        sill: The unit of variance.
+        product: For space and time, the sill of the product of the first two structures.
     """
 
-    table: np.ndarray
+    tables: np.ndarray
     bits: int
-    stretch: np.ndarray  # (3, 3): removes the range and the anisotropy
-    sill: float
-    nugget: float  # as a share of `sill`
+    stretch: np.ndarray
+    sills: np.ndarray
+    nugget: float
+    sill: float = 1.0
+    product: float = 0.0
+
+    @classmethod
+    def single(
+        cls, table: np.ndarray, bits: int, axes: np.ndarray, partial_sill: float, nugget: float
+    ) -> Covariance:
+        """Return one structure of one variable, in space; `axes` (3, 3) stretches the lags."""
+        stretch = np.hstack([axes, np.zeros((3, 2))])
+        return cls(table[None], bits, stretch, np.full((1, 1, 1), partial_sill), nugget)
 
     @classmethod
     def of(cls, model: CovModel, length_unit: float = 1.0) -> Covariance:
-        """Tabulate a GSTools model whose unit of length is `length_unit` units of the points."""
+        """Tabulate a GSTools model whose unit of length is `length_unit` units of the sites."""
         from gstools.tools.geometric import matrix_isometrize
 
         if not model.sill > 0:
@@ -115,28 +162,33 @@ class Covariance:
             parts = (term.var / model.var * term.correlation(lag * length) for term in terms)
             return sum(parts, np.zeros_like(lag))
 
-        table, bits = _tabulate_closely(correlation)
         # Axes that the model lacks (the height, on a sphere) get its mean range.
-        stretch = np.eye(3) / np.prod(model.anis) ** (1 / model.dim)
-        stretch[: model.dim, : model.dim] = matrix_isometrize(model.dim, model.angles, model.anis).T
-        return cls(
-            table * (model.var / model.sill),
-            bits,
-            stretch / (length * length_unit),
-            float(model.sill),
-            float(model.nugget / model.sill),
-        )
+        axes = np.eye(3) / np.prod(model.anis) ** (1 / model.dim)
+        axes[: model.dim, : model.dim] = matrix_isometrize(model.dim, model.angles, model.anis).T
+        shares = float(model.var / model.sill), float(model.nugget / model.sill)
+        unit = cls.single(*_tabulate_closely(correlation), axes / (length * length_unit), *shares)
+        return replace(unit, sill=float(model.sill))
+
+    @property
+    def structures(self) -> Structures:
+        """The argument of `add_covariances`."""
+        return self.tables, self.bits, self.sills, self.product
 
     @property
     def partial_sill(self) -> float:
-        """The spatially correlated share of the sill."""
-        return float(self.table[0, 0])
+        """The correlated share of the first variable's variance."""
+        return float(self.sills[:, 0, 0].sum() + self.product)
 
-    def between(self, points: np.ndarray, supports: np.ndarray) -> np.ndarray:
-        """Return the mean correlation of stretched points (n, 3) with supports (m, q, 3)."""
-        out = np.zeros((len(points), len(supports)))
+    def between(self, sites: np.ndarray, supports: np.ndarray, lower: bool = False) -> np.ndarray:
+        """Return the mean covariance, (n, m), of stretched sites (n, w) with supports (m, q, w)."""
+        out = np.zeros((len(sites), len(supports)))
         for columns in np.ascontiguousarray(supports.transpose(1, 2, 0)):
-            add_correlations(self.table, self.bits, np.ascontiguousarray(points), columns, out)
-        if supports.shape[1] > 1:
-            out /= supports.shape[1]
+            add_covariances(self.structures, np.ascontiguousarray(sites), columns, lower, out)
+        return out / supports.shape[1] if supports.shape[1] > 1 else out
+
+    def among(self, sites: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
+        """Return the lower triangle of stretched sites' matrix, with `noise` on its diagonal."""
+        out = np.zeros((len(sites), len(sites)))
+        out.flat[:: len(sites) + 1] = noise
+        add_covariances(self.structures, sites, np.ascontiguousarray(sites.T), True, out)
         return out

@@ -1,141 +1,34 @@
-"""`ms.kriging`, and the predictor that it returns."""
+"""Predictions, simulations and validation from a survey and its model."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from mssr_stats import report
-from mssr_stats.geostat import plots, summaries
-from mssr_stats.geostat.empirical import Variogram
-from mssr_stats.geostat.fitting import VariogramFit, VariogramSelection
-from mssr_stats.geostat.grids import Grid, block_offsets
-from mssr_stats.geostat.lognormal import Logarithm
-from mssr_stats.geostat.rasters import Rasters
-from mssr_stats.geostat.simulation import kriging_errors
-from mssr_stats.geostat.sites import Sites
-from mssr_stats.geostat.solver import Prediction, Solver, neighbor_count
-from mssr_stats.geostat.survey import Survey
-from mssr_stats.geostat.validation import assign_folds
-from mssr_stats.report import Result
+from mssr_stats.arguments import check_count
+from mssr_stats.geostat.data.grids import MapGrid, block_offsets
+from mssr_stats.geostat.data.sites import Sites
+from mssr_stats.geostat.prediction.lognormal import Logarithm
+from mssr_stats.geostat.prediction.simulation import kriging_errors
+from mssr_stats.geostat.prediction.solver import KrigingSolver, Prediction
+from mssr_stats.geostat.prediction.validation import assign_folds
+from mssr_stats.geostat.variography.fits import VariogramFit, VariogramSelection
+from mssr_stats.geostat.variography.variograms import Variogram
 from mssr_stats.runtime import progress
 
 if TYPE_CHECKING:
     import xarray as xr
 
 _POINTS_AT_A_TIME = 1 << 18
-_PLOTTED_PAIRS = 1e8
 
 
-def kriging(
-    formula: str,
-    data: pd.DataFrame,
-    coords: str | Sequence[str] = ("x", "y"),
-    model: Any = None,
-    neighbors: int | str | None = None,
-    *,
-    radius: float | None = None,
-    mean: float | Sequence[float] | None = None,
-    method: str = "reml",
-    criterion: str | None = None,
-    anisotropy: bool | None = None,
-    latlon: bool | None = None,
-    rasters: Mapping[str, Any] | None = None,
-    crs: Any = None,
-    random_state: int | None = 0,
-    n_jobs: int = -1,
-) -> Kriging:
-    """Set up Kriging of a response: ordinary for `~ 1`, and universal with other terms.
-
-    The prediction is the weighted sum of the data that is unbiased and has the least variance.
-    With covariances C among the data and c to the target, and trend terms F and f:
-
-        C w + F u = c,    F'w = f,    variance = C(0) - c'w - f'u
-
-    Args:
-        formula: The response and its trend, as in `"log(zinc) ~ sqrt(dist)"`.
-        data: The table. Rows with a missing value are dropped and counted.
-        coords: One to three columns of coordinates.
-        model: None selects one. Names or classes of GSTools models select among those. A
-            `gstools.CovModel`, a fit or a selection is taken as given, except that an
-            ill-conditioned system gets a small nugget, which the summary states.
-        neighbors: The number of nearest sites to use, or "all". None uses all up to 4,000 sites,
-            and the nearest 32 beyond.
-        radius: Use only the sites within this distance.
-        mean: The known mean (or all the trend's coefficients), for simple Kriging.
-        method: How a model is fitted; see `Variogram.select`.
-        criterion: The score that selects it.
-        anisotropy: Whether anisotropic models are candidates.
-        latlon: Whether the coordinates are longitude and latitude; distances are then in km.
-        rasters: GeoTIFF files, by name, that supply covariates which a table lacks.
-        crs: The reference system of the coordinates, if it is not that of the first raster.
-        random_state: The seed for fitting to large data.
-        n_jobs: The number of threads.
-
-    >>> import gstools
-    >>> line = pd.DataFrame({"x": [0, 1, 3], "z": [1.0, 2.0, 6.0]})
-    >>> model = gstools.Linear(dim=1, len_scale=10)  # which interpolates linearly
-    >>> kriging("z ~ 1", line, coords="x", model=model).predict({"x": [1, 2]}).round(6)
-       mean  variance
-    0   2.0       0.0
-    1   4.0       0.1
-    """
-    import gstools
-
-    survey = Survey.from_formula(formula, data, coords, latlon, Rasters.of(rasters, crs, latlon))
-    neighbor_count(neighbors, radius, len(survey.sites))  # refuse before any fitting
-    known = _known_trend(mean, survey)
-    variogram = Variogram(
-        survey, max_pairs=_PLOTTED_PAIRS, random_state=random_state, n_jobs=n_jobs
-    )
-    options: dict[str, Any] = {"method": method, "criterion": criterion, "anisotropy": anisotropy}
-    chosen = model
-    if not isinstance(model, gstools.CovModel | VariogramFit | VariogramSelection):
-        chosen = variogram.select(model, **options)
-    selection = chosen if isinstance(chosen, VariogramSelection) else None
-    fit = chosen if selection is None else selection.best(criterion)
-    result = Kriging(variogram, fit, selection, neighbors, radius, known, n_jobs)
-    given = {"model": model, **options} if chosen is not model else {}
-    arguments = survey.arguments(
-        **given, neighbors=neighbors, radius=radius, mean=mean, rasters=rasters, crs=crs,
-        random_state=random_state or None,
-    )  # fmt: skip
-    result.call = f"ms.kriging({arguments}{'' if given else ', model=model'})"
-    return result
-
-
-def _known_trend(mean: Any, survey: Survey) -> np.ndarray | None:
-    if mean is None:
-        return None
-    known = np.atleast_1d(np.asarray(mean, dtype=float))
-    if known.shape != (len(survey.terms),) or not np.isfinite(known).all():
-        raise ValueError(
-            f"mean needs a number for each term of the trend ({', '.join(survey.terms)}), not "
-            f"{mean!r}. Leave it out to have the trend estimated."
-        )
-    return known
-
-
-class Kriging(Result):
-    """A Kriging predictor, made by `ms.kriging`.
-
-    Attributes:
-        model: The `gstools.CovModel`, as given or selected.
-        fit: Its `VariogramFit`, if it was fitted.
-        selection: The `Selection` that it won, if there was one.
-        variogram: The empirical variogram of the data, with the default bins.
-        added_nugget: What was added to the model's nugget to condition the system; usually 0.
-        allowance: The factor on the variances of `predict` and `simulate` for an estimated model;
-            1 for a `gstools.CovModel` that was given.
-        call: The code that reproduces the predictor.
-        inputs: Files that a report must not replace.
-    """
+class Predictor:
+    """The calculations of a `Kriging`, which adds their views."""
 
     def __init__(
         self,
@@ -145,21 +38,18 @@ class Kriging(Result):
         neighbors: int | str | None,
         radius: float | None,
         known: np.ndarray | None,
-        n_jobs: int,
     ) -> None:
         self.variogram, self.survey, self.selection = variogram, variogram.survey, selection
         self.fit = model if isinstance(model, VariogramFit) else None
         self.model = model if self.fit is None else self.fit.model
         self.allowance = 1.0 if self.fit is None else self.fit.allowance
-        self.neighbors, self.radius, self.known, self.n_jobs = neighbors, radius, known, n_jobs
+        self.neighbors, self.radius, self.known = neighbors, radius, known
+        self.n_jobs = variogram.n_jobs
         self._covariance = self.survey.space.covariance(self.model)
         self.solver = self._solver(self.survey.sites, slice(None))
-        self.added_nugget = (
-            self.solver.covariance.nugget - self._covariance.nugget
-        ) * self.model.sill
-        self.call = ""
-        layers = self.survey.rasters.layers.values() if self.survey.rasters else ()
-        self.inputs: list[object] = [layer.path for layer in layers]
+        added = self.solver.covariance.nugget - self._covariance.nugget
+        self.added_nugget = added * self.model.sill
+        self.inputs = list(self.survey.rasters.paths.values()) if self.survey.rasters else []
 
     def predict(
         self,
@@ -199,9 +89,8 @@ class Kriging(Result):
         alone = len(index) <= step
         for start in progress(range(0, len(index), step), None if alone else "Kriging"):
             part = slice(start, start + step)
-            support = (
-                coordinates[part] if offsets is None else space.shift(coordinates[part], offsets)
-            )
+            support = coordinates[part]
+            support = support if offsets is None else space.shift(support, offsets)
             results[:, part] = self.solver.predict(
                 space.embed(support.reshape(-1, space.dim)).reshape(-1, q, 3), drift[part],
                 nugget and offsets is None, self.n_jobs, "Kriging" if alone else None,
@@ -209,9 +98,8 @@ class Kriging(Result):
         prediction = Prediction(results[0] + offset, results[1] * self.allowance, results[2])
         unknown = np.isnan(prediction.mean)
         prediction.variance[unknown] = np.nan
-        _warn_of_gaps(
-            unknown, np.isnan(coordinates).any(axis=1), np.isnan(offset + drift.sum(axis=1))
-        )
+        incomplete = np.isnan(offset + drift.sum(axis=1))
+        _warn_of_gaps(unknown, np.isnan(coordinates).any(axis=1), incomplete)
         columns = {"mean": prediction.mean, "variance": prediction.variance}
         return pd.DataFrame(columns | (logarithm.undo(prediction) if logarithm else {}), index)
 
@@ -234,7 +122,7 @@ class Kriging(Result):
             like: A GeoTIFF whose grid and reference system to use.
             **options: Those of `predict`.
         """
-        grid = self._grid(resolution, bounds, like)
+        grid = MapGrid(self.survey, resolution, bounds, like)
         return grid.dataset(self.predict(grid.targets, **options))
 
     def simulate(
@@ -250,10 +138,9 @@ class Kriging(Result):
         Returns a column for each draw on the index of `new`; or, without `new`, an array with a
         `draw` axis on the grid of `predict_grid`. They scatter as `predict` states.
         """
-        if not isinstance(n_draws, int | np.integer) or n_draws < 1:
-            raise ValueError(f"n_draws must be a whole number from 1, not {n_draws!r}.")
+        check_count("n_draws", n_draws, 1)
         if new is None:
-            grid = self._grid(None, None, None)
+            grid = MapGrid(self.survey, None, None, None)
             table = self.simulate(grid.targets, n_draws, nugget=nugget, random_state=random_state)
             return grid.dataset(pd.DataFrame(table)).to_dataarray("draw")
         mean = self.predict(new, nugget=nugget)["mean"].to_numpy()
@@ -314,58 +201,11 @@ class Kriging(Result):
         """Return each term's `estimate`, by generalised least squares, and its `std_error`."""
         estimate, variance = self.known, np.zeros(len(self.survey.terms))
         if estimate is None:
-            back, (coefficients, covariance) = (
-                self.solver.trend.to_original(),
-                self.solver.coefficients,
-            )
+            back = self.solver.trend.to_original()
+            coefficients, covariance = self.solver.coefficients
             estimate, variance = back @ coefficients, np.diag(back @ covariance @ back.T)
         terms = pd.Index(self.survey.terms, name="term")
         return pd.DataFrame({"estimate": estimate, "std_error": np.sqrt(variance)}, terms)
-
-    def summary(self) -> report.Summary:
-        """Return the data used, the model, the trend and the leave-one-out scores."""
-        return summaries.summary(self)
-
-    def plot(self, at: Any = None) -> Any:
-        """Plot the variogram, the validation, the map and its standard error; return the figure.
-
-        The map is of `at`: a table of targets or a result of `predict_grid`. It is needed if the
-        trend has covariates that no raster supplies.
-        """
-        return plots.plot_overview(self, summaries.surface(self, at), summaries.validation(self))
-
-    def plot_map(self, at: Any = None, ax: Any = None) -> Any:
-        """Plot the predicted mean, with the data on top."""
-        return plots.plot_map(self.survey, summaries.surface(self, at), "mean", ax)
-
-    def plot_error(self, at: Any = None, ax: Any = None) -> Any:
-        """Plot the standard error of the prediction."""
-        surface = summaries.surface(self, at, required=True)
-        return plots.plot_map(self.survey, surface, "error", ax)
-
-    def plot_validation(self, table: pd.DataFrame | None = None) -> Any:
-        """Plot a result of `cross_validate`, by default leave-one-out; return the figure."""
-        return plots.plot_validation(summaries.validation(self) if table is None else table)
-
-    def sections(self, at: Any = None) -> list[report.Section]:
-        """Return the sections of the report."""
-        return summaries.sections(self, at)
-
-    def report(self, path: str | os.PathLike[str], at: Any = None) -> Path:
-        """Write one self-contained HTML page, with a map of `at`, and return its path."""
-        return report.write_page(
-            path, summaries.title(self), lambda: self.sections(at),
-            call=self.call, libraries=["gstools"], inputs=self.inputs,
-        )  # fmt: skip
-
-    def _grid(self, resolution: Any, bounds: Any, like: Any) -> Grid:
-        if lacking := self.survey.unmapped_covariates():
-            raise ValueError(
-                f"The trend needs {', '.join(map(repr, lacking))} at every cell of the grid. "
-                "Predict at a table that has it (--at), or supply it as a GeoTIFF in rasters "
-                "(--raster)."
-            )
-        return Grid(self.survey, resolution, bounds, like)
 
     def _split_trend(self, drift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the known trend at each row, and the terms that are left to estimate."""
@@ -373,11 +213,11 @@ class Kriging(Result):
             return np.zeros(len(drift)), drift
         return drift @ self.known, drift[:, :0]
 
-    def _solver(self, sites: Sites, rows: Any) -> Solver:
+    def _solver(self, sites: Sites, rows: Any) -> KrigingSolver:
         offset, drift = self._split_trend(self.survey.drift[rows])
         radius = None if self.radius is None else float(self.survey.space.chord(self.radius))
         values = self.survey.values[rows] - offset
-        return Solver(self._covariance, sites, values, drift, self.neighbors, radius)
+        return KrigingSolver(self._covariance, sites, values, drift, self.neighbors, radius)
 
     def _compare(self, rows: Any, mean: np.ndarray, variance: np.ndarray) -> pd.DataFrame:
         observed = self.survey.values[rows]
@@ -388,12 +228,11 @@ class Kriging(Result):
 
 
 def _warn_of_gaps(unknown: np.ndarray, unplaced: np.ndarray, incomplete: np.ndarray) -> None:
+    explained = unplaced | incomplete
     causes = {
         "with missing coordinates": unplaced,
         "with a missing covariate": incomplete & ~unplaced,
-        "with an empty neighbourhood (no site within the radius)": unknown
-        & ~unplaced
-        & ~incomplete,
+        "with an empty neighbourhood (no site within the radius)": unknown & ~explained,
     }
     if unknown.any():
         counts = ", ".join(f"{rows.sum():,} {why}" for why, rows in causes.items() if rows.any())

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mssr_stats as ms
-from mssr_stats.geostat import solver
+from mssr_stats.geostat.prediction import solver
 
 MODEL = gs.Exponential(dim=2, len_scale=0.2, nugget=0.04)
 QUADRATIC = "v ~ x * y + I(x**2) + I(y**2)"

@@ -12,7 +12,8 @@ from sklearn.metrics.pairwise import haversine_distances
 
 import mssr_stats as ms
 from mssr_stats.cli import main
-from mssr_stats.geostat import rasters, write_geotiff
+from mssr_stats.geostat import write_geotiff
+from mssr_stats.geostat.data import rasters
 
 LONLAT = {"coords": ("lon", "lat"), "latlon": True}
 

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mssr_stats as ms
-from mssr_stats.geostat import simulation, validation_scores
+from mssr_stats.geostat import validation_scores
+from mssr_stats.geostat.prediction import simulation
 
 MODEL = gs.Exponential(dim=2, len_scale=0.2, nugget=0.1)
 

@@ -8,9 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mssr_stats as ms
-from mssr_stats.geostat import likelihood, select_variogram
-from mssr_stats.geostat.families import families
-from mssr_stats.geostat.survey import Survey
+from mssr_stats.geostat import select_variogram
+from mssr_stats.geostat.data.survey import Survey
+from mssr_stats.geostat.variography import likelihood
+from mssr_stats.geostat.variography.families import families
 
 
 @pytest.fixture(scope="module")

@@ -6,52 +6,39 @@ come before it. Coarse levels carry the long distances and fine ones the short. 
 single block, which is exact.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from mssr_stats.geostat.covariance import add_correlations
-from mssr_stats.geostat.dense import inverse_cholesky
-from mssr_stats.geostat.sites import search_tree
-from mssr_stats.geostat.space import extent, snap
+from mssr_stats.geostat.covariance import Covariance
+from mssr_stats.geostat.data.sites import search_tree
+from mssr_stats.geostat.data.space import extent, snap
+from mssr_stats.geostat.prediction.dense import inverse_cholesky
 
 GROUP, GIVEN = 32, 48  # points that a block models, and points that it is conditioned on
 _FEWEST_GROUPS = 4  # of a level, in a subsample
 
 
 @dataclass(frozen=True)
-class Block:
-    """Indices of points: `n_given` that are conditioned on, then those that are modelled."""
+class Conditional:
+    """A block's points: `n_given` that are conditioned on, then those that are modelled."""
 
     members: np.ndarray
     n_given: int
 
-    def whitener(
-        self, table: np.ndarray, bits: int, points: np.ndarray, noise: np.ndarray
-    ) -> np.ndarray:
-        """Return the inverse Cholesky factor of the members' correlations; points are stretched."""
-        return inverse_cholesky(self.correlations(table, bits, points, noise))
-
-    def correlations(
-        self, table: np.ndarray, bits: int, points: np.ndarray, noise: np.ndarray
-    ) -> np.ndarray:
-        """Return the members' correlation matrix, with their `noise` added to its diagonal."""
-        own = points[self.members]
-        matrix = np.diag(noise[self.members])
-        add_correlations(table, bits, own, np.ascontiguousarray(own.T), matrix)
-        return matrix
+    def whitener(self, covariance: Covariance, points: np.ndarray, noise: float) -> np.ndarray:
+        """Return the inverse Cholesky factor of the members' matrix; `points` are stretched."""
+        return inverse_cholesky(covariance.among(points[self.members], noise))
 
 
-def make_blocks(
+def conditionals(
     points: np.ndarray,
     rng: np.random.Generator,
     exact: int,
     most: int | None = None,
     n_given: int = GIVEN,
     required: np.ndarray | None = None,
-) -> list[Block]:
+) -> list[Conditional]:
     """Return blocks in their order of conditioning: a single one for up to `exact` points.
 
     With more than `most` points, the same share of every level's groups is drawn, so that about
@@ -60,13 +47,13 @@ def make_blocks(
     """
     n = len(points)
     if n <= exact:
-        return [Block(np.arange(n), 0)]
+        return [Conditional(np.arange(n), 0)]
     lattice = snap(points, extent(points))
     order = rng.permutation(n)
     stops = [n]
     while stops[-1] > 4 * GIVEN:
         stops.append(stops[-1] // 4)
-    blocks = [Block(order[: stops[-1]], 0)]
+    blocks = [Conditional(order[: stops[-1]], 0)]
     for start, stop in zip(stops[:0:-1], stops[-2::-1], strict=True):
         level = order[start:stop]
         order[start:stop] = level[search_tree(lattice[level]).indices]
@@ -85,5 +72,5 @@ def make_blocks(
             near = tree.query(ordered[first:last], GIVEN)[1].T.ravel()
             near = near[near < first]
             given = near[np.sort(np.unique(near, return_index=True)[1])[:n_given]]
-            blocks.append(Block(order[np.r_[given, first:last]], len(given)))
+            blocks.append(Conditional(order[np.r_[given, first:last]], len(given)))
     return blocks

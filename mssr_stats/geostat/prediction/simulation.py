@@ -1,15 +1,13 @@
 """Conditional simulation: an unconditional field, corrected by Kriging its values at the data."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from mssr_stats.geostat.blas import single_blas
-from mssr_stats.geostat.blocks import make_blocks
 from mssr_stats.geostat.covariance import Covariance
-from mssr_stats.geostat.sites import Sites
-from mssr_stats.geostat.solver import Solver
+from mssr_stats.geostat.data.sites import Sites
+from mssr_stats.geostat.prediction.solver import KrigingSolver
+from mssr_stats.geostat.prediction.vecchia import conditionals
 from mssr_stats.runtime import progress, require_memory
 
 EXACT_POINTS = 4000
@@ -19,7 +17,7 @@ _JITTER = 1e-8
 
 @single_blas()
 def kriging_errors(
-    solver: Solver,
+    solver: KrigingSolver,
     points: np.ndarray,
     drift: np.ndarray,
     n_draws: int,
@@ -57,11 +55,11 @@ def _smooth_field(
     covariance: Covariance, points: np.ndarray, n_draws: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw the field without its nugget, block by block, each given its earlier neighbours."""
-    stretched, jitter = points @ covariance.stretch, np.full(len(points), _JITTER)
-    field = np.empty((len(points), n_draws))
-    for block in progress(make_blocks(stretched, rng, EXACT_POINTS, n_given=_GIVEN), "Simulating"):
+    stretched, field = points @ covariance.stretch, np.empty((len(points), n_draws))
+    blocks = conditionals(stretched[:, :3], rng, EXACT_POINTS, n_given=_GIVEN)
+    for block in progress(blocks, "Simulating"):
         given, own = np.split(block.members, [block.n_given])
-        rows = block.whitener(covariance.table, covariance.bits, stretched, jitter)[len(given) :]
+        rows = block.whitener(covariance, stretched, _JITTER)[len(given) :]
         white = rng.standard_normal((len(own), n_draws)) - rows[:, : len(given)] @ field[given]
         field[own] = solve_triangular(rows[:, len(given) :], white, lower=True, check_finite=False)
     return field

@@ -1,7 +1,5 @@
 """The Kriging equations with every site in the neighbourhood."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -20,7 +18,7 @@ def inverse_cholesky(matrix: np.ndarray) -> np.ndarray:
 
 
 class Whitener:
-    """The inverse W of the Cholesky factor of the sites' correlation matrix C, so W'W = C^-1.
+    """The inverse W of the Cholesky factor of the sites' covariance matrix C, so W'W = C^-1.
 
     W is built and kept as panels of rows. That halves the memory and the work of a product, and
     no single library call is long enough to hold up Ctrl-C.
@@ -82,10 +80,10 @@ class DenseSystem:
 
         `on_site` holds the site under each target, or -1; `whitened` is W times the values.
         """
-        correlations = self.covariance.between(self.points, supports)
+        covariances = self.covariance.between(self.points, supports)
         hits = np.flatnonzero(on_site >= 0)
-        correlations[on_site[hits], hits] += self.noise[on_site[hits]]
-        c = self.whitener.apply(correlations)
+        covariances[on_site[hits], hits] += self.noise[on_site[hits]]
+        c = self.whitener.apply(covariances)
         along = c.T @ self.basis
         u = drift @ self.to_basis - along
         explained = np.einsum("ij,ij->j", c, c)

@@ -1,7 +1,5 @@
 """Sums over pairs of points by lag. No pair is ever stored."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mssr_stats.runtime import kernel, thread_map

@@ -39,8 +39,6 @@ class Space:
     def around(cls, coordinates: np.ndarray, names: Sequence[str], latlon: bool | None) -> Space:
         """Centre a space on the data. `latlon=None` means planar, with a warning for degrees."""
         names = tuple(names)
-        if not 1 <= len(names) <= 3:
-            raise ValueError(f"coords must name 1 to 3 columns, not {len(names)}: {names}.")
         if not latlon:
             if latlon is None and _look_like_degrees(coordinates, names):
                 warnings.warn(
@@ -78,8 +76,7 @@ class Space:
         """Return coordinates for a flat map or a trend: longitudes within 180 of the data's."""
         if not self.latlon:
             return coordinates
-        turns = np.rint((coordinates[:, :1] - self.meridian) / 360)
-        return coordinates - turns * [360, 0]
+        return coordinates - np.rint((coordinates[:, :1] - self.meridian) / 360) * [360, 0]
 
     def shift(self, coordinates: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return coordinates (n, dim) moved by offsets (q, dim), in km on a sphere: (n, q, dim)."""

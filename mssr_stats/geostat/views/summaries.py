@@ -1,34 +1,30 @@
 """What the summary and the report of a Kriging predictor say."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mssr_stats.geostat import plots
-from mssr_stats.geostat.fitting import METHODS
-from mssr_stats.geostat.parameters import parameter_table, range_note
-from mssr_stats.geostat.validation import validation_scores
+from mssr_stats.geostat.prediction.validation import validation_scores
+from mssr_stats.geostat.predictor import Predictor
+from mssr_stats.geostat.variography.fits import METHODS
+from mssr_stats.geostat.variography.parameters import parameter_table, range_note
+from mssr_stats.geostat.views import maps
 from mssr_stats.report import Picture, Section, Summary, Table
-
-if TYPE_CHECKING:
-    from mssr_stats.geostat.predictor import Kriging
 
 _VALIDATED_ROWS = 5000
 _SKEWED = 1.0
 _OUTLYING = 5.0  # standard errors
 
 
-def title(kriging: Kriging) -> str:
+def title(kriging: Predictor) -> str:
     """Name the kind of Kriging and the response."""
     survey = kriging.survey
     kind = "Ordinary Kriging" if len(survey.terms) == 1 else "Universal Kriging"
     return f"{kind if kriging.known is None else 'Simple Kriging'} of {survey.response}"
 
 
-def validation(kriging: Kriging) -> pd.DataFrame:
+def validation(kriging: Predictor) -> pd.DataFrame:
     """Return leave-one-out results: of every row, or of a random few thousand."""
     rows = np.arange(len(kriging.survey.values))
     if len(rows) > _VALIDATED_ROWS:
@@ -36,7 +32,7 @@ def validation(kriging: Kriging) -> pd.DataFrame:
     return kriging.leave_one_out(rows)
 
 
-def surface(kriging: Kriging, at: Any, required: bool = False) -> plots.Surface | None:
+def surface(kriging: Predictor, at: Any, required: bool = False) -> maps.Surface | None:
     """Return the map to draw; None if the trend's covariates are known only at the data."""
     survey = kriging.survey
     if at is None:
@@ -47,43 +43,33 @@ def surface(kriging: Kriging, at: Any, required: bool = False) -> plots.Surface 
         names = list(at["mean"].dims[::-1])
         table = at[["mean", "variance"]].to_dataframe().reset_index()
         same = names == list(survey.space.names) and at.encoding.get("in_data_crs", True)
-        return plots.Surface(names, table[names].to_numpy(), table, same)
+        return maps.Surface(names, table[names].to_numpy(), table, same)
     coordinates = survey.space.unwrap(survey.targets(at)[1])
-    return plots.Surface(list(survey.space.names), coordinates, kriging.predict(at), True)
+    return maps.Surface(list(survey.space.names), coordinates, kriging.predict(at), True)
 
 
-def summary(kriging: Kriging) -> Summary:
+def summary(kriging: Predictor) -> Summary:
     """Return the data used, the model, the trend and the leave-one-out scores."""
-    return Summary(
-        title(kriging),
-        [*kriging.survey.describe(), _neighborhood(kriging)],
-        *_model(kriging),
-        *_scores(kriging, validation(kriging)),
-    )
+    scores = _scores(kriging, validation(kriging))
+    return Summary(title(kriging), _data(kriging), *_model(kriging), *scores)
 
 
-def sections(kriging: Kriging, at: Any) -> list[Section]:
+def sections(kriging: Predictor, at: Any) -> list[Section]:
     """Return the sections of the report."""
     survey, selection = kriging.survey, kriging.selection
     mapped, table = surface(kriging, at), validation(kriging)
     caption = "The prediction and its standard error, on the formula's scale. Dots are the data."
     if mapped is None:
         caption = "The data. A map needs the trend's covariates at the places to predict."
+    variogram, model = kriging.variogram, kriging.model
+    pictures = [Picture(variogram.plot(selection or model), "The model in use is bold.")]
+    if not model.is_isotropic:
+        pictures.append(Picture(variogram.by_direction().plot(model), "By direction."))
     result = [
-        Section("Map", Picture(plots.plot_maps(survey, mapped), caption)),
-        Section("Data", [*survey.describe(), _neighborhood(kriging)]),
-        Section(
-            "Model",
-            *_model(kriging),
-            Picture(
-                kriging.variogram.plot(selection or kriging.model), "The model in use is bold."
-            ),
-            Picture(kriging.variogram.by_direction().plot(kriging.model), "By direction.")
-            if not kriging.model.is_isotropic
-            else None,
-            kriging.variogram.describe(),
-        ),
-        Section("Validation", *_scores(kriging, table), Picture(plots.plot_validation(table))),
+        Section("Map", Picture(maps.plot_maps(survey, mapped), caption)),
+        Section("Data", _data(kriging)),
+        Section("Model", *_model(kriging), *pictures, variogram.describe()),
+        Section("Validation", *_scores(kriging, table), Picture(maps.plot_validation(table))),
     ]
     if selection is not None:
         method = [line for line in selection.description if line not in survey.describe()]
@@ -92,14 +78,17 @@ def sections(kriging: Kriging, at: Any) -> list[Section]:
     return result
 
 
-def _neighborhood(kriging: Kriging) -> str:
-    count = kriging.solver.neighbors
+def _data(kriging: Predictor) -> list[str]:
+    count, survey = kriging.solver.neighbors, kriging.survey
     sites = f"the nearest {count} of" if count else "all"
     within = "" if kriging.radius is None else f", as far as {kriging.radius:g} away"
-    return f"Each prediction uses {sites} {len(kriging.survey.sites):,} sites{within}."
+    return [
+        *survey.describe(),
+        f"Each prediction uses {sites} {len(survey.sites):,} sites{within}.",
+    ]
 
 
-def _model(kriging: Kriging) -> list[Any]:
+def _model(kriging: Predictor) -> list[Any]:
     model, fit, selection = kriging.model, kriging.fit, kriging.selection
     heading, notes = f"Model: {model.name}, as given.", range_note(model)
     if fit is not None:
@@ -122,7 +111,7 @@ def _model(kriging: Kriging) -> list[Any]:
     return [heading, parameter_table(model), notes, Table(kriging.trend(), trend)]
 
 
-def _scores(kriging: Kriging, table: pd.DataFrame) -> list[Any]:
+def _scores(kriging: Predictor, table: pd.DataFrame) -> list[Any]:
     sample = ", on a random sample of rows" * (len(table) < len(kriging.survey.values))
     caption = f"Leave-one-out validation{sample} (honest variances give a mean z^2 near 1)"
     outlying = table["z"].abs()[lambda z: z > _OUTLYING].sort_values(ascending=False)

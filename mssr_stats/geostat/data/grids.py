@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from mssr_stats.geostat.rasters import Raster, reference_system, reproject
-from mssr_stats.geostat.survey import Survey
+from mssr_stats.geostat.data.rasters import Raster, reference_system, reproject
+from mssr_stats.geostat.data.survey import Survey
 from mssr_stats.runtime import TooLargeError, require_memory
 
 if TYPE_CHECKING:
@@ -19,21 +17,23 @@ if TYPE_CHECKING:
 MAX_CELLS = 50_000_000
 _CELLS_ALONG = {1: 500, 2: 200, 3: 40}
 
+Box = tuple[np.ndarray, np.ndarray, np.ndarray]  # the lower corner, the upper one, a cell's sides
 
-class Grid:
+
+class MapGrid:
     """Cell centres: of a raster if there is one, and otherwise of a round step over the data.
 
     Attributes:
         targets: The cells to predict, in the data's coordinates, labelled by their flat position.
     """
 
-    def __init__(
-        self,
-        survey: Survey,
-        resolution: float | Sequence[float] | None = None,
-        bounds: Sequence[float] | None = None,
-        like: str | os.PathLike[str] | None = None,
-    ) -> None:
+    def __init__(self, survey: Survey, resolution: Any, bounds: Any, like: Any) -> None:
+        if lacking := survey.unmapped_covariates():
+            raise ValueError(
+                f"The trend needs {', '.join(map(repr, lacking))} at every cell of the grid. "
+                "Predict at a table that has it (--at), or supply it as a GeoTIFF in rasters "
+                "(--raster)."
+            )
         space, layers = survey.space, list(survey.rasters.layers.values()) if survey.rasters else []
         self.rasters = ([] if like is None else [Raster(like)]) + (layers if space.dim == 2 else [])
         self.names, self.description = list(space.names), survey.formula
@@ -43,7 +43,7 @@ class Grid:
             own = reference_system(self.crs) if self.rasters else None
         template = self.rasters[0] if self.rasters else None
         if template is None:
-            self.axes, self.steps = _axes(*_data_box(survey), resolution, bounds, snapped=True)
+            self.axes, self.steps = _axes(_data_box(survey), resolution, bounds, snapped=True)
         else:
             if space.dim != 2:
                 raise ValueError(f"A raster's grid needs two coordinates, not {space.dim}.")
@@ -93,7 +93,7 @@ class Grid:
         return grid
 
 
-def _data_box(survey: Survey) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _data_box(survey: Survey) -> Box:
     """Return the corners of the data and a round step for each axis."""
     coordinates = survey.space.unwrap(survey.coordinates)
     low, high = coordinates.min(axis=0), coordinates.max(axis=0)
@@ -116,7 +116,7 @@ def _raster_axes(raster: Raster, resolution: Any, bounds: Any) -> tuple[list[np.
     if bounds is not None and resolution is None:  # keep to the raster's own cells
         first, last = (_checked_bounds(bounds, 2) - low) / steps
         bounds = np.r_[low + np.floor(first + 1e-6) * steps, low + np.ceil(last - 1e-6) * steps]
-    return _axes(low, high, steps, resolution, bounds, snapped=False)
+    return _axes((low, high, steps), resolution, bounds, snapped=False)
 
 
 def _checked_bounds(bounds: Any, dim: int) -> np.ndarray:
@@ -129,15 +129,9 @@ def _checked_bounds(bounds: Any, dim: int) -> np.ndarray:
     return box.reshape(2, dim)
 
 
-def _axes(
-    low: np.ndarray,
-    high: np.ndarray,
-    steps: np.ndarray,
-    resolution: Any,
-    bounds: Any,
-    snapped: bool,
-) -> tuple[list[np.ndarray], np.ndarray]:
+def _axes(box: Box, resolution: Any, bounds: Any, snapped: bool) -> tuple[list[np.ndarray], Any]:
     """Return the centres of cells that cover a box; `snapped` starts them at a whole step."""
+    low, high, steps = box
     if resolution is not None:
         steps = positive_lengths(resolution, len(low), "resolution")
     if bounds is not None:
@@ -165,16 +159,12 @@ def positive_lengths(lengths: Any, dim: int, name: str) -> np.ndarray:
 
 def block_offsets(block: Any, dim: int) -> np.ndarray:
     """Return the points (q, dim) that stand for a block: as given, or 4 along each side."""
-    if np.ndim(block) == 2:
-        offsets = np.asarray(block, dtype=float)
-        if (
-            offsets.shape[1] != dim
-            or not 0 < len(offsets) <= 4096
-            or not np.isfinite(offsets).all()
-        ):
-            raise ValueError(
-                f"block offsets need 1 to 4,096 rows of {dim} finite numbers, not {offsets.shape}."
-            )
-        return offsets
-    sides = positive_lengths(block, dim, "block")
-    return ((np.indices((4,) * dim).reshape(dim, -1).T + 0.5) / 4 - 0.5) * sides
+    if np.ndim(block) != 2:
+        sides = positive_lengths(block, dim, "block")
+        return ((np.indices((4,) * dim).reshape(dim, -1).T + 0.5) / 4 - 0.5) * sides
+    offsets = np.asarray(block, dtype=float)
+    if offsets.shape[1] != dim or not 0 < len(offsets) <= 4096 or not np.isfinite(offsets).all():
+        raise ValueError(
+            f"block offsets need 1 to 4,096 rows of {dim} finite numbers, not {offsets.shape}."
+        )
+    return offsets

@@ -1,23 +1,16 @@
-"""Plots of variograms, maps and validation."""
-
-from __future__ import annotations
+"""Maps, and plots of validation."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from mssr_stats import report
+from mssr_stats.geostat.data.survey import Survey
+from mssr_stats.geostat.predictor import Predictor
 
-if TYPE_CHECKING:
-    from mssr_stats.geostat.empirical import Variogram
-    from mssr_stats.geostat.predictor import Kriging
-    from mssr_stats.geostat.space import Space
-    from mssr_stats.geostat.survey import Survey
-
-_CANDIDATES_SHOWN = 5
 _DOTS_SHOWN = 2000
 _POINTS_SHOWN = 100_000
 
@@ -30,79 +23,6 @@ class Surface:
     coordinates: np.ndarray
     table: pd.DataFrame
     in_data_crs: bool
-
-
-def plot_variogram(variogram: Variogram, models: Any, ax: Any) -> Any:
-    """Draw the bins and the models; a directional variogram takes the first model only."""
-    ax = report.new_axes(ax)
-    table, space, curves = variogram.table, variogram.survey.space, _labelled(models)
-    lags = np.linspace(0, variogram.edges[-1], 201)[1:]
-    sizes = 12 + 50 * np.sqrt(table["pairs"] / table["pairs"].max())
-    if keys := [key for key in ("direction", "dip") if key in table]:
-        vectors = variogram.lags()
-        for position, (key, rows) in enumerate(table.groupby(keys, sort=False)):
-            style, label = report.series_style(position), ", ".join(f"{a:g}°" for a in key)
-            ax.scatter(rows["distance"], rows["gamma"], sizes[rows.index], label=label, **style)
-            for _, model in curves[:1]:
-                along = vectors[rows.index[-1:]]
-                ax.plot(lags, _curve(space, model, lags, along), color=style["color"])
-        ax.legend(title=", ".join(keys).replace("direction", "azimuth"), fontsize="small")
-    else:
-        ax.scatter(table["distance"], table["gamma"], sizes, color="black", zorder=3)
-        for position, (label, model) in enumerate(curves):
-            ax.plot(
-                lags, _curve(space, model, lags, _all_directions(space.dim)),
-                color=report.series_style(position)["color"], label=report.plain(label),
-                linewidth=1 if position else 2.5,
-            )  # fmt: skip
-        if curves:
-            ax.legend(fontsize="small")
-    if len(table):  # a model may climb far above the bins
-        ax.set_ylim(0, min(ax.get_ylim()[1], 2 * table["gamma"].max()) or None)
-    return _label_variogram(ax, variogram)
-
-
-def plot_cloud(variogram: Variogram, cloud: pd.DataFrame, ax: Any) -> Any:
-    """Draw every pair, and the binned estimate on top."""
-    ax = report.new_axes(ax)
-    ax.plot(cloud["distance"], cloud["gamma"], ".", markersize=2, alpha=0.3, rasterized=True)
-    ax.plot(variogram.table["distance"], variogram.table["gamma"], "ko")
-    return _label_variogram(ax, variogram)
-
-
-def _label_variogram(ax: Any, variogram: Variogram) -> Any:
-    survey = variogram.survey
-    ax.set(xlabel="distance" + " (km)" * survey.space.latlon, ylabel="semivariance")
-    ax.set(title=report.plain(survey.formula), xlim=(0, None), ylim=(0, None))
-    ax.grid(alpha=0.25)
-    return ax
-
-
-def _labelled(models: Any) -> list[tuple[str, Any]]:
-    """Return the label and the GSTools model of each of a selection, fits or models."""
-    if hasattr(models, "fits"):
-        models = models.fits()[:_CANDIDATES_SHOWN]
-    elif not isinstance(models, list | tuple):
-        models = [] if models is None else [models]
-    return [(m.label, m.model) if hasattr(m, "label") else (m.name, m) for m in models]
-
-
-def _all_directions(dim: int) -> np.ndarray:
-    """Return directions spread evenly over a circle or a half sphere."""
-    turn = np.arange(89) * np.pi * (3 - np.sqrt(5))
-    height = (np.arange(89) + 0.5) / 89 * (dim == 3)
-    flat = np.sqrt(1 - height**2)
-    return np.column_stack([flat * np.cos(turn), flat * np.sin(turn), height]) * (
-        np.arange(3) < dim
-    )
-
-
-def _curve(space: Space, model: Any, lags: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Return the semivariance at each lag, averaged over the directions."""
-    covariance = space.covariance(model)
-    units = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
-    supports = space.chord(lags)[:, None, None] * (units @ covariance.stretch)
-    return covariance.sill * (1 - covariance.between(np.zeros((1, 3)), supports)[0])
 
 
 def plot_map(survey: Survey, surface: Surface | None, what: str, ax: Any) -> Any:
@@ -172,9 +92,8 @@ def _plot_profile(
         mean, error = table["mean"], np.sqrt(table["variance"])
         ax.plot(along, mean if what == "mean" else error)
         if what == "mean":
-            ax.fill_between(
-                along, mean - 1.96 * error, mean + 1.96 * error, alpha=0.25, label="95%"
-            )
+            reach = 1.96 * error
+            ax.fill_between(along, mean - reach, mean + reach, alpha=0.25, label="95%")
             ax.legend()
     ax.plot(x, observed * (what == "mean"), "k.", markersize=4)
     ax.set_xlabel(report.plain(survey.space.names[0]))
@@ -208,10 +127,10 @@ def _plot_agreement(ax: Any, table: pd.DataFrame) -> None:
     ax.set(xlabel="predicted without the row", ylabel="observed", title="Cross-validation")
 
 
-def plot_overview(kriging: Kriging, surface: Surface | None, validation: pd.DataFrame) -> Any:
+def plot_overview(kriging: Predictor, surface: Surface | None, validation: pd.DataFrame) -> Any:
     """Draw the variogram, the validation and the maps, and return the figure."""
     figure = report.new_figure(10, 8.5)
-    plot_variogram(kriging.variogram, kriging.selection or kriging.model, figure.add_subplot(221))
+    kriging.variogram.plot(kriging.selection or kriging.model, figure.add_subplot(221))
     _plot_agreement(figure.add_subplot(222), validation)
     plot_map(kriging.survey, surface, "mean", figure.add_subplot(223))
     if surface is not None:

@@ -11,19 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from mssr_stats.geostat.blocks import GIVEN, GROUP, Block, make_blocks
 from mssr_stats.geostat.covariance import FIT_BITS, Covariance, cubic, locate, tabulate
-from mssr_stats.geostat.families import LONGEST_RANGE, Family, grid_minima
-from mssr_stats.geostat.sites import Sites, Trend
-from mssr_stats.runtime import checkpoint, kernel
+from mssr_stats.geostat.prediction.gls import SpatialRegression, Whitened
+from mssr_stats.geostat.prediction.vecchia import GIVEN, GROUP
+from mssr_stats.geostat.variography.families import LONGEST_RANGE, VariogramFamily, grid_minima
+from mssr_stats.runtime import kernel
 
-EXACT_ROWS = 400
-MODELLED_ROWS = 5000
-_ROWS_A_TERM = 12
-_ELONGATED = 5
+_ELONGATED = 5  # data this many times as long as wide may have axes in different units
 _LOG_RATIO_BOUNDS = np.log([1e-6, 1e3])
-_STEP, _LONG = 1e-5, 100
-_INFEASIBLE = 1e10
+_STEP, _LONG = 1e-5, 100  # a finite difference; a shape's is this many times as long
+_INFEASIBLE = 1e10  # the deviance of a singular matrix
 
 
 @dataclass(frozen=True)
@@ -36,48 +33,8 @@ class Optimum:
     loglik: float
 
 
-class Likelihood:
-    """The Gaussian likelihood of some rows: exact for few, a product of blocks for many.
-
-    Copies of other rows are left out, since a copy would pass for proof that there is no nugget.
-    """
-
-    def __init__(
-        self,
-        sites: Sites,
-        values: np.ndarray,
-        drift: np.ndarray,
-        rng: np.random.Generator,
-        restricted: bool = True,
-    ) -> None:
-        rows = sites.without_copies(values)
-        required = None
-        if len(rows) > MODELLED_ROWS and drift.shape[1] > 1:
-            # Rows are drawn by their leverage too, so that a subsample misses no rare class.
-            basis = np.linalg.qr(Trend.of(drift[rows]).standardize(drift[rows]))[0]
-            required = rng.random(len(rows)) < _ROWS_A_TERM * (basis * basis).sum(axis=1)
-        points = sites.points[sites.of_row[rows]]
-        blocks = make_blocks(points, rng, EXACT_ROWS, MODELLED_ROWS, required=required)
-        used = np.unique(np.concatenate([block.members for block in blocks]))
-        self.blocks = [Block(np.searchsorted(used, b.members), b.n_given) for b in blocks]
-        self.n_distinct, self.restricted, self.size = len(rows), restricted, sites.size
-        self.n = sum(len(block.members) - block.n_given for block in blocks)
-        rows = rows[used]
-        self.points = sites.points[sites.of_row[rows]] / sites.size
-
-        # An orthonormal design and a residual of unit variance keep the units out of everything.
-        trend = Trend.of(drift[rows])
-        basis, triangle = np.linalg.qr(trend.standardize(drift[rows]))
-        self.to_design = trend.to_original() @ np.linalg.inv(triangle)
-        self.least_squares = basis.T @ values[rows]
-        residual = values[rows] - basis @ self.least_squares
-        self.sd = float(np.sqrt(np.mean(residual**2))) or 1.0
-        self.columns = np.column_stack([basis, residual / self.sd])
-        self.p = basis.shape[1]
-        self.dof = self.n - self.p if restricted else self.n
-        self.constant = self.dof * (1 + np.log(2 * np.pi * self.sd**2))
-        if restricted:  # REML's value depends on the scale of the design as it was given
-            self.constant += 2 * np.log(np.abs(np.diag(triangle)) * trend.scale[trend.kept]).sum()
+class Likelihood(SpatialRegression):
+    """The Gaussian likelihood of a survey's rows, as a function of a family's parameters."""
 
     def describe(self, n_rows: int) -> list[str]:
         """Return sentences on the copies left out and on the approximation, if there are any."""
@@ -95,7 +52,7 @@ class Likelihood:
             )
         return lines
 
-    def maximize(self, family: Family, isotropic: Optimum | None = None) -> Optimum:
+    def maximize(self, family: VariogramFamily, isotropic: Optimum | None = None) -> Optimum:
         """Fit a family from a grid of ranges, or from the optimum of its isotropic version."""
         objective = _Objective(self, family)
         if family.is_nugget:
@@ -138,16 +95,7 @@ class Likelihood:
         scores = np.array([objective.value(point) for point in ridge])
         return [best, *ridge[grid_minima(scores, 3)]]
 
-    def trend(self, covariance: Covariance) -> tuple[np.ndarray, np.ndarray]:
-        """Return the generalised least squares coefficients, and their covariance over the sill."""
-        noise = np.full(len(self.points), max(covariance.nugget, 1e-7))
-        points = self.points @ (self.size * covariance.stretch)
-        state = _State(self, covariance.table, covariance.bits, points, noise)
-        root = self.to_design @ state.mixing[:-1, :-1]
-        coefficients = self.least_squares - self.sd * state.mixing[:-1, -1]
-        return self.to_design @ coefficients, root @ root.T
-
-    def information(self, family: Family, optimum: Optimum) -> np.ndarray:
+    def information(self, family: VariogramFamily, optimum: Optimum) -> np.ndarray:
         """Return the Fisher information, I_ij = tr(C^-1 dC_i C^-1 dC_j) / 2 beside F'C^-1 F.
 
         The parameters have no units: the trend on an orthonormal design in standard deviations of
@@ -158,20 +106,16 @@ class Likelihood:
         ratio = np.exp(optimum.parameters[-1])
         free = 0 if family.is_nugget else len(optimum.parameters) - 1
         steps = objective.steps(optimum.parameters)[:free]
-        moved = [
-            objective.inputs(optimum.parameters + step * np.eye(free + 1)[i])
-            for i, step in enumerate(steps)
-        ]
-        here = objective.inputs(optimum.parameters)
+        moves = np.eye(free + 1)[:free] * steps[:, None]
+        covariances = [objective.covariance(optimum.parameters + move) for move in [0, *moves]]
         m = family.n_params
         information = np.zeros((self.p + m, self.p + m))
         for block, whitener in zip(self.blocks, state.whiteners, strict=True):
-            matrix = block.correlations(*here)
+            points = self.points[block.members]
+            lower = np.array([each.among(points @ each.stretch, ratio) for each in covariances])
+            matrix, *moved = lower + np.tril(lower, -1).swapaxes(1, 2)
             changes = [matrix, (1 + ratio) * ((1 + ratio) * np.eye(len(matrix)) - matrix)][:m]
-            changes += [
-                (block.correlations(*inputs) - matrix) / step
-                for inputs, step in zip(moved, steps, strict=True)
-            ]
+            changes += [(other - matrix) / step for other, step in zip(moved, steps, strict=True)]
             rows = whitener[block.n_given :] @ np.array(changes) @ whitener.T
             rows[:, :, : block.n_given] *= np.sqrt(2)  # these entries stand twice in the trace
             information[self.p :, self.p :] += rows.reshape(m, -1) @ rows.reshape(m, -1).T / 2
@@ -179,59 +123,33 @@ class Likelihood:
         return information
 
 
-class _State:
-    """The factorised blocks at one set of parameters, and the trend fitted through them."""
-
-    def __init__(
-        self, data: Likelihood, table: np.ndarray, bits: int, points: np.ndarray, noise: np.ndarray
-    ) -> None:
-        checkpoint()
-        self.whiteners = [block.whitener(table, bits, points, noise) for block in data.blocks]
-        parts = list(zip(data.blocks, self.whiteners, strict=True))
-        self.whitened = [w @ data.columns[block.members] for block, w in parts]
-        self.log_det = (
-            -2 * np.log(np.concatenate([w.diagonal()[b.n_given :] for b, w in parts])).sum()
-        )
-        modelled = [z[b.n_given :] for b, z in zip(data.blocks, self.whitened, strict=True)]
-        triangle = np.asarray(np.linalg.qr(np.concatenate(modelled), mode="r"))
-        design = triangle[:-1, :-1]
-        self.gram = design.T @ design
-        self.squares = max(float(triangle[-1, -1] ** 2), 1e-300)
-        if data.restricted:
-            self.log_det += 2 * np.log(np.abs(np.diag(design))).sum()
-        # `whitened @ mixing` holds an orthonormal design, then the residual.
-        triangle[-1, -1] = 1
-        self.mixing = np.linalg.inv(triangle)
-
-
 class _Objective:
     """Minus twice the profile log-likelihood of one family, up to a constant."""
 
-    def __init__(self, data: Likelihood, family: Family) -> None:
+    def __init__(self, data: Likelihood, family: VariogramFamily) -> None:
         self.data, self.family = data, family
         self.bounds = np.vstack([family.bounds(), _LOG_RATIO_BOUNDS])
         self._tables: dict[bytes, np.ndarray] = {}
 
-    def inputs(self, parameters: np.ndarray) -> tuple[np.ndarray, int, np.ndarray, np.ndarray]:
-        points = self.data.points @ self.family.stretch(parameters)
-        noise = np.full(len(points), np.exp(parameters[-1]))
-        return self.table(parameters), FIT_BITS, points, noise
+    def covariance(self, parameters: np.ndarray) -> Covariance:
+        axes, ratio = self.family.stretch(parameters), np.exp(parameters[-1])
+        share = float(self.family.template.var)
+        return Covariance.single(self.table(parameters), FIT_BITS, axes, share, ratio)
 
     def table(self, parameters: np.ndarray) -> np.ndarray:
         key = parameters[1 : 1 + len(self.family.shapes)].tobytes()
         if key not in self._tables:
-            table = tabulate(self.family.shaped(parameters).correlation)
-            self._tables[key] = table * self.family.template.var
+            self._tables[key] = tabulate(self.family.shaped(parameters).correlation)
         return self._tables[key]
 
     def steps(self, parameters: np.ndarray) -> np.ndarray:
         """Return steps for finite differences that stay within the bounds."""
         return np.where(parameters + 2 * _LONG * _STEP > self.bounds[:, 1], -_STEP, _STEP)
 
-    def state(self, parameters: np.ndarray) -> _State:
-        return _State(self.data, *self.inputs(parameters))
+    def state(self, parameters: np.ndarray) -> Whitened:
+        return Whitened(self.data, self.covariance(parameters))
 
-    def deviance(self, state: _State) -> float:
+    def deviance(self, state: Whitened) -> float:
         return float(state.log_det + self.data.dof * np.log(state.squares / self.data.dof))
 
     def value(self, parameters: np.ndarray) -> float:
@@ -243,24 +161,23 @@ class _Objective:
     def value_and_gradient(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
         """The gradient is the sum over blocks of tr(G dC); one G serves every parameter."""
         data, family = self.data, self.family
-        table, bits, points, noise = self.inputs(parameters)
+        table = self.table(parameters)
         try:
-            state = _State(data, table, bits, points, noise)
+            state = self.state(parameters)
         except np.linalg.LinAlgError:
             return _INFEASIBLE, np.zeros_like(parameters)
         mixing = state.mixing * np.r_[np.ones(data.p), np.sqrt(data.dof / state.squares)]
         mixing = mixing if data.restricted else mixing[:, -1:]
         by_metric, by_table, trace = np.zeros((3, 3)), np.zeros_like(table), 0.0
-        for block, whitener, whitened in zip(
-            data.blocks, state.whiteners, state.whitened, strict=True
-        ):
+        blocks = zip(data.blocks, state.whiteners, state.whitened, strict=True)
+        for block, whitener, whitened in blocks:
             u, own = whitened @ mixing, whitener[block.n_given :]
             u[: block.n_given] *= 2
             sensitivity = own.T @ (own - u[block.n_given :] @ (u.T @ whitener))
-            trace += _contract(sensitivity, table, bits, points[block.members], by_metric, by_table)
+            trace += _contract(sensitivity, table, state.points[block.members], by_metric, by_table)
 
         gradient = np.empty_like(parameters)
-        gradient[-1] = trace * noise[0]
+        gradient[-1] = trace * np.exp(parameters[-1])
         gradient[0] = -2 * np.trace(by_metric)
         back = np.linalg.inv(family.stretch(parameters))
         for i, step in list(enumerate(self.steps(parameters)))[1:-1]:
@@ -295,7 +212,6 @@ class _Objective:
 def _contract(
     sensitivity: np.ndarray,
     table: np.ndarray,
-    bits: int,
     points: np.ndarray,
     by_metric: np.ndarray,
     by_table: np.ndarray,
@@ -304,6 +220,7 @@ def _contract(
 
     Returns the derivative by the noise, which is the trace of G.
     """
+    bits = FIT_BITS
     trace = xx = xy = xz = yy = yz = zz = 0.0
     for i in range(len(points)):
         trace += sensitivity[i, i]
@@ -319,9 +236,8 @@ def _contract(
             by_table[c, 2] += g * t * t
             by_table[c, 3] += g * t * t * t
             # A cell is 2^-bits as wide as the power of two below it.
-            per_width = ((1 << bits) + ((np.int64(c) - 1) & ((1 << bits) - 1)) + t) / (
-                squared + 1e-200
-            )
+            in_cells = (1 << bits) + ((np.int64(c) - 1) & ((1 << bits) - 1)) + t
+            per_width = in_cells / (squared + 1e-200)
             g *= per_width * cubic(table[c, 1], 2 * table[c, 2], 3 * table[c, 3], 0.0, t)
             xx, xy, xz = xx + g * x * x, xy + g * x * y, xz + g * x * z
             yy, yz, zz = yy + g * y * y, yz + g * y * z, zz + g * z * z

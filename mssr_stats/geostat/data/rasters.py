@@ -123,6 +123,11 @@ class Rasters:
             )
         return cls(layers, system)
 
+    @property
+    def paths(self) -> dict[str, str]:
+        """The file of each covariate."""
+        return {name: str(layer.path) for name, layer in self.layers.items()}
+
     def complete(self, table: Any, names: Sequence[str]) -> pd.DataFrame:
         """Return the table with a column from each raster whose name it lacks."""
         table = as_frame(table)

@@ -1,11 +1,9 @@
 """Fitting a family to an empirical variogram by weighted least squares."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import least_squares, nnls
 
-from mssr_stats.geostat.families import Family, grid_minima
+from mssr_stats.geostat.variography.families import VariogramFamily, grid_minima
 
 
 class WeightedSquares:
@@ -27,7 +25,7 @@ class WeightedSquares:
         self.target = root_weights * gamma[apart] / self.unit
 
     def minimize(
-        self, family: Family, isotropic: np.ndarray | None = None
+        self, family: VariogramFamily, isotropic: np.ndarray | None = None
     ) -> tuple[np.ndarray, float, float, float]:
         """Return the parameters, the partial sill, the nugget and the error."""
 
@@ -55,7 +53,9 @@ class WeightedSquares:
         (nugget, var), misses = self._linear_fit(family, best)
         return best, var * self.level, nugget * self.level, float(misses @ misses) * self.unit**2
 
-    def _linear_fit(self, family: Family, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _linear_fit(
+        self, family: VariogramFamily, parameters: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         distance = np.linalg.norm(self.lags @ family.stretch(parameters), axis=1)
         rise = (1 - family.shaped(parameters).correlation(distance)) * family.template.var
         design = self.root_weights[:, None] * np.column_stack([np.ones_like(rise), rise])

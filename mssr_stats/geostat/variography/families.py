@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +34,7 @@ _STRAIN_LIMITS = (4.0, 4.0, 9.0, 4.0, 4.0)  # ratios of 50 in the plane, 2,000 a
 
 
 @dataclass(frozen=True)
-class Family:
+class VariogramFamily:
     """The correlation functions of one model class.
 
     The parameters are the logarithm of `len_scale` (over the data's extent, and averaged over
@@ -67,7 +66,7 @@ class Family:
         """Whether the correlation ends at a finite distance, which makes for several optima."""
         return bool(self.template.correlation(np.array([2.0]))[0] == 0)
 
-    def with_anisotropy(self) -> Family:
+    def with_anisotropy(self) -> VariogramFamily:
         """Return the anisotropic version."""
         return replace(self, anisotropic=True)
 
@@ -154,23 +153,20 @@ def _angles(axes: np.ndarray) -> np.ndarray:
         return Rotation.from_matrix(rotation).as_euler("zyx")
 
 
-def families(models: Any, dim: int) -> list[Family]:
+def families(models: Any, dim: int) -> list[VariogramFamily]:
     """Return a family for each name, GSTools class, or instance (whose shape is then held)."""
     if models is None:
         models = DEFAULT_MODELS
     elif not isinstance(models, list | tuple | set | np.ndarray):
         models = [models]
-    found = {family.name: family for family in (_family(model, dim) for model in _listed(models))}
+    listed = sorted(models, key=str) if isinstance(models, set) else models
+    found = {family.name: family for family in (_family(model, dim) for model in listed)}
     if not found:
         raise ValueError(f"models is empty. Name at least one, such as {DEFAULT_MODELS}.")
     return list(found.values())
 
 
-def _listed(models: Iterable[Any]) -> list[Any]:
-    return sorted(models, key=str) if isinstance(models, set) else list(models)
-
-
-def _family(model: Any, dim: int) -> Family:
+def _family(model: Any, dim: int) -> VariogramFamily:
     import gstools
 
     if isinstance(model, str):
@@ -179,7 +175,7 @@ def _family(model: Any, dim: int) -> Family:
     if not issubclass(kind, gstools.CovModel) or kind is gstools.CovModel:
         raise ValueError(f"models takes names, or GSTools model classes or objects, not {model!r}.")
     if kind is gstools.Nugget:
-        return Family("Nugget", kind(dim=dim, nugget=1.0), ())
+        return VariogramFamily("Nugget", kind(dim=dim, nugget=1.0), ())
     if issubclass(kind, gstools.SumModel):
         raise ValueError("A sum of models cannot be fitted. Pass it to ms.kriging as model=.")
     held = {} if model is kind else {name: getattr(model, name) for name in model.opt_arg}
@@ -189,19 +185,24 @@ def _family(model: Any, dim: int) -> Family:
         raise ValueError(f"{template.name} is not a valid model in {dim} dimensions. Leave it out.")
     if held:
         shape = ", ".join(f"{name}={value:g}" for name, value in held.items())
-        return Family(f"{template.name}({shape})", template, ())
+        return VariogramFamily(f"{template.name}({shape})", template, ())
     free = tuple(name for name in template.opt_arg if getattr(template, name) > 0)
-    return Family(template.name, template, free)
+    return VariogramFamily(template.name, template, free)
 
 
-def _class_named(name: str) -> type:
+def known_models() -> dict[str, type]:
+    """Return GSTools' model classes, by their names in lower case."""
     import gstools
 
-    known = {
+    return {
         key.lower(): kind
         for key, kind in vars(gstools.covmodel).items()
         if isinstance(kind, type) and kind not in (gstools.CovModel, gstools.SumModel)
     }
+
+
+def _class_named(name: str) -> type:
+    known = known_models()
     key = _ABBREVIATIONS.get(name.lower(), name.lower())
     if key not in known:
         choices = ", ".join(sorted(kind.__name__ for kind in known.values()))

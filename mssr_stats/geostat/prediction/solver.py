@@ -1,7 +1,5 @@
 """The Kriging solver: neighbourhoods, chunks, threads and conditioning."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,11 +8,11 @@ import numpy as np
 
 from mssr_stats.geostat.blas import single_blas
 from mssr_stats.geostat.covariance import Covariance
-from mssr_stats.geostat.dense import DenseSystem
-from mssr_stats.geostat.likelihood import Likelihood
-from mssr_stats.geostat.local import local_weights
-from mssr_stats.geostat.sites import SAME_SITE, Sites, Trend, search_tree
-from mssr_stats.geostat.space import positive, snap
+from mssr_stats.geostat.data.sites import SAME_SITE, Sites, TrendBasis, search_tree
+from mssr_stats.geostat.data.space import positive, snap
+from mssr_stats.geostat.prediction.dense import DenseSystem
+from mssr_stats.geostat.prediction.gls import SpatialRegression
+from mssr_stats.geostat.prediction.local import local_weights
 from mssr_stats.runtime import TooLargeError, require_memory, thread_map
 
 AFFORDABLE_SITES = 4000  # up to here `neighbors=None` uses every site
@@ -25,8 +23,8 @@ MAX_NEIGHBORS = 500
 # Shares of the sill: the nuggets that are tried, and leave-one-out variances that are too small.
 _NUGGET_LADDER = (1e-8, 1e-6, 1e-4, 1e-3, 1e-2)
 _SINGULAR, _TIGHT = 1e-9, 1e-4
-_CONTRADICTED = 25.0  # the mean squared z-score
-_SWING = 0.1  # of the data's range
+_CONTRADICTED = 25.0  # the mean squared z-score at which the data contradict such variances
+_SWING = 0.1  # how far a prediction may overshoot the data, as a share of their range
 _CHECKED_PAIRS = 500
 
 
@@ -38,7 +36,7 @@ class Prediction(NamedTuple):
     smoothing: np.ndarray  # the variance of the target less that of its predictor
 
 
-class Solver:
+class KrigingSolver:
     """Predicts from rows of `values` (n,) and `drift` (n, p) at `sites`; p = 0 means a zero mean.
 
     Co-located rows act as their mean, whose nugget is divided by their number. The weights
@@ -69,14 +67,15 @@ class Solver:
         # anisotropy.
         self._metric = np.eye(3)
         if neighbors is None and radius is None:
-            self._metric = covariance.stretch / np.linalg.norm(covariance.stretch, 2)
+            self._metric = covariance.stretch[:, :3] / np.linalg.norm(covariance.stretch, 2)
         self._points = sites.points @ covariance.stretch
         self._tree = search_tree(snap(sites.points @ self._metric, sites.size))
 
-        self.trend = Trend.of(drift)
+        self.trend = TrendBasis.of(drift)
         self._values, self._drift = values, self.trend.standardize(drift)
         self._columns = sites.average(np.column_stack([values, self._drift]))
         within = np.abs(self._columns[sites.of_row, 1:] - self._drift).max(axis=0)
+        # Terms that have one value at each site, and those among them that the weights reproduce.
         self._per_site = self._met = np.flatnonzero(within < 1e-6)
         if neighbors is None and radius is None and not self.is_global:
             self._met = self._met[: int(self.trend.has_intercept)]
@@ -119,9 +118,8 @@ class Solver:
         """
         drift = self.trend.standardize(drift)
         sums, drop, _ = self._weigh(fields, supports, drift, nugget, n_jobs, "Kriging")
-        return sums, np.maximum(
-            self._prior(supports, drop, nugget) - drop, 0
-        ) * self.covariance.sill
+        share = np.maximum(self._prior(supports, drop, nugget) - drop, 0)
+        return sums, share * self.covariance.sill
 
     @single_blas()
     def leave_one_out(
@@ -156,16 +154,12 @@ class Solver:
         values, axes = np.linalg.eigh(self.coefficients[1])
         return missing @ (axes * np.sqrt(np.maximum(values, 0))) @ white[: len(values)]
 
-    def site_under(self, points: np.ndarray) -> np.ndarray:
-        """Return the site at each point (m, 3), or -1."""
-        return self._on_site(points, self._tree.query(self._snap(points))[1])
-
     @cached_property
+    @single_blas()
     def coefficients(self) -> tuple[np.ndarray, np.ndarray]:
         """The trend on the standardised drift by generalised least squares, and its covariance."""
-        with single_blas():
-            data = Likelihood(self.sites, self._values, self._drift, np.random.default_rng(0))
-            estimate, covariance = data.trend(self.covariance)
+        data = SpatialRegression(self.sites, self._values, self._drift, np.random.default_rng(0))
+        estimate, covariance = data.trend(self.covariance)
         return estimate, covariance * self.covariance.sill
 
     def _prior(self, supports: np.ndarray, drop: np.ndarray, nugget: bool) -> float:
@@ -271,16 +265,18 @@ class Solver:
             step = 64 * int(np.clip(3e6 / (k * (k * k / 64 + q + columns.shape[1]) * 8), 1, 128))
 
         def solve(part: np.ndarray) -> None:
-            stretched = (supports[part].reshape(-1, 3) @ self.covariance.stretch).reshape(-1, q, 3)
+            stretched = np.tensordot(supports[part], self.covariance.stretch, 1)
             wanted, on_site = drift[part][:, self._met], np.full(len(part), -1)
             if self.is_global:
-                on_site = self.site_under(centres[part]) if exact else on_site
+                if exact:
+                    nearest = self._tree.query(self._snap(centres[part]))[1]
+                    on_site = self._on_site(centres[part], nearest)
                 results = self._dense.solve(stretched, wanted, on_site, whitened)
                 sums[part], drop[part], spread[part] = results
                 return
             near = self._search(centres[part], None if without is None else without[part])
             weights, drop[part], spread[part] = local_weights(
-                self.covariance, self._points, self._noise, self._site_drift, near, stretched,
+                self.covariance, (self._points, self._noise, self._site_drift), near, stretched,
                 wanted, self._on_site(centres[part], near[:, 0]) if exact else on_site,
                 self.trend.has_intercept,
             )  # fmt: skip

@@ -1,14 +1,12 @@
 """From predictions of a logarithm back to the original scale."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np
 from scipy.special import ndtri
 
-from mssr_stats.geostat.solver import Prediction
-from mssr_stats.geostat.space import positive
+from mssr_stats.arguments import check_level
+from mssr_stats.geostat.prediction.solver import Prediction
 
 _LOGARITHM = re.compile(
     r"(?:np\.|numpy\.)?(log|log2|log10|log1p)\(\s*(?:(?P<before>[\d.]+)\s*\+\s*)?"
@@ -27,9 +25,7 @@ class Logarithm:
                 f"log(y + 1), not {response!r}. For another transform, back-transform draws from "
                 "simulate()."
             )
-        if positive(level, "level", "a share, such as 0.95") >= 1:
-            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        self.factor, self.quantile = _LOG_OF_BASE[match[1]], ndtri(0.5 + level / 2)
+        self.factor, self.quantile = _LOG_OF_BASE[match[1]], ndtri(0.5 + check_level(level) / 2)
         self.shift = float(match["before"] or 0) + (match[1] == "log1p")
         self.shift += float(match["sign"] + match["after"]) if match["after"] else 0
 

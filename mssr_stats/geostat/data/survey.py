@@ -11,9 +11,9 @@ import pandas as pd
 
 from mssr_stats.formula import Design, design
 from mssr_stats.formula.columns import as_frame
-from mssr_stats.geostat.rasters import Rasters, read_coordinates
-from mssr_stats.geostat.sites import Sites, Trend
-from mssr_stats.geostat.space import Space, require_degrees, unbroken
+from mssr_stats.geostat.data.rasters import Rasters, read_coordinates
+from mssr_stats.geostat.data.sites import Sites, TrendBasis
+from mssr_stats.geostat.data.space import Space, require_degrees, unbroken
 
 FEWEST_SITES = 3
 
@@ -30,10 +30,8 @@ class Survey:
     response: str = "value"
     terms: Sequence[str] = ("Intercept",)
     formula: str = "value ~ 1"
-    description: list[str] = field(default_factory=list)
     design: Design | None = None
     rasters: Rasters | None = None
-    dropped: int = 0
     sites: Sites = field(init=False)
 
     def __post_init__(self) -> None:
@@ -51,9 +49,8 @@ class Survey:
         if not (np.isfinite(coordinates).all() and np.isfinite(values).all()):
             raise ValueError("The coordinates or values hold NaN or infinity. Remove those rows.")
         space = Space.around(coordinates, "xyz"[: coordinates.shape[1]], latlon=False)
-        return cls(
-            coordinates, values, np.ones((len(values), 1)), space, pd.RangeIndex(len(values))
-        )
+        drift, index = np.ones((len(values), 1)), pd.RangeIndex(len(values))
+        return cls(coordinates, values, drift, space, index)
 
     @classmethod
     def from_formula(
@@ -79,24 +76,17 @@ class Survey:
         if latlon:  # a trend in longitude must not jump at the date line
             data[names[0]] = unbroken(read_coordinates(data, names[:1])[:, 0])
         parts = design(formula, data, role="trend", also=names)
-        coordinates = np.asarray(parts.also, dtype=float)
-        survey = cls(
-            coordinates,
-            np.ascontiguousarray(parts.response[:, 0], dtype=float),
-            np.asarray(parts.predictors, dtype=float),
-            Space.around(coordinates, names, latlon),
-            parts.index,
-            parts.response_names[0],
-            list(parts.predictor_names),
-            formula,
-            parts.describe()[:1],  # the rows used and dropped
-            parts,
-            rasters,
-            parts.n_rows - len(coordinates),
-        )
+        survey = cls.from_design(parts, Space.around(parts.also, names, latlon), rasters)
         survey.require_sites(max(FEWEST_SITES, len(survey.terms) + 1), "Kriging or a variogram")
         survey.require_variation()
         return survey
+
+    @classmethod
+    def from_design(cls, parts: Design, space: Space, rasters: Rasters | None) -> Survey:
+        """Wrap a formula's matrices, whose further columns are the coordinates."""
+        values, drift = np.ascontiguousarray(parts.response[:, 0]), np.asarray(parts.predictors)
+        names = parts.response_names[0], parts.predictor_names, parts.formula
+        return cls(parts.also, values, drift, space, parts.index, *names, parts, rasters)
 
     def require_sites(self, fewest: int, job: str, remedy: str = "Add locations.") -> None:
         """Raise unless there are at least `fewest` distinct locations."""
@@ -165,14 +155,15 @@ class Survey:
 
     def residuals(self) -> np.ndarray:
         """Return the residuals of the trend, fitted by ordinary least squares."""
-        basis = np.linalg.qr(Trend.of(self.drift).standardize(self.drift))[0]
+        basis = np.linalg.qr(TrendBasis.of(self.drift).standardize(self.drift))[0]
         return self.values - basis @ (basis.T @ self.values)
 
     def describe(self) -> list[str]:
         """Return sentences on the rows, the coordinates and any co-located rows."""
         names = ", ".join(map(str, self.space.names))
         units = " (longitude and latitude; distances are in km)" if self.space.latlon else ""
-        lines = [f"Formula: {self.formula}", f"Coordinates: {names}{units}.", *self.description]
+        lines = [f"Formula: {self.formula}", f"Coordinates: {names}{units}."]
+        lines += self.design.describe()[:1] if self.design else []  # the rows used and dropped
         if shared := int((self.sites.counts > 1).sum()):
             lines.append(
                 f"{self.sites.counts[self.sites.counts > 1].sum():,} rows are co-located, at "

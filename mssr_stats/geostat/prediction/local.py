@@ -5,11 +5,9 @@ factorisation fill the processor's vector lanes however small a system is. The e
 of `dense.DenseSystem`.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
-from mssr_stats.geostat.covariance import Covariance, cubic, locate
+from mssr_stats.geostat.covariance import Covariance, Structures, add_covariances
 from mssr_stats.runtime import kernel
 
 _REDUNDANT = 1e-12  # a neighbour that the others predict this well gets no weight
@@ -18,9 +16,7 @@ _COLLINEAR = 1e-12  # a drift term that keeps this share of its squared length i
 
 def local_weights(
     covariance: Covariance,
-    points: np.ndarray,
-    noise: np.ndarray,
-    drift: np.ndarray,
+    sites: tuple[np.ndarray, np.ndarray, np.ndarray],
     neighbors: np.ndarray,
     supports: np.ndarray,
     target_drift: np.ndarray,
@@ -29,73 +25,65 @@ def local_weights(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Solve one system for each row of `neighbors` (m, k), in which -1 marks an empty place.
 
-    Returns the weights (m, k), the drop in variance and the variance of the predictor. The weights
-    ignore a drift term that the neighbourhood cannot tell from the earlier ones.
+    `sites` holds the stretched points, their noise and their drift. Returns the weights (m, k), the
+    drop in variance and the variance of the predictor. The weights ignore a drift term that the
+    neighbourhood cannot tell from the earlier ones.
     """
-    (m, k), p = neighbors.shape, drift.shape[1]
+    (m, k), p = neighbors.shape, target_drift.shape[1]
     lanes = 64 if k <= 48 else 32 if k <= 256 else 8
-    weights, drop, spread = np.empty((m, k)), np.empty(m), np.empty(m)
+    results = np.empty((m, k)), np.empty(m), np.empty(m)
+    targets = np.ascontiguousarray(supports), np.array(target_drift, order="C"), on_site
     _solve(
-        covariance.table, covariance.bits, points, noise, drift,
-        np.ascontiguousarray(neighbors), np.ascontiguousarray(supports), on_site, has_intercept,
-        np.zeros((k + p + 1, k, lanes)), np.zeros((k, 4, lanes)), np.zeros(lanes),
-        weights, drop, spread, np.array(target_drift, order="C"),
+        covariance.structures, sites, np.ascontiguousarray(neighbors), targets, has_intercept,
+        np.zeros((k + p + 1, k, lanes)), results,
     )  # fmt: skip
-    return weights, drop, spread
+    return results
 
 
 @kernel
 def _solve(
-    table: np.ndarray,
-    bits: int,
-    points: np.ndarray,
-    noise: np.ndarray,
-    drift: np.ndarray,
+    structures: Structures,
+    sites: tuple[np.ndarray, np.ndarray, np.ndarray],
     neighbors: np.ndarray,
-    supports: np.ndarray,
-    on_site: np.ndarray,
+    targets: tuple[np.ndarray, np.ndarray, np.ndarray],
     has_intercept: bool,
     work: np.ndarray,
-    near: np.ndarray,
-    total: np.ndarray,
-    weights: np.ndarray,
-    drop: np.ndarray,
-    spread: np.ndarray,
-    wanted: np.ndarray,
+    results: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    """Rows of `work`: k of the matrix, p of drift, and the correlations with the target.
-
-    `near` holds the neighbours' three coordinates and a flag for those that exist. `wanted` is
-    the targets' drift, and is overwritten.
-    """
-    m, k = neighbors.shape
-    p, q, lanes = drift.shape[1], supports.shape[1], work.shape[2]
+    """Rows of `work`: k of the matrix, p of drift, and the covariances with the target."""
+    (points, noise, drift), (supports, wanted, on_site) = sites, targets
+    weights, drop, spread = results
+    (m, k), p, lanes = neighbors.shape, drift.shape[1], work.shape[2]
+    q, width = supports.shape[1:]
+    rows, columns = np.empty((k + q, width)), np.empty((width, k))  # the support's rows come last
+    matrix, total = np.empty((k + q, k)), np.empty(lanes)
     for first in range(0, m, lanes):
         used = min(lanes, m - first)
         for lane in range(used):
             target = first + lane
+            for axis in range(width):
+                for i in range(k):
+                    rows[i, axis] = columns[axis, i] = points[max(neighbors[target, i], 0), axis]
+                for s in range(q):
+                    rows[k + s, axis] = supports[target, s, axis]
+            matrix.fill(0.0)
+            add_covariances(structures, rows, columns, True, matrix)
             for i in range(k):
                 site = max(neighbors[target, i], 0)
-                present = 1.0 if neighbors[target, i] >= 0 else 0.0
-                x, y, z = points[site, 0], points[site, 1], points[site, 2]
-                near[i, 0, lane], near[i, 1, lane], near[i, 2, lane] = x, y, z
-                near[i, 3, lane] = present
-                work[i, i, lane] = table[0, 0] + noise[site]
+                present = 1.0 if neighbors[target, i] >= 0 else 0.0  # empty places come last
+                for j in range(i):
+                    work[i, j, lane] = present * matrix[i, j]
+                work[i, i, lane] = matrix[i, i] + noise[site]
                 for j in range(p):
                     # Measured from the target, a smooth drift stays distinct from the intercept.
                     origin = wanted[target, j] if has_intercept and j > 0 else 0.0
                     work[k + j, i, lane] = present * (drift[site, j] - origin)
-                shared = 0.0
+                shared = noise[site] if on_site[target] == site else 0.0
                 for s in range(q):
-                    squared = (supports[target, s, 0] - x) ** 2 + (supports[target, s, 1] - y) ** 2
-                    c, t = locate(squared + (supports[target, s, 2] - z) ** 2, bits)
-                    shared += cubic(table[c, 0], table[c, 1], table[c, 2], table[c, 3], t)
-                own = noise[site] if on_site[target] == site else 0.0
-                work[k + p, i, lane] = present * (shared / q + own)
-            if has_intercept:
-                for j in range(1, p):
-                    wanted[target, j] = 0.0
-        _fill(table, bits, near, total, work)
+                    shared += matrix[k + s, i] / q
+                work[k + p, i, lane] = present * shared
+            for j in range(1, p if has_intercept else 0):
+                wanted[target, j] = 0.0
         _factor(work, total)
         for lane in range(used):
             target = first + lane
@@ -104,25 +92,6 @@ def _solve(
         for lane in range(used):
             for i in range(k):
                 weights[first + lane, i] = work[k + p, i, lane]
-
-
-@kernel
-def _fill(
-    table: np.ndarray, bits: int, near: np.ndarray, total: np.ndarray, work: np.ndarray
-) -> None:
-    """Write the correlations among the neighbours below the diagonal."""
-    for i in range(near.shape[0]):
-        for j in range(i):
-            for lane in range(len(total)):
-                total[lane] = (
-                    (near[i, 0, lane] - near[j, 0, lane]) ** 2
-                    + (near[i, 1, lane] - near[j, 1, lane]) ** 2
-                    + (near[i, 2, lane] - near[j, 2, lane]) ** 2
-                )
-            for lane in range(len(total)):
-                c, t = locate(total[lane], bits)
-                value = cubic(table[c, 0], table[c, 1], table[c, 2], table[c, 3], t)
-                work[i, j, lane] = value * near[i, 3, lane] * near[j, 3, lane]
 
 
 @kernel

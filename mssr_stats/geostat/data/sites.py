@@ -9,11 +9,11 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from mssr_stats.geostat.space import extent, snap
+from mssr_stats.geostat.data.space import extent, snap
 
 SAME_SITE = 1e-9  # of the data's extent
-_BESIDE, _AROUND = 0.02, 4  # a copy lies within this share of the way to the fourth nearest site
-_RARE = 10  # rows; a commoner value is repeated by chance
+_BESIDE, _AROUND = 0.02, 4  # a copied row lies within 2% of the distance to the 4th nearest site
+_RARE = 10  # a value that occurs in more rows than this is repeated by chance, not by copying
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def search_tree(points: np.ndarray) -> KDTree:
 
 
 @dataclass(frozen=True)
-class Trend:
+class TrendBasis:
     """A standardised, linearly independent version of the drift terms."""
 
     centre: np.ndarray
@@ -91,7 +91,7 @@ class Trend:
     has_intercept: bool
 
     @classmethod
-    def of(cls, drift: np.ndarray) -> Trend:
+    def of(cls, drift: np.ndarray) -> TrendBasis:
         """Analyse a design matrix (n, p). An intercept is recognised in its first column."""
         has_intercept = drift.shape[1] > 0 and bool((drift[:, 0] == 1).all())
         centre = np.zeros(drift.shape[1])

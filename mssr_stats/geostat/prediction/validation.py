@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from mssr_stats.geostat.sites import Sites, search_tree
-from mssr_stats.geostat.solver import Solver
-from mssr_stats.geostat.space import positive, snap
-from mssr_stats.geostat.survey import Survey
+from mssr_stats.geostat.data.sites import Sites, search_tree
+from mssr_stats.geostat.data.space import positive, snap
+from mssr_stats.geostat.data.survey import Survey
+from mssr_stats.geostat.prediction.solver import KrigingSolver
 
 if TYPE_CHECKING:
     from gstools import CovModel
@@ -22,7 +22,7 @@ _NEIGHBORS = 24
 _BLOCKS_A_FOLD = 4
 
 
-class Referee:
+class LeaveOneOutError:
     """Scores models by the root mean squared leave-one-out error, all on the same rows.
 
     For large data it keeps a sample of rows and their nearest sites, and nothing else.
@@ -47,7 +47,7 @@ class Referee:
     def score(self, model: CovModel) -> float:
         """Return the error of Kriging with `model`."""
         covariance = self.space.covariance(model)
-        solver = Solver(covariance, self.sites, self.values, self.drift, self.neighbors)
+        solver = KrigingSolver(covariance, self.sites, self.values, self.drift, self.neighbors)
         misses = solver.leave_one_out(self.rows, n_jobs=1)[0] - self.values[self.rows]
         return float(np.sqrt(np.nanmean(misses**2)))
 
@@ -84,7 +84,7 @@ def _labelled_folds(survey: Survey, folds: Any, blocks: Any) -> np.ndarray:
         rows = folds.index.get_indexer(survey.index)
         folds = folds.iloc[rows] if (rows >= 0).all() else folds
     labels = np.asarray(folds)
-    if survey.design is not None and len(labels) == n_rows + survey.dropped:
+    if survey.design is not None and len(labels) == survey.design.n_rows:
         labels = labels[survey.design.rows]
     if blocks is not None or labels.shape != (n_rows,):
         raise ValueError(f"folds needs a label for each of the {n_rows} rows, and no blocks.")

@@ -1,0 +1,1 @@
+"""Located measurements: coordinates, sites, trends, rasters and grids."""

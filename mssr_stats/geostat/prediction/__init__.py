@@ -1,0 +1,1 @@
+"""The Kriging equations for a given covariance, with simulation and validation."""

@@ -1,0 +1,1 @@
+"""Empirical variograms, and the fitting and selection of variogram models."""

@@ -1,0 +1,116 @@
+"""A fitted variogram model, and a selection among such models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.geostat.variography.empirical import EmpiricalVariogram
+from mssr_stats.geostat.variography.parameters import parameter_table, range_note
+from mssr_stats.geostat.variography.plots import plot_variogram
+from mssr_stats.report import Picture, Result, Section, Summary
+from mssr_stats.selection import Selection
+
+METHODS = {
+    "reml": "restricted maximum likelihood (REML)",
+    "ml": "maximum likelihood (ML)",
+    "wls": "weighted least squares, with weights pairs / distance^2",
+}
+
+
+@dataclass(repr=False)
+class VariogramFit(Result):
+    """One fitted candidate.
+
+    Attributes:
+        model: The `gstools.CovModel`. With `latlon=True` it is two-dimensional, in km.
+        name: The name of its family.
+        anisotropic: Whether a geometric anisotropy was fitted.
+        method: "reml", "ml" or "wls".
+        n_params: The covariance parameters, and under a likelihood the trend's too.
+        scores: Its value under each criterion.
+        loglik: The (restricted) log-likelihood, or NaN under least squares.
+        notes: Warnings on the fit, as sentences.
+        allowance: The factor on Kriging variances for having estimated the covariance.
+    """
+
+    model: Any
+    name: str
+    anisotropic: bool
+    method: str
+    n_params: int
+    scores: dict[str, float]
+    loglik: float = np.nan
+    notes: list[str] = field(default_factory=list)
+    allowance: float = 1.0
+    variogram: EmpiricalVariogram = field(init=False)
+
+    @property
+    def label(self) -> str:
+        """The family's name, and whether it is anisotropic."""
+        return self.name + ", anisotropic" * self.anisotropic
+
+    def tidy(self) -> pd.DataFrame:
+        """Return a row for each parameter."""
+        return parameter_table(self.model)
+
+    def glance(self) -> pd.DataFrame:
+        """Return one row, with the log-likelihood, the number of parameters and the scores."""
+        fit = {} if self.method == "wls" else {"loglik": self.loglik}
+        return pd.DataFrame([{**fit, "n_params": self.n_params, **self.scores}])
+
+    def summary(self) -> Summary:
+        """Return the scores and the parameters."""
+        return Summary(
+            f"Variogram model: {self.label}",
+            f"Fitted to {self.variogram.survey.formula} by {METHODS[self.method]}.",
+            self.glance(),
+            self.tidy(),
+            range_note(self.model) + self.notes,
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Plot the model over the empirical variogram, by direction if it is anisotropic."""
+        shown = self.variogram.by_direction() if self.anisotropic else self.variogram
+        return plot_variogram(shown, self, ax)
+
+
+class VariogramSelection(Selection[VariogramFit]):
+    """A `Selection` whose candidates are named as in `choice["isotropic", "Spherical"]`."""
+
+    def __init__(
+        self,
+        variogram: EmpiricalVariogram,
+        table: pd.DataFrame,
+        fits: Sequence[VariogramFit | None],
+        criterion: str,
+        description: Sequence[str],
+        call: str,
+    ) -> None:
+        super().__init__(
+            table, fits, keys=("geometry", "model"), criterion=criterion, errors=("WSSE", "CV"),
+            criteria=table.loc[:, "n_params":].columns[1:-1].tolist(), description=description,
+            title=f"Variogram models for {variogram.survey.response}", call=call,
+        )  # fmt: skip
+        self.variogram, self.candidates = variogram, list(fits)
+        for fit in filter(None, fits):
+            fit.variogram = variogram
+        self.notes = [note for fit in self.fits()[:1] for note in fit.notes]
+
+    def fits(self) -> list[VariogramFit]:
+        """Return the distinct fitted candidates, from best to worst."""
+        return [self[tuple(key)] for key in self.ranking()[list(self.keys)].to_numpy()]
+
+    def _winner_sections(self) -> list[Section]:
+        best, leading = self.best(), plot_variogram(self.variogram, self, None)
+        model = Section(
+            f"The model: {best.label}",
+            best.tidy(),
+            range_note(best.model),
+            Picture(leading, "The leading candidates; the winner is the bold one."),
+            Picture(best.plot(), "The winner, by direction.") if best.anisotropic else None,
+            self.variogram.describe(),
+        )
+        return [model]

@@ -1,0 +1,1 @@
+"""Maps, summaries and reports of a Kriging predictor."""
