@@ -78,9 +78,9 @@ def cubic(a: float, b: float, c: float, d: float, t: float) -> float:
 
 
 @kernel
-def _correlation(table: np.ndarray, bits: int, x: float, y: float, z: float, t: float) -> float:
-    cell, into = locate(x * x + y * y + z * z + t * t, bits)
-    return cubic(table[cell, 0], table[cell, 1], table[cell, 2], table[cell, 3], into)
+def _look_up(tables: np.ndarray, s: int, squared: float, bits: int) -> float:
+    c, t = locate(squared, bits)
+    return cubic(tables[s, c, 0], tables[s, c, 1], tables[s, c, 2], tables[s, c, 3], t)
 
 
 @kernel
@@ -92,23 +92,53 @@ def add_covariances(
     With `lower`, entries above the diagonal are skipped.
     """
     tables, bits, sills, product = structures
-    for s in range(len(tables)):
-        table, variables = tables[s], columns[-1]
-        xs, ys, zs, ts = columns[4 * s], columns[4 * s + 1], columns[4 * s + 2], columns[4 * s + 3]
-        for i in range(len(rows)):
+    rho = np.empty((len(tables), columns.shape[1]))
+    for i in range(len(rows)):
+        m, own = min(i + 1, rho.shape[1]) if lower else rho.shape[1], np.uint64(rows[i, -1])
+        for s in range(len(tables)):
             x, y, z, t = rows[i, 4 * s], rows[i, 4 * s + 1], rows[i, 4 * s + 2], rows[i, 4 * s + 3]
-            own = np.uint64(rows[i, -1])
-            sill = sills[s, own, own]
-            for j in range(min(i + 1, len(xs)) if lower else len(xs)):
-                if sills.shape[1] > 1:
-                    sill = sills[s, own, np.uint64(variables[j])]
-                value = _correlation(table, bits, xs[j] - x, ys[j] - y, zs[j] - z, ts[j] - t)
-                out[i, j] += sill * value
-                if s == 1 and product != 0:
-                    out[i, j] += product * value * _correlation(
-                        tables[0], bits, columns[0, j] - rows[i, 0], columns[1, j] - rows[i, 1],
-                        columns[2, j] - rows[i, 2], columns[3, j] - rows[i, 3],
-                    )  # fmt: skip
+            for j in range(m):  # apart from the look-ups, so that it is vectorised
+                flat = (columns[4 * s, j] - x) ** 2 + (columns[4 * s + 1, j] - y) ** 2
+                rho[s, j] = (
+                    flat + (columns[4 * s + 2, j] - z) ** 2 + (columns[4 * s + 3, j] - t) ** 2
+                )
+            for j in range(m):
+                rho[s, j] = _look_up(tables, s, rho[s, j], bits)
+                other = np.uint64(columns[-1, j]) if sills.shape[1] > 1 else own
+                out[i, j] += sills[s, own, other] * rho[s, j]
+        for j in range(m if product else 0):
+            out[i, j] += product * rho[0, j] * rho[1, j]
+
+
+@kernel
+def covariances_by_lane(structures: Structures, sites: np.ndarray, out: np.ndarray) -> None:
+    """Fill the lower triangles of many small matrices, `out` (rows, k, lanes), one in each lane.
+
+    `sites` (k + q, w, lanes) are stretched. The last row gets the sums over the last q.
+    """
+    tables, bits, sills, product = structures
+    k, lanes = out.shape[1:]
+    rho = np.empty((len(tables), lanes))
+    for i in range(len(sites)):
+        row = i if i < k else len(out) - 1
+        for j in range(min(i + 1, k)):
+            for s in range(len(tables)):
+                for n in range(lanes):
+                    rho[s, n] = (
+                        (sites[i, 4 * s, n] - sites[j, 4 * s, n]) ** 2
+                        + (sites[i, 4 * s + 1, n] - sites[j, 4 * s + 1, n]) ** 2
+                        + (sites[i, 4 * s + 2, n] - sites[j, 4 * s + 2, n]) ** 2
+                        + (sites[i, 4 * s + 3, n] - sites[j, 4 * s + 3, n]) ** 2
+                    )
+                for n in range(lanes):
+                    rho[s, n] = _look_up(tables, s, rho[s, n], bits)
+                fresh, sill = s == 0 and i <= k, sills[s, 0, 0]
+                for n in range(lanes):
+                    if sills.shape[1] > 1:
+                        sill = sills[s, int(sites[i, -1, n]), int(sites[j, -1, n])]
+                    out[row, j, n] = sill * rho[s, n] + (0.0 if fresh else out[row, j, n])
+            for n in range(lanes if product else 0):
+                out[row, j, n] += product * rho[0, n] * rho[1, n]
 
 
 @dataclass(frozen=True)

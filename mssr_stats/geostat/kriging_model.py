@@ -1,7 +1,5 @@
 """`ms.kriging`, and the model that it returns."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,7 +39,7 @@ def kriging(
     crs: Any = None,
     random_state: int | None = 0,
     n_jobs: int = -1,
-) -> Kriging:
+) -> "Kriging":
     """Set up Kriging of a response: ordinary for `~ 1`, and universal with other terms.
 
     The prediction is the weighted sum of the data that is unbiased and has the least variance.
@@ -159,7 +157,7 @@ class Kriging(Saveable, Predictor, report.Result):
         """Return the sections of the report."""
         return summaries.sections(self, at)
 
-    def report(self, path: str | os.PathLike[str], at: Any = None, **options: Any) -> Path:
+    def report(self, path: str | os.PathLike[str], at: Any = None, **options: Any) -> Path:  # type: ignore[override]
         """Write one self-contained HTML page, with a map of `at`, and return its path."""
         return super().report(path, at=at, **options)
 

@@ -1,8 +1,7 @@
 """Observations as arrays, with co-located rows merged into sites."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -26,7 +25,7 @@ class Sites:
     size: float  # the extent, or 1 for a single site
 
     @classmethod
-    def of(cls, points: np.ndarray) -> Sites:
+    def of(cls, points: np.ndarray) -> Self:
         """Merge points (n, 3) that lie within `SAME_SITE` times their extent of each other."""
         size = extent(points) or 1.0
         # Copies go first: a thousand rows at one place would make half a million pairs.
@@ -91,7 +90,7 @@ class TrendBasis:
     has_intercept: bool
 
     @classmethod
-    def of(cls, drift: np.ndarray) -> TrendBasis:
+    def of(cls, drift: np.ndarray) -> Self:
         """Analyse a design matrix (n, p). An intercept is recognised in its first column."""
         has_intercept = drift.shape[1] > 0 and bool((drift[:, 0] == 1).all())
         centre = np.zeros(drift.shape[1])

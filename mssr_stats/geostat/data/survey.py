@@ -1,10 +1,8 @@
 """Located measurements, checked and ready for variograms and Kriging."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -38,7 +36,7 @@ class Survey:
         self.sites = Sites.of(self.space.embed(self.coordinates))
 
     @classmethod
-    def from_arrays(cls, coordinates: Any, values: Any) -> Survey:
+    def from_arrays(cls, coordinates: Any, values: Any) -> Self:
         """Wrap finite planar coordinates (n, dim) and values (n,), with a constant mean."""
         coordinates, values = as_coordinates(coordinates), np.asarray(values, dtype=float)
         if values.shape != coordinates.shape[:1] or not len(values):
@@ -54,13 +52,8 @@ class Survey:
 
     @classmethod
     def from_formula(
-        cls,
-        formula: str,
-        data: pd.DataFrame,
-        coords: str | Sequence[str],
-        latlon: bool | None,
-        rasters: Rasters | None = None,
-    ) -> Survey:
+        cls, formula: str, data: Any, coords: Any, latlon: bool | None, rasters: Any = None
+    ) -> Self:
         """Read the rows of a table that the formula and the coordinates can use."""
         names = [str(name) for name in np.atleast_1d(np.asarray(coords, dtype=object))]
         if len(set(names)) != len(names) or not 1 <= len(names) <= 3:
@@ -82,7 +75,7 @@ class Survey:
         return survey
 
     @classmethod
-    def from_design(cls, parts: Design, space: Space, rasters: Rasters | None) -> Survey:
+    def from_design(cls, parts: Design, space: Space, rasters: Rasters | None) -> Self:
         """Wrap a formula's matrices, whose further columns are the coordinates."""
         values, drift = np.ascontiguousarray(parts.response[:, 0]), np.asarray(parts.predictors)
         names = parts.response_names[0], parts.predictor_names, parts.formula

@@ -7,7 +7,7 @@ of `dense.DenseSystem`.
 
 import numpy as np
 
-from mssr_stats.geostat.covariance import Covariance, Structures, add_covariances
+from mssr_stats.geostat.covariance import Covariance, Structures, covariances_by_lane
 from mssr_stats.runtime import kernel
 
 _REDUNDANT = 1e-12  # a neighbour that the others predict this well gets no weight
@@ -55,33 +55,34 @@ def _solve(
     weights, drop, spread = results
     (m, k), p, lanes = neighbors.shape, drift.shape[1], work.shape[2]
     q, width = supports.shape[1:]
-    rows, columns = np.empty((k + q, width)), np.empty((width, k))  # the support's rows come last
-    matrix, total = np.empty((k + q, k)), np.empty(lanes)
+    near, total = np.zeros((k + q, width, lanes)), np.empty(lanes)  # the support's points come last
     for first in range(0, m, lanes):
         used = min(lanes, m - first)
+        for i in range(k + q):
+            for lane in range(used):
+                site = max(neighbors[first + lane, min(i, k - 1)], 0)
+                for a in range(width):
+                    near[i, a, lane] = (
+                        points[site, a] if i < k else supports[first + lane, i - k, a]
+                    )
+        covariances_by_lane(structures, near, work)
         for lane in range(used):
             target = first + lane
-            for axis in range(width):
-                for i in range(k):
-                    rows[i, axis] = columns[axis, i] = points[max(neighbors[target, i], 0), axis]
-                for s in range(q):
-                    rows[k + s, axis] = supports[target, s, axis]
-            matrix.fill(0.0)
-            add_covariances(structures, rows, columns, True, matrix)
             for i in range(k):
-                site = max(neighbors[target, i], 0)
-                present = 1.0 if neighbors[target, i] >= 0 else 0.0  # empty places come last
-                for j in range(i):
-                    work[i, j, lane] = present * matrix[i, j]
-                work[i, i, lane] = matrix[i, i] + noise[site]
+                site = neighbors[target, i]
+                if site < 0:  # with no variance, an empty place gets no weight
+                    for j in range(i + 1):
+                        work[i, j, lane] = 0.0
+                    for j in range(k, k + p + 1):
+                        work[j, i, lane] = 0.0
+                    continue
+                work[i, i, lane] += noise[site]
                 for j in range(p):
                     # Measured from the target, a smooth drift stays distinct from the intercept.
                     origin = wanted[target, j] if has_intercept and j > 0 else 0.0
-                    work[k + j, i, lane] = present * (drift[site, j] - origin)
-                shared = noise[site] if on_site[target] == site else 0.0
-                for s in range(q):
-                    shared += matrix[k + s, i] / q
-                work[k + p, i, lane] = present * shared
+                    work[k + j, i, lane] = drift[site, j] - origin
+                own = noise[site] if on_site[target] == site else 0.0
+                work[k + p, i, lane] = work[k + p, i, lane] / q + own
             for j in range(1, p if has_intercept else 0):
                 wanted[target, j] = 0.0
         _factor(work, total)

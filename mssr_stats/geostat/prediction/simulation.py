@@ -45,9 +45,10 @@ def kriging_errors(
         scatter *= np.sqrt(covariance.nugget * (1 - 1 / sites.counts))[:, None]
         noise[at_data] = site_noise + scatter
         field += noise
-    predicted = solver.interpolate(observed, points[:, None], drift, nugget, n_jobs)[0]
-    white = rng.standard_normal((drift.shape[1], n_draws))
-    of_trend = solver.trend_errors(points[:, None], drift, white, nugget, n_jobs)
+    columns = np.column_stack([observed, solver.columns[:, 1:]])
+    sums = solver.interpolate(columns, points[:, None], drift, nugget, n_jobs)[0]
+    predicted, missing = sums[:, :n_draws], solver.trend.standardize(drift) - sums[:, n_draws:]
+    of_trend = solver.trend_errors(missing, rng.standard_normal((drift.shape[1], n_draws)))
     return (field[at_targets] - predicted) * np.sqrt(covariance.sill) + of_trend
 
 

@@ -47,6 +47,7 @@ class KrigingSolver:
 
     Attributes:
         neighbors: The most sites used for one target, or None for no limit on their number.
+        columns: Each site's mean value, and then its standardised drift.
         covariance: The model in use, whose nugget is raised if the system is ill-conditioned.
     """
 
@@ -73,13 +74,13 @@ class KrigingSolver:
 
         self.trend = TrendBasis.of(drift)
         self._values, self._drift = values, self.trend.standardize(drift)
-        self._columns = sites.average(np.column_stack([values, self._drift]))
-        within = np.abs(self._columns[sites.of_row, 1:] - self._drift).max(axis=0)
+        self.columns = sites.average(np.column_stack([values, self._drift]))
+        within = np.abs(self.columns[sites.of_row, 1:] - self._drift).max(axis=0)
         # Terms that have one value at each site, and those among them that the weights reproduce.
         self._per_site = self._met = np.flatnonzero(within < 1e-6)
         if neighbors is None and radius is None and not self.is_global:
             self._met = self._met[: int(self.trend.has_intercept)]
-        self._site_drift = np.ascontiguousarray(self._columns[:, 1 + self._met])
+        self._site_drift = np.ascontiguousarray(self.columns[:, 1 + self._met])
         self._has_covariates = self._drift.shape[1] > self.trend.has_intercept
         self._condition()
 
@@ -98,7 +99,7 @@ class KrigingSolver:
         without neighbours, or with a NaN in its support or drift, gets NaN.
         """
         drift = self.trend.standardize(drift)
-        sums, drop, spread = self._weigh(self._columns, supports, drift, nugget, n_jobs, label)
+        sums, drop, spread = self._weigh(self.columns, supports, drift, nugget, n_jobs, label)
         prior = self._prior(supports, drop, nugget)
         mean, variance, of_trend = self._complete(sums, prior - drop, drift)
         return Prediction(mean, variance, (prior - spread) * self.covariance.sill - of_trend)
@@ -128,28 +129,17 @@ class KrigingSolver:
         """Return the mean and the variance of `rows`, each predicted without its whole site."""
         left_out, back = np.unique(self.sites.of_row[rows], return_inverse=True)
         sums, drop = self._without_self(left_out, n_jobs, label)
-        basis = np.linalg.qr(self._columns[:, 1 + self._per_site])[0][left_out]
+        basis = np.linalg.qr(self.columns[:, 1 + self._per_site])[0][left_out]
         drop[(basis * basis).sum(axis=1) > 1 - 1e-9] = np.nan  # the only site of its class
         prior = self.covariance.partial_sill + self.covariance.nugget
         return self._complete(sums[back], prior - drop[back], self._drift[rows])[:2]
 
-    def trend_errors(
-        self,
-        supports: np.ndarray,
-        drift: np.ndarray,
-        white: np.ndarray,
-        nugget: bool,
-        n_jobs: int,
-    ) -> np.ndarray | float:
-        """Return draws (m, r) of the error in the trend that the weights leave out.
+    def trend_errors(self, missing: np.ndarray, white: np.ndarray) -> np.ndarray | float:
+        """Return draws (m, r) of the error in the part of the trend that the weights leave out.
 
-        `white` (p, r) is standard normal, with a row for each column of `drift`.
+        `missing` (m, p) is the standardised drift less its weighted sums. `white` is white noise.
         """
-        if not self._has_covariates:
-            return 0.0
-        reproduced = self.interpolate(self._columns[:, 1:], supports, drift, nugget, n_jobs)[0]
-        missing = self.trend.standardize(drift) - reproduced
-        if np.abs(missing).max(initial=0) < 1e-9:
+        if not self._has_covariates or np.abs(missing).max(initial=0) < 1e-9:
             return 0.0
         values, axes = np.linalg.eigh(self.coefficients[1])
         return missing @ (axes * np.sqrt(np.maximum(values, 0))) @ white[: len(values)]
@@ -221,10 +211,10 @@ class KrigingSolver:
         share = self.covariance.partial_sill + self._noise[checked] - drop
         if (share < _SINGULAR).any():
             return False
-        detrend = np.eye(self._columns.shape[1])[0]
+        detrend = np.eye(self.columns.shape[1])[0]
         if len(self._met) < len(self._per_site):  # the weights leave the trend out
             detrend[1:] = -np.linalg.lstsq(self._drift, self._values, rcond=None)[0]
-        values, predicted, tight = self._columns @ detrend, sums @ detrend, share < tight_below
+        values, predicted, tight = self.columns @ detrend, sums @ detrend, share < tight_below
         errors = (predicted - values[checked])[tight] ** 2 / share[tight]
         sill = np.clip(self.covariance.sill, values.var(), 100 * values.var())
         contradicted = errors.sum() > _CONTRADICTED * sill * len(checked) > 0
@@ -235,10 +225,10 @@ class KrigingSolver:
         self, left_out: np.ndarray, n_jobs: int, label: str | None
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.is_global:
-            sums, drop = self._dense.leave_one_out(self._columns)
+            sums, drop = self._dense.leave_one_out(self.columns)
             return sums[left_out], drop[left_out]
-        supports, drift = self.sites.points[left_out, None], self._columns[left_out, 1:]
-        return self._weigh(self._columns, supports, drift, False, n_jobs, label, left_out)[:2]
+        supports, drift = self.sites.points[left_out, None], self.columns[left_out, 1:]
+        return self._weigh(self.columns, supports, drift, False, n_jobs, label, left_out)[:2]
 
     def _weigh(
         self,

@@ -4,8 +4,6 @@ With covariance `var * (R + ratio * I)`, the trend and `var` have closed forms a
 The optimiser sees the family's parameters followed by `log(ratio)`, and an exact gradient.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,7 +75,7 @@ class Likelihood(SpatialRegression):
         nugget = var * float(np.exp(best[-1]))
         return Optimum(best, var, nugget, -(objective.value(best) + self.constant) / 2)
 
-    def _starts(self, objective: _Objective) -> list[np.ndarray]:
+    def _starts(self, objective: "_Objective") -> list[np.ndarray]:
         family = objective.family
         rugged = family.has_edge and len(self.blocks) == 1
         shortest = min(0.02, 1 / self.n_distinct ** (1 / family.template.dim))

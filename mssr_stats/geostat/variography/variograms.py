@@ -1,7 +1,5 @@
 """`ms.variogram`, and the result that it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,7 +31,7 @@ def variogram(
     max_pairs: float | None = MAX_PAIRS,
     random_state: int | None = 0,
     n_jobs: int = -1,
-) -> Variogram:
+) -> "Variogram":
     """Estimate the variogram of a response, or of its residuals from a trend.
 
     Over the N pairs at a lag, with differences d:

@@ -82,10 +82,8 @@ def _data(kriging: Predictor) -> list[str]:
     count, survey = kriging.solver.neighbors, kriging.survey
     sites = f"the nearest {count} of" if count else "all"
     within = "" if kriging.radius is None else f", as far as {kriging.radius:g} away"
-    return [
-        *survey.describe(),
-        f"Each prediction uses {sites} {len(survey.sites):,} sites{within}.",
-    ]
+    used = f"Each prediction uses {sites} {len(survey.sites):,} sites{within}."
+    return [*survey.describe(), used]
 
 
 def _model(kriging: Predictor) -> list[Any]:
