@@ -91,7 +91,7 @@ class RoadScene:
 
     def truth(self, index: int) -> np.ndarray:
         """Return a frame at `scale` times the resolution, without blur, noise or overlay."""
-        picture = _halve(self._draw(index)[0])
+        picture = cv2.resize(self._draw(index)[0], None, None, 0.5, 0.5, cv2.INTER_AREA)
         return picture if self.frames.ndim == 4 else to_grey(picture)
 
     def truth_labels(self, index: int) -> np.ndarray:
@@ -172,16 +172,41 @@ def road_scene(
     margin = 3 + int(np.ceil(4 * psf))
     low, high = np.floor(seen.min(axis=0)) - 2 * margin, np.ceil(seen.max(axis=0)) + 2 * margin
     extent = (density * (high - low)).astype(int)
-    street = paint_street(
-        (extent[1], extent[0]), int(-low[1] * density), height * density, street_rng
-    )
-    vehicles = [
-        _vehicle(number, n_objects, matrices, shape, density, vehicle_rng, speed, crossing, growth,
-                 standing if number == 0 else 0.0, pan)
-        for number in range(n_objects)
-    ]  # fmt: skip
+    top = int(-low[1] * density)
+    street = paint_street((extent[1], extent[0]), top, height * density, street_rng)
+
+    def vehicle(number: int) -> _Vehicle:
+        """Paint one vehicle and plan its drive."""
+        lane, place = number % 2, number // 2
+        in_lane = (n_objects + 1 - lane) // 2
+        length = min(vehicle_rng.uniform(0.24, 0.3), 0.7 / in_lane) * width
+        tall = vehicle_rng.uniform(0.19, 0.22) * height
+        paint = paint_vehicle((round(tall * density), round(length * density)), number, vehicle_rng)
+
+        frames = np.arange(n_frames)
+        time = frames - n_frames // 2.0
+        time = np.sign(time) * np.maximum(np.abs(time) - (number == 0) * standing * n_frames / 2, 0)
+        velocity = vehicle_rng.uniform(*speed) * (1 - 2 * lane)
+        start = width * (place + 0.5) / in_lane
+        if not crossing:
+            start += width * (0.12 if lane else -0.12) / in_lane
+        lap = width + 3 * length
+        x = (start + velocity * time + 1.5 * length) % lap - 1.5 * length
+        age = (x - start) / (velocity or 1)  # frames since it last passed `start`
+        y = height * ((0.58, 0.68) if crossing else (0.485, 0.765))[lane]
+        sway = (
+            0.015
+            * height
+            * np.sin(vehicle_rng.uniform(0.15, 0.25) * age + vehicle_rng.uniform(0, 2 * np.pi))
+        )
+        angle = vehicle_rng.uniform(-0.001, 0.001) * age
+        size = np.clip(growth * age, -0.7, 0.7) - np.log(density)
+        centre = shift_matrix(-(paint.shape[1] - 1) / 2, -(paint.shape[0] - 1) / 2)
+        poses = np.column_stack([x + pan * frames, y + sway, angle, size])
+        return _Vehicle(paint, np.array([to_matrix("similarity", pose) for pose in poses]) @ centre)
+
     to_street = scale_matrix(density) @ shift_matrix(*-low) @ matrices
-    world = _World(street, to_street, matrices, vehicles, density)
+    world = _World(street, to_street, matrices, [*map(vehicle, range(n_objects))], density)
 
     blurred_street = _blur(street, psf * density)
     frames = np.empty((n_frames, *shape, 3) if colour else (n_frames, *shape), np.uint8)
@@ -190,9 +215,8 @@ def road_scene(
     for index in range(n_frames):
         picture = _sample(blurred_street, to_street[index], (width, height))
         for box in world.boxes(index, shape, margin):
-            picture[box_slices(box)], labels[index][box_slices(box)] = _film(
-                world, index, box, psf, margin
-            )
+            at = box_slices(box)
+            picture[at], labels[index][at] = _film(world, index, box, psf, margin)
         picture = picture if colour else to_grey(picture)
         picture += noise * noise_rng.standard_normal(picture.shape, np.float32)
         frames[index] = cast(picture, np.uint8)
@@ -211,46 +235,6 @@ def _camera_path(
     jolts[0] = 0
     jolts[:, 0] += pan * np.arange(n_frames)
     return centre @ np.array([to_matrix("rigid", jolt) for jolt in jolts]) @ np.linalg.inv(centre)
-
-
-def _vehicle(
-    number: int,
-    n_objects: int,
-    matrices: np.ndarray,
-    shape: tuple[int, int],
-    density: int,
-    rng: np.random.Generator,
-    speed: tuple[float, float],
-    crossing: bool,
-    growth: float,
-    standing: float,
-    pan: float,
-) -> _Vehicle:
-    """Paint one vehicle and plan its drive."""
-    height, width = shape
-    lane, place = number % 2, number // 2
-    in_lane = (n_objects + 1 - lane) // 2
-    length = min(rng.uniform(0.24, 0.3), 0.7 / in_lane) * width
-    tall = rng.uniform(0.19, 0.22) * height
-    paint = paint_vehicle((round(tall * density), round(length * density)), number, rng)
-
-    frames = np.arange(len(matrices))
-    time = frames - len(matrices) // 2.0
-    time = np.sign(time) * np.maximum(np.abs(time) - standing * len(matrices) / 2, 0)
-    velocity = rng.uniform(*speed) * (1 - 2 * lane)
-    start = width * (place + 0.5) / in_lane
-    if not crossing:
-        start += width * (0.12 if lane else -0.12) / in_lane
-    lap = width + 3 * length
-    x = (start + velocity * time + 1.5 * length) % lap - 1.5 * length
-    age = (x - start) / (velocity or 1)  # frames since it last passed `start`
-    y = height * ((0.58, 0.68) if crossing else (0.485, 0.765))[lane]
-    sway = 0.015 * height * np.sin(rng.uniform(0.15, 0.25) * age + rng.uniform(0, 2 * np.pi))
-    angle = rng.uniform(-0.001, 0.001) * age
-    size = np.clip(growth * age, -0.7, 0.7) - np.log(density)
-    centre = shift_matrix(-(paint.shape[1] - 1) / 2, -(paint.shape[0] - 1) / 2)
-    poses = np.column_stack([x + pan * frames, y + sway, angle, size])
-    return _Vehicle(paint, np.array([to_matrix("similarity", pose) for pose in poses]) @ centre)
 
 
 def _film(
@@ -284,7 +268,3 @@ def _sample(picture: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> n
 
 def _blur(picture: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(picture, (0, 0), sigma) if sigma > 0 else picture
-
-
-def _halve(picture: np.ndarray) -> np.ndarray:
-    return cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)

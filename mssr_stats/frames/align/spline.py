@@ -47,10 +47,7 @@ def resample(image: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 def pixel_grid(shape: tuple[int, ...]) -> np.ndarray:
     """Return each pixel's own (x, y), shape (H, W, 2)."""
-    grid = np.empty((shape[0], shape[1], 2), np.float32)
-    grid[..., 0] = np.arange(shape[1])
-    grid[..., 1] = np.arange(shape[0])[:, None]
-    return grid
+    return np.dstack(np.meshgrid(*(np.arange(size, dtype=np.float32) for size in shape[1::-1])))
 
 
 def within(positions: np.ndarray, shape: tuple[int, ...], border: float = 0.0) -> np.ndarray:

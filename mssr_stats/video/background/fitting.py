@@ -13,7 +13,7 @@ from mssr_stats.criteria import criterion_name
 from mssr_stats.frames.align.motion import check_reference
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.images import white_level
-from mssr_stats.video.background.methods import CRITERION, check_method, online_model
+from mssr_stats.video.background.methods import CRITERION, ONLINE, check_method
 from mssr_stats.video.background.occupancy import OccupancySettings, find_occupancy
 from mssr_stats.video.background.pixels import Histories, select_pixels
 from mssr_stats.video.background.result import Background
@@ -109,7 +109,7 @@ def fit_background(
         background.image = _median(*_stack(clip, canvas, levels), n_jobs)
     else:
         step = max(levels.step, levels.quantum / levels.scale)
-        model = online_model(method, step, learning_rate)
+        model = ONLINE[method](step, learning_rate)
         for t, frame in enumerate(runtime.progress(clip, label, len(clip), "frame")):
             model.update(canvas.align(np.atleast_3d(frame), t, float))
         background.image = model.image

@@ -7,7 +7,8 @@ from mssr_stats.video.background.stauffer_grimson import StaufferGrimson
 
 CRITERION = "ICOMP_PEU"
 
-_ONLINE: dict[str, type[Recursive | StaufferGrimson]] = {
+# The methods that learn frame by frame. Each takes one grey level and a learning rate.
+ONLINE: dict[str, type[Recursive | StaufferGrimson]] = {
     "stauffer_grimson": StaufferGrimson,
     "mean": baselines.Mean,
     "approximate_median": baselines.ApproximateMedian,
@@ -15,7 +16,7 @@ _ONLINE: dict[str, type[Recursive | StaufferGrimson]] = {
     "previous_frame": baselines.PreviousFrame,
     "fixed_frame": Recursive,
 }
-METHODS = ("mixture", "stauffer_grimson", "median", *list(_ONLINE)[1:])
+METHODS = ("mixture", "stauffer_grimson", "median", *list(ONLINE)[1:])
 
 
 def check_method(method: str, stabilize: bool | None, learning_rate: float | None) -> None:
@@ -31,10 +32,3 @@ def check_method(method: str, stabilize: bool | None, learning_rate: float | Non
         )
     if not 0 < learning_rate <= 1:
         raise ValueError(f"learning_rate must be above 0 and at most 1; got {learning_rate}.")
-
-
-def online_model(
-    method: str, step: float, learning_rate: float | None = None
-) -> Recursive | StaufferGrimson:
-    """Return a new model that learns frame by frame; `step` is one grey level of the frames."""
-    return _ONLINE[method](step, learning_rate)

@@ -136,8 +136,7 @@ class BackgroundModel:
 
 def _low(values: np.ndarray) -> float:
     """Return the 30% point."""
-    rank = int(0.3 * len(values))
-    return float(np.partition(values, rank)[rank])
+    return float(np.partition(values, rank := int(0.3 * len(values)))[rank])
 
 
 def _edges(plate: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mssr_stats.runtime import checkpoint
 from mssr_stats.video.background.baselines import Recursive
-from mssr_stats.video.background.methods import online_model
+from mssr_stats.video.background.methods import ONLINE
 from mssr_stats.video.background.stauffer_grimson import StaufferGrimson
 from mssr_stats.video.scene.images import quantile
 from mssr_stats.video.scene.levels import WHITE
@@ -59,7 +59,7 @@ class Subtractor:
 
     def _new_model(self) -> Recursive | StaufferGrimson:
         method = "mean" if self.method == "median" else self.method
-        return online_model(method, self.step, self.learning_rate)
+        return ONLINE[method](self.step, self.learning_rate)
 
     def _batch_background(self, window: Window, view: View) -> np.ndarray | None:
         """Return the background of the methods that see all the frames at once."""
