@@ -1,7 +1,7 @@
 """Choosing a formula's rows and columns from a table, as R's `model.frame` does."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,6 +46,7 @@ def design(
     resolution: Resolution = None,
     survey: bool = False,
     mixing: str | None = None,
+    kinds: Collection[str] = (),
 ) -> Design:
     """Apply an R-style formula to a table, drop incomplete rows, and check what is left.
 
@@ -62,6 +63,7 @@ def design(
             to steps, in place of the steps found in the data.
         survey: Whether the weights are survey weights, which do not count repeats of a row.
         mixing: A formula such as `~ age` for the covariates of the mixing weights.
+        kinds: The functions that may mark a modelled variable's kind, such as `count`.
 
     >>> table = {"id": [1, 2, 3, 4], "a": [1.5, 2.0, 2.5, 4.5], "b": [10, 30, 20, 20]}
     >>> print(*design("~ .", table).describe(), sep="\\n")
@@ -85,7 +87,7 @@ def design(
     extra = [*also, weights] if isinstance(weights, str) else also
     for name in extra:
         get_column(frame, name)
-    scope = Scope(frame, set(extra))
+    scope = Scope(frame, set(extra), kinds=kinds)
     if mixing is not None and not left:
         scope.reserved.update(t.column for t in syntax.sides(mixing)[1] if t.column is not None)
     responses, predictors, label = _read_sides(left, right, role, scope)

@@ -91,6 +91,11 @@ class DesignSpec:
         return [variable.name for variable in self.left.variables]
 
     @property
+    def kinds(self) -> tuple[str, ...]:
+        """The function that marks each modelled variable's kind, or ""."""
+        return tuple(variable.kind for variable in self.left.variables)
+
+    @property
     def predictor_columns(self) -> list[str]:
         """The columns of the table that the predictors are made from."""
         return columns_of(self.right.variables.values() if self.right else [])

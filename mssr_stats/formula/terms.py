@@ -2,7 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Scope:
     frame: pd.DataFrame
     reserved: set[str]
     left_out: dict[str, str] = field(default_factory=dict)
+    kinds: Collection[str] = ()  # the functions that may mark a modelled variable
 
     def dot(self, factors: bool) -> list[Variable]:
         """Return the columns that `.` stands for, and note why the others are left out."""
@@ -188,15 +190,24 @@ def _listed_variables(tokens: syntax.Tokens, scope: Scope) -> list[Variable]:
     if text == ".":
         return scope.dot(factors=False)
     if (inner := syntax.arguments(tokens, "cbind")) is not None:
-        return [Variable.parse(argument, scope.frame) for argument in inner]
+        return [_modelled(argument, scope) for argument in inner]
     if (inner := syntax.arguments([syntax.Token("name", ""), *tokens], "")) and len(inner) == 1:
-        return Responses.parse(inner[0], Scope(scope.frame, scope.reserved)).variables  # (a + b)
+        return Responses.parse(inner[0], replace(scope, left_out={})).variables  # (a + b)
     if len(list(syntax.atoms(tokens))) > 1:
         raise ValueError(
             f"Cannot read {text!r} as a variable to model. Join variables with '+', put "
             f"arithmetic inside I(), as in I(a * b), and an unusual name in backquotes: `{text}`."
         )
-    return [Variable.parse(tokens, scope.frame)]
+    return [_modelled(tokens, scope)]
+
+
+def _modelled(tokens: syntax.Tokens, scope: Scope) -> Variable:
+    """Read a variable, with the function that marks its kind if it has one."""
+    if (inner := syntax.arguments(tokens, *scope.kinds)) is None:
+        return Variable.parse(tokens, scope.frame)
+    if len(inner) != 1:
+        raise ValueError(f"{syntax.spell(tokens)!r} takes one argument.")
+    return replace(Variable.parse(inner[0], scope.frame), kind=tokens[0].text)
 
 
 def _expand(algebra: str, typed: str) -> list[str]:

@@ -23,13 +23,17 @@ from mssr_stats.formula.expressions import Expression
 
 @dataclass
 class Variable:
-    """A variable. A factor keeps the levels of the first data that it is given."""
+    """A variable. A factor keeps the levels of the first data that it is given.
+
+    Its `kind` is the function round it that says how to model it, as `count` in `count(x)`.
+    """
 
     name: str
     columns: list[str]
     expression: Expression | None = None
     is_factor: bool = False
     levels: pd.Index | None = None
+    kind: str = ""
 
     @classmethod
     def parse(cls, tokens: syntax.Tokens, frame: pd.DataFrame) -> "Variable":

@@ -10,6 +10,8 @@ from .inference.intervals import Information as Information
 from .inference.ratio import RatioTest as RatioTest
 from .model import MixtureModel as MixtureModel
 from .options import Options as Options
+from .parts.base import Part as Part
+from .parts.registry import register_part as register_part
 from .select import select_mixture as select_mixture
 from .studies.criterion_stability import CriterionStability as CriterionStability
 from .studies.criterion_stability import criterion_stability as criterion_stability

@@ -8,6 +8,7 @@ import pandas as pd
 
 from mssr_stats.formula import Design, DesignSpec, design
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.parts.registry import PARTS
 from mssr_stats.mixture.table import Table
 
 
@@ -39,7 +40,7 @@ class ModelData:
         survey = options.weight_type == "survey"
         counts = np.ones(len(made.rows)) if made.weights is None else _counted(made.weights, survey)
         covariates = None if made.mixing is None else made.mixing.predictors
-        table = Table(made.response, counts, made.steps, made.predictors, covariates)
+        table = Table(made.response, counts, made.steps, made.predictors, covariates, made.kinds)
         n = float(counts.sum())
         return cls(made.spec, table, made.rows, made.index, n, survey, options.missing == "em")
 
@@ -77,6 +78,7 @@ class ModelData:
             self.table.steps,
             self.design.new_predictors(new),
             None if self.mixing is None else self.mixing.new_predictors(new),
+            self.table.kinds,
         )
 
     def unusable(self, table: Table) -> np.ndarray:
@@ -110,7 +112,7 @@ def model_data(
     """Read a formula's columns from a table. `weights` and `role` are those of `design`."""
     survey = options.weight_type == "survey"
     reading = {name: getattr(options, name) for name in ("missing", "mixing", "resolution")}
-    made = design(formula, data, role=role, weights=weights, survey=survey, **reading)
+    made = design(formula, data, role=role, weights=weights, survey=survey, kinds=PARTS, **reading)
     if made.weights is not None and not survey and made.weights.sum() < 2:
         raise ValueError(
             f"The weights sum to {made.weights.sum():.3g}, and frequency weights count rows. "

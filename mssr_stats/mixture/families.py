@@ -11,6 +11,9 @@ FAMILIES = (
     *("VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"),
 )
 UNIVARIATE = ("E", "V")
+INDEPENDENT = "independent"
+"""Stands for the family where no column is Gaussian, so that there is no covariance."""
+
 CLOSED_FORM = ("EII", "VII", "EEI", "EVI", "VVI", "EEE", "EEV", "EVV", "VVV")
 """The nine families whose M-step needs no iteration."""
 
@@ -20,7 +23,8 @@ _SCALE_FREE = frozenset({"E", "V", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EV
 
 def rules(family: str) -> tuple[int, int, int]:
     """Return the rules for volume, shape and orientation, as kernels take them."""
-    volume, shape, orientation = ("IEV".index(letter) for letter in family.ljust(3, "I"))
+    letters = "III" if family == INDEPENDENT else family.ljust(3, "I")
+    volume, shape, orientation = ("IEV".index(letter) for letter in letters)
     return volume, shape, orientation
 
 
@@ -43,6 +47,8 @@ def family_names(families: str | Iterable[str] | None, n_variables: int) -> tupl
 
     With one variable a three-letter name means its first letter.
     """
+    if n_variables == 0:
+        return (INDEPENDENT,)
     if families is None:
         return UNIVARIATE if n_variables == 1 else FAMILIES
     names = [str(name).upper() for name in ([families] if isinstance(families, str) else families)]
@@ -80,6 +86,8 @@ def describe_family(family: str) -> str:
     >>> describe_family("VEI")
     'diagonal; equal shape; varying volume'
     """
+    if family == INDEPENDENT:
+        return "the columns are independent within a component"
     if len(family) == 1:
         return "equal variance" if family == "E" else "varying variance"
     kind = "spherical" if family[1] == "I" else "diagonal" if family[2] == "I" else "ellipsoidal"

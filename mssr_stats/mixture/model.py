@@ -89,7 +89,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         """Fit the mixture to the rows of `X`. `y` is ignored; a formula names the response."""
         k = check_components(self.n_components)
         data, options = self._read(X, sample_weight)
-        family = family_names(str(self.family), data.table.response.shape[1])[0]
+        family = family_names(str(self.family), data.table.n_gaussian)[0]
         problem = Problem(data.table, options, searched=self.init is None)
         if reason := obstacle(problem, family, k):
             raise ValueError(

@@ -95,7 +95,7 @@ class MixtureSelection(Selection["MixtureModel"]):
         2
         """
         family = family or self.table["family"].iat[self._winner(None)]
-        family = family_names(str(family), self.data.table.response.shape[1])[0]
+        family = family_names(str(family), self.data.table.n_gaussian)[0]
         least, most = self.table["n_components"].min(), self.table["n_components"].max()
         sizes = range(least, max(most, least + 1))
         settings = (n_replicates, level, random_state, n_jobs, self.call)
@@ -155,7 +155,7 @@ def select_mixture(
     shared = Options(**options)
     used = model_data(formula, data, shared, weights)
     sizes = component_range(n_components, used.n)
-    names = family_names(families, used.table.response.shape[1])
+    names = family_names(families, used.table.n_gaussian)
     table, mixtures = fit_grid(Problem(used.table, shared), sizes, names, n_jobs, "Candidates")
     if cv is not None:
         add_cross_validation(table, Observations.of(used), shared, cv, n_jobs)
@@ -167,7 +167,8 @@ def select_mixture(
 
 
 def _title(data: ModelData) -> str:
-    kind = "Gaussian mixtures" if data.table.predictors is None else "Mixtures of regressions"
+    kind = "Mixtures" if any(data.table.kinds) else "Gaussian mixtures"
+    kind = kind if data.table.predictors is None else "Mixtures of regressions"
     formula = data.design.formula
     if formula.replace(" ", "") == "~." and len(data.design.used) <= _NAMED_IN_TITLE:
         formula = "~ " + " + ".join(data.design.response_names)

@@ -1,7 +1,7 @@
-"""The full `Selection` behind one of the choices that `batch.select_many` makes."""
+"""The full `Selection` behind one of the choices that `select_many` makes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -11,11 +11,17 @@ from mssr_stats.mixture.candidates import score_table
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.engine.fits import SPURIOUS
 from mssr_stats.mixture.families import CLOSED_FORM, count_parameters, family_names
-from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.fitted import Mixture, gaussian_mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.parts.covariances import Parameters
 from mssr_stats.mixture.search.small_tables import distinct_rows, fit_candidates, settled
 from mssr_stats.mixture.select import MixtureSelection
+
+_FIELDS = (
+    *("loglik", "entropy", "complexity", "iterations", "converged", "spurious"),
+    *("wins", "floored", "spread"),
+)
 
 
 def select_one(
@@ -47,23 +53,21 @@ def select_one(
     if settled(candidates, mass.sum(axis=1), criterion)[0]:
         bar = np.fmin.reduce([c.criteria[column, 0] for c in candidates if c.n_components < 3])
     for family, k, fits, scores in candidates:
-        first = {name: fits[name][0, ..., 0] for name in ("loglik", "entropy", "complexity")}
-        mixture = Mixture(
+        first = {name: fits.read(name)[0] for name in _FIELDS}
+        mixture = gaussian_mixture(
             family,
-            fits.parameters()[0],
-            Coordinates(rows[0, 0], fits["spread"][0, :, 0].copy(), floor),
-            float(mass.sum()),
-            count_parameters(family, k, d),
-            **{name: value.item() for name, value in first.items()},
-            wins=fits["wins"][0, :, 0].copy(),
-            floored=fits["floored"][0, :, 0] > 0,
-            n_iter=int(fits["iterations"][0, 0, 0]),
-            converged=bool(fits["converged"][0, 0, 0]),
+            Parameters(*(fits.read(field.name)[0] for field in fields(Parameters))),
+            Coordinates(rows[0, 0], first["spread"], floor),
+            first["floored"] > 0,
+            n=float(mass.sum()),
+            n_params=count_parameters(family, k, d),
+            **{name: first[name].item() for name in ("loglik", "entropy", "complexity")},
+            wins=first["wins"],
+            n_iter=int(first["iterations"].item()),
+            converged=bool(first["converged"].item()),
         )
         if np.isnan(scores[0, 0]):
-            reason = SPURIOUS.get(
-                fits["spurious"][0, 0, 0], "too few rows for this many parameters"
-            )
+            reason = SPURIOUS.get(first["spurious"].item(), "too few rows for this many parameters")
             mixture = replace(mixture, status=reason)
         elif scores[column, 0] < bar:
             lead = bar - scores[column, 0]

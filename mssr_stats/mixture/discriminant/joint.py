@@ -1,20 +1,20 @@
 """One Gaussian a class, with the covariances tied by a family (Bensmail and Celeux's EDDA)."""
 
-import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from mssr_stats.mixture.discriminant.labels import UNKNOWN, Labelled
-from mssr_stats.mixture.discriminant.rule import Rule, assessed
-from mssr_stats.mixture.engine.fits import SPURIOUS, Fits, label_offsets, pack_pooled
+from mssr_stats.mixture.discriminant.rule import Rule
+from mssr_stats.mixture.engine.fits import label_offsets
 from mssr_stats.mixture.families import VARIES, rules
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.search.problem import Problem
-from mssr_stats.mixture.search.race import new_fits, obstacle
-from mssr_stats.mixture.table import Table
+from mssr_stats.mixture.search.race import obstacle
+from mssr_stats.mixture.table import Samples, Table
 from mssr_stats.runtime import job_map, require_memory
 
 _SCOUT = "EEI"  # needs few labels, and is free of units
@@ -72,8 +72,7 @@ def condensed(sample: Labelled) -> Labelled:
 
 
 def _supervised(problem: Problem, sample: Labelled, families: Sequence[str]) -> list[Mixture]:
-    ties = _packed(label_offsets(sample.codes, len(sample.classes)))
-    return _run(problem, sample, families, ties, ties)
+    return _run(problem, sample, families, np.eye(len(sample.classes))[sample.codes])
 
 
 def _semi_supervised(problem: Problem, sample: Labelled, families: Sequence[str]) -> list[Mixture]:
@@ -82,26 +81,24 @@ def _semi_supervised(problem: Problem, sample: Labelled, families: Sequence[str]
     The starts are the family's fit to the labelled rows, a stiff family's semi-supervised fit,
     and, as in mclust, equal shares in every class.
     """
-    tied = label_offsets(sample.codes, len(sample.classes))
-    ties, free = _packed(tied), sample.codes == UNKNOWN
+    n_classes, free = len(sample.classes), sample.codes == UNKNOWN
+    even = np.where(free[:, None], 1 / n_classes, np.eye(n_classes)[sample.codes])
     rows = sample.table.take(np.flatnonzero(free))
-    labelled = copy.copy(problem)  # in the same coordinates, with no weight on the free rows
-    weights = sample.table.weights * ~free
-    labelled.rows = problem.coordinates.rows(sample.table.response, None, weights)
+    labelled = Samples.of(sample.table, weights=(sample.table.weights * ~free)[None])
 
     def start_from(mixture: Mixture) -> np.ndarray:
-        start = tied.copy()
-        start[free] = np.log(np.maximum(mixture.posterior(rows)[0], 1e-300))
-        return _packed(start)
+        start = even.copy()
+        start[free] = mixture.posterior(rows)[0]
+        return start
 
     def from_labels(family: str) -> Mixture:
-        first = _run(labelled, sample, [family], ties, ties)[0]
-        return _run(problem, sample, [family], start_from(first), ties)[0]
+        first = _run(problem, sample, [family], even, labelled)[0]
+        return _run(problem, sample, [family], start_from(first))[0]
 
     entrants = [[from_labels(family) for family in families]]
     if sample.counts.min() < _AMPLE * len(sample.table.steps):
-        for start in (start_from(from_labels(_SCOUT)), ties):
-            entrants.append(_run(problem, sample, families, start, ties))
+        for start in (start_from(from_labels(_SCOUT)), even):
+            entrants.append(_run(problem, sample, families, start))
     return [
         max(own, key=lambda mixture: (mixture.status == "ok", round(mixture.loglik, 4)))
         for own in zip(*entrants, strict=True)
@@ -109,28 +106,28 @@ def _semi_supervised(problem: Problem, sample: Labelled, families: Sequence[str]
 
 
 def _run(
-    problem: Problem, sample: Labelled, families: Sequence[str], start: np.ndarray, ties: np.ndarray
+    problem: Problem,
+    sample: Labelled,
+    families: Sequence[str],
+    start: np.ndarray,
+    rows: Samples | None = None,
 ) -> list[Mixture]:
-    options, fits = problem.options, new_fits(problem, families, len(sample.classes))
-    fits.start(problem.rows, start)
+    """Run EM from responsibilities (n, classes), with each labelled row tied to its class."""
+    options, fits = problem.options, problem.new_fits(families, len(sample.classes))
+    rows, ties = rows or problem.whole, label_offsets(sample.codes, len(sample.classes)).T
+    fits.start(rows, start.T[None])
     settled = not len(sample.free)
     if settled:  # iterations only sharpen one M-step, and a few usually make it exact
-        fits.run(problem.rows, options.tol * 1e-4, min(options.max_iter, _SHARPENING), ties)
-    fits.run(problem.rows, options.tol, options.max_iter, ties)
-    return [
-        assessed(problem, fits, row, family, _status(fits, row, family, settled))
-        for row, family in enumerate(families)
-    ]
+        fits.run(rows, options.tol * 1e-4, min(options.max_iter, _SHARPENING), ties=ties)
+    fits.run(rows, options.tol, options.max_iter, ties=ties, resume=settled)
+    mixtures = [Mixture.of(fits, position, problem.n) for position in range(len(fits))]
+    return [_judged(mixture, sample, options) for mixture in mixtures] if settled else mixtures
 
 
-def _status(fits: Fits, row: int, family: str, settled: bool) -> str:
-    """Say why a fit is unsound. A small, narrow class is no accident if its labels are given."""
-    if not settled:
-        return SPURIOUS.get(int(fits["spurious"][row, 0, 0]), "ok")
-    needed = fits.sizes[2] + 1 if rules(family)[2] == VARIES else 2 * (VARIES in rules(family))
-    enough = fits.has_prior or fits["counts"][row, :-1, 0].min() > needed - 0.5
-    return "ok" if enough else "a class has too few rows for its covariance"
-
-
-def _packed(offsets: np.ndarray) -> np.ndarray:
-    return pack_pooled(list(offsets.T))
+def _judged(mixture: Mixture, sample: Labelled, options: Options) -> Mixture:
+    """Judge a fit whose labels are all given, where a small, narrow class is no accident."""
+    rule, d = rules(mixture.family), len(mixture.gaussian.columns)
+    needed = d + 1 if rule[2] == VARIES else 2 * (VARIES in rule)
+    enough = options.prior or sample.counts.min() > needed - 0.5
+    status = "ok" if enough else "a class has too few rows for its covariance"
+    return replace(mixture, status=status) if np.isfinite(mixture.loglik) else mixture

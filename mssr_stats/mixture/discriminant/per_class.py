@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,13 @@ from mssr_stats.criteria import CRITERIA
 from mssr_stats.mixture.candidates import fit_grid
 from mssr_stats.mixture.discriminant.joint import condensed
 from mssr_stats.mixture.discriminant.labels import Labelled
-from mssr_stats.mixture.discriminant.rule import Rule, assessed
-from mssr_stats.mixture.engine.fits import SPURIOUS, Parameters, pack_pooled, unpack_pooled
-from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.discriminant.rule import Rule
+from mssr_stats.mixture.fitted import Mixture, gaussian_mixture
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.parts.covariances import Parameters
+from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.search.problem import Problem
-from mssr_stats.mixture.search.race import new_fits
+from mssr_stats.mixture.table import Samples
 from mssr_stats.selection import winning
 
 _NEGLIGIBLE = 1e-3  # a row without a label joins a class's search above this probability
@@ -93,37 +95,27 @@ def _refined(
     """
     table, free, options = sample.table, sample.free, grids[0].problem.options
     weights, members = table.weights[free], sample.members()
-    fits, packed = [], []
-    for grid, part, rows in zip(grids, parts, members, strict=True):
-        fits.append(new_fits(grid.problem, [part.family], part.n_components))
-        fits[-1].load(part.parameters)
-        own = table.take(np.r_[free, rows])
-        packed.append(part.coordinates.rows(own.response, None, own.weights))
+    fits = [part.fits() for part in parts]
+    samples = [Samples.of(table.take(np.r_[free, rows])) for rows in members]
     counts, previous = np.array([part.n for part in parts]), -np.inf
     for step in range(options.max_iter + 1):
-        densities = [
-            unpack_pooled(fit.posterior(data), len(free))[:, -1]
-            for fit, data in zip(fits, packed, strict=True)
-        ]
+        pairs = zip(fits, samples, strict=True)
+        densities = [fit.posterior(own)[1][0, : len(free)] for fit, own in pairs]
         scores = np.column_stack(densities) + np.log(counts)
         shares = np.exp(scores - scores.max(axis=1, keepdims=True))
         shares /= shares.sum(axis=1, keepdims=True)
         counts = sample.counts + weights @ shares
-        for fit, data, rows, share in zip(fits, packed, members, shares.T, strict=True):
-            data.tiles[:, :, :1] = pack_pooled([np.r_[weights * share, table.weights[rows]]])
-            fit.restart()
-            fit.run(data, options.tol, int(fit["iterations"][0, 0, 0]) + _INNER_STEPS)
-        loglik = sum(fit["loglik"][0, 0, 0] for fit in fits) + _label_terms(counts, weights, shares)
+        for fit, own, rows, share in zip(fits, samples, members, shares.T, strict=True):
+            shared = np.r_[weights * share, table.weights[rows]][None]
+            limit = int(fit.iterations[0]) + _INNER_STEPS
+            fit.run(Samples.of(own.table, weights=shared), options.tol, limit)
+        loglik = sum(fit.loglik[0] for fit in fits) + _label_terms(counts, weights, shares)
         converged = abs(loglik - previous) <= options.tol * counts.sum()
         if converged or step == options.max_iter:
             break
         previous = loglik
-    refined = []
-    for grid, part, fit, count in zip(grids, parts, fits, counts, strict=True):
-        status = SPURIOUS.get(int(fit["spurious"][0, 0, 0]), "ok")
-        mixture = assessed(grid.problem, fit, 0, part.family, status)
-        refined.append(replace(mixture, n=count, converged=bool(converged)))
-    return refined, shares
+    refined = [Mixture.of(fit, 0, count) for fit, count in zip(fits, counts, strict=True)]
+    return [replace(mixture, converged=bool(converged)) for mixture in refined], shares
 
 
 def _label_terms(counts: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> float:
@@ -137,26 +129,29 @@ def _combined(whole: Problem, sample: Labelled, parts: list[Mixture], shares: np
     parts, space = [part.by_weight() for part in parts], whole.coordinates
     counts, weights = np.array([part.n for part in parts]), sample.table.weights[sample.free]
     owners = np.repeat(np.arange(len(parts)), [part.n_components for part in parts])
-    fits = new_fits(whole, ["VVV"], len(owners))
-    unit = fits["unit"][0, :, 0].copy()
+    family, gaussian = "VVV" if len(space.centre) > 1 else "V", cast(Gaussian, whole.parts[0])
+    unit = np.sqrt(space.floor)
     factors = np.concatenate([part.parameters.factors for part in parts])
     axes, sds, _ = np.linalg.svd(factors / unit[:, None])
     mixing = np.concatenate([part.shares * part.n / counts.sum() for part in parts])
     means = np.concatenate([part.means for part in parts]) - space.centre
-    fits.load(Parameters(np.append(mixing, 0.0), means[:, None], axes, sds**2, unit))
-    fits.rules[0, 3] = sum(part.n_params + 1 for part in parts) - 1
-    fits.run(space.rows(space.centre[None], None, np.ones(1)), 0.0, 0)  # for the complexity alone
+    parameters = Parameters(mixing, means[:, None], axes, sds**2, unit)
+    floored = np.concatenate([part.floored for part in parts])
+    mixture = gaussian_mixture(family, parameters, space, floored, n=whole.n)
+    n_params = sum(part.n_params + 1 for part in parts) - 1
     faults = [
         f"class {name}: {part.status}"
         for name, part in zip(sample.classes, parts, strict=True)
         if part.status != "ok"
     ]
     mixture = replace(
-        assessed(whole, fits, 0, "VVV" if len(unit) > 1 else "V", *faults[:1]),
+        mixture,
+        n_params=n_params,
+        complexity=gaussian.plain_complexity(mixture.estimates[0], mixing, n_params),
+        status=[*faults, "ok"][0],
         loglik=sum(part.loglik for part in parts) + _label_terms(counts, weights, shares),
         entropy=sum(part.entropy for part in parts) - float(weights @ np.log(shares.max(axis=1))),
-        wins=np.concatenate([*(part.wins[:-1] for part in parts), [0.0]]),
-        floored=np.concatenate([part.floored for part in parts]),
+        wins=np.concatenate([part.wins for part in parts]),
         n_iter=max(part.n_iter for part in parts),
         converged=all(part.converged for part in parts),
     )

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.mixture.engine.fits import Fits
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.table import Table
 
 
@@ -48,34 +46,10 @@ class Rule:
 
     def with_shares(self, shares: np.ndarray) -> "Rule":
         """Return the rule for a population in which the classes have other weights."""
-        old = self.mixture.parameters
-        weights = old.weights * np.append((shares / self.shares)[self.owners], 0.0)
-        return replace(
-            self, mixture=replace(self.mixture, parameters=replace(old, weights=weights))
-        )
+        weights = self.mixture.shares * (shares / self.shares)[self.owners]
+        return replace(self, mixture=replace(self.mixture, shares=weights))
 
     def probabilities(self, table: Table) -> np.ndarray:
         """Return each row's probability of each class. Missing values are integrated out."""
         starts = np.flatnonzero(np.diff(self.owners, prepend=-1))
         return np.add.reduceat(self.mixture.posterior(table)[0], starts, axis=1)
-
-
-def assessed(problem: Problem, fits: Fits, row: int, family: str, status: str = "ok") -> Mixture:
-    """Return one row of fits that have been run, with the complexity of a plain mixture."""
-    names = ("loglik", "entropy", "complexity", "iterations", "converged")
-    loglik, entropy, complexity, n_iter, converged = (float(fits[n][row, 0, 0]) for n in names)
-    return Mixture(
-        family,
-        fits.take(np.array([row])).parameters()[0],
-        problem.coordinates,
-        problem.n,
-        int(fits.rules[row, 3]),
-        loglik,
-        entropy,
-        complexity,
-        fits["wins"][row, :, 0].copy(),
-        fits["floored"][row, :, 0] > 0,
-        int(n_iter),
-        bool(converged),
-        status if np.isfinite(loglik) else "the fit overflowed",
-    )

@@ -7,16 +7,13 @@ import numpy as np
 from numba.extending import register_jitable
 
 from mssr_stats.criteria import complexity as c1
-from mssr_stats.mixture.engine.estep import expect, prepare
+from mssr_stats.mixture.engine.estep import EXPECT, MAXIMISE, expect, prepare
 from mssr_stats.mixture.engine.mstep import maximise
 from mssr_stats.mixture.engine.state import as_fit, as_work
 from mssr_stats.mixture.families import IDENTITY, VARIES
 from mssr_stats.runtime import kernel
 from mssr_stats.runtime.lane_arrays import as_tiles
 from mssr_stats.runtime.lanes import absolute, across, anywhere, lanes, log, maximum, where
-
-EXPECT, MAXIMISE = 1, 2
-"""The halves of an iteration that `iterate` is to run."""
 
 EMPTY, TOO_SMALL, FLAT = 1, 2, 3
 """Why a maximum is spurious."""
@@ -41,12 +38,12 @@ def iterate(
     """Iterate until each lane gains under `tol` an observation; return whether all have stopped.
 
     `switches` say whether the lanes pool their rows into one fit, whether values are missing and
-    whether there is a prior. `steps` are the halves to run, the most iterations in this call, the
+    whether there is a prior. `steps` are the E-step's flags, the most iterations in this call, the
     most in all, and the sweeps of an M-step. A lane that has stopped keeps its parameters, so no
     lane's result depends on its neighbours.
     """
     pooled, incomplete, prior = switches
-    halves, budget, limit, sweeps = steps
+    flags, budget, limit, sweeps = steps
     work = as_work(space, 0, work_layout)
     table, extra, out = as_tiles(data), as_tiles(offsets), as_tiles(posterior)
     finished = True
@@ -57,9 +54,10 @@ def iterate(
         parameters, sums, saved = fit.weights, fit.loglik, work.saved
         moving = True
         for _ in range(budget):
-            if halves & EXPECT:
-                expect(fit, work, table, extra, out, problem, orientation == IDENTITY, incomplete)
-            if not halves & MAXIMISE:
+            if flags & EXPECT:
+                diagonal = orientation == IDENTITY
+                expect(fit, work, table, extra, out, problem, diagonal, incomplete, flags)
+            if not flags & MAXIMISE:
                 break
             if pooled:
                 for i in range(2 + 2 * (n_components + 1) + n_components * (q + d) ** 2):

@@ -21,6 +21,13 @@ from mssr_stats.runtime.lanes import (
     where,
 )
 
+EXPECT, MAXIMISE, DENSITIES, GIVEN = 1, 2, 4, 8
+"""Flags for the work of a call: the two steps of EM, and two halves of the E-step.
+
+With DENSITIES it only writes out each component's log density. With GIVEN it only sums the
+moments, and the offsets hold each row's weight in each component.
+"""
+
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -90,6 +97,7 @@ def expect(
     problem: int,
     diagonal: bool,
     incomplete: bool,
+    flags: int,
 ) -> None:
     """Accumulate the log-likelihood and each component's weighted moments.
 
@@ -136,26 +144,38 @@ def expect(
             share[k] = density - 0.5 * distance
         if n_shares > n_components:
             share[n_components] = work.constant[n_components] + data[g, t, 1 + p]
-        if offsets.shape[0]:
+        if flags & DENSITIES:
             for k in range(n_shares):
-                share[k] += offsets[problem % offsets.shape[0], t, k]
+                posterior[problem, t, k] = share[k]
+            continue
+        given = flags & GIVEN
+        for k in range(n_shares if offsets.shape[0] else 0):
+            offset = offsets[problem % offsets.shape[0], t, k]
+            share[k] = offset if given else share[k] + offset
 
         top = share[0]
         for k in range(1, n_shares):
             top = maximum(top, share[k])
         weight, total = data[g, t, 0], tile(0.0)
-        for k in range(n_shares):
-            wins[k] = add_products(wins[k], weight, where(share[k] >= top, 1.0, 0.0))
-            share[k] = exp(share[k] - top)
-            total += share[k]
-        doubt, inverse = log(total), 1.0 / total
-        entropy = add_products(entropy, weight, doubt)
-        loglik = add_products(loglik, weight, top + doubt)
-        if posterior.shape[0]:
+        if given:
             for k in range(n_shares):
-                posterior[problem, t, k] = share[k] * inverse
-            posterior[problem, t, n_shares] = top + doubt
-        weight *= inverse
+                total += share[k]
+            for k in range(n_shares):
+                wins[k] = add_products(wins[k], total, where(share[k] >= top, 1.0, 0.0))
+            weight = tile(1.0)
+        else:
+            for k in range(n_shares):
+                wins[k] = add_products(wins[k], weight, where(share[k] >= top, 1.0, 0.0))
+                share[k] = exp(share[k] - top)
+                total += share[k]
+            doubt, inverse = log(total), 1.0 / total
+            entropy = add_products(entropy, weight, doubt)
+            loglik = add_products(loglik, weight, top + doubt)
+            if posterior.shape[0]:
+                for k in range(n_shares):
+                    posterior[problem, t, k] = share[k] * inverse
+                posterior[problem, t, n_shares] = top + doubt
+            weight *= inverse
         for k in range(n_shares):
             counts[k] = add_products(counts[k], weight, share[k])
 

@@ -1,10 +1,9 @@
-"""The EM engine as Python sees it: many fits of one size, eight to a row, run together.
+"""The Gaussian kernels as Python sees them: many fits of one size, eight to a row.
 
 The eight lanes of a row hold eight starts, eight pixels or eight bootstrap samples. For one fit
 to a long table they hold the same parameters and take every eighth row each (`Rows.pooled`).
 """
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 
 from mssr_stats.mixture.engine import em
+from mssr_stats.mixture.engine.estep import DENSITIES, EXPECT, GIVEN, MAXIMISE
 from mssr_stats.mixture.engine.gaps import informed_share
 from mssr_stats.mixture.engine.state import fit_shapes, layouts
 from mssr_stats.mixture.families import EQUAL, count_parameters, rules, scale_free, simplest
@@ -28,14 +28,13 @@ SPURIOUS = {
     em.TOO_SMALL: "a component has too few rows for its parameters",
     em.FLAT: "spurious maximum: a tiny, nearly flat component",
 }
-"""The status for each code in `Fits["spurious"]`."""
+"""The status for each code of a spurious maximum."""
 
 NO_TILES = np.zeros((0, 0, 0, TILE))
 """Stands for offsets, or a posterior, that are not wanted."""
 
-_PARAMETERS = ("weights", "coefficients", "axes", "variances", "unit")
 _CALL_COST = 5e7  # vector operations in one kernel call: a fraction of a second
-_PART_TILES = 1024  # a longer pooled table is passed over in parts, on threads
+_SPAN_TILES = 1024  # a longer pooled table is passed over in spans, on threads
 
 
 def pack(columns: np.ndarray) -> np.ndarray:
@@ -50,25 +49,35 @@ def pack(columns: np.ndarray) -> np.ndarray:
 
 
 def pack_pooled(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Lay out one table, given column by column, as tiles of consecutive rows."""
-    n_rows = len(columns[0])
+    """Lay out columns, each (n,) or (tables, n), as tiles of consecutive rows."""
+    n_rows, n_tables = columns[0].shape[-1], max(c.size // c.shape[-1] for c in columns)
     whole, rest = divmod(n_rows, TILE)
-    tiles = aligned_zeros(1, whole + (rest > 0), len(columns), TILE)
+    tiles = aligned_zeros(n_tables, whole + (rest > 0), len(columns), TILE)
     for position, column in enumerate(columns):
-        tiles[0, :whole, position] = column[: n_rows - rest].reshape(whole, TILE)
-        tiles[0, whole:, position, :rest] = column[n_rows - rest :]
+        head = column[..., : n_rows - rest]
+        tiles[:, :whole, position] = head.reshape(*column.shape[:-1], whole, TILE)
+        tiles[:, whole:, position, :rest] = column[..., None, n_rows - rest :]
     return tiles
 
 
-def unpack_pooled(tiles: np.ndarray, n_rows: int) -> np.ndarray:
-    """Return the table (n_rows, columns) that `pack_pooled` would lay out as these tiles."""
-    return tiles[0].transpose(0, 2, 1).reshape(-1, tiles.shape[2])[:n_rows]
+def unpack(tiles: np.ndarray, n_rows: int, pooled: bool) -> np.ndarray:
+    """Return the tables (tables, columns, n_rows) that these tiles hold."""
+    groups, n_tiles, width, _ = tiles.shape
+    by_lane = tiles.reshape(groups, n_tiles, width, -1, 1 if pooled else LANES)
+    return by_lane.transpose(0, 4, 2, 1, 3).reshape(-1, width, n_tiles * by_lane.shape[3])[
+        ..., :n_rows
+    ]
 
 
 def label_offsets(labels: np.ndarray, n_shares: int) -> np.ndarray:
     """Return offsets (..., n_shares) that tie each row to its label; -1 leaves a row free."""
     table = np.vstack([np.where(np.eye(n_shares), 0.0, IMPOSSIBLE), np.zeros(n_shares)])
     return table[labels]
+
+
+def first_sweeps(n_variables: int) -> int:
+    """Return the rounds of rotations that bring new fits' axes near their best."""
+    return 2 * n_variables.bit_length()
 
 
 @dataclass(frozen=True)
@@ -83,34 +92,9 @@ class Rows:
     incomplete: bool = False
 
 
-@dataclass(frozen=True)
-class Parameters:
-    """One mixture in the engine's form.
-
-    `weights` has K + 1 entries, the last for noise, and `coefficients` is (K, q, d). Component
-    k's covariance is F F', with F = diag(unit) axes[k] diag(sqrt(variances[k])).
-    """
-
-    weights: np.ndarray
-    coefficients: np.ndarray
-    axes: np.ndarray
-    variances: np.ndarray
-    unit: np.ndarray
-
-    @property
-    def factors(self) -> np.ndarray:
-        """The matrices F, shape (K, d, d)."""
-        return self.unit[:, None] * self.axes * np.sqrt(self.variances)[:, None, :]
-
-    @property
-    def covariances(self) -> np.ndarray:
-        """The covariances, shape (K, d, d)."""
-        return self.factors @ self.factors.transpose(0, 2, 1)
-
-
 @lru_cache(maxsize=256)
-def fit_parts(k: int, q: int, d: int) -> dict[str, tuple[slice, tuple[int, ...]]]:
-    """Return where each part of a fit lies in its row, and its shape."""
+def fit_fields(k: int, q: int, d: int) -> dict[str, tuple[slice, tuple[int, ...]]]:
+    """Return where each field of a fit lies in its row, and its shape."""
     starts = layouts(k, q, d)[0][:, 0].tolist()
     return {
         name: (slice(start, start + math.prod(shape) * LANES), (-1, *shape, LANES))
@@ -124,10 +108,11 @@ def kernel_rule(family: str, k: int, q: int, d: int) -> tuple[int, ...]:
     return *rules(simplest(family, k)), count_parameters(family, k, d, q)
 
 
-class Fits:
+class LaneFits:
     """A row of eight fits for each entry of `families`, all with `n_components` components.
 
-    `fits[name]` is a view, (rows, ..., 8), of the part that `state.fit_shapes` names.
+    `fits[name]` is a view, (rows, ..., 8), of a field that `state.fit_shapes` names. Code outside
+    the engine uses `read` and `write`, which see one fit after another.
 
     Args:
         floor: The least variance along each variable, positive.
@@ -161,7 +146,7 @@ class Fits:
         self.restart()
 
     def __getitem__(self, name: str) -> np.ndarray:
-        span, shape = fit_parts(*self.sizes)[name]
+        span, shape = fit_fields(*self.sizes)[name]
         return self.values[:, span].reshape(shape)
 
     def restart(self) -> None:
@@ -169,40 +154,48 @@ class Fits:
         self["previous"][...] = -np.inf
 
     def set_prior(self, rows: np.ndarray, count: np.ndarray) -> None:
-        """Give every component pseudo-observations (fits, d + 1, q + d) worth `count` rows."""
+        """Give every component pseudo-observations (rows, d + 1, q + d) worth `count` rows."""
         self["prior_rows"][...] = rows[..., None]
         self["prior_count"][...] = count[:, None, None]
         self.has_prior = True
 
-    def load(self, parameters: Parameters) -> None:
-        """Put the same parameters, of the same family and floor, into every lane."""
-        for name in _PARAMETERS:
-            self[name][...] = getattr(parameters, name)[..., None]
-        self.restart()
+    def read(self, name: str, places: np.ndarray | None = None, pooled: bool = False) -> np.ndarray:
+        """Return a copy of one field, shape (fits, ...), of every fit or of those at `places`."""
+        field = self[name]
+        if places is not None:
+            return field[places // LANES, ..., places % LANES]
+        if pooled:  # a row is one fit
+            return field[..., 0].copy()
+        flat = field.reshape(len(field), -1, LANES).swapaxes(1, 2).copy()
+        return flat.reshape(-1, *field.shape[1:-1])
 
-    def parameters(self, lane: int = 0) -> list[Parameters]:
-        """Return a copy of the parameters in one lane of each row."""
-        parts = [self[name][..., lane].copy() for name in _PARAMETERS]
-        return [Parameters(*row) for row in zip(*parts, strict=True)]
+    def write(self, name: str, values: np.ndarray) -> None:
+        """Set one field from shape (fits, ...). With one fit a row, it fills all eight lanes."""
+        field = self[name]
+        flat = values.reshape(len(field), len(values) // len(field), -1)
+        field[...] = flat.swapaxes(1, 2).reshape(*field.shape[:-1], -1)
 
-    def take(self, rows: np.ndarray, lanes: np.ndarray | None = None) -> "Fits":
-        """Return a copy of some rows; with `lanes`, that lane of each fills all eight."""
-        chosen = copy.copy(self)
-        chosen.rules = self.rules[rows]
-        chosen.values = aligned_zeros(len(rows), self.values.shape[1])
-        if lanes is None:
-            chosen.values[...] = self.values[rows]
-        else:
-            source = self.values.reshape(len(self.values), -1, LANES)[rows, :, lanes]
-            chosen.values.reshape(len(rows), -1, LANES)[...] = source[..., None]
-        return chosen
+    def grams(self, pooled: bool = False) -> np.ndarray:
+        """Return each component's weighted cross-products of the design, as upper triangles."""
+        q = self.sizes[1]
+        corner = self["moments"][:, :, :q, :q, : 1 if pooled else LANES]
+        return corner.transpose(0, 4, 1, 2, 3).copy().reshape(-1, *corner.shape[1:4])
 
-    def start(self, rows: Rows, offsets: np.ndarray, sweeps: int | None = None) -> None:
+    def complexity(self, n_params: int) -> float:
+        """Return the first fit's C1, by the closed form, for a model of `n_params` parameters."""
+        self.rules[:, 3] = n_params
+        em.assess(*self._arguments(self.values), self.rules)
+        return float(self["complexity"][0, 0, 0])
+
+    def start(self, rows: Rows, offsets: np.ndarray) -> None:
         """Make the first M-step of new fits, from packed log responsibilities."""
-        sweeps = sweeps or 2 * self.sizes[2].bit_length()
-        self._advance(rows, offsets, 0.0, 1, sweeps, 1, once=True)
+        self._advance(rows, offsets, 0.0, 1, first_sweeps(self.sizes[2]), once=True)
         self["iterations"][...] = 0
         self.restart()
+
+    def m_step(self, rows: Rows, owned: np.ndarray, sweeps: int) -> None:
+        """Update the parameters from each row's weight in each component, packed like the rows."""
+        self._advance(rows, owned, 0.0, 1, sweeps, once=True, flags=GIVEN)
 
     def run(
         self,
@@ -212,23 +205,25 @@ class Fits:
         offsets: np.ndarray = NO_TILES,
         n_jobs: int | None = 1,
         tick: Callable[[], object] | None = None,
+        given: bool = False,
     ) -> None:
         """Iterate until the log-likelihood gains under `tol` a row, then assess the fits.
 
         `max_iter` counts all iterations since the start. `offsets`, packed like the rows, are
-        added to the log weights throughout. `tick` is called as the work goes on.
+        added to the log weights throughout. `tick` is called as the work goes on. If `given`,
+        the offsets are the rows' weights in the components, as for `m_step`.
         """
-        self._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick)
+        self._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick, flags=GIVEN * given)
         wins, floored = self["wins"].copy(), self["floored"].copy()
         if self.has_prior:  # which forbids a collapse, so the floor is no sign of one
             self["floored"][...] = 0.0
-        starved = self._discount_gaps(rows, offsets) if rows.incomplete else None
+        starved = self._discount_gaps(rows, offsets, given) if rows.incomplete else None
         em.assess(*self._arguments(self.values), self.rules)
         if starved is not None and not self.has_prior:
             self["spurious"][:, 0][starved] = em.TOO_SMALL
         self["wins"][...], self["floored"][...] = wins, floored
 
-    def _discount_gaps(self, rows: Rows, offsets: np.ndarray) -> np.ndarray | None:
+    def _discount_gaps(self, rows: Rows, offsets: np.ndarray, given: bool) -> np.ndarray | None:
         """Cut the wins to the rows that inform; mark fits in which too few do for shared axes."""
         k, q, d = self.sizes
         if k == 1:
@@ -236,29 +231,27 @@ class Fits:
         enough = np.minimum(k * q + d, self["wins"][:, :k].sum(axis=1) / 2)
         scale = (self["spread"] / self["unit"])[:, None, :, None]
         whiteners = scale * self["axes"] / np.sqrt(self["variances"])[:, :, None]
-        for row, shares in enumerate(self.posterior(rows, offsets)):
+        for row, shares in enumerate(offsets if given else self.posterior(rows, offsets)):
             tiles = rows.tiles[row % len(rows.tiles)]
-            owned, missing = shares[:, :k] * tiles[:, :1], np.isnan(tiles[:, 1 + q : 1 + q + d])
+            owned = shares[:, :k] * (1.0 if given else tiles[:, :1])
+            missing = np.isnan(tiles[:, 1 + q : 1 + q + d])
             self["wins"][row, :k] *= informed_share(whiteners[row], owned, missing, rows.pooled)
         return (self["wins"][:, :k].sum(axis=1) < enough) & (self.rules[:, 2:3] == EQUAL)
 
     def posterior(self, rows: Rows, offsets: np.ndarray = NO_TILES) -> np.ndarray:
         """Return the responsibilities and then the log density, packed like the rows."""
-        out = self._posterior_space(rows)
-        self._call(self.values.copy(), self.rules, rows, rows.tiles, offsets, out, em.EXPECT)
-        return out
+        return self._expect(rows, offsets, EXPECT)
 
-    def step(self, rows: Rows, tol: float, max_iter: int, offsets: np.ndarray) -> np.ndarray:
-        """Make one iteration of `run`, and return the posterior that its E-step found."""
-        out, halves = self._posterior_space(rows), em.EXPECT | em.MAXIMISE
-        arguments = (rows, rows.tiles, offsets, out, halves, (1, int(max_iter), 1), tol)
-        self._call(self.values, self.rules, *arguments)
-        return out
+    def log_densities(self, rows: Rows) -> np.ndarray:
+        """Return each component's log weight plus its log density, packed like the rows."""
+        return self._expect(rows, NO_TILES, EXPECT | DENSITIES)[:, :, : self.sizes[0]]
 
-    def _posterior_space(self, rows: Rows) -> np.ndarray:
+    def _expect(self, rows: Rows, offsets: np.ndarray, flags: int) -> np.ndarray:
         k, q, d = self.sizes
         _, n_tiles, width, _ = rows.tiles.shape
-        return aligned_zeros(len(self.values), n_tiles, k + width - q - d, TILE)
+        out = aligned_zeros(len(self.values), n_tiles, k + width - q - d, TILE)
+        self._call(self.values.copy(), self.rules, rows, rows.tiles, offsets, out, flags)
+        return out
 
     def _arguments(self, values: np.ndarray) -> tuple[np.ndarray, ...]:
         fit_layout, _, work_layout, work_size = layouts(*self.sizes)
@@ -272,14 +265,14 @@ class Fits:
         tiles: np.ndarray,
         offsets: np.ndarray,
         out: np.ndarray,
-        halves: int,
+        flags: int,
         steps: tuple[int, int, int] = (1, 0, 1),
         tol: float = 0.0,
     ) -> bool:
         checkpoint()
         switches = (rows.pooled, rows.incomplete, self.has_prior)
         arguments = (*self._arguments(values), rules, tiles, offsets, out, switches)
-        return bool(em.iterate(*arguments, (halves, *steps), float(tol)))
+        return bool(em.iterate(*arguments, (flags, *steps), float(tol)))
 
     def _advance(
         self,
@@ -288,52 +281,54 @@ class Fits:
         tol: float,
         limit: int,
         sweeps: int,
-        n_jobs: int | None,
+        n_jobs: int | None = 1,
         once: bool = False,
+        flags: int = 0,
         tick: Callable[[], object] | None = None,
     ) -> None:
         """Iterate in calls short enough for Ctrl-C, with a long table's E-step on threads."""
         k, q, d = self.sizes
         n_tiles = rows.tiles.shape[1]
         cost = k * (n_tiles * TILE_ROWS * ((q + d) ** 2 + 20) + 6 * d**3)
-        in_parts = rows.pooled and n_tiles > _PART_TILES
+        in_spans = rows.pooled and n_tiles > _SPAN_TILES
         whole = len(rows.tiles) > 1 or len(offsets) > 1 or cost * len(self.values) < _CALL_COST / 50
-        batch = len(self.values) if whole and not in_parts else 1
-        budget = 1 if once or in_parts else max(int(_CALL_COST / (cost * batch)), 1)
+        batch = len(self.values) if whole and not in_spans else 1
+        budget = 1 if once or in_spans else max(int(_CALL_COST / (cost * batch)), 1)
         if len(rows.tiles) > 1:  # many small tables: finish each while it is in the cache
             budget = 1 if once else max(budget, 50)
-        halves = em.MAXIMISE if in_parts else em.EXPECT | em.MAXIMISE
+        work = flags | (MAXIMISE if in_spans else EXPECT | MAXIMISE)
         steps = (budget, int(limit), sweeps)
         for first in range(0, len(self.values), batch):
             values, rules = self.values[first : first + batch], self.rules[first : first + batch]
             finished = False
             while not finished:
-                if in_parts:
+                if in_spans:
                     own = offsets[first % len(offsets)][None] if len(offsets) else offsets
-                    self._expect_in_parts(values, rules, rows, own, n_jobs)
-                arguments = (values, rules, rows, rows.tiles, offsets, NO_TILES, halves, steps, tol)
+                    self._expect_in_spans(values, rules, rows, own, flags | EXPECT, n_jobs)
+                arguments = (values, rules, rows, rows.tiles, offsets, NO_TILES, work, steps, tol)
                 finished = self._call(*arguments) or once
                 if tick is not None:
                     tick()
 
-    def _expect_in_parts(
+    def _expect_in_spans(
         self,
         values: np.ndarray,
         rules: np.ndarray,
         rows: Rows,
         offsets: np.ndarray,
+        flags: int,
         n_jobs: int | None,
     ) -> None:
-        parts = fit_parts(*self.sizes)
-        sums = slice(parts["loglik"][0].start, parts["moments"][0].stop)
+        fields = fit_fields(*self.sizes)
+        sums = slice(fields["loglik"][0].start, fields["moments"][0].stop)
 
         def expect(span: slice) -> np.ndarray:
             own = aligned_zeros(*values.shape)
             own[...] = values
-            self._call(own, rules, rows, rows.tiles[:, span], offsets[:, span], NO_TILES, em.EXPECT)
+            self._call(own, rules, rows, rows.tiles[:, span], offsets[:, span], NO_TILES, flags)
             return own[:, sums]
 
         n_tiles = rows.tiles.shape[1]
-        length = -(-n_tiles // (2 * -(-n_tiles // (2 * _PART_TILES))))  # an even number of parts
+        length = -(-n_tiles // (2 * -(-n_tiles // (2 * _SPAN_TILES))))  # an even number of spans
         spans = [slice(start, start + length) for start in range(0, n_tiles, length)]
         values[:, sums] = sum(thread_map(expect, spans, n_jobs))

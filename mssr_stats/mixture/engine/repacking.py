@@ -1,4 +1,4 @@
-"""Fits of many small tables, regrouped as they finish so that no lane waits for a slower one."""
+"""Fits of many small tables, repacked as they converge so that no vector lane sits idle."""
 
 import copy
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mssr_stats.mixture.engine import em
-from mssr_stats.mixture.engine.fits import NO_TILES, Fits, Rows, fit_parts, kernel_rule
+from mssr_stats.mixture.engine.estep import EXPECT, MAXIMISE
+from mssr_stats.mixture.engine.fits import NO_TILES, LaneFits, Rows, fit_fields, kernel_rule
 from mssr_stats.mixture.engine.state import as_fit, layouts
 from mssr_stats.runtime import checkpoint, kernel
 from mssr_stats.runtime.lane_arrays import aligned_zeros
@@ -17,22 +18,22 @@ _FEW_ROWS = 3  # so few are quicker to finish than to regroup
 _STEP = np.uint64(LANES)
 
 
-class RepackedFits(Fits):
-    """`Fits` of one family, with a table of its own in every lane."""
+class RepackedFits(LaneFits):
+    """`LaneFits` of one family, with a table of its own in every lane."""
 
     def run_regrouped(self, rows: Rows, tol: float, max_iter: int, space: "Space") -> None:
         """Give exactly the results of `run`.
 
         Small tables need from one iteration to dozens, and eight in a row would all take as long
-        as the slowest. So every few iterations the unfinished fits close ranks.
+        as the slowest. So every few iterations the unconverged fits are packed together.
         """
         layout = self._arguments(self.values)[1:]
-        counter = fit_parts(*self.sizes)["iterations"][0].start
+        counter = fit_fields(*self.sizes)["iterations"][0].start
         live, tiles, owners = space.values, space.tiles, space.owners
         rest = (NO_TILES, NO_TILES, (False, False, False))
 
         def iterate(values: np.ndarray, tiles: np.ndarray, budget: int) -> None:
-            steps = (em.EXPECT | em.MAXIMISE, budget, max_iter, 1)
+            steps = (EXPECT | MAXIMISE, budget, max_iter, 1)
             em.iterate(values, *layout, self.rules, tiles, *rest, steps, tol)
 
         checkpoint()
@@ -49,9 +50,9 @@ class RepackedFits(Fits):
 
 
 class Space:
-    """Room for the unfinished fits of crowds like `fits`, and for their tables."""
+    """Room for the unfinished fits of a batch like `fits`, and for their tables."""
 
-    def __init__(self, fits: Fits, rows: Rows) -> None:
+    def __init__(self, fits: LaneFits, rows: Rows) -> None:
         self.values = aligned_zeros(*fits.values.shape)
         self.tiles = aligned_zeros(*rows.tiles.shape)
         self.owners = np.zeros(len(fits.values) * LANES, np.intp)

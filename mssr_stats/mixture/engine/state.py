@@ -17,7 +17,7 @@ from mssr_stats.runtime.lanes import LANES, TILE
 
 
 def fit_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:
-    """Return the shape of each part of one fit."""
+    """Return the shape of each field of one fit."""
     return {
         # The parameters, which an M-step changes. They come first, so they can be saved as a run.
         "weights": (k + 1,),

@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 
-from mssr_stats.mixture.engine.fits import Fits
-from mssr_stats.mixture.engine.stack import Stack
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.estimates import own_values, values
-from mssr_stats.mixture.inference.replicates import Replicator, sound
+from mssr_stats.mixture.inference.replicates import Replicator
+from mssr_stats.mixture.parts.covariances import factors_of
+from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.search.em import Fits
+from mssr_stats.mixture.table import Samples
 from mssr_stats.runtime import job_map, require_memory
 
 METHODS = ("nonparametric", "parametric", "weighted")
@@ -32,8 +34,7 @@ def draw(
     what = f"A bootstrap of {width:,} estimates in {count:,} replicates"
     require_memory(32 * width * count, what, "Use fewer replicates, or a simpler family.")
     fit = fit.one_by_one() if method == "parametric" else fit
-    whole = fit.reweighted(fit.table.weights[None])
-    grams = _grams(fit.refit(whole, np.inf)[0], whole)[0]
+    grams = _grams(fit.refit(Samples.of(fit.table), np.inf))[0]
     draws, failures, cut_off = np.empty((0, width)), Counter[str](), 0
     for attempt in range(_ROUNDS):
         success = max(len(draws) / (len(draws) + failures.total()), 0.3) if attempt else 1.0
@@ -57,22 +58,28 @@ def _job(
     """Return a batch's estimates, why each replicate failed (or ""), and which converged."""
     seed, count = job
     sample = dict(zip(METHODS, (fit.resampled, fit.simulated, fit.jittered), strict=True))[method]
-    stack = sample(count, np.random.default_rng(seed))
-    fits, gates = fit.refit(stack)
-    uninformed = _rank(_grams(fits, stack)) < _rank(grams)
-    causes = np.where(sound(fits, stack), np.where(uninformed, UNINFORMED, ""), SPURIOUS)
-    shares, coefficients, covariances = (
-        stack.read(fits, name) for name in ("weights", "coefficients", "covariances")
-    )
-    mixture, good = fit.mixture, causes == ""
-    order = np.tile(np.arange(shares.shape[1]), (count, 1))  # the noise stays last
-    order[good, :-1] = matching(mixture, grams, shares[good], coefficients[good], covariances[good])
-    at, gaussian = np.arange(count)[:, None], order[:, :-1]
-    order = order[:, : len(mixture.shares)]
-    if gates is not None:
-        gates = np.take_along_axis(gates, order[:, None], axis=2)
-    aligned = shares[at, order], coefficients[at, gaussian], covariances[at, gaussian], gates
-    return values(mixture, *aligned), causes, stack.read(fits, "converged")[:, 0] > 0
+    fits = fit.refit(sample(count, np.random.default_rng(seed)))
+    uninformed = _rank(_grams(fits)) < _rank(grams)
+    causes = np.where(fits.sound, np.where(uninformed, UNINFORMED, ""), SPURIOUS)
+    order = np.tile(np.arange(fits.n_components), (count, 1))
+    if (good := causes == "").any():
+        order[good] = _aligned(fit, grams, fits.take(good))
+    with np.errstate(invalid="ignore"):
+        return values(fits.reordered(order)), causes, fits.converged > 0
+
+
+def _aligned(fit: Replicator, grams: np.ndarray, fits: Fits) -> np.ndarray:
+    """Return which component of each fit stands for each of the original's, shape (B, K).
+
+    Gaussian components are matched by their parameters, and others by the rows that they share.
+    """
+    mixture, k, own = fit.mixture, fits.n_components, fits.estimates[0]
+    if [type(part) for part in fits.parts] == [Gaussian]:
+        factors = factors_of(own)
+        covariances = factors @ factors.swapaxes(2, 3)
+        return matching(mixture, grams, fits.shares, own["coefficients"], covariances)
+    owned = mixture.posterior(fit.table)[0].T[:k] * fit.table.weights
+    return _assignment(-owned @ fits.posterior(Samples.of(fit.table))[0][:, :k].swapaxes(1, 2))
 
 
 def matching(
@@ -97,17 +104,23 @@ def matching(
         distance = np.einsum("bkaj,bkaj->bk", grams[c] @ gaps, gaps @ precisions)
         width = np.einsum("bkij,ij->bk", precisions, covariance)
         costs[:, c] = own.weights[c] * (distance + width + constant)
+    return _assignment(costs)
+
+
+def _assignment(costs: np.ndarray) -> np.ndarray:
+    """Return the permutation of least total cost for each matrix of `costs` (B, K, K)."""
     order = costs.argmin(axis=2)
-    for b in np.flatnonzero((np.sort(order) != np.arange(k)).any(axis=1)):
+    for b in np.flatnonzero((np.sort(order) != np.arange(order.shape[1])).any(axis=1)):
         from scipy.optimize import linear_sum_assignment
 
         order[b] = linear_sum_assignment(costs[b])[1]
     return order
 
 
-def _grams(fits: Fits, stack: Stack) -> np.ndarray:
-    q = fits.sizes[1]
-    upper = np.triu(np.nan_to_num(stack.read(fits, "moments")[..., :q, :q]))
+def _grams(fits: Fits) -> np.ndarray:
+    """Return the mean of x x' over each component's rows, for a regression's design x."""
+    constant = np.ones((len(fits), fits.n_components, 1, 1))
+    upper = np.triu(np.nan_to_num(fits.estimates[0].get("grams", constant)))
     return (upper + np.triu(upper, 1).swapaxes(2, 3)) / np.maximum(upper[..., :1, :1], 1e-300)
 
 

@@ -1,11 +1,9 @@
 """Estimates with their standard errors and intervals, as tables, a plot and a report."""
 
 import math
-import os
 from abc import abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 from statistics import NormalDist
 from typing import Any
 
@@ -17,10 +15,10 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import (
     KEYS,
-    covariance_pairs,
     estimate_names,
     own_values,
 )
+from mssr_stats.mixture.parts.covariances import reported_pairs
 from mssr_stats.mixture.views import summaries
 from mssr_stats.report import (
     Picture,
@@ -30,7 +28,6 @@ from mssr_stats.report import (
     new_figure,
     plain,
     series_style,
-    write_page,
 )
 
 _MAX_PANELS = 16
@@ -68,7 +65,7 @@ class Inference(Result):
     ) -> None:
         self.method, self.level, self.notes = method, level, notes
         self.source, self._estimates = own_values(model), own_values(maximum)
-        self._mixture, self._data, self._call = maximum, data, call
+        self._mixture, self._data, self.call = maximum, data, call
         self._root = root  # the covariance of the estimates is root' root
         self._errors = np.linalg.norm(root, axis=0)
 
@@ -159,13 +156,8 @@ class Inference(Result):
         opening = f"{summaries.title(self._mixture)}. {method}"
         return [Section(heading, opening, *self.pictures(), *rest)]
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one self-contained HTML page, and return its path."""
-
-        def sections() -> list[Section]:
-            return [Section("Data", self._data.describe()), *self.sections()]
-
-        return write_page(path, summaries.title(self._mixture), sections, call=self._call)
+    def _page(self, further: list[Section], **shown: Any) -> list[Section]:
+        return [Section("Data", self._data.describe()), *self.sections(), *further]
 
     def _index(self) -> pd.MultiIndex:
         return pd.MultiIndex.from_frame(self.table[KEYS])
@@ -194,9 +186,10 @@ class Information(Inference):
         reach = np.array([[-1.0], [1.0]]) * NormalDist().inv_cdf(0.5 + level / 2) * self._errors
         limits = estimates + reach
         variance = (kind == "covariance") & (names["variable"] == names["term"])
-        at = ((kind == "sd") | variance).to_numpy()
+        positive = [name for part in self._mixture.parts for name in part.positive]
+        at = (kind.isin(positive) | variance).to_numpy()
         limits[:, at] = estimates[at] * np.exp(np.minimum(reach[:, at] / estimates[at], 100))
-        at = (kind == "weight").to_numpy() & (estimates > 0) & (estimates < 1)
+        at = kind.isin(["weight", "probability"]).to_numpy() & (estimates > 0) & (estimates < 1)
         share = estimates[at]
         odds = np.log(share / (1 - share)) + reach[:, at] / (share * (1 - share))
         limits[:, at] = (1 + np.tanh(odds / 2)) / 2
@@ -232,35 +225,42 @@ class Bootstrap(Inference):
         """Return the draws for ArviZ, as one chain in the group `posterior`.
 
         The variables are `weight`, `mean` or `coefficient`, `sd`, `covariance`, and where they
-        exist `noise_weight` and `mixing`.
+        exist `noise_weight`, `mixing` and the parameters of other kinds of column.
         """
         from mssr_stats.report.draws import to_arviz
 
         mixture, design, mixing = self._mixture, self._data.design, self._data.mixing
-        k, names, kind = mixture.n_components, design.response_names, self.table["parameter"]
+        k, kind = mixture.n_components, self.table["parameter"]
+        names = mixture.gaussian.own(design.response_names)
 
         def part(parameter: str, *shape: int) -> np.ndarray:
             return self._draws[:, (kind == parameter).to_numpy()].reshape(
                 1, self.n_replicates, *shape
             )
 
-        weights, covariances = part("weight", -1), np.zeros((*part("sd", k, -1).shape, len(names)))
-        i, j = covariance_pairs(mixture)
-        covariances[..., i, j] = covariances[..., j, i] = part("covariance", k, -1)
+        weights, dimensions = part("weight", -1), dict(_DIMENSIONS)
         posterior = {"weight": weights[..., :k]}
-        if len(mixture.shares) > k:
+        if mixture.has_noise:
             posterior["noise_weight"] = weights[..., k]
-        if design.predictor_names:
-            posterior["coefficient"] = part("coefficient", k, len(names), -1)
-        else:
-            posterior["mean"] = part("mean", k, -1)
-        posterior |= {"sd": part("sd", k, -1), "covariance": covariances}
         coords = {"variable": names, "other": names, "term": design.predictor_names}
+        for name in kind[~kind.isin(["weight", "mixing"])].unique():
+            posterior[name], rows = part(name, k, -1), self.table[kind == name]
+            if not (name in _DIMENSIONS and set(rows["variable"]) <= set(names)):
+                first = rows[rows["component"] == 0]
+                dimensions[name] = ["component", f"{name}_of"]
+                coords[f"{name}_of"] = list((first["variable"] + " " + first["term"]).str.strip())
+            elif name == "coefficient":
+                posterior[name] = part(name, k, len(names), -1)
+            elif name == "covariance":
+                i, j = reported_pairs(mixture.estimates[0])
+                full = np.zeros((1, self.n_replicates, k, len(names), len(names)))
+                full[..., i, j] = full[..., j, i] = posterior[name]
+                posterior[name] = full
         if mixing is not None and len(mixture.shares) > 1:
             posterior["mixing"] = part("mixing", -1, len(mixing.predictor_names))
             shares = [*map(str, range(1, k)), "noise"][: len(mixture.shares) - 1]
             coords |= {"share": shares, "covariate": mixing.predictor_names}
-        return to_arviz({"posterior": posterior}, _DIMENSIONS, coords)
+        return to_arviz({"posterior": posterior}, dimensions, coords)
 
     def _limits(self, names: pd.DataFrame, level: float) -> np.ndarray:
         # The order statistics (B + 1) p: with 999 draws, the 25th and the 975th.

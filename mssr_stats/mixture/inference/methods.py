@@ -8,11 +8,12 @@ from mssr_stats.arguments import check_choice, check_level, seed_of
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.bootstrap import METHODS, UNINFORMED, draw
-from mssr_stats.mixture.inference.estimates import estimate_names, own_values
-from mssr_stats.mixture.inference.hessian import Curvature
+from mssr_stats.mixture.inference.estimates import own_values
+from mssr_stats.mixture.inference.information import Curvature
 from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
 from mssr_stats.mixture.inference.replicates import Replicator, check_replicates
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.table import Samples
 from mssr_stats.mixture.views import summaries
 from mssr_stats.runtime import TooLargeError
 
@@ -84,17 +85,14 @@ def information(
             f"{unknown.sum():,} estimates have no error: the likelihood has no peak along them. "
             "The data do not settle them, as when a component has no rows of a factor's level."
         )
-    if fit.mixture.floored.any():
-        names = estimate_names(mixture, data)
-        held = names["component"].isin(np.flatnonzero(fit.mixture.floored))
-        unknown |= (held & names["parameter"].isin(["sd", "covariance"])).to_numpy()
-        notes.append("A covariance on the rounding floor is held fixed, and has no error.")
+    held, reasons = curvature.held()
+    notes += reasons
     if fit.mixture.gate is not None and np.ptp(fit.mixture.gate, axis=1).max() > _SEPARATED:
         notes.append(
             "The covariates all but decide the component, so the log odds and their errors are "
             "huge and their z tests mean little. Compare criteria with and without the covariates."
         )
-    root[:, unknown] = np.nan
+    root[:, unknown | held] = np.nan
     call = f"fit.information(level={level}, robust={bool(robust)})"
     method = "sandwich" if sandwich else "information"
     return Information(mixture, fit.mixture, data, method, level, notes, call, root)
@@ -156,8 +154,7 @@ def _at_maximum(
             "Use fewer components, a simpler family or prior=True."
         )
     fit = Replicator.of(mixture, data, options)
-    whole = fit.reweighted(fit.table.weights[None])
-    peak = fit.with_fit(*fit.refit(whole, _PEAK_TOL * len(fit.table.weights)))
+    peak = fit.with_fit(fit.refit(Samples.of(fit.table), _PEAK_TOL * len(fit.table.weights)))
     if (gain := peak.mixture.loglik - mixture.loglik) < _SHORT:
         return fit, []
     return peak, [

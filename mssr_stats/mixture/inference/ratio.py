@@ -1,8 +1,6 @@
 """The bootstrap likelihood-ratio test for the number of components."""
 
-import os
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,15 +8,15 @@ import pandas as pd
 
 from mssr_stats.arguments import check_level, seed_of
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.engine.fits import Fits, label_offsets
-from mssr_stats.mixture.engine.stack import Stack
 from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.inference.replicates import Replicator, check_replicates, sound
+from mssr_stats.mixture.inference.replicates import Replicator, check_replicates
 from mssr_stats.mixture.inference.splits import split_labels
 from mssr_stats.mixture.options import Options, check_components
+from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import obstacle, search
+from mssr_stats.mixture.table import Samples
 from mssr_stats.report import (
     Picture,
     Result,
@@ -27,7 +25,6 @@ from mssr_stats.report import (
     Table,
     new_figure,
     series_style,
-    write_page,
 )
 from mssr_stats.runtime import job_map
 
@@ -61,8 +58,7 @@ class RatioTest(Result):
         self.table, self.draws, self.family, self.level = table, draws, family, level
         self._rejected = bool(table["p_value"].iat[-1] <= level)
         self.n_components = int(table["alternative" if self._rejected else "null"].iat[-1])
-        self._description, self.notes, self._call = description, notes, call
-        self._title = "Bootstrap likelihood-ratio test"
+        self._description, self.notes, self.call = description, notes, call
 
     def tidy(self) -> pd.DataFrame:
         """Return a copy of `table`."""
@@ -70,7 +66,7 @@ class RatioTest(Result):
 
     def summary(self) -> Summary:
         """Return the verdict and the table of tests."""
-        return Summary(self._title, *self._blocks())
+        return Summary("Bootstrap likelihood-ratio test", *self._blocks())
 
     def plot(self) -> Any:
         """Plot each test's statistic against its replicates' histogram; return the figure."""
@@ -99,13 +95,8 @@ class RatioTest(Result):
         caption = "Each statistic against its values in samples from the smaller model."
         return [Picture(self.plot(), caption)]
 
-    def report(self, path: str | os.PathLike[str]) -> Path:
-        """Write one self-contained HTML page, and return its path."""
-
-        def sections() -> list[Section]:
-            return [Section("Data", self._description), *self.sections()]
-
-        return write_page(path, self._title, sections, call=self._call)
+    def _page(self, further: list[Section], **shown: Any) -> list[Section]:
+        return [Section("Data", self._description), *self.sections(), *further]
 
     def _blocks(self) -> list[Any]:
         k = self.n_components
@@ -156,9 +147,10 @@ def ratio_test(
             break
         assert isinstance(found, Mixture)
         null = Replicator.of(found, data, options)
-        observed = null.reweighted(null.table.weights[None])
-        smaller, bigger, fits, gates = _logliks(null, observed, np.random.default_rng([seed, k]))
-        larger = null.with_fit(fits, gates).mixture if sound(fits, observed)[0] else None
+        smaller, bigger, fits = _logliks(
+            null, Samples.of(null.table), np.random.default_rng([seed, k])
+        )
+        larger = null.with_fit(fits).mixture if fits.sound[0] else None
         null = null.one_by_one()
         jobs = [((seed, k, at + 1), part) for at, part in enumerate(null.batches(count))]
         label = f"{k} against {k + 1}"
@@ -181,34 +173,32 @@ def ratio_test(
 
 def _job(null: Replicator, job: tuple[tuple[int, ...], int]) -> np.ndarray:
     rng = np.random.default_rng(job[0])
-    smaller, larger, _, _ = _logliks(null, null.simulated(job[1], rng), rng)
+    smaller, larger, _ = _logliks(null, null.simulated(job[1], rng), rng)
     return 2 * (larger - smaller)
 
 
 def _logliks(
-    null: Replicator, stack: Stack, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, Fits, np.ndarray | None]:
-    """Return each table's log-likelihoods with K and K + 1 components, and the larger fits.
+    null: Replicator, samples: Samples, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, Fits]:
+    """Return each sample's log-likelihoods with K and K + 1 components, and the larger fits.
 
     The data and their replicates get this same search. A harder one for the data would find
     higher maxima in them by chance alone, and the test would reject too often.
     """
-    k, n_shares = null.mixture.n_components, len(null.mixture.shares)
-    fits, gates = null.refit(stack, _GAIN)
-    smaller = stack.read(fits, "loglik")[:, 0]
-    leaders, raced = null.new_fits(stack, k + 1), np.full(len(smaller), -np.inf)
-    for labels in split_labels(null, stack, fits, gates, rng):
-        entrants = null.new_fits(stack, k + 1)
-        offsets = stack.pack(label_offsets(labels, n_shares + 1).swapaxes(1, 2))
-        entrants.start(stack.rows, offsets)
-        entrants.run(stack.rows, _RACE_GAIN / null.mixture.n, _RACE_ITER)
-        loglik = _sound_logliks(entrants, stack)
-        stack.keep(leaders, entrants, (loglik > raced) | np.isinf(raced))
+    fits, k = null.refit(samples, _GAIN), null.mixture.n_components
+    leaders, raced = null.new_fits(len(fits), k + 1), np.full(len(fits), -np.inf)
+    for labels in split_labels(null, samples, fits, rng):
+        entrants = null.new_fits(len(fits), k + 1)
+        entrants.start(samples, labels)
+        entrants.run(samples, _RACE_GAIN / null.mixture.n, _RACE_ITER)
+        loglik = _sound_logliks(entrants)
+        better = (loglik > raced) | np.isinf(raced)
+        leaders.put(better, entrants.take(better))
         raced = np.maximum(raced, loglik)
-    gates = null.run(leaders, stack, _GAIN, _MAX_ITER)
+    null.run(leaders, samples, _GAIN, _MAX_ITER)
     # The smaller model is one of the larger's, and a leader may end as a spurious maximum.
-    return smaller, np.fmax.reduce([_sound_logliks(leaders, stack), raced, smaller]), leaders, gates
+    return fits.loglik, np.fmax.reduce([_sound_logliks(leaders), raced, fits.loglik]), leaders
 
 
-def _sound_logliks(fits: Fits, stack: Stack) -> np.ndarray:
-    return np.where(sound(fits, stack), stack.read(fits, "loglik")[:, 0], -np.inf)
+def _sound_logliks(fits: Fits) -> np.ndarray:
+    return np.where(fits.sound, fits.loglik, -np.inf)

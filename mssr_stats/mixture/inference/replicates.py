@@ -1,21 +1,16 @@
 """Bootstrap samples of a fitted mixture's table, and EM on many of them at once."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from mssr_stats.arguments import check_count
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.engine.fits import Fits
-from mssr_stats.mixture.engine.stack import Stack
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.mixing import fit_gates
 from mssr_stats.mixture.options import Options
-from mssr_stats.mixture.parts.prior import pseudo_observations
-from mssr_stats.mixture.search.problem import Problem
-from mssr_stats.mixture.table import Table
+from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.search.em import Fits
+from mssr_stats.mixture.table import Samples, Table
 from mssr_stats.runtime import TooLargeError
 from mssr_stats.runtime.lanes import LANES
 
@@ -36,14 +31,12 @@ class Replicator:
 
     Attributes:
         survey: Whether the weights are a survey's, so that each row is one observation.
-        prior_scale: The covariance that scales the prior, if there is a prior.
     """
 
     mixture: Mixture
     table: Table
     options: Options
     survey: bool
-    prior_scale: np.ndarray | None
 
     @classmethod
     def of(cls, mixture: Mixture, data: ModelData, options: Options) -> "Replicator":
@@ -51,26 +44,24 @@ class Replicator:
         table = data.table
         if not table.weights.all():
             table = table.take(np.flatnonzero(table.weights))
-        scale = Problem(table, options, searched=False).covariance if options.prior else None
-        return cls(mixture, table, options, data.survey, scale)
+        parts = tuple(part.with_options(table, options) for part in mixture.parts)
+        return cls(replace(mixture, parts=parts), table, options, data.survey)
 
-    @cached_property
+    @property
+    def n_units(self) -> float:
+        """The total weight of the rows, or of their groups."""
+        return float(self.table.weights[self.table.units.first].sum())
+
+    @property
     def covariates(self) -> np.ndarray | None:
         """The orthonormal covariates of the mixing weights, if there are any."""
-        basis, covariates = self.mixture.coordinates.gate_basis, self.table.covariates
+        basis, covariates = self.mixture.gate_basis, self.table.covariates
         return None if basis is None or covariates is None else basis(covariates)
-
-    def prior(self, n_components: int) -> tuple[np.ndarray, float] | None:
-        """Return the pseudo-observations that each component receives, and their count."""
-        if self.prior_scale is None:
-            return None
-        n_terms = self.mixture.coordinates.n_terms
-        return pseudo_observations(self.mixture.family, n_components, self.prior_scale, n_terms)
 
     def one_by_one(self) -> "Replicator":
         """Return the same with a row for each observation that frequency weights count."""
         weights, n = self.table.weights, self.table.weights.sum()
-        if self.survey or np.all(weights == 1):
+        if self.survey or np.all(weights == 1) or self.table.groups is not None:
             return self
         if (size := round(n)) > MAX_SIMULATED_ROWS:
             raise TooLargeError(
@@ -88,90 +79,72 @@ class Replicator:
         size = 1 if n > _LONG else LANES * int(np.clip(_JOB_COST // cost, 1, _JOB_ROWS))
         return [min(size, count - start) for start in range(0, count, size)]
 
-    def reweighted(self, weights: np.ndarray) -> Stack:
-        """Return the table under each row of `weights` (B, n)."""
-        table = self.table
-        columns = self.mixture.coordinates.columns(table.response, table.predictors, weights)
-        longest = np.count_nonzero(weights, axis=1).max()
-        if self.covariates is None and longest < 0.8 * len(table.weights):  # skip undrawn rows
-            rows = np.argsort(weights == 0, axis=1, kind="stable")[:, :longest]
-            columns = [np.take_along_axis(weights, rows, 1), *(c[rows] for c in columns[1:])]
-        return self._stack(columns)
-
-    def resampled(self, count: int, rng: np.random.Generator) -> Stack:
-        """Return samples drawn with replacement."""
-        weights, n = self.table.weights, len(self.table.weights)
+    def resampled(self, count: int, rng: np.random.Generator) -> Samples:
+        """Return samples of rows, or of their groups, drawn with replacement."""
+        weights = self.table.weights[self.table.units.first]
+        n = len(weights)
         if self.survey or np.all(weights == 1):
             drawn = rng.integers(n, size=(count, n)) + n * np.arange(count)[:, None]
             times = np.bincount(drawn.ravel(), minlength=count * n).reshape(count, n)
-            return self._rescaled(times * weights)
-        return self._rescaled(rng.multinomial(round(weights.sum()), weights / weights.sum(), count))
+            return self._reweighted(times * weights)
+        return self._reweighted(
+            rng.multinomial(round(weights.sum()), weights / weights.sum(), count)
+        )
 
-    def jittered(self, count: int, rng: np.random.Generator) -> Stack:
+    def jittered(self, count: int, rng: np.random.Generator) -> Samples:
         """Return the table with an exponential weight for each observation."""
-        weights = self.table.weights
+        weights = self.table.weights[self.table.units.first]
         if self.survey or np.all(weights == 1):
-            return self._rescaled(rng.standard_exponential((count, len(weights))) * weights)
-        return self._rescaled(rng.standard_gamma(weights, (count, len(weights))))
+            return self._reweighted(rng.standard_exponential((count, len(weights))) * weights)
+        return self._reweighted(rng.standard_gamma(weights, (count, len(weights))))
 
-    def simulated(self, count: int, rng: np.random.Generator) -> Stack:
+    def simulated(self, count: int, rng: np.random.Generator) -> Samples:
         """Return samples from the mixture, with the table's predictors, weights and gaps."""
-        tiled = self.table.take(np.tile(np.arange(len(self.table.weights)), count))
-        response, _ = self.mixture.simulate(tiled, rng)
-        if np.isnan(self.table.response).any():
-            response[self._gaps(response.reshape(count, -1, response.shape[1]), rng)] = np.nan
-        columns = self.mixture.coordinates.columns(response, tiled.predictors, tiled.weights)
-        return self._stack([column.reshape(count, -1) for column in columns])
+        table, (n, d) = self.table, self.table.response.shape
+        tiled = table.take(np.tile(np.arange(n), count))
+        if table.groups is not None:
+            tiled = replace(
+                tiled, groups=(n * np.arange(count)[:, None] + table.units.of_row).ravel()
+            )
+        response = self.mixture.simulate(tiled, rng)[0].reshape(count, n, d)
+        if np.isnan(table.response).any():
+            response[self._gaps(response, rng)] = np.nan
+        return Samples.of(table, response)
 
-    def new_fits(self, stack: Stack, n_components: int) -> Fits:
-        """Return fits of the mixture's family, yet to be started, for the tables of a stack."""
-        space, families = self.mixture.coordinates, [self.mixture.family] * stack.n_rows
-        fits = Fits(families, n_components, space.floor, space.spread, space.n_terms)
-        if prior := self.prior(n_components):
-            fits.set_prior(prior[0][None], np.array([prior[1]]))
+    def new_fits(self, count: int, n_components: int) -> Fits:
+        """Return fits of the mixture's family, yet to be started."""
+        own = self.mixture
+        return Fits.new(
+            own.parts, [own.family] * count, n_components, own.has_noise, own.gate_basis
+        )
+
+    def run(self, fits: Fits, samples: Samples, gain: float, max_iter: int) -> Fits:
+        """Run EM until the log-likelihood gains under `gain`, and return the fits."""
+        fits.open_gates()
+        fits.run(samples, min(gain / self.mixture.n, self.options.tol), max_iter)
         return fits
 
-    def run(
-        self, fits: Fits, stack: Stack, gain: float, max_iter: int, gate: np.ndarray | None = None
-    ) -> np.ndarray | None:
-        """Run EM until the log-likelihood gains under `gain`; return the gates, if any."""
-        tol = min(gain / self.mixture.n, self.options.tol)
-        if self.covariates is not None:
-            return fit_gates(fits, stack, self.covariates, gate, tol, max_iter)
-        fits.restart()
-        fits.run(stack.rows, tol, max_iter)
-        return None
-
-    def refit(self, stack: Stack, gain: float = _GAIN) -> tuple[Fits, np.ndarray | None]:
-        """Fit each table from the mixture's own parameters; return the fits and their gates."""
-        fits = self.new_fits(stack, self.mixture.n_components)
-        fits.load(self.mixture.parameters)
+    def refit(self, samples: Samples, gain: float = _GAIN) -> Fits:
+        """Fit each sample from the mixture's own parameters."""
         max_iter = max(self.options.max_iter, Options.max_iter)
-        return fits, self.run(fits, stack, gain, max_iter, self.mixture.gate)
+        return self.run(self.mixture.fits(len(samples)), samples, gain, max_iter)
 
-    def with_fit(self, fits: Fits, gates: np.ndarray | None) -> "Replicator":
-        """Return the same about the first of these fits. Its criteria are not kept up."""
-        mixture = replace(
-            self.mixture,
-            parameters=fits.parameters()[0],
-            gate=None if gates is None else gates[0],
-            loglik=float(fits["loglik"][0, 0, 0]),
-            wins=fits["wins"][0, :, 0].copy(),
-            floored=fits["floored"][0, :, 0] > 0,
-        )
-        return replace(self, mixture=mixture)
+    def with_fit(self, fits: Fits) -> "Replicator":
+        """Return the same about the first of these fits. Its complexity is not kept up."""
+        return replace(self, mixture=replace(Mixture.of(fits, 0, self.mixture.n), status="ok"))
 
     def _gaps(self, samples: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Deal the table's patterns of gaps to the rows of samples (B, n, d); shape (B n, d).
+        """Deal the table's patterns of gaps to the rows of samples (B, n, d).
 
         Gaps may depend on the values that are always observed. So rows are ranked by a linear
         score of those for having gaps, and each takes the pattern of the table's row of its rank.
         """
-        table, space = self.table, self.mixture.coordinates
-        gaps, (count, n, d) = np.isnan(table.response), samples.shape
+        table = self.table
+        gaps, (count, n, _) = np.isnan(table.response), samples.shape
         whole = ~gaps.any(axis=0)
         if not whole.any():
-            return np.tile(gaps, (count, 1))
+            return np.tile(gaps, (count, 1, 1))
+        space = Coordinates.of(table.response, table.weights, table.steps, table.predictors)
         own, drawn = (
             ((values - space.centre) / space.spread)[..., whole]
             for values in (table.response, samples)
@@ -183,18 +156,12 @@ class Replicator:
         ranked = np.lexsort((rng.random(n), own @ slopes + offset))
         dealt = np.empty(samples.shape, bool)
         dealt[np.arange(count)[:, None], np.argsort(drawn @ slopes + offset)] = gaps[ranked]
-        return dealt.reshape(-1, d)
+        return dealt
 
-    def _rescaled(self, weights: np.ndarray) -> Stack:
-        return self.reweighted(weights * (self.mixture.n / weights.sum(axis=1, keepdims=True)))
-
-    def _stack(self, columns: Sequence[np.ndarray]) -> Stack:
-        return Stack.of(columns, bool(np.isnan(self.table.response).any()))
-
-
-def sound(fits: Fits, stack: Stack) -> np.ndarray:
-    """Mark the tables whose fit is finite and no spurious maximum."""
-    return (np.isfinite(stack.read(fits, "loglik")) & (stack.read(fits, "spurious") == 0))[:, 0]
+    def _reweighted(self, weights: np.ndarray) -> Samples:
+        """Return the table under each row of its units' `weights`, scaled to their own total."""
+        weights = weights * (self.n_units / weights.sum(axis=1, keepdims=True))
+        return Samples.of(self.table, weights=weights[:, self.table.units.of_row])
 
 
 def check_replicates(value: object) -> int:

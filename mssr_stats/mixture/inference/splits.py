@@ -1,56 +1,62 @@
-"""Starts for K + 1 components from fits with K, for all the tables of a stack at once."""
+"""Starts for K + 1 components from fits with K, for a batch of samples at once."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from mssr_stats.mixture.engine.fits import Fits
-from mssr_stats.mixture.engine.stack import Stack
 from mssr_stats.mixture.inference.replicates import Replicator
-from mssr_stats.mixture.mixing import gated_posterior
+from mssr_stats.mixture.parts.base import select
+from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.kmeans import kmeans_labels
+from mssr_stats.mixture.table import Samples
 
 _ROUNDS = 4  # of Lloyd's iteration
 _RANDOM_CUTS = ("sphered", "core", "slice", "ball", "tail", "slice")
 
 
 def split_labels(
-    fit: Replicator, stack: Stack, fits: Fits, gates: np.ndarray | None, rng: np.random.Generator
+    fit: Replicator, samples: Samples, fits: Fits, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """Yield partitions (B, n) into K + 1 components, with any noise as label K + 1.
 
     The first is k-means afresh. The next K halve each component by k-means. The rest cut a random
     component: in its own metric, by distance from its centre, by a random plane, or round a row.
     """
-    k, q, d = fits.sizes
-    labels = gated_posterior(fits, stack, fit.covariates, gates).argmax(axis=1)
+    k, table, gaussian = fits.n_components, fit.table, fit.mixture.gaussian
+    labels = fits.posterior(samples)[0].argmax(axis=1)
     labels[labels == k] = k + 1
-    columns = stack.unpack(stack.rows.tiles)
-    design, response = columns[:, 1 : 1 + q], columns[:, 1 + q : 1 + q + d]
-    spread, at = fit.mixture.coordinates.spread[:, None], np.arange(len(labels))
-    coefficients, axes, variances, unit = (
-        stack.read(fits, name) for name in ("coefficients", "axes", "variances", "unit")
-    )
-    whiteners = (axes / unit[:, None, :, None] / np.sqrt(variances)[:, :, None]).swapaxes(2, 3)
-    terms = design[:, 1:]
-    if fit.covariates is not None:
-        further = np.broadcast_to(fit.covariates.T[1:], (len(at), *fit.covariates.T[1:].shape))
-        terms = np.concatenate([terms, further], axis=1)
+    space = Coordinates.of(table.response, table.weights, table.steps, table.predictors)
+    weights, at = np.broadcast_to(samples.weights, labels.shape), np.arange(len(labels))
+    standard = ((samples.response - space.centre) / space.spread).swapaxes(1, 2)
+    design, covariates = space.design(table.predictors, labels.shape[1]).T, fit.covariates
+    terms = design[1:] if covariates is None else np.vstack([design[1:], covariates.T[1:]])
+    terms = np.broadcast_to(terms, (len(at), *terms.shape))
 
-    def residuals(component: np.ndarray) -> np.ndarray:
-        means = coefficients[at, component].swapaxes(1, 2) @ design
-        return np.where(np.isnan(response), 0.0, response - means)
+    def residuals(component: np.ndarray, whitened: bool) -> np.ndarray:
+        """Return the rows' standardised distances (B, d, n) from one component of each fit."""
+        own = weights * (labels == component[:, None]) + 1e-300
+        means = np.nan_to_num(standard) @ (own / own.sum(axis=1, keepdims=True))[..., None]
+        apart, j = np.nan_to_num(standard - means), gaussian.columns
+        if len(j):
+            one = select(fits.estimates[0], (at, component))
+            means = (
+                one["coefficients"].swapaxes(1, 2) @ design + gaussian.coordinates.centre[:, None]
+            )
+            exact = np.nan_to_num(samples.response.swapaxes(1, 2)[:, j] - means)
+            axes = one["axes"] / one["unit"][..., None] / np.sqrt(one["variances"])[:, None]
+            apart[:, j] = axes.swapaxes(1, 2) @ exact if whitened else exact / space.spread[j, None]
+        return apart
 
-    points = np.concatenate([np.nan_to_num(response) / spread, terms], axis=1)
-    afresh = _kmeans(points, stack.weights * (labels < k), k + 1, rng)
-    yield np.where(labels < k, afresh, labels)
+    points = np.concatenate([np.nan_to_num(standard), terms], axis=1)
+    yield np.where(labels < k, _kmeans(points, weights * (labels < k), k + 1, rng), labels)
     for c in range(k):
-        own, points = labels == c, residuals(np.full(len(at), c)) / spread
-        yield np.where(own & (_kmeans(points, stack.weights * own, 2, rng) == 1), k, labels)
+        own, points = labels == c, residuals(np.full(len(at), c), whitened=False)
+        yield np.where(own & (_kmeans(points, weights * own, 2, rng) == 1), k, labels)
     for turn in range(max(fit.options.n_init - 2, len(_RANDOM_CUTS))):
-        component = np.minimum(labels[at, _random_rows(stack.weights * (labels < k), rng)], k - 1)
-        own, points = labels == component[:, None], whiteners[at, component] @ residuals(component)
-        cut = _cut(_RANDOM_CUTS[turn % len(_RANDOM_CUTS)], points, terms, stack.weights * own, rng)
+        component = np.minimum(labels[at, _random_rows(weights * (labels < k), rng)], k - 1)
+        own, points = labels == component[:, None], residuals(component, whitened=True)
+        cut = _cut(_RANDOM_CUTS[turn % len(_RANDOM_CUTS)], points, terms, weights * own, rng)
         yield np.where(own & cut, k, labels)
 
 

@@ -5,8 +5,6 @@ from decimal import Decimal
 
 import numpy as np
 
-from mssr_stats.mixture.engine.fits import Rows, pack_pooled
-
 _GUARD = 1e-10  # the least standard deviation of a column on no lattice, relative to its own
 _REACH = 1e4  # interquartile ranges; a value of noise further out sets neither centre nor floor
 
@@ -97,7 +95,6 @@ class Coordinates:
         floor: The least variance along it.
         basis: The design's basis; None for a plain mixture.
         noise: The noise component's box, if there is one.
-        gate_basis: The basis of the covariates of the mixing weights, if there are any.
     """
 
     centre: np.ndarray
@@ -105,7 +102,6 @@ class Coordinates:
     floor: np.ndarray
     basis: Basis | None = None
     noise: NoiseBox | None = None
-    gate_basis: Basis | None = None
 
     @classmethod
     def of(
@@ -115,7 +111,6 @@ class Coordinates:
         steps: np.ndarray,
         predictors: np.ndarray | None = None,
         noise: bool | float = False,
-        covariates: np.ndarray | None = None,
     ) -> "Coordinates":
         """Return the coordinates of a table. `noise` is True, False or the noise's volume."""
         columns = (_reined(column, weights) if noise else column for column in response.T)
@@ -131,7 +126,6 @@ class Coordinates:
             NoiseBox.of(response[weights > 0] - centre, weights[weights > 0], noise)
             if noise
             else None,
-            None if covariates is None else Basis.of(covariates, weights),
         )
 
     @property
@@ -145,21 +139,26 @@ class Coordinates:
             return np.ones((n_rows, 1))
         return self.basis(predictors)
 
+    def original(self, coefficients: np.ndarray) -> np.ndarray:
+        """Turn coefficients (..., q, d) into those of the user's own design and responses."""
+        turned = (
+            coefficients.copy() if self.basis is None else self.basis.to_original @ coefficients
+        )
+        turned[..., 0, :] += self.centre
+        return turned
+
     def columns(
         self, response: np.ndarray, predictors: np.ndarray | None, weights: np.ndarray
     ) -> list[np.ndarray]:
-        """Return the engine's columns: weight, design, responses and the noise's log density."""
-        columns = [weights, *self.design(predictors, len(response)).T, *(response - self.centre).T]
+        """Return the engine's columns: weight, design, responses and the noise's log density.
+
+        `response` has shape (tables, n, d), and `weights` (tables, n); either may be one table.
+        """
+        design = self.design(predictors, weights.shape[1])
+        columns = [weights, *design.T, *(response - self.centre).transpose(2, 0, 1)]
         if self.noise is not None:
             columns.append(~np.isnan(response) @ self.noise.log_density)
         return columns
-
-    def rows(
-        self, response: np.ndarray, predictors: np.ndarray | None, weights: np.ndarray
-    ) -> Rows:
-        """Return a table packed for one fit."""
-        tiles = pack_pooled(self.columns(response, predictors, weights))
-        return Rows(tiles, pooled=True, incomplete=bool(np.isnan(response).any()))
 
 
 def _reined(column: np.ndarray, weights: np.ndarray) -> np.ndarray:

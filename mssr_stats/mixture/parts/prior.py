@@ -9,8 +9,19 @@ prior's form is a convention, and this is that of mclust's EM.
 import numpy as np
 
 from mssr_stats.mixture.families import IDENTITY, rules
+from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.table import Table
 
 _SHRINKAGE = 0.01
+
+
+def prior_scale(response: np.ndarray, table: Table, space: Coordinates) -> np.ndarray:
+    """Return the covariance about one regression, with divisor N - 1 and gaps at the mean."""
+    residuals = np.nan_to_num(response - space.centre)
+    design, n = space.design(table.predictors, len(residuals)), table.weights.sum()
+    residuals -= design @ ((design.T * table.weights) @ residuals / n)
+    covariance = (residuals.T * table.weights) @ residuals / max(n - 1, 1)
+    return covariance if n > len(covariance) else np.diag(np.diag(covariance))  # never singular
 
 
 def pseudo_observations(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mssr_stats.criteria import CRITERIA, criterion_name, scores
-from mssr_stats.mixture.engine.fits import NO_TILES, Fits, Rows, label_offsets, pack
+from mssr_stats.mixture.engine.fits import NO_TILES, LaneFits, Rows, label_offsets, pack
 from mssr_stats.mixture.engine.repacking import RepackedFits, Space, best_start
 from mssr_stats.mixture.families import (
     CLOSED_FORM,
@@ -20,7 +20,7 @@ from mssr_stats.mixture.families import (
 from mssr_stats.mixture.search.kmeans import FARTHEST, kmeans_labels
 from mssr_stats.runtime import kernel
 from mssr_stats.runtime.lanes import LANES
-from mssr_stats.selection import TIE
+from mssr_stats.selection import winning
 
 _TOL, _MAX_ITER = 1e-3, 20
 _LLOYD_ROUNDS = 2
@@ -57,7 +57,7 @@ class Candidate(NamedTuple):
 
     family: str
     n_components: int
-    fits: Fits
+    fits: LaneFits
     criteria: np.ndarray
 
 
@@ -204,7 +204,7 @@ def fit_candidates(
                     space = Space(fits, rows)
                 fits.run_regrouped(rows, _TOL, _MAX_ITER if k > 1 else 1, space)
                 names = ("loglik", "complexity", "entropy", "spurious")
-                loglik, complexity, entropy, spurious = (fits[p].ravel()[:n_samples] for p in names)
+                loglik, complexity, entropy, spurious = (fits.read(p)[:n_samples, 0] for p in names)
                 m = count_parameters(model, k, d)
                 table = np.array(scores(loglik, m, np.maximum(n, 1.0), complexity, entropy))
                 # One spherical or diagonal Gaussian rests on the floor, so it always has a fit.
@@ -225,7 +225,7 @@ def settled(candidates: Sequence[Candidate], n: np.ndarray, criterion: str) -> n
         return np.zeros(len(n), bool)
     column = CRITERIA.index(criterion)
     score, other = (np.fmin.reduce([c.criteria[column] for c in each]) for each in (one, two))
-    loglik, higher = (np.max([c.fits["loglik"].ravel() for c in each], 0) for each in (one, two))
+    loglik, higher = (np.max([c.fits.read("loglik")[:, 0] for c in each], 0) for each in (one, two))
     return ~(other <= score) & ((higher - loglik)[: len(n)] < 5 * np.log(np.maximum(n, 1)))
 
 
@@ -288,18 +288,16 @@ def _record(
 ) -> None:
     """Enter the winners among `candidates` for the samples `part`, where they beat `best`."""
     d, families = origins.shape[2], chosen.families
-    candidates = sorted(
-        candidates, key=lambda c: (count_parameters(c[0], c[1], d), families.index(c[0]), c[1])
-    )
+    candidates = sorted(candidates, key=lambda c: (families.index(c.family), c.n_components))
     table = np.array([candidate.criteria[CRITERIA.index(criterion)] for candidate in candidates])
-    least = np.fmin.reduce(table)
-    winner = np.where(least < best[part] - TIE, (table <= least + TIE).argmax(axis=0), -1)
-    best[part] = np.fmin(best[part], least)
+    sizes = [0, *(count_parameters(c.family, c.n_components, d) for c in candidates)]
+    winner = winning(np.vstack([best[part], table]), sizes, axis=0) - 1  # a tie leaves the best
+    best[part] = np.fmin(best[part], np.fmin.reduce(table))
     for position in np.unique(winner[winner >= 0]):
         family, k, fits, _ = candidates[position]
         places = np.flatnonzero(winner == position)
-        (row, lane), won = np.divmod(places, LANES), part[places]
+        won = part[places]
         chosen.family[won], chosen.n_components[won] = families.index(family), k
-        chosen.weights[won, :k] = fits["weights"][row, :k, lane]
-        chosen.means[won, :k] = fits["coefficients"][row, :, 0, :, lane] + origins[places]
-        chosen.covariances[won, :k] = fits["covariances"][row, ..., lane]
+        chosen.weights[won, :k] = fits.read("weights", places)[:, :k]
+        chosen.means[won, :k] = fits.read("coefficients", places)[:, :, 0] + origins[places]
+        chosen.covariances[won, :k] = fits.read("covariances", places)

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from mssr_stats.mixture.engine.fits import label_offsets, pack
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.search.hierarchy import cut_tree, merge_tree
 from mssr_stats.mixture.search.kmeans import kmeans_labels
@@ -76,8 +75,8 @@ class Starts:
         kept = self.inliers[0]
         return merge_tree(self.views["halfway"][kept, :_TREE_VARIABLES], self.weights[kept])
 
-    def offsets(self, n_components: int, batch: int, scale_free: bool) -> np.ndarray:
-        """Return eight partitions as packed offsets.
+    def labels(self, n_components: int, batch: int, scale_free: bool) -> np.ndarray:
+        """Return eight partitions (8, n), in which the noise has the label K.
 
         For a family that is `scale_free`, none of them depends on the variables' units.
         """
@@ -85,7 +84,7 @@ class Starts:
         if self.regression is not None:
             labels = self.regression.labels(n_components, batch == 0, self.inliers, rng)
             labels[~self.inliers] = n_components
-            return pack(label_offsets(labels, n_components + self.noise))
+            return labels
         views = [
             self.views["standard" if scale_free and v == "natural" else v].T for v, _ in _KMEANS
         ]
@@ -109,7 +108,7 @@ class Starts:
                 rounds[:_WHOLE],
             )
         labels[~self.inliers] = n_components
-        return pack(label_offsets(labels, n_components + self.noise))
+        return labels
 
     def _slices(self, n_components: int) -> np.ndarray:
         """Slice the rows into equal parts along the first principal axis."""

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.mixture.engine.fits import Parameters
 from mssr_stats.mixture.families import EQUAL, IDENTITY, count_parameters, family_names, rules
-from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.fitted import Mixture, gaussian_mixture
 from mssr_stats.mixture.options import Options, check_components
 from mssr_stats.mixture.parts.coordinates import Coordinates
+from mssr_stats.mixture.parts.covariances import Parameters
 from mssr_stats.mixture.table import Table
 
 _PARTS = ("weights", "means", "covariances")
@@ -149,12 +149,11 @@ def _numbers(name: str, values: Any) -> np.ndarray:
 
 def _mixture(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> Mixture:
     """Return the engine's form of a mixture that no data stand behind."""
-    k, d = means.shape
     centre = weights @ means
     unit = np.sqrt(weights @ np.diagonal(covariances, axis1=1, axis2=2))
     variances, axes = np.linalg.eigh(covariances / np.outer(unit, unit))
     shares = np.append(weights, 0.0)
     parameters = Parameters(shares, (means - centre)[:, None], axes, variances, unit)
     space = Coordinates(centre, unit, 1e-20 * unit**2)
-    family = family_names("VVV", d)[0]
-    return Mixture(family, parameters, space, 1.0, 0, 0.0, 0.0, 0.0, shares, np.zeros(k, bool))
+    family = family_names("VVV", len(centre))[0]
+    return gaussian_mixture(family, parameters, space)

@@ -30,13 +30,16 @@ class Distribution(Result):
     """
 
     def __init__(self, mixture: Mixture, data: ModelData, variable: str | None = None) -> None:
-        names, table = data.design.response_names, data.table
+        names, table = mixture.gaussian.own(data.design.response_names), data.table
         if table.predictors is not None:
             raise ValueError("In a regression the distribution differs from row to row.")
+        if not names:
+            raise ValueError("This needs a Gaussian column, and the model has none.")
         j, *others = variable_positions(variable, names) or range(len(names))
         if others:
             raise ValueError(f"Name one variable: {', '.join(names)}.")
-        self.variable, self._step = names[j], table.steps[j]
+        column = mixture.gaussian.columns[j]
+        self.variable, self._step = names[j], table.steps[column]
         self._shares, self._means = mixture.shares[: mixture.n_components], mixture.means[:, j]
         self._sds = np.linalg.norm(mixture.parameters.factors[:, j], axis=1)
         self._noise = None
@@ -44,7 +47,7 @@ class Distribution(Result):
             width = np.linalg.norm(box.edges[:, j])
             low = mixture.coordinates.centre[j] + box.middle[j] - width / 2
             self._noise = (mixture.shares[-1], low, width)
-        self._column, self._weights = table.response[:, j], table.weights
+        self._column, self._weights = table.response[:, column], table.weights
 
     def cdf(self, x: Any) -> Any:
         """Return the probability of a value at most `x`, in the shape of `x`."""

@@ -95,7 +95,8 @@ class Merging(Result):
     def plot(self, n_clusters: int | None = None, ax: Any = None) -> Any:
         """Plot the entropy and the clusters, and return the figure. On `ax`, the entropy alone."""
         count, beside = self._count(n_clusters), None
-        if ax is None and self._data.table.predictors is None and len(self.table) > 1:
+        table = self._data.table
+        if ax is None and table.predictors is None and table.n_gaussian and len(self.table) > 1:
             ax, beside = new_figure(10, 4).subplots(1, 2, width_ratios=(2, 3))
         ax, entropy = new_axes(ax), self.table["entropy"]
         ax.plot(entropy.index, entropy, "o-", color="0.3", markersize=4, linewidth=1)
@@ -114,13 +115,13 @@ class Merging(Result):
         mixture, table = self._mixture, self._data.table
         rows, codes = drawn_rows(table.weights), self.predict(None, count).to_numpy()
         groups = Groups(rows, codes[rows], range(count), self._owners[count], "cluster")
-        if table.response.shape[1] > 2:
+        if table.n_gaussian > 2:
             view = Projection(mixture, self._data, 0.5)
             view.draw(groups, [0, 1][: len(view.table)], ax)
             return
-        labels = [plain(name) for name in self._data.design.response_names]
+        labels = [plain(name) for name in mixture.gaussian.own(self._data.design.response_names)]
         parts = (mixture.shares, mixture.means, mixture.parameters.factors)
-        groups.draw(ax, table.response, *parts, labels=labels)
+        groups.draw(ax, table.response[:, mixture.gaussian.columns], *parts, labels=labels)
 
     def _count(self, n_clusters: int | None) -> int:
         if n_clusters is None:

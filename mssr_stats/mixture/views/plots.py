@@ -1,22 +1,19 @@
 """Plots of a fitted mixture: classification, uncertainty and density."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.fitted import NOISE, Mixture
-from mssr_stats.mixture.table import Table
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.views.groups import (
     ELLIPSE_SHARE,
     MAX_POINTS,
-    drawn_rows,
     ellipse,
-    variable_positions,
 )
 from mssr_stats.mixture.views.regression_plots import plot_mixing, plot_regression
-from mssr_stats.report import even_markers, new_axes, new_figure, plain, series_style
+from mssr_stats.mixture.views.scene import Scene
+from mssr_stats.report import even_markers, new_axes, new_figure, series_style
 
 KINDS = ("classification", "uncertainty", "density", "surface", "mixing")
 _MAX_PAIRS = 6
@@ -30,7 +27,9 @@ def usual(data: ModelData) -> dict[str, str]:
 
 
 def _of_responses(data: ModelData) -> dict[str, str]:
-    n_rows, d = data.table.response.shape
+    n_rows, d = len(data.table.weights), data.table.n_gaussian
+    if not d:
+        return {}
     some = f" A sample of {MAX_POINTS:,} rows is drawn." * (n_rows > MAX_POINTS)
     if data.table.predictors is not None:
         return {"classification": "Rows by their likeliest component, and its regression." + some}
@@ -47,44 +46,6 @@ def _of_responses(data: ModelData) -> dict[str, str]:
     return kinds | {"uncertainty": "Larger marks are rows whose component is less certain."}
 
 
-@dataclass
-class Scene:
-    """A mixture, its data, and the rows that are drawn."""
-
-    mixture: Mixture
-    data: ModelData
-    kind: str
-
-    def __post_init__(self) -> None:
-        self.shown = self.data.table.take(drawn_rows(self.data.table.weights))
-        shares, _ = self.mixture.posterior(self.shown)
-        self.labels, self.doubt = self.mixture.labels(shares), 1 - shares.max(axis=1)
-        self.names = [plain(name) for name in self.data.design.response_names]
-
-    def scatter(self, ax: Any, x: np.ndarray, y: np.ndarray) -> None:
-        size = np.full(len(x), np.clip(4000 / len(x), 3, 16))
-        size = 2 + 220 * self.doubt if self.kind == "uncertainty" else size
-        for label in np.unique(self.labels):
-            own = self.labels == label
-            style = {"color": "0.45", "marker": "X"} if label == NOISE else series_style(label)
-            name = "noise" if label == NOISE else str(label)
-            ax.scatter(x[own], y[own], size[own], alpha=0.65, linewidths=0, label=name, **style)
-
-    def line(self, j: int, count: int) -> np.ndarray:
-        values = self.data.table.response[:, j]
-        low, high = np.nanmin(values), np.nanmax(values)
-        return np.linspace(low - 0.08 * (high - low), high + 0.08 * (high - low), count)
-
-    def marginal(self, at: dict[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Return the responsibilities and the density of some variables, the rest left open."""
-        size = next(iter(at.values())).size
-        response = np.full((size, len(self.names)), np.nan)
-        for j, values in at.items():
-            response[:, j] = values.ravel()
-        shares, density = self.mixture.posterior(Table(response, np.ones(size), self.shown.steps))
-        return shares, np.exp(density)
-
-
 def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: Any) -> Any:
     """Draw one of the plots that `MixtureModel.plot` describes, and return the figure."""
     scene = Scene(mixture, data, kind)
@@ -94,8 +55,7 @@ def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: A
         if kind in ("density", "surface"):
             raise ValueError('A regression has the plots "classification" and "uncertainty".')
         return plot_regression(scene, variables, ax)
-    names = data.design.response_names
-    chosen = variable_positions(variables, names) or list(range(min(len(names), _MAX_PAIRS)))
+    chosen = scene.chosen(variables, _MAX_PAIRS)
     if kind == "surface":
         if len(chosen) < 2:
             raise ValueError('A surface needs two variables. For one, use kind="density".')
@@ -157,9 +117,10 @@ def _two_variables(scene: Scene, ax: Any, i: int, j: int) -> None:
         ax.contour(x, y, density, levels, cmap="viridis", linewidths=1)
         return
     scene.scatter(ax, points[:, i], points[:, j])
+    pair = np.searchsorted(scene.mixture.gaussian.columns, [i, j])
     for k, factor in enumerate(scene.mixture.parameters.factors):
-        centre = scene.mixture.means[k, [i, j]]
-        ax.plot(*ellipse(centre, factor[[i, j]]), color=series_style(k)["color"], linewidth=1.2)
+        centre = scene.mixture.means[k, pair]
+        ax.plot(*ellipse(centre, factor[pair]), color=series_style(k)["color"], linewidth=1.2)
         ax.plot(*centre, "k+", markersize=7)
 
 

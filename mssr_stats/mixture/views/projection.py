@@ -38,6 +38,8 @@ class Projection(Result):
             raise ValueError(f"means_weight is {means_weight!r}. Give a number from 0 to 1.")
         if data.table.predictors is not None:
             raise ValueError("A mixture of regressions has no projection. Use plot().")
+        if not len(mixture.gaussian.columns):
+            raise ValueError("A projection combines Gaussian columns, and the model has none.")
         self._mixture, self._data = mixture, data
         self._groups = groups or Groups.of(mixture, data.table)
         spread, k = mixture.coordinates.spread, mixture.n_components
@@ -63,7 +65,7 @@ class Projection(Result):
         correlations = total @ basis / np.sqrt(np.maximum(np.diag(total), 1e-300))[:, None]
         signs = np.sign(correlations[np.abs(correlations).argmax(axis=0), np.arange(len(values))])
         names = pd.Index([f"direction {j + 1}" for j in range(len(values))])
-        variables = pd.Index(data.design.response_names, name="variable")
+        variables = pd.Index(mixture.gaussian.own(data.design.response_names), name="variable")
         self.basis = pd.DataFrame(basis * signs, variables, names)
         self.correlations = pd.DataFrame(correlations * signs, variables, names)
         share = values / values.sum()
@@ -74,7 +76,8 @@ class Projection(Result):
         """Return each row's position along the directions; without `X`, the fit's rows'."""
         table = self._data.table if X is None else self._data.new_table(X)
         index = self._data.index if X is None else as_frame(X).index
-        scores = (self._mixture.imputed(table) - self._centre) @ self.basis.to_numpy()
+        filled = self._mixture.imputed(table)[:, self._mixture.gaussian.columns]
+        scores = (filled - self._centre) @ self.basis.to_numpy()
         scores[np.isnan(table.response).all(axis=1)] = np.nan
         return pd.DataFrame(scores, index, self.basis.columns)
 
@@ -114,7 +117,8 @@ class Projection(Result):
 
 def _moments(mixture: Mixture, data: ModelData) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and covariance of the rows; the components' own, with gaps or noise."""
-    points, weights, within = data.table.response, data.table.weights, 0.0
+    points = data.table.response[:, mixture.gaussian.columns]
+    weights, within = data.table.weights, 0.0
     if mixture.coordinates.noise is not None or np.isnan(points).any():
         points, weights = mixture.means, mixture.shares[: mixture.n_components]
         within = np.average(mixture.parameters.covariances, axis=0, weights=weights)  # type: ignore[assignment]

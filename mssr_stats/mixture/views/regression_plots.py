@@ -1,20 +1,18 @@
 """Plots against predictors: a regression's lines, and mixing weights that follow covariates."""
 
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mssr_stats.mixture.views.groups import variable_positions
+from mssr_stats.mixture.views.scene import Scene
 from mssr_stats.report import new_figure, plain, series_style
-
-if TYPE_CHECKING:
-    from mssr_stats.mixture.views.plots import Scene
 
 _MAX_PANELS = 6
 
 
-def plot_regression(scene: "Scene", variables: Any, ax: Any) -> Any:
+def plot_regression(scene: Scene, variables: Any, ax: Any) -> Any:
     """Draw each response against the only numeric predictor, with a panel for each factor level.
 
     Where there is no such predictor, the response is drawn against its fitted value.
@@ -50,7 +48,7 @@ def plot_regression(scene: "Scene", variables: Any, ax: Any) -> Any:
     return axes[0].figure
 
 
-def plot_mixing(scene: "Scene", ax: Any) -> Any:
+def plot_mixing(scene: Scene, ax: Any) -> Any:
     """Draw the rows' mixing weights against each covariate: as curves, if only one is numeric."""
     covariates, mixing = scene.shown.covariates, scene.data.mixing
     if covariates is None or mixing is None or covariates.shape[1] < 2:

@@ -8,7 +8,7 @@ import pandas as pd
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import NOISE, Mixture
-from mssr_stats.mixture.inference.estimates import KEYS
+from mssr_stats.mixture.inference.estimates import KEYS, estimate_names, own_values
 from mssr_stats.report import Table
 
 _MAX_SHOWN_COVARIANCES = 4
@@ -17,10 +17,15 @@ _MAX_SHOWN_PAIRS = 15
 
 def title(mixture: Mixture) -> str:
     """Return a heading that spells out the model."""
-    k, space = mixture.n_components, mixture.coordinates
-    kind = "Gaussian mixture" if space.basis is None else "Mixture of regressions"
-    parts = f"{k} component{'s' * (k > 1)}{' and noise' * (space.noise is not None)}"
-    return f"{kind} {mixture.family} ({describe_family(mixture.family)}) with {parts}"
+    k, regression = mixture.n_components, mixture.coordinates.basis is not None
+    size = f"{k} component{'s' * (k > 1)}{' and noise' * mixture.has_noise}"
+    kind = "Mixture of regressions" if regression else "Gaussian mixture"
+    if mixture.parts != (mixture.gaussian,):
+        kind = f"Mixture of {' and '.join(part.title for part in mixture.parts)} columns"
+        if mixture.gaussian not in mixture.parts:
+            return f"{kind} with {size}"
+        kind += ","
+    return f"{kind} {mixture.family} ({describe_family(mixture.family)}) with {size}"
 
 
 def statistics(mixture: Mixture) -> pd.DataFrame:
@@ -40,32 +45,38 @@ def statistics(mixture: Mixture) -> pd.DataFrame:
 
 def components(mixture: Mixture, data: ModelData) -> pd.DataFrame:
     """Return a row for each component, and one for the noise."""
-    k, names = mixture.n_components, data.design.response_names
-    columns: dict[str, Any] = {}
-    if data.table.predictors is None:
-        columns |= {f"mean_{name}": mixture.means[:, j] for j, name in enumerate(names)}
-    for j, name in enumerate(names):
-        for a, term in enumerate(data.design.predictor_names):
-            columns[f"{name}~{term}"] = mixture.coefficients[:, a, j]
-    variances = np.diagonal(mixture.parameters.covariances, axis1=1, axis2=2)
-    columns |= {f"sd_{name}": np.sqrt(variances[:, j]) for j, name in enumerate(names)}
-    n_shares = len(mixture.shares)
+    estimates, n_shares = _estimates(mixture, data), len(mixture.shares)
     shares = {
-        "component": [*range(k), NOISE][:n_shares],
+        "component": [*range(mixture.n_components), NOISE][:n_shares],
         "weight": mixture.shares,
-        "size": mixture.wins[:n_shares],
+        "size": mixture.wins,
     }
+    columns = {name: rows["estimate"].to_numpy() for name, rows in _by_column(estimates).items()}
+    del columns["weight"]
     floored = np.append(mixture.floored, False)[:n_shares]
     return pd.DataFrame(shares).join(pd.DataFrame(columns)).assign(floored=floored)
 
 
+def _estimates(mixture: Mixture, data: ModelData) -> pd.DataFrame:
+    return estimate_names(mixture, data).assign(estimate=own_values(mixture))
+
+
+def _by_column(estimates: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Return the rows of each quantity that `components` shows, under its name there."""
+
+    def name(parameter: str, variable: str, term: str) -> str:
+        words = "_".join(word for word in (parameter, variable, term) if word)
+        return f"{variable}~{term}" if parameter == "coefficient" else words
+
+    shown = estimates[~estimates["parameter"].isin(["covariance", "mixing"])]
+    return {name(*map(str, key)): rows for key, rows in shown.groupby(KEYS[1:], sort=False)}
+
+
 def with_errors(frame: pd.DataFrame, errors: pd.DataFrame) -> pd.DataFrame:
     """Follow each estimate in `components`' table by its `_se`, `_low` and `_high`."""
-    patterns = {"weight": "weight", "mean": "mean_{}", "sd": "sd_{}", "coefficient": "{}~{}"}
-    errors = errors[errors["parameter"].isin(list(patterns))]
     groups = {
-        patterns[parameter].format(*names): rows.set_index("component").reindex(frame["component"])
-        for (parameter, *names), rows in errors.groupby(KEYS[1:], sort=False)
+        name: rows.set_index("component").reindex(frame["component"])
+        for name, rows in _by_column(errors).items()
     }
     endings = {"": "estimate", "_se": "std_error", "_low": "conf_low", "_high": "conf_high"}
     columns = {}
@@ -86,7 +97,9 @@ def quantity(parameter: str, variable: str, term: str) -> str:
     if parameter == "covariance":
         return f"variance of {term}" if term == variable else f"covariance of {variable}, {term}"
     patterns = {"weight": "weight", "coefficient": "{0} ~ {1}", "mixing": "log odds ~ {1}"}
-    return patterns.get(parameter, parameter + " of {0}").format(variable, term)
+    return patterns.get(parameter, parameter + " of {0}" + " = {1}" * bool(term)).format(
+        variable, term
+    )
 
 
 def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
@@ -111,15 +124,17 @@ def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
         tables.append(styled(weights, labels, "Weights"))
     few = errors.loc[kind == "sd", "variable"].nunique() <= _MAX_SHOWN_COVARIANCES
     between = (kind == "covariance") & (errors["variable"] != errors["term"]) & few
-    for k, own in errors[kind.isin(["mean", "coefficient", "sd"]) | between].groupby("component"):
+    for k, own in errors[~kind.isin(["weight", "covariance", "mixing"]) | between].groupby(
+        "component"
+    ):
         regression = own["parameter"] == "coefficient"
         for name, rows in own[regression].groupby("variable", sort=False):
             tables.append(styled(rows, rows["term"], f"Component {k}: {name}", tests=True))
         rest = own[~regression]
         labels = [quantity(*key) for key in rest[KEYS[1:]].itertuples(index=False)]
-        tables.append(
-            styled(rest, labels, f"Component {k}" + ": residuals" * bool(regression.any()))
-        )
+        if labels:
+            caption = f"Component {k}" + ": residuals" * bool(regression.any())
+            tables.append(styled(rest, labels, caption))
     for k, rows in errors[kind == "mixing"].groupby("component", sort=False):
         name = "noise" if k == NOISE else f"component {k}"
         caption = f"Mixing weights: log odds of {name} against component 0"
@@ -142,34 +157,44 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
     """
     fit = statistics(mixture).drop(columns=["family", "n_components", "n_iter", "converged"])
     fit["n"] = f"{mixture.n:,.10g}"
-    sizes = components(mixture, data)[["component", "weight", "size"]].replace(
-        {"component": {NOISE: "noise"}}
-    )
-    names, k = data.design.response_names, mixture.n_components
-
-    def by_component(values: np.ndarray, rows: Any) -> pd.DataFrame:
-        return pd.DataFrame(values.reshape(k, -1).T, rows, [f"component {c}" for c in range(k)])
-
-    if data.table.predictors is None:
-        location = Table(by_component(mixture.means, names), "Means")
-    else:
-        rows = pd.MultiIndex.from_product(
-            [data.design.predictor_names, names], names=["term", "response"]
-        )
-        location = Table(by_component(mixture.coefficients, rows), "Coefficients")
-    sds = np.sqrt(np.diagonal(mixture.parameters.covariances, axis1=1, axis2=2))
-    bare = [
-        location,
-        Table(by_component(sds, names), "Standard deviations"),
-        _correlation_table(mixture, names, sds),
-        _gate_table(mixture, data),
-    ]
+    labels = [*range(mixture.n_components), "noise"][: len(mixture.shares)]
+    sizes = pd.DataFrame({"component": labels, "weight": mixture.shares, "size": mixture.wins})
     return [
         Table(fit, "Fit (smaller criteria are better)", decimals=2),
         Table(sizes, "Components (size counts the rows that each one wins)"),
-        *(errors or bare),
+        *(errors or _parameter_tables(mixture, data)),
         _cautions(mixture) + data.design.notes,
     ]
+
+
+def _parameter_tables(mixture: Mixture, data: ModelData) -> list[Table | None]:
+    """Return a table for each kind of parameter, with a column for each component."""
+    k, names = mixture.n_components, mixture.gaussian.own(data.design.response_names)
+
+    def by_component(values: np.ndarray, rows: Any, caption: str) -> Table:
+        columns = [f"component {c}" for c in range(k)]
+        return Table(pd.DataFrame(values.reshape(k, -1).T, rows, columns), caption)
+
+    tables: list[Table | None] = []
+    if names and data.table.predictors is None:
+        tables.append(by_component(mixture.means, names, "Means"))
+    elif names:
+        terms = data.design.predictor_names
+        pairs = pd.MultiIndex.from_product([terms, names], names=["term", "response"])
+        tables.append(by_component(mixture.coefficients, pairs, "Coefficients"))
+    if names:
+        sds = np.linalg.norm(mixture.parameters.factors, axis=2)
+        tables.append(by_component(sds, names, "Standard deviations"))
+        tables.append(_correlation_table(mixture, names, sds))
+    if mixture.parts != (mixture.gaussian,):
+        estimates = _estimates(mixture, data)
+        others = estimates[~estimates["variable"].isin(["", *names])]
+        for parameter, own in others.groupby("parameter", sort=False):
+            first = own[own["component"] == 0]
+            rows = (first["variable"] + ": " + first["term"]).str.removesuffix(": ").tolist()
+            values = own.sort_values("component", kind="stable")["estimate"].to_numpy()
+            tables.append(by_component(values, rows, str(parameter).capitalize()))
+    return [*tables, _gate_table(mixture, data)]
 
 
 def _correlation_table(mixture: Mixture, names: list[str], sds: np.ndarray) -> Table | None:

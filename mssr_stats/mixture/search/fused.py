@@ -1,0 +1,97 @@
+"""EM for a Gaussian part alone, whose whole iteration runs inside one kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from mssr_stats.mixture.engine.fits import NO_TILES, Rows, pack, pack_pooled, unpack
+from mssr_stats.mixture.parts.base import Estimates, select
+from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.table import Samples
+from mssr_stats.runtime.lanes import LANES
+
+_SCALARS = ("loglik", "entropy", "complexity", "previous", "iterations", "converged", "spurious")
+
+
+class Fused:
+    """B fits loaded into the engine with their samples.
+
+    They stand eight to a row if each has its own sample, or if they are starts that come in runs
+    of eight of one family. Otherwise each fit pools a row's eight lanes.
+    """
+
+    def __init__(
+        self, part: Gaussian, estimates: Estimates, shares: np.ndarray, samples: Samples
+    ) -> None:
+        self.part, self.estimates, self.samples = part, estimates, samples
+        (self.count, self.n_shares), families = shares.shape, estimates["family"][:, 0]
+        self.pooled = len(samples) == 1 and not (
+            self.count % LANES == 0 and np.all(families == families[::LANES].repeat(LANES))
+        )
+        self.padding: Any = slice(None)
+        if not self.pooled and self.count % LANES:
+            self.padding = np.minimum(np.arange(-(-self.count // LANES) * LANES), self.count - 1)
+        self.fits = part.load(select(estimates, self.padding), 1 if self.pooled else LANES)
+        weights = np.zeros((self.count, self.fits.sizes[0] + 1))
+        weights[:, : self.n_shares] = shares
+        self.fits.write("weights", weights[self.padding])
+
+    def start(self, partitions: np.ndarray, exact: bool) -> dict[str, Any]:
+        """Make the first M-step, as `Fits.start` does."""
+        rows = self._rows()
+        if partitions.ndim == 2:
+            owned = self._pack(partitions[:, None]) == np.arange(self.n_shares)[:, None]
+        else:
+            owned = self._pack(partitions)
+        self.fits.m_step(rows, owned * rows.tiles[:, :, :1], self.part.sweeps(exact))
+        return self._results()
+
+    def run(
+        self, course: dict[str, np.ndarray], ties: np.ndarray | None, *limits: Any, **settings: Any
+    ) -> dict[str, Any]:
+        """Iterate from the fits' `course` so far, and return all that `Fits` keeps."""
+        for name, values in course.items():
+            self.fits.write(name, values[self.padding])
+        offsets = NO_TILES if ties is None else self._pack(ties[None])
+        self.fits.run(self._rows(skipping=ties is None), *limits, offsets, **settings)
+        found = {name: self._read(name)[:, 0] for name in _SCALARS}
+        return self._results() | found | {"wins": self._read("wins")[:, : self.n_shares]}
+
+    def posterior(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the responsibilities (B, shares, n) and the log densities (B, n)."""
+        tiles = self.fits.posterior(self._rows())
+        out = unpack(tiles, self.samples.weights.shape[1], self.pooled)[: self.count]
+        return out[:, :-1], out[:, -1]
+
+    def _read(self, name: str) -> np.ndarray:
+        return self.fits.read(name, pooled=self.pooled)[: self.count]
+
+    def _results(self) -> dict[str, Any]:
+        estimates = self.part.unload(self.fits, self.estimates, self.pooled)
+        return {"estimates": [estimates], "shares": self._read("weights")[:, : self.n_shares]}
+
+    def _pack(self, values: np.ndarray) -> np.ndarray:
+        """Lay out (1 or B, columns, n) like the rows."""
+        if self.pooled:
+            return pack_pooled(list(values.swapaxes(0, 1)))
+        values = values.repeat(LANES, axis=0) if len(values) == 1 else values
+        return pack(values.swapaxes(1, 2))
+
+    def _rows(self, skipping: bool = False) -> Rows:
+        """Return the packed samples; with `skipping`, perhaps without the rows of no weight."""
+        part, samples, weights = self.part, self.samples, self.samples.weights
+        longest = samples.remember(("drawn",), lambda: np.count_nonzero(weights, axis=1).max())
+        skipping = skipping and longest < 0.8 * weights.shape[1] and len(samples.response) == 1
+        if self.pooled and not skipping:
+            return samples.remember(part, lambda: part.prepare(samples))[0]
+
+        def packed() -> Rows:
+            columns, incomplete = part.engine_columns(samples)
+            if skipping:
+                drawn = np.argsort(weights == 0, axis=1, kind="stable")[:, :longest]
+                rest = (column.ravel()[drawn] for column in columns[1:])
+                columns = [np.take_along_axis(weights, drawn, 1), *rest]
+            values = np.stack(np.broadcast_arrays(*columns), axis=1)
+            return Rows(self._pack(values), self.pooled, incomplete)
+
+        return samples.remember((part, self.pooled, skipping), packed)

@@ -1,0 +1,58 @@
+"""What the plots of a fitted mixture share: the rows that are drawn, and their components."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitted import NOISE, Mixture
+from mssr_stats.mixture.views.groups import drawn_rows, variable_positions
+from mssr_stats.report import plain, series_style
+
+
+@dataclass
+class Scene:
+    """A mixture, its data, and the rows that are drawn."""
+
+    mixture: Mixture
+    data: ModelData
+    kind: str
+
+    def __post_init__(self) -> None:
+        self.shown = self.data.table.take(drawn_rows(self.data.table.weights))
+        shares, _ = self.mixture.posterior(self.shown)
+        self.labels, self.doubt = self.mixture.labels(shares), 1 - shares.max(axis=1)
+        self.names = [plain(name) for name in self.data.design.response_names]
+
+    def scatter(self, ax: Any, x: np.ndarray, y: np.ndarray) -> None:
+        """Draw the rows by their likeliest component."""
+        size = np.full(len(x), np.clip(4000 / len(x), 3, 16))
+        size = 2 + 220 * self.doubt if self.kind == "uncertainty" else size
+        for label in np.unique(self.labels):
+            own = self.labels == label
+            style = {"color": "0.45", "marker": "X"} if label == NOISE else series_style(label)
+            name = "noise" if label == NOISE else str(label)
+            ax.scatter(x[own], y[own], size[own], alpha=0.65, linewidths=0, label=name, **style)
+
+    def chosen(self, variables: Any, limit: int) -> list[int]:
+        """Return the columns of the variables named, or else of the first few Gaussian ones."""
+        gaussian = self.mixture.gaussian
+        if not (names := gaussian.own(self.data.design.response_names)):
+            raise ValueError("This plot shows Gaussian columns, and the model has none.")
+        return gaussian.columns[variable_positions(variables, names) or slice(limit)].tolist()
+
+    def line(self, j: int, count: int) -> np.ndarray:
+        """Return evenly spaced values that span a column."""
+        values = self.data.table.response[:, j]
+        low, high = np.nanmin(values), np.nanmax(values)
+        return np.linspace(low - 0.08 * (high - low), high + 0.08 * (high - low), count)
+
+    def marginal(self, at: dict[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the responsibilities and the density of some variables, the rest left open."""
+        size = next(iter(at.values())).size
+        response = np.full((size, len(self.names)), np.nan)
+        for j, values in at.items():
+            response[:, j] = values.ravel()
+        shares, density = self.mixture.posterior(self.shown.with_response(response))
+        return shares, np.exp(density)
