@@ -157,7 +157,7 @@ class CriterionStudy(ReplicateWinners):
             f"{self.n_replicates:,} samples were drawn at each size.",
             self.grid.describe(),
         ]
-        if space.basis is not None or space.gate_basis is not None:
+        if space.basis is not None or self.truth.mixture.gate is not None:
             sentences.append("The predictors are resampled from the rows of the fit.")
         families = [simplest(name, k) for name in self.grid.families]
         if k not in self.grid.sizes or simplest(self.family, k) not in families:
