@@ -1,15 +1,18 @@
 """`mssr background`: the background of a video, and the models that its pixels chose."""
 
 import argparse
+from typing import Any
 
 from mssr_stats.cli.options import add_run_options
 from mssr_stats.cli.video_options import (
+    add_out_option,
     add_video_options,
     folder_outputs,
     frame_position,
     open_video,
     video_inputs,
 )
+from mssr_stats.runtime import check_outputs
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -30,22 +33,20 @@ def add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGrou
         help="align the frames always or never (default: where it helps)",
     )
     group.add_argument(
-        "--learning-rate",
-        type=float,
-        metavar="RATE",
-        help="of running_average and stauffer_grimson",
+        "--learning-rate", type=float, metavar="RATE", help="of running_average, stauffer_grimson"
     )
     return group
 
 
+def model_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the shared options as keyword arguments."""
+    names = ("method", "criterion", "stabilize", "learning_rate", "n_jobs")
+    return {name: getattr(args, name) for name in names}
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument(
-        "--out",
-        required=True,
-        metavar="PATH",
-        help="the background image, or a folder for it and the report",
-    )
+    add_out_option(parser, "the background image, or a folder for it and the report")
     parser.add_argument("--report", metavar="PAGE", help="an HTML page with the maps of the models")
     add_video_options(parser)
     group = add_model_options(parser)
@@ -68,27 +69,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    from pathlib import Path
-
-    from mssr_stats.frames.io.write import check_image_output, write_image
-    from mssr_stats.runtime import check_output
+    from mssr_stats.frames.io.write import write_image
     from mssr_stats.video.background.fitting import fit_background
 
     inputs = video_inputs(args)
-    out = check_image_output(args.out, inputs)
-    if args.report and check_output(args.report, inputs) == out:
-        raise ValueError(f"--out and --report both name {Path(args.out)}. Give two names.")
+    check_outputs(inputs, image=args.out, report=args.report)
     clip = open_video(args)
+    reference = None if args.reference is None else frame_position(clip, args.reference, 0)
     background = fit_background(
-        clip,
-        args.method,
-        criterion=args.criterion,
-        rule=args.rule,
-        stabilize=args.stabilize,
-        reference=None if args.reference is None else frame_position(clip, args.reference, 0),
-        max_frames=args.max_frames,
-        learning_rate=args.learning_rate,
-        n_jobs=args.n_jobs,
+        clip, rule=args.rule, reference=reference, max_frames=args.max_frames, **model_options(args)
     )
     write_image(args.out, background.image, background.white, inputs)
     if args.report:

@@ -4,19 +4,21 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
-from mssr_stats.cli.video_options import open_video, video_inputs
+from mssr_stats.cli.video_options import add_out_option, open_video, video_inputs
+from mssr_stats.runtime import atomic_output, check_outputs, is_folder
+from mssr_stats.runtime.output import KINDS
 
 if TYPE_CHECKING:
     from mssr_stats.superres.distillation.result import Distillation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        required=True,
-        metavar="PATH",
-        help="a folder, for the images, tables and report.html; or an image (.png, .tif, .jpg), "
+    add_out_option(
+        parser,
+        "a folder, for the images, tables and report.html; or an image (.png, .tif, .jpg), "
         "for the most certain target alone",
     )
     parser.add_argument(
@@ -38,27 +40,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import numpy as np
-
     from mssr_stats.frames.io.images import white_level
-    from mssr_stats.frames.io.write import IMAGE_OUTPUTS, VIDEO_OUTPUTS, is_folder, write_image
-    from mssr_stats.runtime import check_output
+    from mssr_stats.frames.io.write import write_image
     from mssr_stats.superres import distill
 
     inputs = video_inputs(args)
     suffix = "" if is_folder(args.out) else Path(args.out).suffix.lower()
-    if suffix in VIDEO_OUTPUTS:
+    if suffix in KINDS["video"][1]:
         raise ValueError(
             f"distill makes pictures, and cannot write the video {args.out}. Give --out a folder "
             "or an image; mssr enhance writes enlarged video."
         )
-    single = suffix in IMAGE_OUTPUTS
-    out = check_output(args.out, inputs, folder=not single)
+    single = suffix in KINDS["image"][1]
+    out = Path(args.out).expanduser().resolve()
     page = Path(args.report or out / "report.html").expanduser().resolve()
-    if page == out:
-        raise ValueError("--out and --report must have different names.")
-    if page.parent != out:
-        check_output(page, inputs)
+    kind = "image" if single else "folder"
+    check_outputs(inputs, **{kind: args.out}, report=page if page.parent != out else None)
     if not single and (earlier := next(out.glob("target_*"), None)):
         raise ValueError(
             f"{args.out} holds earlier results, such as {earlier.name}, which could be "
@@ -88,10 +85,7 @@ def run(args: argparse.Namespace) -> None:
 def _write_folder(
     found: "Distillation", folder: Path, page: Path, white: float, inputs: list[str | None]
 ) -> None:
-    import numpy as np
-
     from mssr_stats.frames.io.write import write_image
-    from mssr_stats.runtime import atomic_output
 
     with atomic_output(folder, inputs, folder=True) as draft:
         for label, target in enumerate(found.targets):

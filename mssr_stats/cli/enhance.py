@@ -4,15 +4,15 @@ import argparse
 from pathlib import Path
 
 from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
-from mssr_stats.cli.video_options import frame_position, open_video, video_inputs
+from mssr_stats.cli.video_options import add_out_option, frame_position, open_video, video_inputs
+from mssr_stats.runtime import check_outputs, is_folder
+from mssr_stats.runtime.output import KINDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        required=True,
-        metavar="PATH",
-        help="a folder, for one frame with its objects, standard deviations, table and report; "
+    add_out_option(
+        parser,
+        "a folder, for one frame with its objects, standard deviations, table and report; "
         "an image (.png, .tif, .jpg), for the frame alone; or a video (.mp4, .mov, .mkv, .avi), "
         "for every frame",
     )
@@ -32,30 +32,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mssr_stats.frames.io.images import white_level
-    from mssr_stats.frames.io.write import (
-        VIDEO_OUTPUTS,
-        check_image_output,
-        check_video_output,
-        is_folder,
-        write_image,
-    )
-    from mssr_stats.runtime import atomic_output, check_output
+    from mssr_stats.frames.io.write import write_image
+    from mssr_stats.tables import write_table
     from mssr_stats.video.enhancement.result import check_folder
     from mssr_stats.video.enhancement.sliding import enhance_video
     from mssr_stats.video.enhancement.still import enhance
 
     inputs, folder = video_inputs(args), is_folder(args.out)
-    every_frame = not folder and Path(args.out).suffix.lower() in VIDEO_OUTPUTS
+    every_frame = not folder and Path(args.out).suffix.lower() in KINDS["video"][1]
     if every_frame and (args.reference or args.report):
         raise ValueError("--reference and --report are for one frame. Give --out a folder.")
     if folder:
         check_folder(args.out)
-    targets = [
-        (check_video_output if folder or every_frame else check_image_output)(args.out, inputs)
-    ]
-    targets += [check_output(path, inputs) for path in (args.table, args.report) if path]
-    if len(set(targets)) < len(targets):
-        raise ValueError("--out, --table and --report must have different names.")
+    kind = "folder" if folder else "video" if every_frame else "image"
+    check_outputs(inputs, **{kind: args.out}, table=args.table, report=args.report)
 
     clip = open_video(args)
     settings = {"method": args.method, **enlargement_options(args)}
@@ -76,5 +66,4 @@ def run(args: argparse.Namespace) -> None:
         table = out.table
         print(out.summary())
     if args.table:
-        with atomic_output(args.table, inputs) as draft:
-            table.to_csv(draft, index=False)
+        write_table(table, args.table, inputs=inputs)

@@ -2,21 +2,18 @@
 
 import argparse
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from mssr_stats.cli.background import add_model_options
+import numpy as np
+
+from mssr_stats.cli.background import add_model_options, model_options
 from mssr_stats.cli.options import add_run_options
-from mssr_stats.cli.video_options import add_video_options, open_video, video_inputs
-
-if TYPE_CHECKING:
-    import numpy as np
+from mssr_stats.cli.video_options import add_out_option, add_video_options, open_video, video_inputs
+from mssr_stats.runtime import check_outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument(
-        "--out", required=True, metavar="PATH", help="a video file, or a folder for PNG files"
-    )
+    add_out_option(parser, "a video file, or a folder for PNG files")
     parser.add_argument(
         "--probabilities", action="store_true", help="write probabilities, 0 to 255, not masks"
     )
@@ -27,26 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Write the masks as they come, and say how much moved."""
-    import numpy as np
-
-    from mssr_stats.frames.io.write import check_video_output, write_video
+    from mssr_stats.frames.io.write import write_video
     from mssr_stats.video.segmentation.segmenter import iter_segment
 
     inputs = video_inputs(args)
-    check_video_output(args.out, inputs)
+    check_outputs(inputs, video=args.out)
     clip = open_video(args)
-    maps = iter_segment(
-        clip,
-        args.method,
-        probabilities=args.probabilities,
-        stabilize=args.stabilize,
-        criterion=args.criterion,
-        learning_rate=args.learning_rate,
-        n_jobs=args.n_jobs,
-    )
+    maps = iter_segment(clip, probabilities=args.probabilities, **model_options(args))
     shares = []
 
-    def counted() -> Iterator["np.ndarray"]:
+    def counted() -> Iterator[np.ndarray]:
         for picture in maps:
             shares.append(np.count_nonzero(picture > 0.5) / picture.size)
             yield np.rint(255 * picture).astype(np.uint8) if args.probabilities else picture

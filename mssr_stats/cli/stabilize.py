@@ -3,15 +3,19 @@
 import argparse
 
 from mssr_stats.cli.options import add_run_options
-from mssr_stats.cli.video_options import add_video_options, frame_position, open_video, video_inputs
+from mssr_stats.cli.video_options import (
+    add_out_option,
+    add_video_options,
+    frame_position,
+    open_video,
+    video_inputs,
+)
+from mssr_stats.runtime import check_outputs, progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        required=True,
-        metavar="PATH",
-        help="a video (.mp4, .mov, or lossless .mkv, .avi), or a folder for PNG files",
+    add_out_option(
+        parser, "a video (.mp4, .mov, or lossless .mkv, .avi), or a folder for PNG files"
     )
     parser.add_argument("--table", metavar="CSV", help="also write each frame's motion")
     parser.add_argument(
@@ -32,16 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mssr_stats.frames.align.warp import coverage
-    from mssr_stats.frames.io.write import check_video_output, write_video
-    from mssr_stats.runtime import atomic_output, check_output, progress
+    from mssr_stats.frames.io.write import write_video
+    from mssr_stats.tables import write_table
     from mssr_stats.video.camera import camera_motion
     from mssr_stats.video.stabilization import describe_motion, steady_frames
 
     inputs = video_inputs(args)
-    targets = [check_video_output(path, inputs) for path in (args.out, args.valid) if path]
-    targets += [check_output(args.table, inputs)] if args.table else []
-    if len(set(targets)) < len(targets):
-        raise ValueError("--out, --valid and --table must have different names.")
+    check_outputs(inputs, video=[args.out, args.valid], table=args.table)
     clip = open_video(args)
     motion = camera_motion(clip, args.model, frame_position(clip, args.reference, 0))
 
@@ -53,6 +54,5 @@ def run(args: argparse.Namespace) -> None:
         masks = (coverage(m, clip.frame_shape, clip.ignore) & shown for m in motion.to_anchor)
         write_video(args.valid, masks, like=clip, inputs=inputs)
     if args.table:
-        with atomic_output(args.table, inputs) as draft:
-            motion.table.to_csv(draft)
+        write_table(motion.table, args.table, index=True, inputs=inputs)
     print(describe_motion(motion, clip.frame_shape))

@@ -4,11 +4,13 @@ import argparse
 
 from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
 from mssr_stats.cli.video_options import (
+    add_out_option,
     folder_outputs,
     frame_position,
     open_video,
     video_inputs,
 )
+from mssr_stats.runtime import check_outputs
 
 _METHODS = (
     "bayes",
@@ -25,11 +27,9 @@ _MODELS = ("auto", "translation", "rigid", "similarity", "affine", "projective",
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        required=True,
-        metavar="PATH",
-        help="the image (.png, .tif, .jpg, .bmp, or .npy for unrounded values), or a folder for "
+    add_out_option(
+        parser,
+        "the image (.png, .tif, .jpg, .bmp, or .npy for unrounded values), or a folder for "
         "it, its standard deviation, the motion and the report",
     )
     parser.add_argument(
@@ -64,14 +64,11 @@ def run(args: argparse.Namespace) -> None:
 def _run(args: argparse.Namespace) -> None:
     from mssr_stats import superres
     from mssr_stats.frames.io.images import white_level
-    from mssr_stats.frames.io.write import check_image_output, write_image
-    from mssr_stats.runtime import atomic_output, check_output
+    from mssr_stats.frames.io.write import write_image
+    from mssr_stats.tables import write_table
 
     inputs = video_inputs(args)
-    targets = [check_image_output(path, inputs) for path in (args.out, args.sd) if path]
-    targets += [check_output(path, inputs) for path in (args.table, args.report) if path]
-    if len(set(targets)) < len(targets):
-        raise ValueError("--out, --sd, --table and --report must have different names.")
+    check_outputs(inputs, image=[args.out, args.sd], table=args.table, report=args.report)
     if args.sd and args.method not in _WITH_SD:
         raise ValueError("--sd needs a method that has one: bayes or kriging.")
     clip = open_video(args, min_frames=2 if args.compare else 1)
@@ -91,8 +88,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.sd and sd is not None:
         write_image(args.sd, sd, float(sd.max()) or 1.0, inputs)
     if args.table:
-        with atomic_output(args.table, inputs) as draft:
-            result.motion.table.to_csv(draft)
+        write_table(result.motion.table, args.table, index=True, inputs=inputs)
     print(*(part.summary() for part in parts), sep="\n\n")
     if sd is not None:
         print(

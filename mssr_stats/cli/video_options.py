@@ -5,10 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from mssr_stats.runtime import atomic_output, is_folder
+
 if TYPE_CHECKING:
     from mssr_stats.frames.io.clip import Clip
 
 _BOX = ("X0", "Y0", "X1", "Y1")
+
+
+def add_out_option(parser: argparse.ArgumentParser, meaning: str) -> None:
+    """Add `--out`, which every video command needs."""
+    parser.add_argument("--out", required=True, metavar="PATH", help=meaning)
 
 
 def add_video_options(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +68,6 @@ def video_inputs(args: argparse.Namespace) -> list[str | None]:
 @contextmanager
 def folder_outputs(args: argparse.Namespace, **names: str) -> Iterator[argparse.Namespace]:
     """Yield the options. If `--out` is a folder, each output not given gets its name in there."""
-    from mssr_stats.frames.io.write import is_folder
-    from mssr_stats.runtime import atomic_output
-
     if not is_folder(args.out):
         yield args
         return

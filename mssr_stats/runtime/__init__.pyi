@@ -10,3 +10,5 @@ from .memory import TooLargeError as TooLargeError
 from .memory import require_memory as require_memory
 from .output import atomic_output as atomic_output
 from .output import check_output as check_output
+from .output import check_outputs as check_outputs
+from .output import is_folder as is_folder

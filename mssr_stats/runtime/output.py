@@ -6,16 +6,49 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+# For each kind of output: how a message calls it, and the suffixes of its formats.
+KINDS = {
+    "image": ("an image", (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".npy")),
+    "video": ("a video", (".mp4", ".mov", ".mkv", ".avi")),
+}
+
+
+def is_folder(path: str | os.PathLike[str]) -> bool:
+    """Say whether an output path names a folder."""
+    ending = any(map(str.isalpha, Path(path).suffix))  # run_0.5 has none
+    return not ending or os.path.isdir(path) or os.fspath(path).endswith(os.sep)
+
+
+def check_outputs(inputs: Iterable[object], **outputs: Any) -> None:
+    """Check all that a command will write, as in `image=[out, sd], report=None`."""
+    inputs = list(inputs)
+    listed = {kind: one if isinstance(one, list) else [one] for kind, one in outputs.items()}
+    wanted = [(path, kind) for kind, paths in listed.items() for path in paths if path]
+    if len({Path(path).expanduser().resolve() for path, _ in wanted}) < len(wanted):
+        raise ValueError("Two outputs have the same name. Give them different names.")
+    for path, kind in wanted:
+        check_output(path, inputs, kind == "folder" or (kind == "video" and is_folder(path)), kind)
 
 
 def check_output(
-    path: str | os.PathLike[str], inputs: Iterable[object] = (), folder: bool = False
+    path: str | os.PathLike[str],
+    inputs: Iterable[object] = (),
+    folder: bool = False,
+    kind: str = "",
 ) -> Path:
-    """Return `path` if a file (or a `folder`) can be written there without harm to `inputs`.
+    """Return `path` if a file of this `kind` (or a `folder`) can be written there without harm.
 
     Call it before a long job, so that a mistake costs nothing. Inputs that are not paths of
     existing files or folders, such as arrays and None, are ignored.
     """
+    if kind in KINDS and not folder and Path(path).suffix.lower() not in KINDS[kind][1]:
+        what, suffixes = KINDS[kind]
+        other = ", or leave out the ending for a folder of PNG files" * (kind == "video")
+        raise ValueError(
+            f"Cannot write {what} to {path}. End the name with {', '.join(suffixes)}{other}."
+        )
     target = Path(path).expanduser().resolve()
     for source in inputs:
         if not isinstance(source, str | os.PathLike) or not os.path.exists(source):

@@ -11,33 +11,11 @@ import numpy as np
 from mssr_stats.frames.io.clip import DEFAULT_FPS, Clip, FrameArray, open_clip
 from mssr_stats.frames.io.images import to_integers, white_level
 from mssr_stats.frames.io.sources import IMAGE_SUFFIXES, require_same_shape
-from mssr_stats.runtime import atomic_output, check_output
+from mssr_stats.runtime import atomic_output, check_outputs, is_folder
 
-IMAGE_OUTPUTS = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".npy")
-VIDEO_OUTPUTS = (".mp4", ".mov", ".mkv", ".avi")
 _SIXTEEN_BITS = (".png", ".tif", ".tiff")
 _LOSSLESS = (".mkv", ".avi")
 _TICK = Fraction(1, 90_000)
-
-
-def check_image_output(path: str | os.PathLike, inputs: Iterable[object] = ()) -> Path:
-    """Refuse, before a long job, a path that `write_image` could not write."""
-    if Path(path).suffix.lower() not in IMAGE_OUTPUTS:
-        raise ValueError(
-            f"Cannot write an image to {path}. End the name with {', '.join(IMAGE_OUTPUTS)}."
-        )
-    return check_output(path, inputs)
-
-
-def check_video_output(path: str | os.PathLike, inputs: Iterable[object] = ()) -> Path:
-    """Refuse, before a long job, a path that `write_video` could not write."""
-    folder = is_folder(path)
-    if not folder and Path(path).suffix.lower() not in VIDEO_OUTPUTS:
-        raise ValueError(
-            f"Cannot write a video to {path}. End the name with {', '.join(VIDEO_OUTPUTS)}, "
-            "or leave out the ending for a folder of PNG files."
-        )
-    return check_output(path, inputs, folder)
 
 
 def write_image(
@@ -52,7 +30,7 @@ def write_image(
     files get 8 bits if that is 255, and 16 otherwise. A ``.npy`` file keeps the values as they
     are. The paths in `inputs` are never written over.
     """
-    check_image_output(path)
+    check_outputs((), image=path)
     image = np.asarray(image)
     _check_picture(image)
     with atomic_output(path, inputs) as draft:
@@ -88,7 +66,7 @@ def write_video(
     elif white is None and isinstance(frames, np.ndarray | list | tuple):
         white = max((white_level(np.asarray(frame)) for frame in frames), default=None)
     inputs = [*inputs, None if like is None else like.name]
-    check_video_output(path, inputs)
+    check_outputs(inputs, video=path)
     if like is not None and is_folder(path):  # before the frames are made, which may take long
         _refuse_mixture(path, {_frame_name(number) for number in like.numbers})
     stream = iter(frames)
@@ -111,12 +89,6 @@ def write_video(
             times = None if fps or like is None else like.times
             rate = fps or (DEFAULT_FPS if like is None else like.fps)
             _encode(draft, pictures, first, white, rate, times)
-
-
-def is_folder(path: str | os.PathLike) -> bool:
-    """Say whether an output path names a folder."""
-    ending = any(map(str.isalpha, Path(path).suffix))  # run_0.5 has none
-    return not ending or os.path.isdir(path) or os.fspath(path).endswith(os.sep)
 
 
 def _check_picture(image: np.ndarray) -> None:

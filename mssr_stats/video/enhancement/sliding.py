@@ -18,7 +18,8 @@ import pandas as pd
 from mssr_stats import runtime
 from mssr_stats.frames.align.motion import transform
 from mssr_stats.frames.io.clip import Clip, Frames
-from mssr_stats.frames.io.write import check_video_output, write_video
+from mssr_stats.frames.io.write import write_video
+from mssr_stats.runtime import check_outputs
 from mssr_stats.video.camera import CameraMotion, camera_motion
 from mssr_stats.video.enhancement.composition import SharpBackground, compose
 from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
@@ -69,7 +70,7 @@ def enhance_video(
     `enhance`.
     """
     clip, recipe = prepare(frames, scale, **options)
-    check_video_output(path, [clip.name])
+    check_outputs([clip.name], video=path)
     rows = []
 
     def images() -> Iterator[np.ndarray]:
