@@ -259,7 +259,7 @@ class Mixture:
                     f"The model has columns of the kind {part['kind']!r}, which is not known "
                     "here. Register its part first, or install the release that saved it."
                 )
-        built = {
+        built: dict[str, Any] = {
             "parts": tuple(PARTS[p["kind"]].from_state(p["state"]) for p in state["parts"]),
             "estimates": tuple(state["estimates"]),
             "gate_basis": state["gate_basis"] and Basis(**state["gate_basis"]),

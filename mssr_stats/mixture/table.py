@@ -79,7 +79,7 @@ class Table:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Table":
         """Undo `to_state`."""
-        return cls(**state | {"kinds": tuple(state.get("kinds", ()))})
+        return replace(cls(**state), kinds=tuple(state.get("kinds", ())))
 
     @cached_property
     def units(self) -> "Units":

@@ -4,10 +4,12 @@ The eight lanes of a row hold eight starts, eight pixels or eight bootstrap samp
 to a long table they hold the same parameters and take every eighth row each (`Rows.pooled`).
 """
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -149,6 +151,13 @@ class LaneFits:
         span, shape = fit_fields(*self.sizes)[name]
         return self.values[:, span].reshape(shape)
 
+    def copy(self) -> Self:
+        """Return fits with memory of their own."""
+        fits = copy.copy(self)
+        fits.rules, fits.values = self.rules.copy(), aligned_zeros(*self.values.shape)
+        fits.values[...] = self.values
+        return fits
+
     def restart(self) -> None:
         """Forget the last log-likelihood, as for new data."""
         self["previous"][...] = -np.inf
@@ -172,7 +181,10 @@ class LaneFits:
     def write(self, name: str, values: np.ndarray) -> None:
         """Set one field from shape (fits, ...). With one fit a row, it fills all eight lanes."""
         field = self[name]
-        flat = values.reshape(len(field), len(values) // len(field), -1)
+        if len(values) == len(field):
+            field.T[...] = values.T
+            return
+        flat = values.reshape(len(field), LANES, -1)
         field[...] = flat.swapaxes(1, 2).reshape(*field.shape[:-1], -1)
 
     def grams(self, pooled: bool = False) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Fits of many small tables, repacked as they converge so that no vector lane sits idle."""
 
-import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -60,10 +59,8 @@ class Space:
 
 def best_start(parents: Sequence[RepackedFits], family: str) -> RepackedFits:
     """Return new fits of `family`, each at its table's best sound fit among `parents`."""
-    fits = copy.copy(parents[0])
-    fits.rules = np.full_like(fits.rules, kernel_rule(family, *fits.sizes))
-    fits.values = aligned_zeros(*fits.values.shape)
-    fits.values[...] = parents[0].values
+    fits = parents[0].copy()
+    fits.rules[...] = kernel_rule(family, *fits.sizes)
     for parent in parents[1:]:
         _keep_better(fits.values, parent.values, layouts(*fits.sizes)[0])
     fits["iterations"][...] = 0

@@ -247,7 +247,7 @@ class Gaussian(Part):
         space = dict(state["coordinates"])
         space["basis"] = space["basis"] and Basis(**space["basis"])
         space["noise"] = space["noise"] and NoiseBox(**space["noise"])
-        return cls(**state | {"coordinates": Coordinates(**space)})
+        return replace(cls(**state), coordinates=Coordinates(**space))
 
 
 def _own(response: np.ndarray, columns: np.ndarray) -> np.ndarray:

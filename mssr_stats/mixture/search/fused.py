@@ -47,13 +47,18 @@ class Fused:
         return self._results()
 
     def run(
-        self, course: dict[str, np.ndarray], ties: np.ndarray | None, *limits: Any, **settings: Any
+        self,
+        course: dict[str, np.ndarray],
+        ties: np.ndarray | None,
+        tol: float,
+        max_iter: int,
+        **settings: Any,
     ) -> dict[str, Any]:
         """Iterate from the fits' `course` so far, and return all that `Fits` keeps."""
         for name, values in course.items():
             self.fits.write(name, values[self.padding])
         offsets = NO_TILES if ties is None else self._pack(ties[None])
-        self.fits.run(self._rows(skipping=ties is None), *limits, offsets, **settings)
+        self.fits.run(self._rows(skipping=ties is None), tol, max_iter, offsets, **settings)
         found = {name: self._read(name)[:, 0] for name in _SCALARS}
         return self._results() | found | {"wins": self._read("wins")[:, : self.n_shares]}
 
