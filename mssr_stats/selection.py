@@ -1,7 +1,7 @@
 """Candidates, their scores and each criterion's winner."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
@@ -119,7 +119,7 @@ class Selection(Result, Generic[Model]):
     def __init__(
         self,
         table: pd.DataFrame,
-        models: Sequence[Any] | Callable[[int], Model],
+        models: Sequence[Any],
         *,
         keys: Sequence[str],
         criteria: Sequence[str],
@@ -130,7 +130,6 @@ class Selection(Result, Generic[Model]):
         call: str = "",
         size_key: str | None = None,
         errors: Sequence[str] = (),
-        details: Callable[[Model], Iterable[Section]] | None = None,
         inputs: Sequence[object] = (),
     ) -> None:
         self.table = table
@@ -138,7 +137,7 @@ class Selection(Result, Generic[Model]):
         self.criterion = criterion_name(criterion, self.criteria)
         self.title, self.call, self.inputs = title, call, list(inputs)
         self.description, self.notes = list(description), list(notes)
-        self._models, self._details = models, details
+        self._models = models
         self._size_key, self._errors = size_key, tuple(errors)
 
     def __getitem__(self, key: Any) -> Model:
@@ -296,13 +295,13 @@ class Selection(Result, Generic[Model]):
 
     def _winner_sections(self) -> list[Section]:
         """Return what the report shows of the winner itself."""
-        return list(self._details(self.best())) if self._details else []
+        return []
 
     def _criterion(self, name: str | None) -> str:
         return self.criterion if name is None else criterion_name(name, self.criteria)
 
     def _model(self, position: int) -> Model:
-        return self._models(position) if callable(self._models) else self._models[position]
+        return self._models[position]
 
     def _name(self, position: int) -> str:
         return ", ".join(f"{key} {self.table[key].iat[position]}" for key in self.keys)

@@ -14,6 +14,7 @@ from mssr_stats.cli.options import cluster
 COMMANDS = {
     "select": "Compare Gaussian mixtures of a table by information criteria.",
     "krige": "Fit a variogram and predict a map with its error.",
+    "predict": "Apply a saved model to the rows of a table.",
     "background": "Estimate the background of a video.",
     "segment": "Find the moving objects in each frame of a video.",
     "stabilize": "Remove camera shake from a video.",

@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
     result.call, result.inputs = args.call, inputs
     options = {"block": args.block, "original_scale": args.original_scale, "level": args.level}
     if at is not None and args.out:
-        write_predictions(result, at, _load_targets(args, True), args.out, inputs, **options)
+        write_beside(_load_targets(args, True), result.predict(at, **options), args.out, inputs)
     elif at is None and (args.out or (args.report and _has_grid_options(args))):
         at = result.predict_grid(args.resolution, bounds=args.bounds, like=args.like, **options)
         if args.out:
@@ -93,19 +93,12 @@ def run(args: argparse.Namespace) -> None:
         used = data[args.coords].iloc[result.survey.design.rows]
         if not _has_row_names(data):
             used = used.reset_index(drop=True)
-        _write_beside(used, result.cross_validate(), args.validation, inputs)
+        write_beside(used, result.cross_validate(), args.validation, inputs)
     if args.save:
         result.save(args.save, inputs)
     if args.report:
         result.report(args.report, at)
     print(result.summary())
-
-
-def write_predictions(
-    kriging: Any, targets: Any, as_typed: Any, path: str, inputs: list[Any], **options: Any
-) -> None:
-    """Write the predictions at `targets` beside the same rows `as_typed`."""
-    _write_beside(as_typed, kriging.predict(targets, **options), path, [*inputs, *kriging.inputs])
 
 
 def _load_targets(args: argparse.Namespace, keep_codes: bool = False) -> Any:
@@ -122,7 +115,7 @@ def _has_row_names(table: Any) -> bool:
     return not table.index.equals(table.reset_index(drop=True).index)
 
 
-def _write_beside(rows: Any, results: Any, path: str, inputs: list[Any]) -> None:
+def write_beside(rows: Any, results: Any, path: str, inputs: list[Any]) -> None:
     """Write the results beside their rows, by position: row names may repeat."""
     from mssr_stats.tables import write_table
 
