@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--report", metavar="PAGE.html", help="write the criterion report")
     add("--table", metavar="SCORES.csv", help="write every candidate's scores")
     add("--labels", metavar="ROWS.csv", help="write the rows with the winner's components")
+    add("--save", metavar="MODEL.mssr", help="write the winner, for mssr predict and ms.load")
     add = parser.add_argument_group("candidates").add_argument
     add("--components", type=_sizes, default="1-9", help="such as 3, 1-9, 2,4,8 or bozdogan")
     add("--families", nargs="+", metavar="CODE", help="such as EEE VVV (default: all)")
@@ -48,12 +49,15 @@ def run(args: argparse.Namespace) -> None:
     """Fit the grid, print the comparison and the winner, and write the files asked for."""
     from mssr_stats.mixture import select_mixture
     from mssr_stats.runtime import check_output
+    from mssr_stats.storage import check_model_output
     from mssr_stats.tables import write_table
 
-    outputs = (args.report, args.table, args.labels, args.estimates)
+    outputs = (args.report, args.table, args.labels, args.estimates, args.save)
     paths = [path for path in outputs if path is not None]
     if len({check_output(path, [args.data]) for path in paths}) < len(paths):
         raise ValueError("Two outputs have the same name. Give each a name of its own.")
+    if args.save:
+        check_model_output(args.save)
     _check_inference(args)
     data = load_table(args.data, args)
     passed = ("weights", "weight_type", "missing", "noise", "prior", "mixing", "icomp_scale", "cv")
@@ -69,9 +73,6 @@ def run(args: argparse.Namespace) -> None:
         n_jobs=args.n_jobs,
         **{name: getattr(args, name) for name in passed},
     )
-    selection.call = (
-        f"{args.call}\n\n# or, in Python, with the same table as `data`:\n{selection.call}"
-    )
     errors, test = _inference(selection, args)
     if args.estimates:
         write_table(errors.table, args.estimates)
@@ -79,8 +80,11 @@ def run(args: argparse.Namespace) -> None:
         write_table(selection.table, args.table)
     if args.labels:
         write_table(selection.best().augment(data), args.labels)
+    if args.save:
+        selection.best().save(args.save)
     if args.report:
-        selection.report(args.report, [result for result in (errors, test) if result])
+        call = f"{args.call}\n\n# or, in Python, with the same table as `data`:\n{selection.call}"
+        selection.report(args.report, [result for result in (errors, test) if result], call=call)
     summaries = [selection.summary(), selection.winner_summary(inference=errors)]
     print(*summaries, *([test.summary()] if test else []), sep="\n\n")
 
