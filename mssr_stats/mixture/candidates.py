@@ -26,14 +26,18 @@ def component_range(n_components: int | Iterable[int] | str, n: float) -> list[i
     """
     if isinstance(n_components, str) and n_components.lower() == "bozdogan":
         return list(range(1, min(max(int(n**0.3 + 1e-9), 1), MAX_COMPONENTS) + 1))
-    given = [n_components] if isinstance(n_components, Integral) else n_components
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        given = []
-    if not (sizes := sorted({check_components(size) for size in given})):
+    if not (sizes := sorted({check_components(size) for size in listed(n_components)})):
         raise ValueError(
             f'n_components is {n_components!r}. Give a number, a range of them, or "bozdogan".'
         )
     return sizes
+
+
+def listed(numbers: object) -> Iterable[object]:
+    """Return one whole number, or a collection, as a collection; nothing for any other value."""
+    if isinstance(numbers, Iterable) and not isinstance(numbers, str):
+        return numbers
+    return [numbers] if isinstance(numbers, Integral) else []
 
 
 def fit_grid(

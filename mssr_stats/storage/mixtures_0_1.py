@@ -31,7 +31,11 @@ _BY_MODULE = {
 }
 CLASSES = {
     *FORMULA_CLASSES,
-    *((f"mssr_stats.mixture.{m}", name) for m, names in _BY_MODULE.items() for name in names.split()),
+    *(
+        (f"mssr_stats.mixture.{m}", name)
+        for m, names in _BY_MODULE.items()
+        for name in names.split()
+    ),
     ("functools", "partial"),  # a classifier's selection held one, which is not needed again
 }
 """What such a pickle names of that version's own, and so is read by stand-ins."""

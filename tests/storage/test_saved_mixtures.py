@@ -104,7 +104,10 @@ def test_a_saved_model_holds_no_rows_labels_or_index(classifies, tmp_path):
     model.fit(data).augment()
     with zipfile.ZipFile(model.save(tmp_path / "model.mssr")) as archive:
         assert b"patient" not in archive.read("model.json")
-        assert max(member.file_size for member in archive.infolist() if member.filename[0] == "a") < 600
+        assert (
+            max(member.file_size for member in archive.infolist() if member.filename[0] == "a")
+            < 600
+        )
         assert archive.getinfo("model.json").file_size < 2 * n
 
 
@@ -147,7 +150,9 @@ def test_a_pickle_names_no_class_of_ours_and_keeps_what_was_attached():
     model.note = "for the report"
     assert b"mssr_stats.mixture" not in pickle.dumps(model)
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
-        assert twin.note == model.note and twin.information().table.equals(model.information().table)
+        assert twin.note == model.note and twin.information().table.equals(
+            model.information().table
+        )
 
 
 class Remover:

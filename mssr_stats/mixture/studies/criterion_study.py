@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ import pandas as pd
 
 from mssr_stats.arguments import check_choice, check_count, seed_of
 from mssr_stats.criteria import criterion_name
-from mssr_stats.mixture.candidates import component_range
+from mssr_stats.mixture.candidates import component_range, listed
 from mssr_stats.mixture.cross_validation import log_density
 from mssr_stats.mixture.families import describe_family, family_names, simplest
 from mssr_stats.mixture.options import MAX_COMPONENTS
-from mssr_stats.mixture.reproduce import fit_call
+from mssr_stats.mixture.reproduce import call_text, fit_call
 from mssr_stats.mixture.resampling import Observations, estimable
 from mssr_stats.mixture.select import MixtureSelection
 from mssr_stats.mixture.studies import plots as study_plots
@@ -249,7 +248,9 @@ def criterion_study(
         n_components = lent.sizes if n_components is None else n_components
         families = lent.families if families is None else families
         cv = lent.cv if cv is None else cv
-    lengths = _sample_sizes(known.n if sample_sizes is None else sample_sizes)
+    sizes = known.n if sample_sizes is None else sample_sizes
+    if not (lengths := sorted({check_count("A sample size", size, 2) for size in listed(sizes)})):
+        raise ValueError(f"sample_sizes is {sizes!r}. Give a number of rows, or several.")
     width = len(known.names) + known.mixture.coordinates.n_terms + known.mixture.n_components
     require_memory(48 * lengths[-1] * width, f"A sample of {lengths[-1]:,} rows", "Use fewer.")
     grid = CandidateGrid(
@@ -268,23 +269,16 @@ def criterion_study(
         winners, divergences = map(np.array, zip(*results[position :: len(lengths)], strict=True))
         parts.append(grid.choices(winners).assign(divergence=divergences.ravel()))
         parts[-1].insert(0, "n", n)
-    named = {"n_components": grid.sizes, "families": None if families is None else grid.families}
-    named |= {"true_family": true_family, "cv": cv, **settings, "random_state": seed}  # type: ignore[dict-item]
-    words = [f"{name}={value!r}" for name, value in named.items() if value is not None]
-    call = f"study = ms.criterion_study(truth, {lengths}, {count}, {', '.join(words)})"
+    named: dict[str, Any] = {
+        "n_components": grid.sizes,
+        "families": None if families is None else grid.families,
+    }
+    named |= {"true_family": true_family, "cv": cv, **settings, "random_state": seed}
+    call = "study = " + call_text(criterion_study, "truth", str(lengths), str(count), **named)
     preamble = truth.call if lent is not None else "import mssr_stats as ms"
     return CriterionStudy(
         pd.concat(parts, ignore_index=True), known, grid, f"{preamble}\n\n{_source(truth)}\n{call}"
     )
-
-
-def _sample_sizes(sizes: Any) -> list[int]:
-    given = [sizes] if isinstance(sizes, Integral) else sizes
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        given = []
-    if not (checked := sorted({check_count("A sample size", size, 2) for size in given})):
-        raise ValueError(f"sample_sizes is {sizes!r}. Give a number of rows, or several.")
-    return checked
 
 
 def _source(truth: Any) -> str:
