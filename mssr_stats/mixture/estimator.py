@@ -19,6 +19,7 @@ from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.table import Table
 from mssr_stats.report import Reported, Section
+from mssr_stats.storage import Saveable
 
 WITHOUT_ROWS = "The model was saved without its rows. Pass them as `data=` to see {} too."
 _SAVED_ATTRIBUTES = ("n_features_in_", "feature_names_in_", "_fingerprint")
@@ -28,7 +29,7 @@ class NoRowsError(ValueError, AttributeError):
     """A call or an attribute needs the training rows, which a saved model does not hold."""
 
 
-class MixtureEstimator(Reported, BaseEstimator):
+class MixtureEstimator(Saveable, Reported, BaseEstimator):
     """A scikit-learn estimator that reads its table by a formula, or takes every column of it."""
 
     formula: str | None

@@ -5,13 +5,17 @@ The functions read the attributes of stand-ins for that version's objects.
 
 from typing import Any
 
+import numpy as np
+
 from mssr_stats.storage.formulas_0_1 import FORMULA_CLASSES, design_state
 
-_OPTIONS = "formula weights weight_type missing prior resolution icomp_scale n_init tol max_iter "
-_SHARED = _OPTIONS + "random_state n_jobs n_components "
+_SHARED = (
+    *("n_components", "formula", "weights", "weight_type", "missing", "prior", "resolution"),
+    *("icomp_scale", "n_init", "tol", "max_iter", "random_state", "n_jobs"),
+)
 MODELS = {
-    "MixtureModel": (_SHARED + "family noise mixing init").split(),
-    "MixtureClassifier": (_SHARED + "families criterion method class_prior unlabelled").split(),
+    "MixtureModel": (*_SHARED, "family", "noise", "mixing", "init"),
+    "MixtureClassifier": (*_SHARED, "families", "criterion", "method", "class_prior", "unlabelled"),
 }
 """The parameters of each class of model."""
 
@@ -40,6 +44,10 @@ CLASSES = {
 }
 """What such a pickle names of that version's own, and so is read by stand-ins."""
 
+_UNCHANGED = (
+    *("family", "n", "n_params", "loglik", "entropy", "complexity"),
+    *("n_iter", "converged", "status", "gate"),
+)
 _OBJECTS = ("mixture_", "data_", "options_", "rule_", "sample_", "selection_")
 
 
@@ -90,4 +98,30 @@ def _rule(old: Any) -> Any:
 
 
 def _mixture(old: Any) -> dict[str, Any]:
-    raise NotImplementedError
+    """A mixture of that version has one part, the Gaussian one."""
+    fitted, space = old.parameters, old.coordinates
+    k, q, d = fitted.coefficients.shape
+    n_shares = k + (space.noise is not None)
+    coordinates = {name: getattr(space, name) for name in ("centre", "spread", "floor")}
+    coordinates |= {"basis": _fields(space.basis), "noise": _fields(space.noise)}
+    part = {"columns": np.arange(d), "coordinates": coordinates}
+    estimates = {
+        "family": np.full(k, old.family),
+        "coefficients": fitted.coefficients,
+        "axes": fitted.axes,
+        "variances": fitted.variances,
+        "unit": np.tile(fitted.unit, (k, 1)),
+        "floored": old.floored,
+        "grams": np.zeros((k, q, q)),
+    }
+    return {name: getattr(old, name) for name in _UNCHANGED} | {
+        "parts": [{"kind": "", "state": part}],
+        "estimates": [estimates],
+        "shares": fitted.weights[:n_shares],
+        "wins": old.wins[:n_shares],
+        "gate_basis": _fields(space.gate_basis),
+    }
+
+
+def _fields(old: Any) -> dict[str, Any] | None:
+    return None if old is None else vars(old)

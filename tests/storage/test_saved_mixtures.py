@@ -115,7 +115,7 @@ def test_calls_that_need_the_rows_take_them_or_say_so(tmp_path):
     model, data = CASES["factors"].fitted()
     loaded = reloaded(model, tmp_path)
     for call in ("bootstrap", "information", "merge", "plot", "sample", "augment", "distribution"):
-        with pytest.raises(ValueError, match="saved model holds none. Pass them as `data=`"):
+        with pytest.raises(ValueError, match=r"saved model holds none\. Pass them as `data=`"):
             getattr(loaded, call)()
     assert not hasattr(loaded, "labels_") and "standard errors" in loaded.summary()
     assert loaded.bootstrap(16, data=data).table.equals(model.bootstrap(16).table)
