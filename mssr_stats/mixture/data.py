@@ -89,7 +89,7 @@ class ModelData:
     def with_rows(self, table: Table, index: pd.Index, weights: np.ndarray) -> "ModelData":
         """Return the same with other rows: those of `table` whose weight is not NaN."""
         rows = np.flatnonzero(~np.isnan(weights))
-        counts = _counted(weights[rows], self.survey and weights[rows].any())
+        counts = _counted(weights[rows], self.survey and any(weights[rows]))
         return replace(self, table=table.take(rows, counts), rows=rows, index=index[rows])
 
     def to_state(self, rows: bool) -> dict[str, Any]:
@@ -103,7 +103,7 @@ class ModelData:
     def from_state(cls, state: dict[str, Any]) -> "ModelData":
         """Restore what `to_state` returned."""
         spec, table = DesignSpec.from_state(state["design"]), Table.from_state(state["table"])
-        return cls(**state | {"design": spec, "table": table})
+        return cls(**dict[str, Any](state, design=spec, table=table))
 
 
 def model_data(

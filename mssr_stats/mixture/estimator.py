@@ -61,7 +61,7 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
         unusable = self.data_.unusable(table) | np.isnan(density)
         weights = np.where(unusable, np.nan, 1.0 if weights is None else weights)
         model = object.__new__(type(self))
-        vars(model).update(vars(self))
+        model.__dict__.update(vars(self))
         model._hold(self.data_.with_rows(table, frame.index, weights))
         if not np.allclose(model._fingerprint, self._fingerprint, rtol=1e-7, atol=1e-6):
             remedy = "Pass the table of the fit"
@@ -76,8 +76,8 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the arguments of `__init__` unchanged, as scikit-learn requires."""
-        vars(self).update(arguments.pop("options"))
-        vars(self).update((name, arguments[name]) for name in arguments.keys() - {"self"})
+        self.__dict__.update(arguments.pop("options"))
+        self.__dict__.update((name, arguments[name]) for name in arguments.keys() - {"self"})
 
     def _read(self, X: Any, sample_weight: Any, role: str = "mixture") -> tuple[ModelData, Options]:
         """Return the data of a fit, and its checked options."""
@@ -157,7 +157,7 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
     def _hold(self, data: ModelData) -> None:
         self.data_ = data
         for name in self._CACHED:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _warn_unless_converged(self) -> None:
         if not self.converged_ and (limit := self.options_.max_iter):
@@ -220,5 +220,5 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
             data, options = ModelData.from_state(state["data"]), Options(**state["options"])
             model._restore_fit(state["fit"], data, options)
         for name, value in state["attributes"].items():
-            vars(model).setdefault(name, value)
+            model.__dict__.setdefault(name, value)
         return model

@@ -112,8 +112,11 @@ class MixtureModel(DensityMixin, MixtureEstimator):
     @classmethod
     def from_mixture(cls, mixture: Mixture, data: ModelData, options: Options) -> Self:
         """Return the fitted estimator of a mixture that a grid has found."""
-        reading = {"formula": data.design.formula, "weights": data.design.weight_column}
-        model = cls(mixture.n_components, mixture.family, **reading, **vars(options))
+        given: dict[str, Any] = {
+            "formula": data.design.formula,
+            "weights": data.design.weight_column,
+        }
+        model = cls(mixture.n_components, mixture.family, **vars(options), **given)
         model.n_features_in_ = len(data.design.used)
         return model._adopt(mixture.by_weight(), data, options)
 

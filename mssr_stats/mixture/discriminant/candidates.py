@@ -20,7 +20,7 @@ from mssr_stats.mixture.options import Options
 
 METHODS = ("auto", "joint", "per_class")
 PER_CLASS = "per class"
-SIZES = (1, 2, 3, 4, 5)
+SIZES: tuple[int, ...] = (1, 2, 3, 4, 5)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Candidates:
     def from_state(cls, state: dict[str, Any]) -> "Candidates":
         """Restore what `to_state` returned."""
         rules = [r if isinstance(r, str) else Rule.from_state(r) for r in state["rules"]]
-        return cls(**state | {"rules": rules})
+        return cls(**dict[str, Any](state, rules=rules))
 
 
 def fit_candidates(

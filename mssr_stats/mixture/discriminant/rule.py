@@ -32,7 +32,7 @@ class Rule:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Rule":
         """Restore what `to_state` returned."""
-        return cls(**state | {"mixture": Mixture.from_state(state["mixture"])})
+        return cls(**dict[str, Any](state, mixture=Mixture.from_state(state["mixture"])))
 
     @property
     def sizes(self) -> np.ndarray:
