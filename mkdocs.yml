@@ -31,6 +31,7 @@ nav:
       - formulas.md
       - tables.md
       - datasets.md
+      - saved-models.md
   - Mixtures:
       - mixtures.md
       - criteria.md
