@@ -6,6 +6,7 @@ functions below, and a column's name is only ever a key.
 
 import ast
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -174,6 +175,26 @@ class Expression:
         """Return the value in each row. The first call learns the constants, with `weights`."""
         with np.errstate(all="ignore"):
             return np.asarray(self._value(self._tree, frame, weights))
+
+    def powers(self, frame: pd.DataFrame) -> list[tuple[str, np.ndarray, int]]:
+        """Split a product such as `I(a * log(b)^2)` into each base's key, values and power."""
+
+        def split(node: ast.expr, power: int) -> list[tuple[str, np.ndarray, int]]:
+            match node:
+                case ast.Call(ast.Name(id="I"), [inner], []):
+                    return split(inner, power)
+                case ast.BinOp(left, ast.Mult(), right):
+                    return split(left, power) + split(right, power)
+                case ast.BinOp(left, ast.Div(), ast.Constant()):
+                    return split(left, power)
+                case ast.BinOp(base, ast.Pow(), ast.Constant(value=int() as times)) if times > 0:
+                    return split(base, power * times)
+            values = np.asarray(self._value(node, frame, None), np.float64)
+            key = re.sub(r"\b_(\d+)\b", lambda m: repr(self.columns[int(m[1])]), ast.unparse(node))
+            return [(key, values, power)] if values.ndim else []
+
+        with np.errstate(all="ignore"):
+            return split(self._tree, 1)
 
     def _unreadable(self, cause: str) -> ValueError:
         return ValueError(f"Cannot read {self.text!r} in the formula. Check its {cause}.")

@@ -149,22 +149,38 @@ class Predictors:
 
     def matrix(self, frame: pd.DataFrame) -> tuple[Floats, list[str]]:
         """Return shape (n, q), intercept first and NaN in incomplete rows, and its names."""
-        values: dict[str, Any] = {}
-        complete = np.ones(len(frame), dtype=bool)
-        for name, variable in self.variables.items():
-            values[name] = (
-                _factor(variable, frame) if variable.is_factor else variable.numbers(frame)
-            )
-            complete &= ~variable.missing(frame)
+        matrix, _, names = self.expand(self.values(frame), len(frame))
+        for variable in self.variables.values():
+            matrix[variable.missing(frame), 1:] = np.nan
+        return matrix, names
+
+    def values(self, frame: pd.DataFrame) -> dict[str, Any]:
+        """Return each variable's numbers or levels, by its alias."""
+        return {
+            alias: _factor(variable, frame) if variable.is_factor else variable.numbers(frame)
+            for alias, variable in self.variables.items()
+        }
+
+    def expand(self, values: dict[str, Any], n_rows: int) -> tuple[Floats, np.ndarray, list[str]]:
+        """Return the matrix of `values`, and each column's term (-1: the intercept) and name."""
         simple = all(isinstance(v, np.ndarray) and v.ndim == 1 for v in values.values())
         if simple and self.terms == list(values):
-            matrix = np.column_stack([np.ones(len(frame)), *values.values()])
+            matrix = np.column_stack([np.ones(n_rows), *values.values()])
             names = ["Intercept", *values]
         else:
-            matrix, names = _model_matrix(self.terms, values, len(frame))
-        matrix[~complete, 1:] = np.nan
+            matrix, names = _model_matrix(self.terms, values, n_rows)
+        terms = [set(term.split(":")) for term in self.terms]
+        columns = [set(re.findall(r"v\d+", name)) for name in names]
+        owners = [
+            next(t for t, term in enumerate(terms) if own <= term) if own else -1 for own in columns
+        ]
         spelt = r"(?:^|(?<=:))(v\d+)(?:\[(T\.)?(\d+)\])?"
-        return matrix, [re.sub(spelt, self._label, name) for name in names]
+        return matrix, np.array(owners), [re.sub(spelt, self._label, name) for name in names]
+
+    @property
+    def term_names(self) -> list[str]:
+        """The terms as they were typed, such as `log(a):g`."""
+        return [":".join(self.variables[v].name for v in term.split(":")) for term in self.terms]
 
     def _label(self, match: re.Match[str]) -> str:
         variable = self.variables[match[1]]
