@@ -58,6 +58,19 @@ class CentredTerms:
         matrix[:, chosen] = predictors.expand(centred, len(frame))[0][:, chosen]
         return cls(matrix, owners, margins)
 
+    def from_plain(self, plain: Floats) -> Floats | None:
+        """Return T such that `plain[:, 1:] @ T` is `matrix[:, 1:]`, but for a constant.
+
+        None stands for the identity, where no term has a margin.
+        """
+        if not self.margins.any():
+            return None
+        old, new = (
+            columns[:, 1:] - columns[:, 1:].mean(axis=0) for columns in (plain, self.matrix)
+        )
+        axes, triangle = np.linalg.qr(old)
+        return np.linalg.solve(triangle, axes.T @ new)
+
     def standardised(self, weights: Floats | None = None) -> Floats:
         """Return `matrix` with columns of variance 1 (divisor N), about 0 given an intercept."""
         slopes = self.owners >= 0

@@ -14,7 +14,10 @@ from mssr_stats.formula.specification import DesignSpec
 from mssr_stats.formula.terms import Responses
 from mssr_stats.formula.variables import Variable
 
-_ROW_FIELDS = ("response", "predictors", "labels", "also", "weights", "rows", "index")
+_ROW_FIELDS = (
+    *("response", "predictors", "labels", "also", "weights", "rows", "index"),
+    *("offset", "trials", "groups"),
+)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -29,6 +32,9 @@ class Design(DesignSpec):
         weights: Shape (n,), or None.
         rows: The positions of the rows in the table.
         index: Their labels.
+        offset: What the formula adds to the linear predictor, if anything.
+        trials: For `cbind(s, n - s)`, the n of each row; `response` is s.
+        groups: For `| id`, the number of each row's group.
     """
 
     response: Floats
@@ -38,6 +44,9 @@ class Design(DesignSpec):
     weights: Floats | None = None
     rows: NDArray[np.intp]
     index: pd.Index
+    offset: Floats | None = None
+    trials: Floats | None = None
+    groups: NDArray[np.intp] | None = None
     mixing: "Design | None" = None
 
     @classmethod

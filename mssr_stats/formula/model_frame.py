@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from mssr_stats.formula import syntax
+from mssr_stats.arguments import check_choice
+from mssr_stats.formula import outcomes, syntax
+from mssr_stats.formula.centring import CentredTerms
 from mssr_stats.formula.checks import check_columns
 from mssr_stats.formula.columns import (
     Floats,
@@ -47,6 +49,8 @@ def design(
     survey: bool = False,
     mixing: str | None = None,
     kinds: Collection[str] = (),
+    distribution: str | None = None,
+    shared: str | None = None,
 ) -> Design:
     """Apply an R-style formula to a table, drop incomplete rows, and check what is left.
 
@@ -64,6 +68,10 @@ def design(
         survey: Whether the weights are survey weights, which do not count repeats of a row.
         mixing: A formula such as `~ age` for the covariates of the mixing weights.
         kinds: The functions that may mark a modelled variable's kind, such as `count`.
+        distribution: One of `outcomes.DISTRIBUTIONS`, or "auto", for a model that can take
+            `offset(x)`, `cbind(s, n - s)` and `| id`. It becomes the response's kind. "auto" is
+            binomial for two values and for `cbind(s, n - s)`, and otherwise as the formula says.
+        shared: A formula such as `~ x` for terms that join the predictors, and are marked.
 
     >>> table = {"id": [1, 2, 3, 4], "a": [1.5, 2.0, 2.5, 4.5], "b": [10, 30, 20, 20]}
     >>> print(*design("~ .", table).describe(), sep="\\n")
@@ -87,6 +95,13 @@ def design(
     extra = [*also, weights] if isinstance(weights, str) else also
     for name in extra:
         get_column(frame, name)
+    auxiliary: dict[str, Variable] = {}
+    if distribution is not None:
+        check_choice("distribution", distribution, ("auto", *outcomes.DISTRIBUTIONS))
+        left, right, auxiliary = outcomes.split_auxiliary(left, right, frame, distribution)
+        extra = [*extra, *columns_of(auxiliary.values())]
+    if shared is not None:
+        right = [*right, syntax.Token("symbol", "+", " "), *_shared_terms(shared, left)]
     scope = Scope(frame, set(extra), kinds=kinds)
     if mixing is not None and not left:
         scope.reserved.update(t.column for t in syntax.sides(mixing)[1] if t.column is not None)
@@ -112,8 +127,12 @@ def design(
         if not row_weights.any():
             raise ValueError("The weights are all zero. At least some rows need a positive weight.")
         _learn_weighted([*responses.variables, *terms], kept, row_weights, survey)
+    if distribution is not None and predictors is not None:
+        marked = (kept, distribution, "failures" in auxiliary)
+        responses.variables = [outcomes.with_distribution(v, *marked) for v in responses.variables]
     response, names = responses.matrix(kept), [variable.name for variable in responses.variables]
-    check_columns(response, names, row_weights)
+    if "failures" not in auxiliary:  # the same successes may be different shares of their trials
+        check_columns(response, names, row_weights)
     matrix, predictor_names = predictors.matrix(kept) if predictors else (None, [])
     if matrix is not None:
         _check_predictors(matrix, predictor_names, row_weights)
@@ -146,7 +165,15 @@ def design(
         right=predictors,
         table_columns=list(frame.columns),
         unnamed=is_array(data),
+        auxiliary=auxiliary,
     )
+    made = replace(made, **made.auxiliary_arrays(kept))
+    if role == "mixture" and predictors is not None and matrix is not None:
+        centred = CentredTerms.of(predictors, kept, row_weights)
+        made.centring = centred.from_plain(matrix)
+        if shared is not None:
+            common = predictors.terms_among(Predictors.parse(syntax.sides(shared)[1], scope))
+            made.shared = np.flatnonzero(np.isin(centred.owners, common)).tolist()
     if mixing is not None and gate is not None:
         matrix, names = gate.matrix(kept)
         _check_predictors(matrix, names, row_weights)
@@ -154,6 +181,16 @@ def design(
             made, formula=mixing, predictors=matrix, predictor_names=names, right=gate
         )
     return made
+
+
+def _shared_terms(shared: str, responses: syntax.Tokens) -> syntax.Tokens:
+    left, terms = syntax.sides(shared)
+    if left or not responses:
+        raise ValueError(
+            f"Cannot share {shared!r}. `shared` names terms of a regression, as in the formula "
+            "'y ~ x' with shared='~ age'."
+        )
+    return terms
 
 
 def _read_gate(mixing: str, responses: Responses, scope: Scope) -> Predictors:

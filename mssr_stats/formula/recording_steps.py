@@ -7,6 +7,7 @@ import pandas as pd
 
 from mssr_stats.formula.checks import column_notes
 from mssr_stats.formula.columns import Floats, kind_of, listing, to_numbers
+from mssr_stats.formula.outcomes import COUNTED
 from mssr_stats.formula.spaced_ties import blurs_a_cluster, tied_step
 from mssr_stats.formula.variables import Variable, columns_of
 from mssr_stats.resolution import recording_step, tally
@@ -22,7 +23,8 @@ def steps_and_notes(
     survey: bool = False,
 ) -> tuple[Floats, dict[str, float], list[str]]:
     """Return each variable's step, each column's, and sentences on the columns."""
-    columns = [n for n in columns_of(variables) if kind_of(frame[n]) in ("numeric", "logical")]
+    measured = [variable for variable in variables if variable.kind not in COUNTED]
+    columns = [n for n in columns_of(measured) if kind_of(frame[n]) in ("numeric", "logical")]
     given = _given_steps(resolution, columns, [variable.name for variable in variables])
     repeats = weights
     if weights is not None and (survey or (weights % 1).any()):  # a heavy row is not a pile of rows
@@ -39,7 +41,9 @@ def steps_and_notes(
         raw[name] = _widened(name, ties, raw[name], notes)
     steps = []
     for variable in variables:
-        if variable.name in given:
+        if variable.kind in COUNTED:
+            steps.append(0.0)
+        elif variable.name in given:
             steps.append(given[variable.name])
         elif variable.expression is None:
             steps.append(raw[variable.name])

@@ -13,6 +13,7 @@ from mssr_stats.formula.columns import (
     is_array,
     listing,
 )
+from mssr_stats.formula.outcomes import COUNTED, group_codes, trials_of
 from mssr_stats.formula.terms import Predictors, Responses
 from mssr_stats.formula.variables import Variable, columns_of
 
@@ -40,6 +41,9 @@ class DesignSpec:
         weighted: Whether the rows had weights.
         weight_column: The column that held them, if one did.
         mixing: The design whose predictors are the covariates of the mixing weights, if any.
+        auxiliary: A regression's "offset", a binomial's "failures", and the "group" of `| id`.
+        shared: The positions of the predictors whose coefficients all components share.
+        centring: The map from the predictors to those of centred variables; see `from_plain`.
     """
 
     formula: str
@@ -60,6 +64,9 @@ class DesignSpec:
     weighted: bool
     weight_column: str | None = None
     mixing: "DesignSpec | None" = None
+    auxiliary: dict[str, Variable] = field(default_factory=dict)
+    shared: list[int] = field(default_factory=list)
+    centring: Floats | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.formula!r}: {self.n_used:,} of {self.n_rows:,} rows>"
@@ -70,6 +77,7 @@ class DesignSpec:
             "left": [variable.to_state() for variable in self.left.variables],
             "right": self.right and self.right.to_state(),
             "mixing": self.mixing and self.mixing.to_state(),
+            "auxiliary": {role: variable.to_state() for role, variable in self.auxiliary.items()},
         }
 
     @classmethod
@@ -83,6 +91,7 @@ class DesignSpec:
             "left": Responses([Variable.from_state(variable) for variable in state["left"]]),
             "right": state["right"] and Predictors.from_state(state["right"]),
             "mixing": state["mixing"] and cls.from_state(state["mixing"]),
+            "auxiliary": {k: Variable.from_state(v) for k, v in state.get("auxiliary", {}).items()},
         }
 
     @property
@@ -117,8 +126,8 @@ class DesignSpec:
         if by_reason:
             groups = (f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
             sentences.append(f"Left out: {'; '.join(groups)}.")
-        if self.response_names:
-            steps = map(self._step_text, self.left.variables, self.steps)
+        pairs = zip(self.left.variables, self.steps, strict=True)
+        if steps := [self._step_text(v, step) for v, step in pairs if v.kind not in COUNTED]:
             sentences.append(f"Recording steps: {', '.join(steps)}.")
         return sentences
 
@@ -141,7 +150,8 @@ class DesignSpec:
         """Return new data under the formula's names, so that all its parts read an array alike."""
         modelled = columns_of(self.left.variables) if with_response else []
         covariates = self.mixing.predictor_columns if self.mixing else []
-        needed = dict.fromkeys([*modelled, *self.predictor_columns, *covariates])
+        others = columns_of(v for k, v in self.auxiliary.items() if with_response or k == "offset")
+        needed = dict.fromkeys([*modelled, *self.predictor_columns, *covariates, *others])
         return self._frame_for(new, list(needed))
 
     def new_predictors(self, new: Any) -> Floats | None:
@@ -149,6 +159,17 @@ class DesignSpec:
         if self.right is None:
             return None
         return self.right.matrix(self._frame_for(new, self.predictor_columns))[0]
+
+    def auxiliary_arrays(self, frame: pd.DataFrame, with_response: bool = True) -> dict[str, Any]:
+        """Return the "offset", "trials" and "groups" that the formula has, for a `named` table."""
+        found, own = {}, self.auxiliary
+        if "offset" in own:
+            found["offset"] = own["offset"].numbers(frame)
+        if "failures" in own and with_response:
+            found["trials"] = trials_of(self.left.variables[0], own["failures"], frame)
+        if "group" in own and with_response:
+            found["groups"] = group_codes(own["group"], frame)
+        return found
 
     def _frame_for(self, new: Any, needed: list[str]) -> pd.DataFrame:
         """Match columns by name, or by position where either table is a plain array."""

@@ -84,7 +84,10 @@ class Responses:
         """Return shape (n, d), with NaN where a value is missing."""
         matrix = np.empty((len(frame), len(self.variables)))
         for j, variable in enumerate(self.variables):
-            if variable.is_factor or (values := variable.numbers(frame)).ndim > 1:
+            if variable.kind == "binomial" and variable.is_factor:
+                codes = variable.categories(frame).codes
+                values = np.where(codes < 0, np.nan, codes)
+            elif variable.is_factor or (values := variable.numbers(frame)).ndim > 1:
                 raise ValueError(
                     f"{variable.name!r} can be a predictor, as in 'y ~ {variable.name}', but a "
                     "modelled variable must be one column of numbers."
@@ -181,6 +184,15 @@ class Predictors:
     def term_names(self) -> list[str]:
         """The terms as they were typed, such as `log(a):g`."""
         return [":".join(self.variables[v].name for v in term.split(":")) for term in self.terms]
+
+    def terms_among(self, other: "Predictors") -> list[int]:
+        """Return the positions of the terms that `other` has too."""
+
+        def key(side: Predictors, term: str) -> set[tuple[str, bool]]:
+            return {side.variables[alias].key for alias in term.split(":")}
+
+        wanted = [key(other, term) for term in other.terms]
+        return [t for t, term in enumerate(self.terms) if key(self, term) in wanted]
 
     def _label(self, match: re.Match[str]) -> str:
         variable = self.variables[match[1]]
