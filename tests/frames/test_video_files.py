@@ -201,3 +201,18 @@ def test_deep_video_keeps_its_colours(tmp_path, layout, shape):
         setup=lambda s: setattr(s.codec_context, "pix_fmt", layout),
     )
     np.testing.assert_allclose(video.read(path) / 256, frames, atol=1.5)
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "step"),
+    [
+        ("libx264", {"qp": "28", "g": "12", "x264-params": "ipratio=1:pbratio=1"}, 16),
+        ("mpeg4", {"qmin": "5", "qmax": "5"}, 10),
+        ("mpeg2video", {"qmin": "5", "qmax": "5"}, 10),
+    ],
+)
+def test_the_stream_tells_its_quantisers(tmp_path, codec, options, step):
+    encode(tmp_path / "clip.mkv", numbered(30), codec, options)
+    clip = video.open_clip(tmp_path / "clip.mkv", start=17, step=4)
+    np.testing.assert_allclose(clip.quantisers(), [step] * 4)
+    assert video.open_clip(clip.read()).quantisers() is None

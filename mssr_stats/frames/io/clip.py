@@ -197,6 +197,14 @@ class Clip:
         )
         return self._stack(iter(self), len(self))
 
+    def quantisers(self) -> np.ndarray | None:
+        """Return each frame's mean quantiser step in 8-bit levels, or None if it is not known.
+
+        H.264, MPEG-1, MPEG-2 and MPEG-4 files tell it. The frames are decoded once more for it.
+        """
+        told = getattr(self.source, "quantisers", None)
+        return None if told is None else told(self.positions)
+
     def windows(self, length: int, overlap: int = 0) -> Iterator[Clip]:
         """Yield clips, held in memory, of at most `length` frames and all of about one length.
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ _ONE_PACKET_A_FRAME = (
 _ANY_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 )
+_TELL_QUANTISERS = ("h264", "mpeg1video", "mpeg2video", "mpeg4")
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws text files as video
 # FFmpeg's default is quicker, but it repeats colour samples in blocks and darkens by about a level.
 _CONVERSION = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -47,10 +50,25 @@ class VideoFile:
 
     def frames(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the frames with these rising numbers, seeking over what lies between."""
-        reformatter = VideoReformatter()
+        convert = partial(self._convert, reformatter=VideoReformatter())
+        return starmap(self._present, self._visit(numbers, convert))
+
+    def quantisers(self, numbers: np.ndarray) -> np.ndarray | None:
+        """Return these frames' mean quantiser steps in 8-bit levels, if the codec tells them."""
+        with self._open() as (_, stream):
+            if stream.codec_context.name not in _TELL_QUANTISERS:
+                return None
+        visited = self._visit(numbers, _quantiser, export_side_data="venc_params")
+        steps = np.array([step for step, _ in visited])
+        known = steps[np.isfinite(steps)]  # MPEG's decoders tell nothing of a file's last frame
+        return np.nan_to_num(steps, nan=np.median(known)) if len(known) else None
+
+    def _visit(self, numbers: np.ndarray, read: Any, **options: str) -> Iterator[tuple[Any, int]]:
+        """Yield what `read` makes of each wanted frame, and the field that is wanted of it."""
         with self._open() as (container, stream):
+            stream.codec_context.options = options
             decoded = self._decode(container, stream, 0)
-            position, picture = -1, np.empty(0)
+            position, picture = -1, None
             for number in numbers:
                 wanted, field = divmod(int(number), self._fields)
                 key = self._keys[np.searchsorted(self._keys, wanted, side="right") - 1]
@@ -59,8 +77,8 @@ class VideoFile:
                 while position < wanted:
                     position, frame = next(decoded)
                     if position == wanted:
-                        picture = self._convert(frame, reformatter, position)
-                yield self._present(picture, field)
+                        picture = read(frame, position=position)
+                yield picture, field
 
     def _damage_message(self, n_good: int) -> str:
         """Say that the file cannot be read beyond its first `n_good` frames."""
@@ -247,6 +265,18 @@ class VideoFile:
         if abs(b) > abs(a):
             picture, a, d = picture.swapaxes(0, 1), c, b
         return np.ascontiguousarray(picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+
+def _quantiser(frame: av.VideoFrame, position: int) -> float:
+    """Return the geometric mean of the steps with which a frame's blocks were quantised."""
+    parameters: Any = frame.side_data.get("VIDEO_ENC_PARAMS")
+    if parameters is None:
+        return np.nan
+    scales = parameters.qp_map()
+    if parameters.codec_type != av.sidedata.encparams.VideoEncParamsType.H264:
+        return float(np.exp(np.log(scales.clip(1)).mean()))
+    # H.264's step doubles every 6, is 1 at 4, and counts in the stream's own levels.
+    return float(2 ** ((scales.mean() - 4) / 6 + 8 - frame.format.components[0].bits))
 
 
 def _whole_frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
