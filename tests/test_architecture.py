@@ -19,7 +19,7 @@ LAYERS = [
     {"mixture", "geostat", "frames"},
     {"selection", "storage"},
     {"formula", "criteria", "report", "tables"},
-    {"arguments", "resolution", "runtime"},
+    {"arguments", "piles", "resolution", "runtime"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 ROOT = Path(mssr_stats.__file__).parent

@@ -97,7 +97,7 @@ def is_missing(column: pd.Series) -> NDArray[np.bool_]:
     missing = column.isna()
     if column.dtype == object:  # whose entries, such as lists, may have no hash
         missing |= np.fromiter(map(_is_blank, column.to_numpy()), bool, len(column))
-    elif _holds_text(column):
+    elif holds_text(column):
         missing |= column.isin([entry for entry in column.unique() if _is_blank(entry)])
     return missing.to_numpy(dtype=bool)
 
@@ -112,7 +112,7 @@ def kind_of(column: pd.Series) -> str:
     present = ~is_missing(column)
     if not present.any():
         return "empty"
-    if not _holds_text(column):
+    if not holds_text(column):
         others = {"b": "logical", "c": "complex", "M": "a date or time", "m": "a date or time"}
         return "numeric" if column.dtype.kind in "iuf" else others.get(column.dtype.kind, "text")
     if pd.api.types.infer_dtype(column) == "boolean":
@@ -128,7 +128,7 @@ def kind_of(column: pd.Series) -> str:
 
 def is_row_number(column: pd.Series) -> bool:
     """Tell whether a numeric column is exactly 0, 1, 2, ... or 1, 2, 3, ..."""
-    if len(column) < 3 or _holds_text(column) or column.hasnans or column.iloc[0] not in (0, 1):
+    if len(column) < 3 or holds_text(column) or column.hasnans or column.iloc[0] not in (0, 1):
         return False
     return bool((np.diff(column.to_numpy(dtype=np.float64)) == 1).all())
 
@@ -136,7 +136,7 @@ def is_row_number(column: pd.Series) -> bool:
 def to_numbers(column: pd.Series) -> Floats:
     """Return a column as float64 with NaN where missing, or name the entry that prevents it."""
     name = column.name
-    if _holds_text(column):
+    if holds_text(column):
         parsed = _parse(column)
         stray = parsed.isna().to_numpy() & ~is_missing(column)
         if stray.any():
@@ -177,7 +177,8 @@ def where(marked: NDArray[np.bool_], index: pd.Index) -> str:
     )
 
 
-def _holds_text(column: pd.Series) -> bool:
+def holds_text(column: pd.Series) -> bool:
+    """Tell whether a column's type allows text."""
     return column.dtype == object or pd.api.types.is_string_dtype(column.dtype)
 
 
