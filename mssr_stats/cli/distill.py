@@ -9,7 +9,7 @@ import numpy as np
 from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
 from mssr_stats.cli.video_options import add_out_option, open_video, video_inputs
 from mssr_stats.runtime import atomic_output, check_outputs, is_folder
-from mssr_stats.runtime.output import KINDS
+from mssr_stats.runtime.output import MOVIES
 
 if TYPE_CHECKING:
     from mssr_stats.superres.distillation.result import Distillation
@@ -46,16 +46,18 @@ def run(args: argparse.Namespace) -> None:
 
     inputs = video_inputs(args)
     suffix = "" if is_folder(args.out) else Path(args.out).suffix.lower()
-    if suffix in KINDS["video"][1]:
+    if suffix in MOVIES:
         raise ValueError(
             f"distill makes pictures, and cannot write the video {args.out}. Give --out a folder "
             "or an image; mssr enhance writes enlarged video."
         )
-    single = suffix in KINDS["image"][1]
+    single = bool(suffix)
     out = Path(args.out).expanduser().resolve()
     page = Path(args.report or out / "report.html").expanduser().resolve()
     kind = "image" if single else "folder"
-    check_outputs(inputs, **{kind: args.out}, report=page if page.parent != out else None)
+    check_outputs(
+        inputs, **{kind: args.out}, report=page if page.parent != out or out.exists() else None
+    )
     if not single and (earlier := next(out.glob("target_*"), None)):
         raise ValueError(
             f"{args.out} holds earlier results, such as {earlier.name}, which could be "

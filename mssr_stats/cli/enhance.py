@@ -6,7 +6,7 @@ from pathlib import Path
 from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
 from mssr_stats.cli.video_options import add_out_option, frame_position, open_video, video_inputs
 from mssr_stats.runtime import check_outputs, is_folder
-from mssr_stats.runtime.output import KINDS
+from mssr_stats.runtime.output import MOVIES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     from mssr_stats.video.enhancement.still import enhance
 
     inputs, folder = video_inputs(args), is_folder(args.out)
-    every_frame = not folder and Path(args.out).suffix.lower() in KINDS["video"][1]
+    every_frame = not folder and Path(args.out).suffix.lower() in MOVIES
     if every_frame and (args.reference or args.report):
         raise ValueError("--reference and --report are for one frame. Give --out a folder.")
     if folder:

@@ -5,12 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from mssr_stats.cli.options import add_run_options, add_table_options, load_table
+from mssr_stats.cli.options import add_run_options, add_table_options, open_data
 
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 _GEOTIFF = (".tif", ".tiff")
 _GRID_OPTIONS = ("resolution", "bounds", "like")
-_READING = ("sep", "decimal", "encoding", "skip", "sheet")
+_READING = ("sep", "decimal", "encoding", "skip", "header_rows", "sheet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in _READING[:3]:
         add(f"--at-{name}", metavar=name.upper(), help=f"default: as --{name}")
     add("--at-skip", type=int, metavar="N", help="the lines above its header")
+    add("--at-header-rows", type=int, metavar="N", help="the rows in its header")
     add("--at-sheet", metavar="SHEET", help="its sheet")
     add_run_options(parser)
 
@@ -70,18 +70,21 @@ def run(args: argparse.Namespace) -> None:
     from mssr_stats.geostat import kriging
     from mssr_stats.tables import write_table
 
-    data = load_table(args.data, args)
-    at = None if args.at is None else _load_targets(args)
+    source = open_data(args.data, args)
+    targets = None if args.at is None else _open_targets(args)
+    at = targets and targets.data
     result = kriging(
-        args.formula, data, args.coords, args.model, args.neighbors,
+        args.formula, source.data, args.coords, args.model, args.neighbors,
         radius=args.radius, mean=args.mean, method=args.method, criterion=args.criterion,
         anisotropy=args.anisotropy, latlon=args.latlon, rasters=rasters or None, crs=args.crs,
         random_state=args.random_state, n_jobs=args.n_jobs,
     )  # fmt: skip
     result.call, result.inputs = args.call, inputs
     options = {"block": args.block, "original_scale": args.original_scale, "level": args.level}
-    if at is not None and args.out:
-        write_beside(_load_targets(args, True), result.predict(at, **options), args.out, inputs)
+    design = result.survey.design
+    assert design is not None
+    if targets and args.out:
+        targets.write_beside(result.predict(at, **options), args.out, design.used, inputs)
     elif at is None and (args.out or (args.report and _has_grid_options(args))):
         at = result.predict_grid(args.resolution, bounds=args.bounds, like=args.like, **options)
         if args.out:
@@ -89,11 +92,8 @@ def run(args: argparse.Namespace) -> None:
     if args.table and result.selection is not None:
         write_table(result.selection.table, args.table, inputs=inputs)
     if args.validation:
-        assert result.survey.design is not None
-        used = data[args.coords].iloc[result.survey.design.rows]
-        if not _has_row_names(data):
-            used = used.reset_index(drop=True)
-        write_beside(used, result.cross_validate(), args.validation, inputs)
+        shown = {"rows": design.rows, "columns": args.coords}
+        source.write_beside(result.cross_validate(), args.validation, design.used, inputs, **shown)
     if args.save:
         result.save(args.save, inputs)
     if args.report:
@@ -101,31 +101,15 @@ def run(args: argparse.Namespace) -> None:
     print(result.summary())
 
 
-def _load_targets(args: argparse.Namespace, keep_codes: bool = False) -> Any:
+def _open_targets(args: argparse.Namespace) -> Any:
     """Read `--at`. It shares the data's dialect, but has its own title lines and sheet."""
     options = {name: getattr(args, f"at_{name}") for name in _READING}
     options |= {name: getattr(args, name) for name in _READING[:3] if options[name] is None}
     try:
-        return load_table(args.at, argparse.Namespace(**options), keep_codes)
+        return open_data(args.at, argparse.Namespace(**options, value_labels=args.value_labels))
     except ValueError as error:
-        raise ValueError(re.sub(rf" --({'|'.join(_READING)})\b", r" --at-\1", str(error))) from None
-
-
-def _has_row_names(table: Any) -> bool:
-    return not table.index.equals(table.reset_index(drop=True).index)
-
-
-def write_beside(rows: Any, results: Any, path: str, inputs: list[Any]) -> None:
-    """Write the results beside their rows, by position: row names may repeat."""
-    from mssr_stats.tables import write_table
-
-    table = rows.copy(deep=False)
-    for name in results:
-        spare = name
-        while spare in table:
-            spare += "_input"
-        table = table.rename(columns={name: spare}).assign(**{name: results[name].to_numpy()})
-    write_table(table, path, index=_has_row_names(rows), inputs=inputs)
+        flags = "|".join(_READING).replace("_", "-")
+        raise ValueError(re.sub(rf" --({flags})\b", r" --at-\1", str(error))) from None
 
 
 def _named_file(text: str) -> tuple[str, str]:
@@ -141,25 +125,18 @@ def _has_grid_options(args: argparse.Namespace) -> bool:
 
 def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
     """Refuse, before any work, outputs that could not be written."""
-    from mssr_stats.runtime import check_output
-    from mssr_stats.storage import check_model_output
+    from mssr_stats.runtime import check_outputs
 
-    if args.save:
-        check_model_output(args.save, inputs)
-    paths = [path for path in (args.out, args.report, args.table, args.validation) if path]
-    if len({check_output(path, inputs) for path in paths}) < len(paths):
-        raise ValueError("Two outputs have the same name. Give each its own.")
+    tables, grid = [args.table, args.validation], args.out
+    if args.at or (grid and len(args.coords) != 2 and Path(grid).suffix.lower() in _GEOTIFF):
+        tables, grid = [*tables, args.out], None  # a GeoTIFF has two axes
+    check_outputs(inputs, grid=grid, table=tables, report=args.report, model=args.save)
     if args.at and _has_grid_options(args):
         raise ValueError("--at gives the targets, so leave out --resolution, --bounds and --like.")
     if not args.out and (args.original_scale or args.block):
         raise ValueError("--original-scale and --block shape the predictions, so add --out FILE.")
     if not (args.out or args.report) and (args.at or _has_grid_options(args)):
         raise ValueError("The predictions have nowhere to go. Add --out FILE or --report PAGE.")
-    grids = () if args.at else (".nc", *_GEOTIFF * (len(args.coords) == 2))
-    tables = [(args.table, _TABLES), (args.validation, _TABLES)]
-    for path, suffixes in [(args.out, _TABLES + grids), *tables]:
-        if path and Path(path).suffix.lower() not in suffixes:
-            raise ValueError(f"Cannot write {path} here. End its name in {', '.join(suffixes)}.")
     if args.out and Path(args.out).suffix.lower() in _GEOTIFF:
         from mssr_stats.geostat.data.rasters import require_geo
 

@@ -3,12 +3,17 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mssr_stats.runtime import require_extra
+
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mssr_stats.tables import TableFile
+
+_READING = ("sep", "decimal", "encoding", "skip", "header_rows", "sheet", "value_labels")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -36,30 +41,35 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--decimal", help="the decimal mark")
     group.add_argument("--encoding", help="the text encoding, such as cp1252")
     group.add_argument("--skip", type=int, metavar="N", help="the lines above the header")
+    group.add_argument("--header-rows", type=int, metavar="N", help="its rows; the first has names")
     group.add_argument("--sheet", help="the sheet of an xlsx file")
+    group.add_argument(
+        "--no-value-labels",
+        dest="value_labels",
+        action="store_false",
+        help="read the numeric codes of an SPSS, Stata or SAS file",
+    )
 
 
-def load_table(name: str, args: argparse.Namespace, keep_codes: bool = False) -> "pd.DataFrame":
+def open_data(name: str, args: argparse.Namespace) -> "TableFile":
     """Return the table in the file `name`, or else the bundled data set of that name."""
     from mssr_stats import datasets
-    from mssr_stats.tables import read_table
+    from mssr_stats.tables import TableFile, open_table
 
     if not Path(name).is_file() and name.lower() in datasets.names():
-        return datasets.load(name.lower())
+        data = datasets.load(name.lower())
+        return TableFile(data, lambda: data)
     if not Path(name).exists():
         raise FileNotFoundError(
-            f"There is no file {name}. Give a CSV, TSV or xlsx file, or one of the bundled data "
-            f"sets: {', '.join(datasets.names())}."
+            f"There is no file {name}. Give a table, such as a CSV or xlsx file, or one of the "
+            f"bundled data sets: {', '.join(datasets.names())}."
         )
-    return read_table(
-        name,
-        sep=args.sep,
-        decimal=args.decimal,
-        encoding=args.encoding,
-        skip=args.skip,
-        sheet=args.sheet,
-        keep_codes=keep_codes,
-    )
+    return open_table(name, **{key: value for key, value in vars(args).items() if key in _READING})
+
+
+def load_table(name: str, args: argparse.Namespace) -> "pd.DataFrame":
+    """Like `open_data`, for a command that writes no rows of the table."""
+    return open_data(name, args).data
 
 
 @contextmanager
@@ -68,8 +78,7 @@ def cluster(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
-    if find_spec("distributed") is None:
-        raise ValueError('--scheduler needs Dask. Install the extra: pip install ".[dask]".')
+    require_extra("distributed", "dask", "--scheduler")
     import joblib
     from distributed import Client
 

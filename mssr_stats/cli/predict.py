@@ -3,8 +3,7 @@
 import argparse
 from typing import Any
 
-from mssr_stats.cli.krige import write_beside
-from mssr_stats.cli.options import add_table_options, load_table
+from mssr_stats.cli.options import add_table_options, open_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +23,16 @@ def run(args: argparse.Namespace) -> None:
     model = load(args.model)
     inputs = [args.model, args.data, *model.inputs]
     check_outputs(inputs, table=args.out)
-    results = _predictions(model, load_table(args.data, args))
-    write_beside(load_table(args.data, args, keep_codes=True), results, args.out, inputs)
+    source = open_data(args.data, args)
+    results = _predictions(model, source.data)
+    source.write_beside(results, args.out, _columns_read(model), inputs)
     print(f"Wrote {', '.join(results)} for {len(results):,} rows to {args.out}.")
     if lacking := int(results.iloc[:, 0].isna().sum()):
         print(f"Rows that lack a value which the model needs, and get no prediction: {lacking:,}.")
+
+
+def _columns_read(model: Any) -> list[str]:
+    return (model.survey if hasattr(model, "survey") else model.data_).design.used
 
 
 def _predictions(model: Any, data: Any) -> Any:

@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from mssr_stats.cli.options import add_run_options, add_table_options, load_table
+from mssr_stats.cli.options import add_run_options, add_table_options, open_data
 
 _METHODS = ("nonparametric", "parametric", "weighted")
 
@@ -48,22 +48,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Fit the grid, print the comparison and the winner, and write the files asked for."""
     from mssr_stats.mixture import select_mixture
-    from mssr_stats.runtime import check_output
-    from mssr_stats.storage import check_model_output
+    from mssr_stats.runtime import check_outputs
     from mssr_stats.tables import write_table
 
-    outputs = (args.report, args.table, args.labels, args.estimates, args.save)
-    paths = [path for path in outputs if path is not None]
-    if len({check_output(path, [args.data]) for path in paths}) < len(paths):
-        raise ValueError("Two outputs have the same name. Give each a name of its own.")
-    if args.save:
-        check_model_output(args.save)
+    tables = [args.table, args.labels, args.estimates]
+    check_outputs([args.data], table=tables, report=args.report, model=args.save)
     _check_inference(args)
-    data = load_table(args.data, args)
+    source = open_data(args.data, args)
     passed = ("weights", "weight_type", "missing", "noise", "prior", "mixing", "icomp_scale", "cv")
     selection = select_mixture(
         args.formula,
-        data,
+        source.data,
         args.components,
         args.families and ",".join(args.families).split(","),
         args.criterion,
@@ -79,7 +74,9 @@ def run(args: argparse.Namespace) -> None:
     if args.table:
         write_table(selection.table, args.table)
     if args.labels:
-        write_table(selection.best().augment(data), args.labels)
+        used = selection.data.design.used
+        added = selection.best().augment(source.data[used]).drop(columns=used)
+        source.write_beside(added, args.labels, used)
     if args.save:
         selection.best().save(args.save)
     if args.report:

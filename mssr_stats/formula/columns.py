@@ -2,60 +2,22 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from mssr_stats.formula.in_memory import as_frame as as_frame
+from mssr_stats.formula.in_memory import is_array as is_array
+from mssr_stats.formula.in_memory import is_records as is_records
+
 Floats = NDArray[np.float64]
 
 # Meant as a quantity, though not a number: "<0.5", "1,5", "12%", "$1,200.50".
 _QUANTITY = r"[<>≤≥~]?=?\s*[-+\u2212]?[$€£]?\s*(?:\d+(?:[ ,.']\d{3})*(?:[.,]\d+)?|[.,]\d+)\s*[%€*]?"
 _SAMPLE = 20_000  # entries that tell text from numbers
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    """Return the data as a DataFrame with text names, without copying its values.
-
-    The columns of a plain array are named x1, x2, ...
-    """
-    if isinstance(data, pd.Series):
-        data = data.to_frame("x1" if data.name is None else data.name)
-    elif isinstance(data, Mapping):
-        data = pd.DataFrame(data if any(map(pd.api.types.is_list_like, data.values())) else [data])
-    elif is_records(data) or getattr(getattr(data, "dtype", None), "names", None):
-        data = pd.DataFrame(data)
-    elif not isinstance(data, pd.DataFrame) and hasattr(data, "columns"):  # such as polars
-        data = pd.DataFrame({name: np.asarray(data[name]) for name in data.columns})
-    if isinstance(data, pd.DataFrame):
-        frame = data.copy(deep=False)
-        frame.columns = pd.Index([str(name) for name in data.columns], dtype=object)
-        return frame
-    array = np.asanyarray(data)
-    if array.ndim not in (1, 2):
-        got = f"an array of shape {array.shape}" if array.ndim else f"a {type(data).__name__}"
-        raise ValueError(
-            f"The data must be a DataFrame or an array of rows by columns, not {got}. "
-            "Read a file with read_table, or a bundled data set with datasets.load."
-        )
-    array = array[:, None] if array.ndim == 1 else array
-    return pd.DataFrame(array, columns=[f"x{j + 1}" for j in range(array.shape[1])], copy=False)
-
-
-def is_records(data: Any) -> bool:
-    """Tell whether the data are a list with a mapping for each row."""
-    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
-
-
-def is_array(data: Any) -> bool:
-    """Tell whether the data come without column names."""
-    if isinstance(data, pd.Series):
-        return data.name is None
-    if isinstance(data, list | tuple):
-        return not is_records(data)
-    return isinstance(data, np.ndarray) and not data.dtype.names
 
 
 def count_by_column(counts: dict[str, int]) -> str:
@@ -192,12 +154,14 @@ def _parse(column: pd.Series) -> pd.Series:
 
 def _stray_message(column: pd.Series, stray: NDArray[np.bool_]) -> str:
     entries = [str(entry) for entry in column[stray].unique()]
-    if kind_of(column) != "numeric":
+    if kind_of(column) != "numeric" and not entries[0].startswith("="):
         return (
             f"Column {column.name!r} holds text ({listing(entries, 3)}), but numbers are "
             "needed here. Remove it from the formula."
         )
-    if any(entry.lstrip().startswith(("<", ">", "≤", "≥")) for entry in entries):
+    if all(entry.startswith("=") for entry in entries):
+        remedy = "These formulas have no saved value. Open the file in a spreadsheet and save it"
+    elif any(entry.lstrip().startswith(("<", ">", "≤", "≥")) for entry in entries):
         remedy = (
             "An entry beyond a detection limit is censored, and dropping it would bias the "
             "result. Replace it with a number, such as half of a lower limit"

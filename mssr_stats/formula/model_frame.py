@@ -23,6 +23,7 @@ from mssr_stats.formula.columns import (
     to_numbers,
     where,
 )
+from mssr_stats.formula.in_memory import settled
 from mssr_stats.formula.matrices import Design
 from mssr_stats.formula.recording_steps import Resolution, steps_and_notes
 from mssr_stats.formula.terms import Predictors, Responses, Scope
@@ -274,7 +275,7 @@ def read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> Floats
                 f"The weights have shape {np.shape(weights)}, but the data have {len(frame):,} "
                 "rows. Give one weight for each row, or the name of a column."
             )
-        values = to_numbers(pd.Series(np.asarray(weights), frame.index, name="weights"))
+        values = to_numbers(pd.Series(np.asarray(settled(weights)), frame.index, name="weights"))
         what = "The weights"
         if np.isnan(values).any():
             raise ValueError(

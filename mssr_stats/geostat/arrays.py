@@ -4,11 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from mssr_stats.formula.in_memory import as_floats
 from mssr_stats.geostat.data.survey import Survey, as_coordinates
 from mssr_stats.geostat.prediction.solver import KrigingSolver
 from mssr_stats.geostat.variography.empirical import bin_edges
 from mssr_stats.geostat.variography.fits import VariogramSelection
 from mssr_stats.geostat.variography.variograms import Variogram
+
+
+def _known(coordinates: Any, values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sites whose coordinates and values are neither masked nor NaN."""
+    coordinates, values = as_coordinates(coordinates), as_floats(values)
+    if values.shape[:1] != coordinates.shape[:1]:
+        return coordinates, values  # for `Survey` to refuse
+    known = ~np.isnan(np.column_stack([coordinates, values])).any(axis=1)
+    return (coordinates, values) if known.all() else (coordinates[known], values[known])
 
 
 def select_variogram(
@@ -19,7 +29,7 @@ def select_variogram(
     `options` are those of `Variogram.select`. `cutoff` is the longest lag that least squares
     fits, and that plots show.
     """
-    survey = Survey.from_arrays(coordinates, values)
+    survey = Survey.from_arrays(*_known(coordinates, values))
     return Variogram(survey, bin_edges(survey, cutoff=cutoff)).select(**options)
 
 
@@ -38,14 +48,14 @@ def krige(
 
     `values` has the shape (n,), or (n, c) for channels that share the model; the mean follows it.
     `nugget=False` treats the nugget as noise, and predicts the field beneath it. A target with no
-    site within `radius` gets NaN.
+    site within `radius` gets NaN. Sites with a masked or NaN entry are left out.
 
     >>> import gstools
     >>> mean, variance = krige([0, 2], [1, 3], [0, 1], gstools.Exponential(dim=1))
     >>> mean.round(6), variance.round(3)
     (array([1., 2.]), array([0.   , 0.832]))
     """
-    values, targets = np.asarray(values, dtype=float), as_coordinates(targets)
+    (coordinates, values), targets = _known(coordinates, values), as_coordinates(targets)
     survey = Survey.from_arrays(coordinates, values.mean(axis=1) if values.ndim == 2 else values)
     if targets.shape[1] != survey.space.dim:
         raise ValueError(

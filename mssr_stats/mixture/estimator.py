@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mssr_stats.formula import read_weights, syntax
 from mssr_stats.formula.columns import as_frame, is_array, is_records, to_numbers
+from mssr_stats.formula.in_memory import settled
 from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
@@ -109,12 +110,12 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
         names = [str(name).replace("`", "'") for name in given]
         index = X.index if isinstance(X, pd.DataFrame) else None
         frame = pd.DataFrame(values, index, names, copy=False)
-        weights = None if sample_weight is None else np.asarray(sample_weight)
+        weights = None if sample_weight is None else np.asarray(settled(sample_weight))
         return model_data("~ " + " + ".join(map(syntax.quote, names)), frame, options, weights)
 
     def _numbers(self, X: Any, reset: bool, gaps: bool) -> np.ndarray:
         """Check a table as scikit-learn does, with errors that name the column."""
-        X = as_frame(X) if type(X) is dict or is_records(X) else X
+        X = as_frame(X) if type(X) is dict or is_records(X) else settled(X)
         if isinstance(X, pd.DataFrame):
             for _, column in X.select_dtypes(exclude=["number", "bool"]).items():
                 to_numbers(column)

@@ -31,7 +31,7 @@ def write_page(
     versions = [f"mssr-stats {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{name} {version(name)}" for name in ("numpy", "pandas", "numba", *libraries)]
     closing = Section("To reproduce", Code(call) if call else None, ", ".join(versions) + ".")
-    with atomic_output(path, inputs) as draft, offscreen():
+    with atomic_output(path, inputs, kind="report") as draft, offscreen():
         html = templates().page(title, [*sections(), closing])
         draft.write_text(str(html), encoding="utf-8")
     return Path(path)

@@ -1,4 +1,6 @@
 from .compiling import kernel as kernel
+from .extras import import_extra as import_extra
+from .extras import require_extra as require_extra
 from .jobs import checkpoint as checkpoint
 from .jobs import job_map as job_map
 from .jobs import job_stream as job_stream

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mssr_stats import __version__
-from mssr_stats.runtime import atomic_output, check_output
+from mssr_stats.runtime import atomic_output
 from mssr_stats.storage.archive import write_archive
 from mssr_stats.storage.values import decode, encode
 
@@ -43,11 +43,9 @@ class Saveable(ABC):
 
         The file holds only arrays and text. It is never written over one of `inputs`.
         """
-        inputs = list(inputs)
-        check_model_output(path, inputs)
         kind = next(own.__name__ for own in type(self).__mro__ if own.__name__ in KINDS)
         document = {"version": VERSION, "written_by": __version__, "kind": kind}
-        with atomic_output(path, inputs) as draft:
+        with atomic_output(path, inputs, kind="model") as draft:
             write_archive(draft, document | {"state": encode(self._state(rows=False))})
         return Path(path)
 
@@ -55,13 +53,6 @@ class Saveable(ABC):
         own = type(self)
         ours = own.__name__ in KINDS and own.__module__.startswith(KINDS[own.__name__])
         return restore, (own.__name__ if ours else own, VERSION, encode(self._state(rows=True)))
-
-
-def check_model_output(path: str | os.PathLike[str], inputs: Iterable[object] = ()) -> Path:
-    """Return `path` if a model can be saved there. Call it before a long fit."""
-    if Path(path).suffix.lower() != ".mssr":
-        raise ValueError(f"A model cannot be saved as {path}. Give a name that ends in .mssr.")
-    return check_output(path, inputs)
 
 
 def restore(kind: str | type[Saveable], version: int, state: Any) -> Any:

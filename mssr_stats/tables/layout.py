@@ -1,4 +1,4 @@
-"""What a table's first rows say about its separator, header and decimal mark."""
+"""What a table's first rows say about its separator and decimal mark."""
 
 import csv
 import re
@@ -8,9 +8,17 @@ from itertools import chain
 Rows = list[list[str]]
 
 SPACES = r"\s+"
-MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "<NA>", "."]
-MARK = re.compile(r"[.,]\d")
-_NUMBER = re.compile(r"[<>]?[-+\u2212]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?")
+SAMPLE_ROWS = 1000  # from which a table's layout is found
+MISSING = [
+    *("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "."),
+    # A spreadsheet's errors, as English, German, French and Spanish versions export them.
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
+    *("#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#NOMBRE!", "#ERROR!"),
+    *("#N/D", "#¡DIV/0!", "#¡VALOR!", "#¡REF!", "#¡NUM!", "#¿NOMBRE?", "Err:502", "Err:504"),
+]
+_MARK = re.compile(r"[.,]\d")
+_MARKED_NUMBER = re.compile(r"(?<![\d.,])\d*(?:[.,]\d{3})*[.,]\d+(?![\d.,])")  # and no date
+NUMBER = re.compile(r"[<>]?[-+\u2212]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?")
 
 
 def number_pattern(decimal: str) -> str:
@@ -48,7 +56,7 @@ def find_separator(lines: list[str]) -> str:
     for sep in ("\t", ";", "|", ",", SPACES):
         rows = split_rows(filled, sep)[0]
         if sep == SPACES:  # a sentence has spaces too
-            rows = [row if any(map(_NUMBER.fullmatch, row)) else [] for row in rows]
+            rows = [row if any(map(NUMBER.fullmatch, row)) else [] for row in rows]
         widths = Counter(len(row) for row in rows if len(row) > 1)
         shares[sep] = max(widths.values(), default=0) / max(len(rows), 1)
     if max(shares[sep] for sep in "\t;|,") >= 0.5:
@@ -59,67 +67,28 @@ def find_separator(lines: list[str]) -> str:
     return next(sep for sep, share in shares.items() if share >= 0.8 * best)
 
 
-def find_header(rows: Rows, ends: list[int]) -> int:
-    """Return the position of the row of names, which may have a title and notes above it."""
-    filled = [i for i, row in enumerate(rows) if any(row)]
-    body = [cell for i in filled[len(filled) // 2 :] for cell in _cells(rows[i])]
-    sizes = Counter(j for j, _ in body)
-    numbers = Counter(j for j, cell in body if _NUMBER.fullmatch(cell))
-    numeric = {j for j in numbers if 2 * numbers[j] > sizes[j]}
-
-    def share_of_numbers(i: int) -> float:
-        found = [bool(_NUMBER.fullmatch(cell)) for j, cell in _cells(rows[i]) if j in numeric]
-        return sum(found) / max(len(found), 1)
-
-    # A header may lack one name, over the row names; a title has fewer cells still.
-    least = max(min(len(sizes), 2), len(sizes) - 1, 1)
-    wide = [i for i in filled if sum(map(bool, rows[i])) >= least] or filled
-    start = next((i for i in wide if share_of_numbers(i) > 0.5), None)
-    if start is None:
-        return wide[0]
-    above = [i for i in wide if i < start]
-    above = [i for i in above if not rows[i][0].startswith("#")] or above[-1:]
-    if not above:  # few names or none
-        words = [i for i in filled if i < start and not share_of_numbers(i)]
-        return words[-1] if words else _numbers_as_names(rows, ends, start)
-    entries = set(body)
-    clean = [i for i in above if not share_of_numbers(i) and not entries & set(_cells(rows[i]))]
-    width = max(sizes) + 1
-    fitting = [
-        i
-        for i in clean
-        if not any(rows[i][width:]) and numeric - {0} <= {j for j, _ in _cells(rows[i])}
-    ]
-    *others, header = fitting or clean or above[:1]
-    if others and all(map(any, rows[others[-1] : header])):
-        first, second = ends[others[-1]], ends[header]
-        raise ValueError(
-            f"lines {first} and {second} could both be the column names. Choose with --skip "
-            f"{first - 1} or --skip {second - 1} (skip=), and delete any line of units."
-        )
-    return header
+def has_padded_quotes(lines: list[str], sep: str) -> bool:
+    """Say whether spaces stand between a separator and a quoted cell, as in `1, "a"`."""
+    if sep == SPACES:
+        return True
+    tight = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=sep)]
+    return tight != split_rows(lines, sep)[0]
 
 
-def _cells(row: list[str]) -> list[tuple[int, str]]:
-    return [(j, cell) for j, cell in enumerate(row) if cell not in MISSING]
-
-
-def _numbers_as_names(rows: Rows, ends: list[int], i: int) -> int:
-    """Accept pandas' names 0, 1, 2, ...; other numbers may be the first row of data."""
-    names = [cell for cell in rows[i] if cell]
-    if len(names) > 1 and names == [str(j) for j in range(len(names))]:
-        return i
-    raise ValueError(
-        f"line {ends[i]} holds numbers where the column names should be. Add a line of names, "
-        f"or give the number of lines above the names with --skip (skip=): {ends[i] - 1} if "
-        "these are the names."
-    )
+def is_number_or_gap(cell: str) -> bool:
+    """Say whether a cell could stand in a column of numbers."""
+    return cell in MISSING or bool(NUMBER.fullmatch(cell))
 
 
 def has_marks(rows: Rows) -> bool:
     """Say whether any number has a point or a comma."""
     either = re.compile(f"{number_pattern('.')}|{number_pattern(',')}")
-    return any(MARK.search(cell) and either.fullmatch(cell) for cell in chain.from_iterable(rows))
+    return any(_MARK.search(cell) and either.fullmatch(cell) for cell in chain.from_iterable(rows))
+
+
+def may_have_marks(line: str) -> bool:
+    """Say the same of a line, quickly and without splitting it."""
+    return ("." in line or "," in line) and bool(_MARKED_NUMBER.search(line))
 
 
 def find_decimal(rows: Rows, sep: str) -> str:

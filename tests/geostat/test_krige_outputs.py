@@ -86,7 +86,7 @@ def test_the_command_on_a_grid(kr, tmp_path):
     ("words", "message"),
     [
         (["--at", "soil.csv", "--out", "soil.csv"], "replace an input"),
-        (["--out", "map.png"], "End its name in"),
+        (["--out", "map.png"], "End the name in"),
         (["--out", "a.csv", "--table", "a.csv"], "same name"),
         (["--at", "soil.csv", "--resolution", "5"], "leave out"),
         (["--coords", "east", "north"], "no column 'east'"),

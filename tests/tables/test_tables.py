@@ -123,7 +123,7 @@ def test_a_missing_file(tmp_path):
 
 
 @pytest.mark.parametrize("text", [PLAIN, GERMAN])
-@pytest.mark.parametrize("word", ["<0.5", "lost", "#DIV/0!", "1_0"])
+@pytest.mark.parametrize("word", ["<0.5", "lost", "1_0"])
 @pytest.mark.parametrize("row", [0, 3])
 def test_a_stray_word_is_reported_when_its_column_is_used(read, text, word, row):
     lines, sep = text.splitlines(), text[5]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from mssr_stats.formula import Design, design
 from mssr_stats.formula.columns import as_frame
+from mssr_stats.formula.in_memory import as_floats
 from mssr_stats.geostat.data.rasters import Rasters, read_coordinates
 from mssr_stats.geostat.data.sites import Sites, TrendBasis
 from mssr_stats.geostat.data.space import Space, require_degrees, unbroken
@@ -38,7 +39,7 @@ class Survey:
     @classmethod
     def from_arrays(cls, coordinates: Any, values: Any) -> Self:
         """Wrap finite planar coordinates (n, dim) and values (n,), with a constant mean."""
-        coordinates, values = as_coordinates(coordinates), np.asarray(values, dtype=float)
+        coordinates, values = as_coordinates(coordinates), as_floats(values)
         if values.shape != coordinates.shape[:1] or not len(values):
             raise ValueError(
                 f"Expected coordinates (n, dim) and values (n,) with n > 0, but their shapes are "
@@ -178,7 +179,7 @@ def keywords(**options: Any) -> str:
 
 def as_coordinates(array: Any) -> np.ndarray:
     """Return an array (n,) or (n, dim) as floats (n, dim)."""
-    coordinates = np.asarray(array, dtype=float)
+    coordinates = as_floats(array)
     coordinates = coordinates[:, None] if coordinates.ndim == 1 else coordinates
     if coordinates.ndim != 2 or not 1 <= coordinates.shape[1] <= 3:
         raise ValueError(

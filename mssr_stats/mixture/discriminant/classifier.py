@@ -13,6 +13,7 @@ from mssr_stats.arguments import seed_of
 from mssr_stats.criteria import criterion_name
 from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import as_frame, listing
+from mssr_stats.formula.in_memory import as_floats, settled
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.discriminant import summaries
 from mssr_stats.mixture.discriminant.candidates import SIZES, Candidates, Plan, fit_candidates, rank
@@ -229,7 +230,7 @@ class MixtureClassifier(ClassifierMixin, MixtureEstimator):
         seen, labels = pd.Index(self.classes_), labels[usable]
         every = seen.append(pd.Index(labels[~labels.isin(seen)].unique()))
         cells = every.get_indexer(labels) * len(seen) + shares[usable].argmax(axis=1)
-        weights = None if sample_weight is None else np.asarray(sample_weight, float)[usable]
+        weights = None if sample_weight is None else as_floats(sample_weight)[usable]
         counts = np.bincount(cells, weights, len(every) * len(seen)).reshape(len(every), -1)
         return confusion_table(counts, self.classes_, every)
 
@@ -381,6 +382,7 @@ class MixtureClassifier(ClassifierMixin, MixtureEstimator):
                 "MixtureClassifier requires y to be passed, but the target y is None. Give the "
                 'labels as y, or in a formula such as "class ~ a + b".'
             )
+        y = settled(y)
         if y is None:
             y = formula_labels(str(self.formula), X)
         elif isinstance(y, list | tuple | pd.Series) and pd.isna(np.array(y, object)).any():
