@@ -168,8 +168,11 @@ def _tail_explains(distances: np.ndarray, counts: np.ndarray, n_piled: float) ->
             return -2 * (observed @ cells + n_piled * below[0] - total * below[-1])
         return -2 * (observed @ (cells - np.logaddexp.reduce(cells)) + free)
 
-    tobin = minimize(deviance, [-0.5, 0.0], (True,), "Nelder-Mead")
-    cragg = minimize(deviance, tobin.x, (False,), "Nelder-Mead")
+    simplex = {"initial_simplex": [[-0.5, 0.0], [-1.5, 0.0], [-0.5, 0.7]]}
+    tobin, cragg = (
+        minimize(deviance, [0, 0], (censored,), "Nelder-Mead", options=simplex)
+        for censored in (True, False)
+    )
     return bool(tobin.fun - cragg.fun < _CHANCE + 0.005 * total)
 
 
