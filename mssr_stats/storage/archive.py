@@ -37,31 +37,41 @@ def write_archive(path: Path, document: dict[str, Any]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_archive(path: Path) -> dict[str, Any] | None:
-    """Return the document of an archive, or None if the archive is not a model's."""
+def read_archive(path: Path, arrays: bool = True) -> dict[str, Any]:
+    """Return the document of a model's archive. Without `arrays`, their references stay."""
+    document = None
     try:
         with zipfile.ZipFile(path) as archive:
-            if _DOCUMENT not in archive.namelist():
-                return None
-            size = sum(member.file_size for member in archive.infolist())
-            require_memory(size, f"Opening {path}", "Open it on a larger machine.")
 
             def with_array(entry: dict[str, Any]) -> Any:
-                if entry.get("$") != "array":
+                if not arrays or entry.get("$") != "array":
                     return entry
                 with archive.open(entry["of"]) as member:
                     return np.lib.format.read_array(member, allow_pickle=False)
 
-            document = json.loads(archive.read(_DOCUMENT), object_hook=with_array)
+            if _DOCUMENT in archive.namelist():
+                size = sum(member.file_size for member in archive.infolist())
+                require_memory(size, f"Opening {path}", "Open it on a larger machine.")
+                document = json.loads(archive.read(_DOCUMENT), object_hook=with_array)
     except TooLargeError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError) as error:
         raise damaged(path, error) from error
-    return document if isinstance(document, dict) and document.get("format") == _FORMAT else None
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+        raise foreign(path)
+    return document
+
+
+def foreign(path: Path) -> ValueError:
+    """Return the error for a file that holds something else than a model."""
+    return ValueError(
+        f"{path} is not a model of mssr-stats. Give a file that save() or --save wrote."
+    )
 
 
 def damaged(path: Path, cause: Exception) -> ValueError:
     """Return the error for a model's file that cannot be read to its end."""
+    detail = f" ({cause})" if str(cause) else ""
     return ValueError(
-        f"{path} is cut short or damaged ({cause}). Copy it again, or save the model anew."
+        f"{path} is cut short or damaged{detail}. Copy it again, or save the model anew."
     )

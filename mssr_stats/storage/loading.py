@@ -5,26 +5,32 @@ from pathlib import Path
 from typing import Any
 
 from mssr_stats.storage import pickles
-from mssr_stats.storage.archive import SIGNATURE, damaged, read_archive
-from mssr_stats.storage.saving import UnsupportedModelError, restore
+from mssr_stats.storage.archive import SIGNATURE, damaged, foreign, read_archive
+from mssr_stats.storage.saving import UnsupportedModelError, check_version, restore
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Return the model that `save` wrote to a file. No code in the file is ever run.
+def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Any:
+    """Return the model that `save` wrote to a file. By default no code in the file is run.
 
-    It also opens a model's pickle, that of release 0.1.0 included, with its training rows. A
-    pickle that names any class which no model holds is refused before anything in it runs.
+    It also opens what `pickle.dump` or `joblib.dump` wrote, under release 0.1.0 too: a model with
+    its training rows, or a list, tuple, dict or table that holds models. A file that names any
+    class which no model holds is refused before anything in it runs.
+
+    Args:
+        path: The file.
+        trusted: Unpickle anything, such as a `Pipeline` or a `GridSearchCV`, and bring the models
+            inside it up to date. Like `pickle.load`, this runs any code that the file names.
     """
     path = Path(path).expanduser()
     with path.open("rb") as file:
         start = file.read(16)
-    if start.startswith(pickles.SIGNATURES):
-        return pickles.read_pickle(path)
-    document = read_archive(path) if SIGNATURE.startswith(start[: len(SIGNATURE)]) else None
-    if document is None:
-        raise ValueError(
-            f"{path} is not a model of mssr-stats. Give a file that save() or --save wrote."
-        )
+    if not SIGNATURE.startswith(start[: len(SIGNATURE)]):
+        if trusted or start.startswith(pickles.SIGNATURES):
+            return pickles.read_pickle(path, trusted)
+        raise foreign(path)
+    if isinstance(version := read_archive(path, arrays=False).get("version"), int):
+        check_version(version)  # first, since a later format may store its arrays otherwise
+    document = read_archive(path)
     try:
         return restore(document["kind"], document["version"], document["state"])
     except UnsupportedModelError:

@@ -21,7 +21,6 @@ MODELS = {
 
 _BY_MODULE = {
     "classes.candidates": "Candidates",
-    "classes.classifier": "MixtureClassifier",
     "classes.labels": "Labelled",
     "classes.rule": "Rule",
     "classes.select": "DiscriminantSelection _details _model",
@@ -30,7 +29,6 @@ _BY_MODULE = {
     "fitting.coordinates": "Basis Coordinates NoiseBox",
     "fitting.fitted": "Mixture",
     "fitting.problem": "Table",
-    "model": "MixtureModel",
     "options": "Options",
 }
 CLASSES = {
@@ -44,6 +42,9 @@ CLASSES = {
 }
 """What such a pickle names of that version's own, and so is read by stand-ins."""
 
+FITTED_MARK = b"mssr_stats.mixture.fitting."
+"""The package that every fitted model of that version names, and that no later version has."""
+
 _UNCHANGED = (
     *("family", "n", "n_params", "loglik", "entropy", "complexity"),
     *("n_iter", "converged", "status", "gate"),
@@ -51,9 +52,9 @@ _UNCHANGED = (
 _OBJECTS = ("mixture_", "data_", "options_", "rule_", "sample_", "selection_")
 
 
-def model_state(old: Any) -> dict[str, Any]:
+def model_state(kind: str, old: Any) -> dict[str, Any]:
     """Return the state, rows included, of an old `MixtureModel` or `MixtureClassifier`."""
-    held, names = vars(old), MODELS[type(old).__name__]
+    held, names = vars(old), MODELS[kind]
     state = {
         "parameters": {name: held[name] for name in names},
         "attributes": {name: held[name] for name in held if name not in (*names, *_OBJECTS)},

@@ -1,151 +1,157 @@
-"""Read a model's pickle without running code that the file chooses.
+"""Read the models in a pickle or a joblib file, and bring those of release 0.1.0 up to date.
 
-A pickle is a list of classes and functions to call. This reader admits only those that a model
-holds: NumPy's arrays, pandas' indexes, dates and the like. It goes through the file twice. The
-first time nothing is called, so a file that names anything else is refused before any of it runs.
+A pickle is a list of classes and functions to call. Unless the file is trusted, it is rehearsed
+first with a stand-in for each, so one that names anything but what a model holds is refused before
+any of it runs.
 """
 
-import datetime
+import gc
+import io
 import pickle
-from importlib import import_module
 from pathlib import Path
-from typing import Any
-from zoneinfo import ZoneInfo
+from types import FunctionType, SimpleNamespace
+from typing import Any, ClassVar, Literal
+from weakref import WeakSet
 
 import numpy as np
-import pandas as pd
 
-from mssr_stats.storage.archive import damaged
-from mssr_stats.storage.formulas_0_1 import SYNTAX_CLASSES
-from mssr_stats.storage.mixtures_0_1 import CLASSES, MODELS, model_state
-from mssr_stats.storage.saving import Saveable, UnsupportedModelError, restore
+from mssr_stats.storage.admitted import StandIn, admitted, is_admitted
+from mssr_stats.storage.archive import damaged, foreign
+from mssr_stats.storage.joblib_files import ARRAY_HEADER, COMPRESSED, ArrayHeader, expanded
+from mssr_stats.storage.mixtures_0_1 import CLASSES, FITTED_MARK, MODELS, model_state
+from mssr_stats.storage.saving import Saveable, UnsupportedModelError, model_class, restore
 from mssr_stats.storage.values import encode
 
-SIGNATURES = (b"\x80", b"ccopy_reg", b"cmssr_stats")
-
-# The libraries' classes and functions, by the modules in which today's versions have them.
-_LIBRARIES = {
-    "ast": " ".join(name for _, name in SYNTAX_CLASSES),
-    "builtins": "bytearray bytes complex frozenset range set slice",
-    "collections": "OrderedDict",
-    "datetime": "date datetime time timedelta timezone",
-    "decimal": "Decimal",
-    "numpy": "dtype",
-    "numpy._core.multiarray": "scalar",
-    "numpy._core.numeric": "_frombuffer",
-    "numpy.random": "MT19937 PCG64 PCG64DXSM Philox SFC64 SeedSequence",
-    "numpy.random._pickle": "__bit_generator_ctor __generator_ctor __randomstate_ctor",
-    "numpy.random.bit_generator": "__pyx_unpickle_SeedSequence",
-    "pandas": "ArrowDtype BooleanDtype Categorical CategoricalDtype CategoricalIndex DataFrame "
-    "DatetimeIndex DatetimeTZDtype Float32Dtype Float64Dtype Index Int8Dtype Int16Dtype Int32Dtype "
-    "Int64Dtype Interval IntervalDtype IntervalIndex MultiIndex NA Period PeriodDtype PeriodIndex "
-    "RangeIndex Series StringDtype TimedeltaIndex UInt8Dtype UInt16Dtype UInt32Dtype UInt64Dtype",
-    "pandas.arrays": "ArrowExtensionArray ArrowStringArray BooleanArray DatetimeArray "
-    "FloatingArray IntegerArray IntervalArray PeriodArray StringArray TimedeltaArray",
-    "pandas.tseries.offsets": " ".join(pd.offsets.__all__),
-    "pandas._libs.arrays": "__pyx_unpickle_NDArrayBacked",
-    "pandas._libs.internals": "_unpickle_block",
-    "pandas._libs.tslibs.nattype": "__nat_unpickle _nat_unpickle",
-    "pandas._libs.tslibs.timedeltas": "_timedelta_unpickle",
-    "pandas._libs.tslibs.timestamps": "_unpickle_timestamp",
-    "pandas.core.indexes.base": "_new_Index",
-    "pandas.core.indexes.datetimes": "_new_DatetimeIndex",
-    "pandas.core.indexes.interval": "_new_IntervalIndex",
-    "pandas.core.indexes.timedeltas": "_new_TimedeltaIndex",
-    "pandas.core.internals.managers": "BlockManager SingleBlockManager",
-    "pyarrow.lib": "py_buffer timestamp type_for_alias",
-    "uuid": "UUID",
-    "zoneinfo": "ZoneInfo",
-}
-# Libraries move names between their modules, so only the package and the name are matched.
-_MODULES = {
-    (module.partition(".")[0], name): module
-    for module, names in _LIBRARIES.items()
-    for name in names.split()
-}
-_OLD_NAMES = {"__builtin__": "builtins", "copy_reg": "copyreg", "xrange": "range"}  # protocol 2's
+# Protocols 2 and later have a mark. Under 0 and 1 these begin a model, a list and a dict.
+_PICKLED = (b"\x80", b"ccopy_reg", b"cmssr_stats", b"(lp0", b"(dp0", b"]q\x00", b"}q\x00")
+SIGNATURES = (*_PICKLED, *COMPRESSED)
 
 
-def read_pickle(path: Path) -> Any:
-    """Return the model of a pickle, of release 0.1.0 or of a later one."""
+def read_pickle(path: Path, trusted: bool) -> Any:
+    """Return what a pickle holds, or a list if several were written to the file in turn."""
     try:
-        for runs in (False, True):
-            with path.open("rb") as file:
-                found = _Reader(file, runs).load()
-        kind = type(found).__name__
-        if isinstance(found, _StandIn) and kind in MODELS:
-            return restore(kind, 1, encode(model_state(found)))
+        content = expanded(path.read_bytes())
+        reading = _Reading(content, "trusted" if trusted else "admitted")
+        if is_pickle := content.startswith(_PICKLED) or (trusted and content.endswith(pickle.STOP)):
+            if not trusted:
+                _Reading(content, "rehearsal").objects()
+            found = reading.objects()
+            reading.refuse_leftovers()
     except UnsupportedModelError as error:
         raise UnsupportedModelError(f"{path} cannot be opened. {error}") from None
     except ImportError as error:
         raise UnsupportedModelError(f"{path} needs the package {error.name}. Install it.") from None
+    except MemoryError:
+        raise
     except Exception as error:  # a pickle's instructions can fail in any way
         raise damaged(path, error) from error
-    if not isinstance(found, Saveable):
-        raise ValueError(f"{path} is the pickle of a {kind}, not of a model of mssr-stats.")
-    return found
+    if not is_pickle:
+        raise foreign(path)
+    if not (trusted or reading.holds_model):
+        kind = type(found[0]).__name__
+        raise ValueError(f"{path} is the pickle of a {kind}, with no model of mssr-stats in it.")
+    return found[0] if len(found) == 1 else found
 
 
-class _StandIn:
-    """Takes the place of an object: it keeps the attributes that it is given, and does nothing."""
+class _Reading:
+    """One pass through a file. Its `mode` says what the names in the file may stand for."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        pass
+    def __init__(self, content: bytes, mode: Literal["rehearsal", "admitted", "trusted"]) -> None:
+        self.file, self.size, self.mode = io.BytesIO(content), len(content), mode
+        self.is_old = FITTED_MARK in content  # some of 0.1.0's class names are still in use
+        self.holds_model = False
+        self.stand_ins: WeakSet[StandIn] = WeakSet()
 
-    def __call__(self, *arguments: Any) -> "_StandIn":
-        return _StandIn()
+    def objects(self) -> list[Any]:
+        found = []
+        while self.file.tell() < self.size:
+            found.append(_Reader(self).load())
+        return found
 
-    def __setstate__(self, state: Any) -> None:
-        vars(self).update(state if isinstance(state, dict) else {})
+    def refuse_leftovers(self) -> None:
+        """Refuse old objects outside a model. Those inside one were dropped as it was migrated."""
+        if self.stand_ins:
+            gc.collect()
+        if names := sorted({type(stand_in).__name__ for stand_in in self.stand_ins}):
+            raise _not_migrated(next((name for name in names if "Selection" in name), names[0]))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        pass
 
+class _Reader(pickle._Unpickler):
+    """The unpickler that is written in Python, since only its instructions can be replaced."""
 
-class _Reader(pickle.Unpickler):
-    """An unpickler of admitted names. Unless it `runs`, all of them are stand-ins."""
+    stack: list[Any]
 
-    def __init__(self, file: Any, runs: bool) -> None:
-        super().__init__(file)
-        self._runs = runs
+    def __init__(self, reading: _Reading) -> None:
+        super().__init__(reading.file)
+        self._reading = reading
 
     def find_class(self, module: str, name: str) -> Any:
-        package = module.partition(".")[0]
-        key = _OLD_NAMES.get(package, package), _OLD_NAMES.get(name, name)
-        if (module, name) not in CLASSES and key not in _MODULES and key not in _GUARDED:
+        mode, ours = self._reading.mode, module.partition(".")[0] == "mssr_stats"
+        if (module, name) == ARRAY_HEADER:
+            return ArrayHeader
+        if ours and name in (*MODELS, restore.__name__):
+            self._reading.holds_model = True
+            if mode == "rehearsal":
+                return StandIn
+            return model_class(name) if name in MODELS else restore
+        if self._reading.is_old and (module, name) in CLASSES and (ours or mode != "trusted"):
+            return type(name, (StandIn,), {})
+        if self._reading.is_old and ours:
+            raise _not_migrated(name)
+        if mode == "trusted":
+            return self._imported(module, name, ours)
+        if not is_admitted(module, name):
             raise UnsupportedModelError(
                 f"It names {module}.{name}, which no model holds, so none of it was run. If you "
-                "trust the file, unpickle it with the release that wrote it, and write the "
-                "MixtureModel or MixtureClassifier alone with pickle.dump."
+                "trust whoever wrote the file, use ms.load(path, trusted=True). Like pickle.load, "
+                "that runs any code in it."
             )
-        if not self._runs or (module, name) in CLASSES:
-            return type(name, (_StandIn,), {})
-        return _GUARDED.get(key) or getattr(import_module(_MODULES[key]), key[1])
+        # Even a rehearsal needs an array's dtype, to find where its cells end.
+        return StandIn if mode == "rehearsal" and name != "dtype" else admitted(module, name)
+
+    def _imported(self, module: str, name: str, ours: bool) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            if ours:
+                raise _not_migrated(name) from None
+            raise UnsupportedModelError(
+                f"It names {module}.{name}, which is not to be found here. Install its package, "
+                "or define it, first."
+            ) from None
+
+    def _build(self) -> None:
+        """Give an object its attributes: pickle's instruction BUILD."""
+        target, mode = self.stack[-2], self._reading.mode
+        if isinstance(target, Saveable):  # only 0.1.0 pickled a model as its attributes
+            _migrate(target, self.stack.pop())
+            return
+        if mode == "rehearsal" and isinstance(target, np.dtype) and target.kind in "mM":
+            self.stack.pop()  # the unit of time, which may be a stand-in and changes no size
+            return
+        if isinstance(target, type | FunctionType) and mode != "trusted":
+            raise pickle.UnpicklingError(f"it alters {target.__name__}")
+        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        if isinstance(target, ArrayHeader):
+            self.stack[-1] = target.read(self._reading.file, _Reader(self._reading).load)
+        elif isinstance(target, StandIn):
+            self._reading.stand_ins.add(target)
+
+    dispatch: ClassVar = pickle._Unpickler.dispatch | {pickle.BUILD[0]: _build}
 
 
-def _zone_maker(owner: Any, name: str) -> Any:
-    """`getattr`, for the one use that a model has for it: a time zone."""
-    if owner is not ZoneInfo or name != "_unpickle":
-        raise pickle.UnpicklingError(f"it looks up {name!r}")
-    return lambda key, cached: ZoneInfo(key)
+def _migrate(model: Saveable, attributes: dict[str, Any]) -> None:
+    """Fill an empty model from 0.1.0's attributes, in place, since others may refer to it."""
+    kind = next((own.__name__ for own in type(model).__mro__ if own.__name__ in MODELS), None)
+    if kind is None:
+        raise _not_migrated(type(model).__name__)
+    state = model_state(kind, SimpleNamespace(**attributes))
+    vars(model).update(vars(restore(kind, 1, encode(state))))
 
 
-def _arrow_array(parts: Any) -> Any:
-    array = import_module("pyarrow.lib")._restore_array(parts)
-    array.validate(full=True)
-    return array
-
-
-# What a file may name only for one purpose, with a substitute that serves no other.
-_GUARDED: dict[tuple[str, str], Any] = {
-    ("_codecs", "encode"): lambda text, encoding: text.encode("latin1"),
-    ("builtins", "getattr"): _zone_maker,
-    ("builtins", "object"): _StandIn,
-    ("copyreg", "_reconstructor"): lambda own, base, state: own.__new__(own),
-    ("mssr_stats", "restore"): restore,
-    ("numpy", "ndarray"): _StandIn,
-    ("numpy", "_reconstruct"): lambda own, shape, dtype: np.empty(0),
-    ("pyarrow", "_restore_array"): _arrow_array,
-    ("pytz", "_p"): lambda key, *offsets: ZoneInfo(key),
-    ("pytz", "_UTC"): lambda: datetime.UTC,
-}
+def _not_migrated(name: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"It holds a {name} of another release of mssr-stats, and only models carry over: from "
+        "0.1.0, MixtureModel and MixtureClassifier. Open it with the release that wrote it, and "
+        "store the model alone, such as a selection's best()."
+    )

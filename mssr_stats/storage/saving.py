@@ -57,18 +57,27 @@ class Saveable(ABC):
 
 def restore(kind: str | type[Saveable], version: int, state: Any) -> Any:
     """Return the model of an encoded state. Pickles name this function, so it must stay here."""
+    check_version(version)
+    return (model_class(kind) if isinstance(kind, str) else kind)._from_state(decode(state))
+
+
+def check_version(version: int) -> None:
+    """Refuse a format that is newer than this release."""
     if version > VERSION:
         raise UnsupportedModelError(
             f"The model was saved in format version {version}, which is newer than the "
             f"{VERSION} that mssr-stats {__version__} reads. Upgrade mssr-stats."
         )
-    if isinstance(kind, str) and kind not in KINDS:
+
+
+def model_class(kind: str) -> type[Saveable]:
+    """Return the class that a file names."""
+    if kind not in KINDS:
         raise UnsupportedModelError(
             f"The file holds a {kind!r}, which mssr-stats {__version__} does not know. It opens "
             f"{', '.join(KINDS)}. Upgrade mssr-stats."
         )
-    own = getattr(import_module(KINDS[kind]), kind) if isinstance(kind, str) else kind
-    return own._from_state(decode(state))
+    return getattr(import_module(KINDS[kind]), kind)
 
 
 class UnsupportedModelError(ValueError):

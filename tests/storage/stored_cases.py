@@ -145,3 +145,13 @@ def answers(model, data):
         found["errors"] = model.information().table["std_error"]
     found = {name: np.asarray(values, float).tolist() for name, values in found.items()}
     return found | {"index": [str(label) for label in model.augment().index]}
+
+
+def assert_answers(model, data, expected):
+    found = answers(model, data)
+    assert found.keys() == expected.keys()
+    for key, values in expected.items():
+        if key in ("index", "parameters"):
+            assert found[key] == values
+        else:
+            np.testing.assert_allclose(found[key], values, rtol=1e-7, atol=1e-12, err_msg=key)

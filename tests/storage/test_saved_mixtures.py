@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from stored_cases import CASES, LONG, answers, flowers, geyser, numbers
+from stored_cases import CASES, LONG, assert_answers, flowers, geyser, numbers
 
 import mssr_stats as ms
 
@@ -28,16 +28,6 @@ def old_model(name, folder):
             pytest.importorskip("pyarrow")
         expected = json.loads(archive.read(f"{name}.json"))
         return ms.load(archive.extract(f"{name}.pkl", folder)), expected
-
-
-def assert_answers(model, data, expected):
-    found = answers(model, data)
-    assert found.keys() == expected.keys()
-    for key, values in expected.items():
-        if key in ("index", "parameters"):
-            assert found[key] == values
-        else:
-            np.testing.assert_allclose(found[key], values, rtol=1e-7, atol=1e-12, err_msg=key)
 
 
 def reloaded(model, folder):
