@@ -1,6 +1,7 @@
 """`mssr predict`: apply a saved model to the rows of a table."""
 
 import argparse
+import inspect
 from typing import Any
 
 from mssr_stats.cli.options import add_table_options, open_data
@@ -12,41 +13,93 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a file that --save or save() wrote")
     add("data", metavar="DATA", help="a table with the model's columns, or a bundled set")
     add("--out", required=True, metavar="FILE", help="write the rows with their predictions")
+    add = parser.add_argument_group("Kriging").add_argument
+    add("--block", type=float, nargs="+", metavar="SIDE", help="predict means over such blocks")
+    add("--original-scale", action="store_true", help="for log(y), add y's mean and interval")
+    add("--level", type=float, help="that interval's coverage (default: 0.95)")
     add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     """Write each row as it was typed, with what the model says of it."""
     from mssr_stats.runtime import check_outputs
-    from mssr_stats.storage import load
 
-    model = load(args.model)
+    model = _open_model(args.model)
+    options = _kriging_options(model, args)
     inputs = [args.model, args.data, *model.inputs]
     check_outputs(inputs, table=args.out)
     source = open_data(args.data, args)
-    results = _predictions(model, source.data)
+    if hasattr(model, "mixture_"):
+        results = _mixture_columns(model, source.data)
+    else:
+        results = model.predict(source.data, **options)
     source.write_beside(results, args.out, _columns_read(model), inputs)
     print(f"Wrote {', '.join(results)} for {len(results):,} rows to {args.out}.")
-    if lacking := int(results.iloc[:, 0].isna().sum()):
+    if lacking := int(results.isna().all(axis=1).sum()):
         print(f"Rows that lack a value which the model needs, and get no prediction: {lacking:,}.")
+
+
+def _open_model(path: str) -> Any:
+    from mssr_stats.storage import Saveable, load
+
+    model = load(path)
+    if not isinstance(model, Saveable):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__} of models. Open it with ms.load in Python, "
+            "and save() the one to use."
+        )
+    if hasattr(model, "get_params") and not hasattr(model, "data_"):
+        raise ValueError(f"The model in {path} was never fitted. Fit it, and save it again.")
+    return model
+
+
+def _kriging_options(model: Any, args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords of `predict` that were given, and refuse those that it lacks."""
+    given = {
+        "block": args.block,
+        "original_scale": args.original_scale or None,
+        "level": args.level,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    for name in given:
+        if name not in inspect.signature(model.predict).parameters:
+            option = name.replace("_", "-")
+            raise ValueError(
+                f"--{option} does not apply to a {type(model).__name__}. Leave it out."
+            )
+    return given
 
 
 def _columns_read(model: Any) -> list[str]:
     return (model.survey if hasattr(model, "survey") else model.data_).design.used
 
 
-def _predictions(model: Any, data: Any) -> Any:
-    """Return the new columns. A regression without its response gives the expected response."""
-    if not hasattr(model, "augment"):
-        return model.predict(data)
-    if hasattr(model, "predict_response") and (design := model.data_.design).right is not None:
-        needed = {name for variable in design.left.variables for name in variable.columns}
-        if not needed <= set(data):
-            return model.predict_response(data).add_prefix(".fitted_")
-    data = data.drop(columns=[name for name in data if _is_added(name, model)])
-    return model.augment(data).iloc[:, data.shape[1] :]
+def _mixture_columns(model: Any, data: Any) -> Any:
+    """Return `augment`'s new columns. A regression adds its expected responses, which need none."""
+    design = model.data_.design
+    if model.formula is None:
+        # Let it find its columns by name and pass over incomplete rows, as a formula does.
+        data, model.formula = _named_as_fitted(model, data), design.formula
+    data = data.drop(columns=[c for c in data if str(c).startswith(".") and c not in design.used])
+    if not hasattr(model, "predict_response") or design.right is None:
+        return model.augment(data).iloc[:, data.shape[1] :]
+    expected = model.predict_response(data).add_prefix(".fitted_")
+    if any(name not in data for variable in design.left.variables for name in variable.columns):
+        return expected
+    added = model.augment(data).iloc[:, data.shape[1] :]
+    return added.assign(**{name: expected[name].array for name in expected})
 
 
-def _is_added(name: str, model: Any) -> bool:
-    """Tell whether a column may be one that `augment` added to the table before."""
-    return name.startswith(".") and name not in model.data_.design.used
+def _named_as_fitted(model: Any, data: Any) -> Any:
+    """Return the table under the names that a model without a formula gave its variables."""
+    names = model.data_.design.used
+    if hasattr(model, "feature_names_in_"):
+        return data.rename(columns=dict(zip(model.feature_names_in_, names, strict=True)))
+    if set(names) <= set(data):
+        return data
+    if data.shape[1] != len(names):
+        raise ValueError(
+            f"The model was fitted to {len(names)} unnamed columns, and the table has "
+            f"{data.shape[1]}. Give only those, in their order, or name them {', '.join(names)}."
+        )
+    return data.set_axis(names, axis=1)
