@@ -53,6 +53,17 @@ Remove it from the formula.
         _check_rank(matrix, rows_used, names, low, high)
 
 
+def check_independent(matrix: Floats, names: Sequence[str]) -> None:
+    """Refuse collinear columns where there is no intercept, so that a constant is a valid one."""
+    triangle = np.asarray(np.linalg.qr(matrix, mode="r"))
+    unexplained, size = np.abs(np.diag(triangle)), np.linalg.norm(triangle, axis=0)
+    if len(dependent := np.flatnonzero(unexplained <= 1e-10 * size)):
+        raise ValueError(
+            f"Column {names[dependent[0]]!r} is zero, or collinear with the terms before it, and "
+            "adds no information. Remove it from the formula."
+        )
+
+
 def _check_rank(
     matrix: Floats, rows: np.ndarray, names: Sequence[str], low: Floats, high: Floats
 ) -> None:

@@ -5,6 +5,7 @@ functions below, and a column's name is only ever a key.
 """
 
 import ast
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -15,8 +16,9 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.formula.columns import Floats, as_factor, get_column, level_name, to_numbers
-from mssr_stats.formula.syntax import Tokens, spell
+from mssr_stats.formula.syntax import Tokens, bracket_special_operators, spell
 
+MAX_DEPTH = 200  # operations within one another, as in a sum of so many columns
 Learnt = dict[str, Any]  # the constants that one call took from its first data
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -48,6 +50,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: np.divide,
     ast.Pow: np.power,
     ast.Mod: np.mod,
+    ast.FloorDiv: np.floor_divide,
     ast.USub: np.negative,
     ast.UAdd: np.positive,
     ast.Not: np.logical_not,
@@ -60,9 +63,17 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_SYMBOLS = {"^": "**", "%%": "%", "&": "and", "|": "or", "!": "not"}
+_SYMBOLS = {"^": "**", "%%": "%", "&": "and", "|": "or", "!": "not", "%in%": "in"}
+_SYMBOLS |= {"%/%": "//"}
 _CONSTANTS = {"TRUE": "True", "T": "True", "FALSE": "False", "F": "False", "pi": repr(np.pi)}
 _CONSTANTS |= {"True": "True", "False": "False"}
+
+
+def _depth(tree: ast.AST) -> int:
+    level, depth = [tree], 0
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
 
 
 def _lower_median(x: Any, weights: Any) -> Any:
@@ -132,6 +143,8 @@ class Expression:
             self._tree = ast.parse(self.code, mode="eval").body
         except (SyntaxError, RecursionError, MemoryError):
             raise self._unreadable("syntax") from None
+        if _depth(self._tree) > MAX_DEPTH:
+            raise ValueError(f"{self.text[:40]!r}... is too long. Compute it as a column.")
         calls = sorted(n.col_offset for n in ast.walk(self._tree) if isinstance(n, ast.Call))
         self.learnt = self.learnt or [{} for _ in calls]
         self._learnt_at = dict(zip(calls, self.learnt, strict=True))
@@ -139,13 +152,13 @@ class Expression:
     @classmethod
     def parse(cls, tokens: Tokens, frame: pd.DataFrame) -> "Expression":
         """Translate R's spelling to Python's."""
-        text, words = spell(tokens), []
+        text, tokens, words = spell(tokens), bracket_special_operators(tokens), []
         columns: dict[str, int] = {}
         for token, following in zip(tokens, [*(t.text for t in tokens[1:]), ""], strict=True):
             word, column = _SYMBOLS.get(token.text, token.text), token.column
             if token.kind == "name" and following == "(":
                 word = word.removeprefix("np.")
-                if word not in _FUNCTIONS:
+                if word not in (*_FUNCTIONS, "c"):
                     raise ValueError(
                         f"Cannot use the function {token.text!r} in {text!r}. The functions are "
                         f"{', '.join(_FUNCTIONS)} and, around a whole term, factor. If this "
@@ -210,7 +223,7 @@ class Expression:
             case ast.Constant(value=bool() | str() as constant):
                 return constant
             case ast.Constant(value=int() | float() as number):
-                return float(number)
+                return float(str(number))  # infinite where too long, and no OverflowError
             case ast.Name(id=name):
                 return to_numbers(frame[self.columns[int(name[1:])]])
             case ast.Compare(ast.Name(id=name), [ast.Eq() | ast.NotEq() as op], [ast.Constant(v)]):
@@ -219,6 +232,8 @@ class Expression:
                     equal = as_factor(column).isin([level_name(v)]).astype(np.float64)
                     return equal if isinstance(op, ast.Eq) else 1 - equal
                 return apply(op, node.left, *node.comparators)
+            case ast.Compare(left, [ast.In()], [right]):
+                return self._is_among(left, right, frame, weights)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return apply(op, left, right)
             case ast.BoolOp(op, [first, *rest]):
@@ -230,6 +245,18 @@ class Expression:
                 options = {str(k.arg): self._value(k.value, frame, weights) for k in keywords}
                 return self._call(name, self._learnt_at[node.col_offset], weights, values, options)
         raise self._unreadable("syntax")
+
+    def _is_among(self, left: ast.expr, right: ast.expr, frame: pd.DataFrame, weights: Any) -> Any:
+        """R's `x %in% c(...)`: whether x equals any of the values."""
+        match right:
+            case ast.Call(ast.Name(id="c"), choices, []) if choices:
+                pass
+            case ast.Constant():
+                choices = [right]
+            case _:
+                raise ValueError(f"In {self.text!r}, list the values after %in%, as in c(1, 2).")
+        tests = (ast.Compare(left, [ast.Eq()], [choice]) for choice in choices)
+        return functools.reduce(np.maximum, (self._value(test, frame, weights) for test in tests))
 
     def _call(self, name: str, learnt: Learnt, weights: Any, args: list, options: dict) -> Any:
         try:
@@ -244,7 +271,7 @@ class Expression:
             if not learnt:
                 learnt["value"] = float(_STATISTICS[name](*_counted(args[0], weights)))
             return learnt["value"]
-        except TypeError as error:
+        except (TypeError, OverflowError, IndexError) as error:
             raise ValueError(f"Wrong arguments for {name} in {self.text!r}.") from error
         except ValueError as error:
             raise ValueError(f"Cannot compute {self.text!r}: {error}.") from error

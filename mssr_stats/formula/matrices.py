@@ -26,7 +26,7 @@ class Design(DesignSpec):
 
     Attributes:
         response: The modelled variables, shape (n, d); d is 0 for the role "covariates".
-        predictors: Shape (n, q) with the intercept first, or None where there is no regression.
+        predictors: Shape (n, q) with any intercept first, or None where there is no regression.
         labels: For the role "classes", each row's class, as objects, with None where unknown.
         also: The further columns asked for, shape (n, len(also)).
         weights: Shape (n,), or None.

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from mssr_stats.arguments import check_choice
 from mssr_stats.formula import outcomes, syntax
 from mssr_stats.formula.centring import CentredTerms
-from mssr_stats.formula.checks import check_columns
+from mssr_stats.formula.checks import check_columns, check_independent
 from mssr_stats.formula.columns import (
     Floats,
     as_frame,
@@ -200,6 +200,10 @@ def _read_gate(mixing: str, responses: Responses, scope: Scope) -> Predictors:
     scope.reserved.update(modelled)
     gate = _read_sides(*syntax.sides(mixing), "covariates", scope)[1]
     assert gate is not None
+    if not gate.intercept:
+        raise ValueError(
+            f"The mixing weights need an intercept. Remove '0' or '- 1' from {mixing!r}."
+        )
     covariates = columns_of(gate.variables.values())
     for variable in responses.variables:
         if set(variable.columns) <= set(covariates):
@@ -314,7 +318,10 @@ def _check_predictors(matrix: Floats, names: list[str], weights: Floats | None) 
             f"The formula has {len(names):,} coefficients, but there are only {n_rows:,} rows. "
             "That is too few: use fewer terms."
         )
-    check_columns(matrix[:, 1:], names[1:], weights)
+    if names[0] == "Intercept" and (matrix[:, 0] == 1).all():
+        check_columns(matrix[:, 1:], names[1:], weights)
+    else:
+        check_independent(matrix if weights is None else matrix[weights > 0], names)
 
 
 def _read_labels(label: Variable, frame: pd.DataFrame) -> NDArray[Any]:

@@ -9,9 +9,11 @@ _TOKEN = re.compile(
       | (?P<string>"[^"]*"|'[^']*')
       | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.]))
       | (?P<name>\w[\w.]*|\.[\w.]+)
-      | (?P<symbol>\*\*|[<>=!]=|%%|%in%|\S)""",
+      | (?P<symbol>\*\*|[<>=!]=|%%|%/%|%in%|\S)""",
     re.VERBOSE,
 )
+_MAX_NESTING = 50
+_SPECIAL = ("%%", "%/%", "%in%")
 
 
 class Token(NamedTuple):
@@ -44,6 +46,8 @@ def sides(formula: str) -> tuple[Tokens, Tokens]:
         depth += _nesting(tokens[-1])
         if depth < 0:
             break
+        if depth > _MAX_NESTING:
+            raise ValueError(f"The formula nests more than {_MAX_NESTING} parentheses.")
         if match[0] in ("`", "'", '"'):
             raise ValueError(f"The formula {formula!r} has an unclosed {match[0]} quote.")
     if depth:
@@ -99,6 +103,41 @@ def arguments(tokens: Tokens, *functions: str) -> list[Tokens] | None:
     if len(tokens) < 3 or tokens[0].text not in functions or next(atoms(tokens)) != tokens:
         return None
     return [part for _, part in split(tokens[2:-1], ",")]
+
+
+def bracket_special_operators(tokens: Tokens) -> Tokens:
+    """Put `a %% b` and its like in parentheses: in R they bind tighter than `*` and `/`.
+
+    Only powers and signs bind tighter still.
+
+    >>> spell(bracket_special_operators(sides("~ 2 * -h^2 %% 24 / 24")[1]))
+    '2 *( -h^2 %% 24) / 24'
+    """
+    result: Tokens = []
+    starts = [0]  # at each depth, where the operand that is being read began
+    pending = [False]  # and whether a bracket of ours is open there
+
+    def close() -> None:
+        result.extend([Token("symbol", ")")] * pending[-1])
+        pending[-1] = False
+
+    for before, token in zip([Token("symbol", "("), *tokens], tokens, strict=False):
+        is_sign = token.text in ("+", "-") and before.kind == "symbol" and before.text != ")"
+        if token.text in _SPECIAL:
+            close()
+            result.insert(starts[-1], Token("symbol", "("))
+            pending[-1] = True
+        elif token.text == "(":
+            starts, pending = [*starts, len(result) + 1], [*pending, False]
+        elif token.text == ")":
+            close()
+            starts, pending = starts[:-1], pending[:-1]
+        elif token.kind == "symbol" and token.text not in ("^", "**") and not is_sign:
+            close()
+            starts[-1] = len(result) + 1
+        result.append(token)
+    close()
+    return result
 
 
 def spell(tokens: Tokens) -> str:

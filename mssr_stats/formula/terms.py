@@ -15,9 +15,10 @@ from mssr_stats.formula.variables import Variable
 from mssr_stats.runtime import require_memory
 
 MAX_COLUMNS = 5000
+_MAX_TERMS = 2**16
 _TERM = r"v\d+(:v\d+)*"
 _FACTOR_KINDS = ("text", "categorical", "logical")
-_OPERATORS = {":": ":", "*": "*", "/": "/", "^": "**", "**": "**", "%in%": " in "}
+_OPERATORS = {":": ":", "*": "*", "/": "/", "^": "**", "**": "**", "%in%": ":"}
 _OPERATORS |= {symbol: symbol for symbol in "+-()"}
 
 
@@ -102,6 +103,7 @@ class Predictors:
 
     variables: dict[str, Variable]
     terms: list[str]
+    intercept: bool = True
 
     @classmethod
     def parse(cls, tokens: syntax.Tokens, scope: Scope) -> "Predictors":
@@ -130,17 +132,17 @@ class Predictors:
                     f"Cannot use {first.text!r} between the terms of {syntax.spell(tokens)!r}. "
                     "Put arithmetic inside I(), and an unusual column name in `backquotes`."
                 )
-        terms = _expand(" ".join(words), syntax.spell(tokens))
+        terms, intercept = _expand(" ".join(words), syntax.spell(tokens))
         used = {name: variables[name] for term in terms for name in term.split(":")}
         for variable in used.values():
             if variable.expression is None and not variable.is_factor:
                 variable.is_factor = kind_of(scope.frame[variable.columns[0]]) in _FACTOR_KINDS
-        return cls(used, terms)
+        return cls(used, terms, intercept)
 
     def to_state(self) -> dict[str, Any]:
         """Return the terms, and the state of each variable."""
         variables = {alias: variable.to_state() for alias, variable in self.variables.items()}
-        return {"variables": variables, "terms": self.terms}
+        return {"variables": variables, "terms": self.terms, "intercept": self.intercept}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Predictors":
@@ -148,13 +150,13 @@ class Predictors:
         if not all(re.fullmatch(_TERM, term) for term in [*state["terms"], *state["variables"]]):
             raise ValueError("The stored formula is damaged: its terms cannot be read.")
         variables = {alias: Variable.from_state(v) for alias, v in state["variables"].items()}
-        return cls(variables, list(state["terms"]))
+        return cls(variables, list(state["terms"]), bool(state.get("intercept", True)))
 
     def matrix(self, frame: pd.DataFrame) -> tuple[Floats, list[str]]:
-        """Return shape (n, q), intercept first and NaN in incomplete rows, and its names."""
+        """Return shape (n, q), any intercept first and NaN in incomplete rows, and its names."""
         matrix, _, names = self.expand(self.values(frame), len(frame))
         for variable in self.variables.values():
-            matrix[variable.missing(frame), 1:] = np.nan
+            matrix[variable.missing(frame), int(self.intercept) :] = np.nan
         return matrix, names
 
     def values(self, frame: pd.DataFrame) -> dict[str, Any]:
@@ -167,11 +169,13 @@ class Predictors:
     def expand(self, values: dict[str, Any], n_rows: int) -> tuple[Floats, np.ndarray, list[str]]:
         """Return the matrix of `values`, and each column's term (-1: the intercept) and name."""
         simple = all(isinstance(v, np.ndarray) and v.ndim == 1 for v in values.values())
-        if simple and self.terms == list(values):
+        if simple and self.intercept and self.terms == list(values):
             matrix = np.column_stack([np.ones(n_rows), *values.values()])
             names = ["Intercept", *values]
         else:
-            matrix, names = _model_matrix(self.terms, values, n_rows)
+            matrix, names = _model_matrix(
+                self.terms if self.intercept else ["0", *self.terms], values, n_rows
+            )
         terms = [set(term.split(":")) for term in self.terms]
         columns = [set(re.findall(r"v\d+", name)) for name in names]
         owners = [
@@ -238,36 +242,48 @@ def _modelled(tokens: syntax.Tokens, scope: Scope) -> Variable:
     return replace(Variable.parse(inner[0], scope.frame), kind=tokens[0].text)
 
 
-def _expand(algebra: str, typed: str) -> list[str]:
-    """Return the terms besides the intercept, main effects first."""
+def _expand(algebra: str, typed: str) -> tuple[list[str], bool]:
+    """Return the terms, main effects first, and whether there is an intercept besides."""
     if re.fullmatch(r"(v\d+|1)( \+ (v\d+|1))*|\(v\d+( \+ v\d+)*\)", algebra):
-        return list(dict.fromkeys(re.findall(r"v\d+", algebra)))
-    powers = [int(power) for power in re.findall(r"\*\* (\d+)", algebra)]
-    n_variables = len(set(re.findall(r"v\d+", algebra)))
-    crossings = sum(powers) * math.log2(max(n_variables, 1))
-    if max(crossings, max(term.count(" * ") for term in algebra.split("+"))) > 16:
+        return list(dict.fromkeys(re.findall(r"v\d+", algebra))), True
+    if _most_terms(syntax.sides(f"~ {algebra}")[1]) > _MAX_TERMS:
         raise ValueError(f"{typed!r} makes too many interactions. List the ones that you need.")
     from formulaic import Formula
     from formulaic.errors import FormulaicError
 
     try:
         terms = [str(term) for term in Formula(algebra)]  # type: ignore[attr-defined]
-    except FormulaicError as error:
+    except (FormulaicError, AttributeError, TypeError, StopIteration) as error:
         raise ValueError(
             f"Cannot read the terms {typed!r}. Join terms with '+', and put arithmetic inside I()."
         ) from error
-    if terms[:1] != ["1"]:
-        raise ValueError(
-            f"These models always have an intercept. Remove '0' or '- 1' from {typed!r}."
-        )
-    if not all(re.fullmatch(_TERM, term) for term in terms[1:]):
+    intercept = terms[:1] == ["1"]
+    if not terms:
+        raise ValueError(f"{typed!r} leaves neither a term nor an intercept.")
+    terms = terms[intercept:]
+    if not all(re.fullmatch(_TERM, term) for term in terms):
         raise ValueError(f"A number in {typed!r} is not a term. Put arithmetic inside I().")
     if re.search(r"v\d+ \*\*", algebra):
         raise ValueError(
             f"In {typed!r} the '^' crosses a variable with itself, which changes nothing. "
             "For a power write I(x^2)."
         )
-    return terms[1:]
+    return terms, intercept
+
+
+def _most_terms(tokens: syntax.Tokens) -> float:
+    """Return a bound on the number of terms that expanding the tokens would go through."""
+    if len(parts := syntax.split(tokens, "+", "-", "/")) > 1:
+        return sum(_most_terms(part) for _, part in parts)
+    for sign, kept in (("*", 1), (":", 0)):  # a * b keeps a and b beside a:b
+        if len(parts := syntax.split(tokens, sign)) > 1:
+            return math.prod(_most_terms(part) + kept for _, part in parts) - kept
+    if len(parts := syntax.split(tokens, "**")) > 1:
+        power = math.prod(float(t.text) for _, p in parts[1:] for t in p if t.kind == "number")
+        base = min(_most_terms(parts[0][1]), _MAX_TERMS + 1)
+        return base**power if power <= 16 and len(parts) == 2 else math.inf
+    inner = syntax.arguments([syntax.Token("name", ""), *tokens], "")
+    return _most_terms(inner[0]) if inner else 1.0
 
 
 def _factor(variable: Variable, frame: pd.DataFrame) -> pd.Categorical:

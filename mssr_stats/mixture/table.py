@@ -16,7 +16,7 @@ class Table:
         response: All the modelled columns as numbers, shape (n, d), with NaN for a gap.
         weights: Shape (n,). The rows of a group have the same weight.
         steps: Each column's recording step, or 0.
-        predictors: A regression's design, with the intercept first.
+        predictors: A regression's design, with any intercept first.
         covariates: The design of the mixing weights.
         kinds: For each column, the formula's function that names its part, or "" for a Gaussian
             column. No kinds at all mean that every column is Gaussian.

@@ -58,7 +58,7 @@ def spoilt(entry, rows=(3,)):
         ("~ factor(a)", TABLE, "can be a predictor"),
         ("~ print(a)", TABLE, "Cannot use the function 'print'"),
         ("a ~ b^2", TABLE, r"I\(x\^2\)"),
-        ("a ~ b - 1", TABLE, "intercept"),
+        ("a ~ 0", TABLE, "intercept"),
         ("a ~ a + b", TABLE, "both sides"),
         ("a ~ .^20", TABLE, "too many interactions"),
         ("a ~ factor(b):factor(width):poly(b, 4)", TABLE, "6,400 columns.*limit is 5,000"),

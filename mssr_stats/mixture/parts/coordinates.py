@@ -9,12 +9,28 @@ _GUARD = 1e-10  # the least standard deviation of a column on no lattice, relati
 _REACH = 1e4  # interquartile ranges; a value of noise further out sets neither centre nor floor
 
 
+def has_intercept(design: np.ndarray | None) -> bool:
+    """Tell whether a design's first column is all ones, as that of a plain mixture is."""
+    return design is None or bool(np.allclose(design[:, 0], 1, rtol=1e-9))
+
+
+def with_intercept(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return an orthonormal design that has an intercept first, and spans this one's columns."""
+    if has_intercept(design):
+        return design
+    shares = weights / weights.sum()
+    centred = design - shares @ design
+    variances, axes = np.linalg.eigh((centred.T * shares) @ centred)
+    slopes = centred @ axes[:, variances > 1e-12] / np.sqrt(variances[variances > 1e-12])
+    return np.column_stack([np.ones(len(design)), slopes])
+
+
 @dataclass(frozen=True)
 class Basis:
     """An affine map that makes a design's columns orthogonal, each with mean square 1.
 
     The first column, the intercept, stays as it is. Shifting or rescaling a predictor changes
-    the new columns at most in sign.
+    the new columns at most in sign. A design without an intercept is not centred.
     """
 
     centre: np.ndarray
@@ -24,7 +40,7 @@ class Basis:
     def of(cls, design: np.ndarray, weights: np.ndarray) -> "Basis":
         """Return the basis of a design under row weights."""
         shares = weights / weights.sum()
-        centre = np.r_[0.0, shares @ design[:, 1:]]
+        centre = np.r_[0.0, shares @ design[:, 1:]] * has_intercept(design)
         triangle = np.linalg.qr((design - centre) * np.sqrt(shares)[:, None], mode="r")
         return cls(centre, np.linalg.inv(triangle * np.sign(np.diag(triangle))[:, None]))
 
@@ -115,6 +131,7 @@ class Coordinates:
         """Return the coordinates of a table. `noise` is True, False or the noise's volume."""
         columns = (_reined(column, weights) if noise else column for column in response.T)
         centre, variance = np.array([_moments(column, weights) for column in columns]).T
+        centre = centre * has_intercept(predictors)  # only an intercept can take up a shift
         floor = np.maximum(steps**2 / 2, _GUARD**2 * variance)
         if not np.all((floor > 1e-280) & (variance < 1e280)):
             raise ValueError("A variable is too large or too small to square. Change its units.")

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.parts.coordinates import with_intercept
 from mssr_stats.mixture.search.hierarchy import cut_tree, merge_tree
 from mssr_stats.mixture.search.kmeans import kmeans_labels
 from mssr_stats.mixture.search.regression_starts import RegressionStarts
@@ -45,6 +46,7 @@ class Starts:
         options: Options,
     ) -> None:
         self.weights, self.seed, self.noise = weights, options.seed, bool(options.noise)
+        design = with_intercept(design, weights)  # the starts are only partitions of the rows
         self.design = np.round(design * 2**16) / 2**16
         shares = weights / weights.sum()
         known = ~np.isnan(codes)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mssr_stats.mixture.parts.coordinates import has_intercept
 from mssr_stats.mixture.views.groups import variable_positions
 from mssr_stats.mixture.views.scene import Scene
 from mssr_stats.report import new_figure, plain, series_style
@@ -21,7 +22,10 @@ def plot_regression(scene: Scene, variables: Any, ax: Any) -> Any:
     assert predictors is not None
     chosen = variable_positions(variables, design.response_names)
     chosen = chosen or list(range(min(len(scene.names), _MAX_PANELS)))
-    along, cells = _layout(predictors, design.predictor_names, ax)
+    names = design.predictor_names
+    if not has_intercept(predictors):
+        predictors, names = np.column_stack([np.ones(len(predictors)), predictors]), ["", *names]
+    along, cells = _layout(predictors, names, ax)
     panels = list(product(chosen, cells))[: 2 * _MAX_PANELS if ax is None else 1]
     axes, means = _axes(len(panels), ax), scene.mixture.row_means(scene.shown)
     for (j, cell), ax in zip(panels, axes, strict=True):
@@ -43,7 +47,7 @@ def plot_regression(scene: Scene, variables: Any, ax: Any) -> Any:
             ax.plot(x[rows][span], fitted[span], color=colour)
         low, high = np.nanmin(observed), np.nanmax(observed)
         ax.set_ylim(low - 0.06 * (high - low), high + 0.06 * (high - low))
-        ax.set(xlabel=plain(design.predictor_names[along]), ylabel=scene.names[j], title=cell)
+        ax.set(xlabel=plain(names[along]), ylabel=scene.names[j], title=cell)
     axes[0].legend(title="component", fontsize="small")
     return axes[0].figure
 
