@@ -171,7 +171,7 @@ def design(
     made = replace(made, **made.auxiliary_arrays(kept))
     if role == "mixture" and predictors is not None and matrix is not None:
         centred = CentredTerms.of(predictors, kept, row_weights)
-        made.centring = centred.from_plain(matrix)
+        made.centring = centred.from_plain(matrix) if predictors.intercept else None
         if shared is not None:
             common = predictors.terms_among(Predictors.parse(syntax.sides(shared)[1], scope))
             made.shared = np.flatnonzero(np.isin(centred.owners, common)).tolist()

@@ -18,7 +18,7 @@ MAX_COLUMNS = 5000
 _MAX_TERMS = 2**16
 _TERM = r"v\d+(:v\d+)*"
 _FACTOR_KINDS = ("text", "categorical", "logical")
-_OPERATORS = {":": ":", "*": "*", "/": "/", "^": "**", "**": "**", "%in%": ":"}
+_OPERATORS = {":": ":", "*": "*", "/": "/", "^": "**", "**": "**", "%in%": "%in%"}
 _OPERATORS |= {symbol: symbol for symbol in "+-()"}
 
 
@@ -246,6 +246,9 @@ def _expand(algebra: str, typed: str) -> tuple[list[str], bool]:
     """Return the terms, main effects first, and whether there is an intercept besides."""
     if re.fullmatch(r"(v\d+|1)( \+ (v\d+|1))*|\(v\d+( \+ v\d+)*\)", algebra):
         return list(dict.fromkeys(re.findall(r"v\d+", algebra))), True
+    # In R, `a %in% (b + c)` is `a:b:c`.
+    algebra = re.sub(r"%in% \(([^()]*)\)", lambda m: ": " + re.sub("[+*/]", ":", m[1]), algebra)
+    algebra = algebra.replace("%in%", ":")
     if _most_terms(syntax.sides(f"~ {algebra}")[1]) > _MAX_TERMS:
         raise ValueError(f"{typed!r} makes too many interactions. List the ones that you need.")
     from formulaic import Formula

@@ -42,6 +42,7 @@ def test_special_operators_bind_tighter_than_products(term, values):
     [
         ("x %in% g", ["Intercept", "x:g[a]", "x:g[b]", "x:g[c]"]),
         ("g + x %in% g", ["Intercept", "g[T.b]", "g[T.c]", "x:g[a]", "x:g[b]", "x:g[c]"]),
+        ("x %in% (h + w)", ["Intercept", "x:h:w"]),
         ("x - 1", ["x"]),
         ("-1 + x + h", ["x", "h"]),
         ("0 + g + x", ["g[a]", "g[b]", "g[c]", "x"]),
@@ -68,7 +69,7 @@ def test_a_mixture_of_lines_through_the_origin(tmp_path):
     fit = selection.best()
     assert sorted(fit.coefficients_.ravel()) == pytest.approx([-1, 3], abs=0.03)
     assert fit.bootstrap(16).table["std_error"].max() < 0.2
-    assert fit.plot("regression").axes[0].get_xlabel() == "x"
+    assert fit.plot().axes[0].get_xlabel() == "x"
     # The same model with x in other units has the same complexity.
     other = ms.select_mixture("y ~ I(100 * x) - 1", TABLE, range(1, 4))
     assert other.best().criteria_ == pytest.approx(fit.criteria_)

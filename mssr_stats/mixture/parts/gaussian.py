@@ -9,7 +9,7 @@ from mssr_stats.mixture.engine.fits import LaneFits, Rows, first_sweeps, pack_po
 from mssr_stats.mixture.families import count_parameters, rows_needed, scale_free, simplest
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Estimates, Name, Part, select
-from mssr_stats.mixture.parts.coordinates import Basis, Coordinates, NoiseBox
+from mssr_stats.mixture.parts.coordinates import Basis, Coordinates, NoiseBox, has_intercept
 from mssr_stats.mixture.parts.covariances import factors_of, reported_pairs
 from mssr_stats.mixture.parts.gaussian_information import GaussianDerivatives, inverse_information
 from mssr_stats.mixture.parts.prior import prior_scale, pseudo_observations
@@ -233,7 +233,8 @@ class Gaussian(Part):
         self, estimates: Estimates, table: Table, owned: np.ndarray
     ) -> tuple[int, float, float]:
         """Summarise the blocks of each component's coefficients, and of the covariances."""
-        return inverse_information(estimates, self.icomp_units)
+        counts = estimates["grams"][:, 0, 0] if has_intercept(table.predictors) else owned.sum(1)
+        return inverse_information(estimates, self.icomp_units, counts)
 
     def plain_complexity(self, estimates: Estimates, shares: np.ndarray, n_params: int) -> float:
         """Return C1 of a mixture of this part alone, by Bozdogan's closed form."""

@@ -158,7 +158,9 @@ def row_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a[:, :, None] * b[:, None, :]).reshape(len(a), -1)
 
 
-def inverse_information(estimates: Estimates, units: np.ndarray) -> tuple[int, float, float]:
+def inverse_information(
+    estimates: Estimates, units: np.ndarray, counts: np.ndarray
+) -> tuple[int, float, float]:
     """Return the size, trace and log determinant of the inverse expected information.
 
     Its blocks are each component's coefficients, and the covariances as far as the family lets
@@ -166,7 +168,7 @@ def inverse_information(estimates: Estimates, units: np.ndarray) -> tuple[int, f
     """
     k, q, d = estimates["coefficients"].shape
     grams, variances = estimates["grams"], estimates["variances"]
-    factors, counts = factors_of(estimates) / units[:, None], grams[:, 0, 0]
+    factors = factors_of(estimates) / units[:, None]
     log_volumes = np.log(variances * (estimates["unit"] / units) ** 2).sum(axis=1)
     informed = np.maximum(np.linalg.eigvalsh(grams, "U"), 1e-10 * counts[:, None])
     trace = (factors**2).sum(axis=(1, 2)) @ (1 / informed).sum(axis=1)

@@ -10,6 +10,7 @@ from mssr_stats.mixture.families import scale_free, simplest
 from mssr_stats.mixture.fitted import Mixture, count_all_parameters
 from mssr_stats.mixture.mixing import gate_information
 from mssr_stats.mixture.parts.base import block_summary
+from mssr_stats.mixture.parts.coordinates import has_intercept
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.moves import race_gates, rearrange
@@ -163,7 +164,7 @@ def _complexity(problem: Problem, mixture: Mixture, gaussian: bool) -> float:
     if mixture.status != "ok":
         return np.nan
     table, owned = problem.whole.table, np.empty(0)
-    if not gaussian:  # whose estimates hold all that it needs
+    if not (gaussian and has_intercept(table.predictors)):  # else its estimates hold all it needs
         owned = mixture.posterior(table)[0].T[: mixture.n_components] * table.weights
     blocks = [part.inverse_information(own, table, owned) for part, own in mixture.each_part()]
     return float(complexity(*np.sum([block_summary(_share_variances(table, mixture)), *blocks], 0)))
