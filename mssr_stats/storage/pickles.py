@@ -25,6 +25,7 @@ from mssr_stats.storage.values import encode
 # Protocols 2 and later have a mark. Under 0 and 1 these begin a model, a list and a dict.
 _PICKLED = (b"\x80", b"ccopy_reg", b"cmssr_stats", b"(lp0", b"(dp0", b"]q\x00", b"}q\x00")
 SIGNATURES = (*_PICKLED, *COMPRESSED)
+_INSTRUCTIONS: dict[int, Any] = pickle._Unpickler.dispatch
 
 
 def read_pickle(path: Path, trusted: bool) -> Any:
@@ -131,13 +132,13 @@ class _Reader(pickle._Unpickler):
             return
         if isinstance(target, type | FunctionType) and mode != "trusted":
             raise pickle.UnpicklingError(f"it alters {target.__name__}")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _INSTRUCTIONS[pickle.BUILD[0]](self)
         if isinstance(target, ArrayHeader):
             self.stack[-1] = target.read(self._reading.file, _Reader(self._reading).load)
         elif isinstance(target, StandIn):
             self._reading.stand_ins.add(target)
 
-    dispatch: ClassVar = pickle._Unpickler.dispatch | {pickle.BUILD[0]: _build}
+    dispatch: ClassVar = _INSTRUCTIONS | {pickle.BUILD[0]: _build}
 
 
 def _migrate(model: Saveable, attributes: dict[str, Any]) -> None:
