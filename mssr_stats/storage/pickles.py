@@ -138,7 +138,7 @@ class _Reader(pickle._Unpickler):
         elif isinstance(target, StandIn):
             self._reading.stand_ins.add(target)
 
-    dispatch: ClassVar = _INSTRUCTIONS | {pickle.BUILD[0]: _build}
+    dispatch: ClassVar[dict[int, Any]] = _INSTRUCTIONS | {pickle.BUILD[0]: _build}
 
 
 def _migrate(model: Saveable, attributes: dict[str, Any]) -> None:
