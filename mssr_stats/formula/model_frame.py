@@ -181,6 +181,7 @@ def design(
         made.mixing = replace(
             made, formula=mixing, predictors=matrix, predictor_names=names, right=gate
         )
+        made.mixing.auxiliary, made.mixing.shared, made.mixing.centring = {}, [], None
     return made
 
 

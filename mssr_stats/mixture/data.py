@@ -9,7 +9,10 @@ import pandas as pd
 from mssr_stats.formula import Design, DesignSpec, design
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.registry import PARTS
+from mssr_stats.mixture.regression_data import check_groups, describe_regression, regression_kinds
 from mssr_stats.mixture.table import Table
+
+_ROW_EXTRAS = ("offset", "trials")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class ModelData:
         table: The arrays of the rows used, with the weights as the likelihood counts them.
         rows: Their positions in the user's table.
         index: Their labels there.
-        n: The sum of their weights.
+        n: The sum of their weights, or of their groups'.
         survey: Whether those are survey weights.
         keeps_gaps: Whether a row counts although it lacks some of the modelled variables.
     """
@@ -38,10 +41,22 @@ class ModelData:
     def of(cls, made: Design, options: Options) -> "ModelData":
         """Return the data of a formula's matrices."""
         survey = options.weight_type == "survey"
-        counts = np.ones(len(made.rows)) if made.weights is None else _counted(made.weights, survey)
         covariates = None if made.mixing is None else made.mixing.predictors
-        table = Table(made.response, counts, made.steps, made.predictors, covariates, made.kinds)
-        n = float(counts.sum())
+        table = Table(
+            made.response,
+            np.ones(len(made.rows)) if made.weights is None else made.weights,
+            made.steps,
+            made.predictors,
+            covariates,
+            regression_kinds(made, options.distribution),
+            {name: v for name in _ROW_EXTRAS if (v := getattr(made, name)) is not None},
+            made.groups,
+            tuple(made.shared),
+            made.centring,
+        )
+        check_groups(table, made)
+        table = _counted(table, survey)
+        n = float(table.unit_weights.sum())
         return cls(made.spec, table, made.rows, made.index, n, survey, options.missing == "em")
 
     @property
@@ -57,6 +72,7 @@ class ModelData:
     def describe(self) -> list[str]:
         """Return sentences on the rows, columns and weights."""
         sentences = self.design.describe()
+        sentences += describe_regression(self.design, self.n)
         if self.mixing is not None:
             sentences.append(f"The mixing weights follow {self.mixing.formula}.")
         if self.design.weighted:
@@ -72,25 +88,38 @@ class ModelData:
         """Return the arrays for every row of `new`, with NaN where a value is missing."""
         new = self.design.named(new, with_response)
         n_rows, d = len(new), self.table.response.shape[1]
-        return Table(
-            self.design.new_response(new) if with_response else np.full((n_rows, d), np.nan),
-            np.ones(n_rows),
-            self.table.steps,
-            self.design.new_predictors(new),
-            None if self.mixing is None else self.mixing.new_predictors(new),
-            self.table.kinds,
+        extras = self.design.auxiliary_arrays(new, with_response)
+        groups = extras.pop("groups", None)
+        table = replace(
+            self.table,
+            response=self.design.new_response(new)
+            if with_response
+            else np.full((n_rows, d), np.nan),
+            weights=np.ones(n_rows),
+            predictors=self.design.new_predictors(new),
+            covariates=None if self.mixing is None else self.mixing.new_predictors(new),
+            extras=extras,
+            groups=groups,
         )
+        if groups is None:
+            return table
+        alone = self.unusable(table) | (groups < 0)  # so that they do not enter their group's sum
+        return replace(table, groups=np.where(alone, -1 - np.arange(n_rows), groups))
 
     def unusable(self, table: Table) -> np.ndarray:
-        """Mark the new rows that lack too many of the modelled variables for a prediction."""
+        """Mark the new rows that lack too much for a prediction."""
         gaps = np.isnan(table.response)
-        return gaps.all(axis=1) if self.keeps_gaps else gaps.any(axis=1)
+        unusable = gaps.all(axis=1) if self.keeps_gaps else gaps.any(axis=1)
+        for needed in (table.predictors, table.covariates, *map(table.extras.get, _ROW_EXTRAS)):
+            if needed is not None:
+                unusable |= np.isnan(np.column_stack([needed])).any(axis=1)
+        return unusable
 
     def with_rows(self, table: Table, index: pd.Index, weights: np.ndarray) -> "ModelData":
         """Return the same with other rows: those of `table` whose weight is not NaN."""
         rows = np.flatnonzero(~np.isnan(weights))
-        counts = _counted(weights[rows], self.survey and any(weights[rows]))
-        return replace(self, table=table.take(rows, counts), rows=rows, index=index[rows])
+        table = _counted(table.take(rows, weights[rows]), self.survey and any(weights[rows]))
+        return replace(self, table=table, rows=rows, index=index[rows])
 
     def to_state(self, rows: bool) -> dict[str, Any]:
         """Return the fields as plain values, with or without the rows."""
@@ -112,6 +141,8 @@ def model_data(
     """Read a formula's columns from a table. `weights` and `role` are those of `design`."""
     survey = options.weight_type == "survey"
     reading = {name: getattr(options, name) for name in ("missing", "mixing", "resolution")}
+    if role == "mixture":
+        reading |= {"distribution": options.distribution, "shared": options.shared}
     made = design(formula, data, role=role, weights=weights, survey=survey, kinds=PARTS, **reading)
     if made.weights is not None and not survey and made.weights.sum() < 2:
         raise ValueError(
@@ -121,6 +152,9 @@ def model_data(
     return ModelData.of(made, options)
 
 
-def _counted(weights: np.ndarray, survey: bool) -> np.ndarray:
-    """Scale survey weights to sum to the number of rows that have one."""
-    return weights * (np.count_nonzero(weights) / weights.sum()) if survey else weights
+def _counted(table: Table, survey: bool) -> Table:
+    """Scale survey weights to sum to the number of rows, or of groups, that have one."""
+    if not survey:
+        return table
+    own = table.unit_weights
+    return replace(table, weights=table.weights * (np.count_nonzero(own) / own.sum()))

@@ -101,6 +101,8 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
     def _read_every_column(self, X: Any, sample_weight: Any, options: Options) -> ModelData:
         if options.mixing is not None:
             raise ValueError('`mixing` needs a formula for the variables too, such as "~ a + b".')
+        if options.shared is not None or options.distribution not in ("auto", "gaussian"):
+            raise ValueError('`distribution` and `shared` need a formula, such as "y ~ x".')
         if self.weights is not None:
             raise ValueError(
                 '`weights` needs a formula, such as "~ .". Or pass `fit` a sample_weight.'

@@ -86,6 +86,8 @@ def describe_family(family: str) -> str:
     >>> describe_family("VEI")
     'diagonal; equal shape; varying volume'
     """
+    if family.islower() and family != INDEPENDENT:  # a regression's distribution
+        return family.replace("_", " ")
     if family == INDEPENDENT:
         return "the columns are independent within a component"
     if len(family) == 1:

@@ -14,6 +14,7 @@ from mssr_stats.mixture.parts.coordinates import Basis, Coordinates
 from mssr_stats.mixture.parts.covariances import Parameters
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.registry import PARTS, kind_of_part
+from mssr_stats.mixture.parts.regression import Regression
 from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.table import Samples, Table
 
@@ -136,6 +137,15 @@ class Mixture:
     def coefficients(self) -> np.ndarray:
         """The Gaussian coefficients (K, q, d) of the user's own design."""
         return self.coordinates.original(self.parameters.coefficients)
+
+    @property
+    def all_coefficients(self) -> np.ndarray:
+        """The `coefficients` of the Gaussian responses and of those with a link, in their order."""
+        found = dict(zip(self.gaussian.columns, np.moveaxis(self.coefficients, 2, 0), strict=True))
+        for part, estimates in self.each_part():
+            if isinstance(part, Regression):
+                found |= zip(part.columns, part.coefficients(estimates).swapaxes(0, 1), strict=True)
+        return np.stack([found[j] for j in sorted(found)], axis=2) if found else self.coefficients
 
     @property
     def gate_coefficients(self) -> np.ndarray | None:

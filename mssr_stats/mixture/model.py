@@ -15,11 +15,11 @@ from mssr_stats.formula import read_weights
 from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.estimator import WITHOUT_ROWS, MixtureEstimator
-from mssr_stats.mixture.families import family_names
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
 from mssr_stats.mixture.inference.methods import bootstrap, information, resolve, summary_blocks
 from mssr_stats.mixture.options import Options, check_components, takes_options
+from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import fit_from, obstacle, search
@@ -41,7 +41,8 @@ class MixtureModel(DensityMixin, MixtureEstimator):
 
     Args:
         n_components: K, not counting a noise component.
-        family: One of the 14 codes, such as "VVV". With one variable, its first letter.
+        family: One of the 14 codes, such as "VVV". With one variable, its first letter. For
+            `count(y) ~ x`, "poisson" or, by default, "negative_binomial".
         formula: Read the table by this formula. With None, every column of X is a variable.
         weights: With a formula, the column that holds the row weights.
         init: Responsibilities (n, K), or labels (n,), to start from in place of the search.
@@ -52,7 +53,8 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         weights_: Shape (K,), falling. With `noise_weight_` they sum to 1.
         means_: Shape (K, d). For a regression, the responses at the predictors' means.
         covariances_: Shape (K, d, d), for every family.
-        coefficients_: Shape (K, terms, d); a plain mixture's one term is its mean.
+        coefficients_: Shape (K, terms, responses), on the scale of the link. A plain mixture's one
+            term is its mean.
         loglik_: The log-likelihood.
         n_params_: The number of free parameters.
         criteria_: AIC, AIC3, SBC, ICL, ICOMP_IFIM and ICOMP_PEU, by name.
@@ -89,7 +91,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         """Fit the mixture to the rows of `X`. `y` is ignored; a formula names the response."""
         k = check_components(self.n_components)
         data, options = self._read(X, sample_weight)
-        family = family_names(str(self.family), data.table.n_gaussian)[0]
+        family = families_of(data.table, str(self.family))[0]
         problem = Problem(data.table, options, searched=self.init is None)
         if reason := obstacle(problem, family, k):
             raise ValueError(
@@ -158,7 +160,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         return self._like(X, self._posterior(X)[1], "log_density")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the mean log density of the rows that have one."""
+        """Return the mean log density of the rows that have one, or of their groups."""
         loglik, n = self._loglik_on(X, sample_weight)
         return loglik / n
 
@@ -171,7 +173,10 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         return self._scores_on(X)[2]
 
     def predict_response(self, X: Any, component: int | None = None) -> pd.DataFrame:
-        """Return a regression's expected responses: of the mixture, or of one `component`."""
+        """Return a regression's expected responses: of the mixture, or of one `component`.
+
+        For a binomial response that is the probability of a success.
+        """
         table = self._table(X, with_response=False)
         if component is not None:
             check_choice("component", component, tuple(range(len(self.weights_))))
@@ -205,8 +210,9 @@ class MixtureModel(DensityMixin, MixtureEstimator):
             self._with_rows(data, "Sampling with predictors or covariates")
         elif not used.has_rows:  # no row enters a draw, so one blank row gives the same draws
             table = used.new_table(pd.DataFrame(index=[0]), with_response=False)
-        rows = rng.choice(len(table.weights), size, p=table.weights / table.weights.sum())
-        return self.mixture_.simulate(table.take(rows), rng)
+        weights = table.unit_weights
+        drawn = table.take_units(rng.choice(len(weights), size, p=weights / weights.sum()))
+        return self.mixture_.simulate(drawn.take(slice(size)), rng)
 
     def bootstrap(
         self,
@@ -371,7 +377,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
     def _adopt(self, mixture: Mixture, data: ModelData, options: Options) -> Self:
         self.weights_ = mixture.shares[: mixture.n_components]
         self.noise_weight_ = float(mixture.shares[mixture.n_components :].sum())
-        self.coefficients_, self.floored_ = mixture.coefficients, mixture.floored
+        self.coefficients_, self.floored_ = mixture.all_coefficients, mixture.floored
         return super()._adopt(mixture, data, options)
 
     def _fit_state(self, rows: bool) -> dict[str, Any]:
@@ -386,6 +392,12 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         shares, density = self.mixture_.posterior(table)
         unusable = self.data_.unusable(table)
         shares[unusable], density[unusable] = np.nan, np.nan
+        if table.groups is not None and unusable.any():  # a missed visit keeps its person's class
+            design = self.data_.design
+            groups = design.auxiliary_arrays(design.named(X))["groups"]
+            known = np.full((groups.max() + 2, shares.shape[1]), np.nan)
+            known[table.groups[table.groups >= 0]] = shares[table.groups >= 0]
+            shares[unusable] = known[groups[unusable]]
         return shares, density
 
     def _scores_on(self, X: Any) -> list[float]:
@@ -394,8 +406,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
 
     def _loglik_on(self, X: Any, weights: Any = None) -> tuple[float, float]:
         """Return the log-likelihood of the rows that have a density, and their N."""
-        _, density = self._posterior(X)
-        frame = as_frame(X)
+        frame, density = as_frame(X), self._posterior(X)[1]
         if weights is None and self.weights in frame.columns:
             weights = self.weights
         counts = read_weights(weights, frame)
@@ -403,8 +414,9 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         used = ~np.isnan(density) & (counts > 0)
         if not used.any():
             raise ValueError("There is no row to score: none has both its values and a weight.")
-        counts = counts[used] / (counts[used].mean() if self.data_.survey else 1)
-        return float(counts @ density[used]), float(counts.sum())
+        table = self._table(X).take(used, counts[used])
+        scale = table.unit_weights.mean() if self.data_.survey else 1
+        return float(table.weights @ density[used] / scale), float(table.unit_weights.sum() / scale)
 
 
 def _start_responsibilities(init: Any, data: ModelData, n_shares: int) -> np.ndarray:

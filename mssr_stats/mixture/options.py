@@ -38,10 +38,16 @@ class Options:
         prior: True regularises the covariances by a conjugate prior, as mclust's `priorControl`.
         mixing: A formula such as "~ age" for covariates in the mixing weights. Not for
             classifiers.
+        distribution: A regression's: "gaussian", "binomial", "poisson" or "negative_binomial".
+            "auto" is binomial for two values and for `cbind(s, n - s)`, both of the last for
+            `count(y)`, and otherwise Gaussian. Not for classifiers.
+        shared: A formula such as "~ age" for further terms of a regression, or some of its own,
+            whose coefficients are the same in all components. Not for classifiers.
         resolution: The recording step, or one for each named column, in place of those found.
             No variance falls below step^2 / 2; 0 turns that off.
         icomp_scale: "standardized" makes ICOMP free of units; "raw" is the published form.
-        n_init: The number of starts, rounded up to a multiple of 8.
+        n_init: The number of starts, rounded up to a multiple of 8. More never give a lower
+            likelihood.
         tol: EM stops when the log-likelihood gains less than this for each row.
         max_iter: The most iterations.
         random_state: The seed of the starts: a number, a NumPy generator, or None for a fresh one.
@@ -52,6 +58,8 @@ class Options:
     noise: bool | float = False
     prior: bool = False
     mixing: str | None = None
+    distribution: str = "auto"
+    shared: str | None = None
     resolution: float | Mapping[str, float] | None = None
     icomp_scale: str = "standardized"
     n_init: int = 8

@@ -17,7 +17,8 @@ class Observations:
     """A table's distinct rows in sorted order, and the number of observations behind each.
 
     A random draw therefore depends neither on the order of the rows nor on whether repeats come
-    as rows or as frequency weights. Under survey weights each row is one observation.
+    as rows or as frequency weights. Under survey weights each row is one observation. Where
+    rows come in groups, the groups are the observations, and `counts` has an entry for each.
     """
 
     table: Table
@@ -27,8 +28,10 @@ class Observations:
     def of(cls, data: ModelData) -> "Observations":
         """Return the observations of the rows used in a fit."""
         table = data.table.take(np.flatnonzero(data.table.weights))
-        parts = (table.response, table.predictors, table.covariates)
-        values = np.hstack([part for part in parts if part is not None])
+        if table.groups is not None:
+            counts = np.round(table.unit_weights).clip(1) ** (not data.survey)
+            return cls(table, counts.astype(np.int64))
+        values = np.hstack(table.row_arrays)
         values[np.isnan(values)] = np.inf
         order = np.lexsort([table.weights, *values.T[::-1]])
         if data.survey and np.ptp(table.weights) > 1e-12:
@@ -45,7 +48,12 @@ class Observations:
 
     def weights(self, counts: np.ndarray) -> np.ndarray:
         """Return the row weights of so many observations from each row."""
-        return counts * (self.table.weights / self.counts)
+        return (counts * (self.table.unit_weights / self.counts))[self.table.units.of_row]
+
+    def take(self, counts: np.ndarray) -> "Observations":
+        """Return so many observations from each row, without the rows that have none."""
+        rows = np.flatnonzero(counts[self.table.units.of_row])
+        return Observations(self.sample(counts).take(rows), counts[counts > 0])
 
     def sample(self, counts: np.ndarray) -> Table:
         """Return the table of so many observations from each row."""
@@ -83,4 +91,4 @@ def _determined(table: Table) -> bool:
         extreme.reduce(table.response, axis=0, where=used[:, None], initial=np.nan)
         for extreme in (np.fmin, np.fmax)
     )
-    return bool(np.all(high - low + table.steps > 0))
+    return "trials" in table.extras or bool(np.all(high - low + table.steps > 0))

@@ -10,11 +10,11 @@ from mssr_stats.criteria import CRITERIA, criterion_name
 from mssr_stats.mixture.candidates import KEYS, component_range, fit_grid
 from mssr_stats.mixture.cross_validation import add_cross_validation
 from mssr_stats.mixture.data import ModelData, model_data
-from mssr_stats.mixture.families import family_names
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.methods import summary_blocks
 from mssr_stats.mixture.inference.ratio import RatioTest, ratio_test
 from mssr_stats.mixture.options import Options, takes_options
+from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import selection_call
 from mssr_stats.mixture.resampling import Observations
 from mssr_stats.mixture.search.problem import Problem
@@ -95,7 +95,7 @@ class MixtureSelection(Selection["MixtureModel"]):
         2
         """
         family = family or self.table["family"].iat[self._winner(None)]
-        family = family_names(str(family), self.data.table.n_gaussian)[0]
+        family = families_of(self.data.table, str(family))[0]
         least, most = self.table["n_components"].min(), self.table["n_components"].max()
         sizes = range(least, max(most, least + 1))
         settings = (n_replicates, level, random_state, n_jobs, self.call)
@@ -112,7 +112,7 @@ class MixtureSelection(Selection["MixtureModel"]):
 
     def _name(self, position: int) -> str:
         family, k = (self.table[key].iat[position] for key in self.keys)
-        return f"{family} with {k} component{'s' * int(k > 1)}"
+        return f"{family.replace('_', ' ')} with {k} component{'s' * int(k > 1)}"
 
 
 @takes_options()
@@ -155,7 +155,7 @@ def select_mixture(
     shared = Options(**options)
     used = model_data(formula, data, shared, weights)
     sizes = component_range(n_components, used.n)
-    names = family_names(families, used.table.n_gaussian)
+    names = families_of(used.table, families)
     table, mixtures = fit_grid(Problem(used.table, shared), sizes, names, n_jobs, "Candidates")
     if cv is not None:
         add_cross_validation(table, Observations.of(used), shared, cv, n_jobs)

@@ -22,6 +22,9 @@ class Table:
             column. No kinds at all mean that every column is Gaussian.
         extras: Further arrays that a part needs, by name, each with an entry for every row.
         groups: Each row's group, if rows that share a group must share their component.
+        shared: The positions of the predictors whose coefficients all components share.
+        centring: Turns the predictors, but for the intercept, into those that the same terms make
+            of centred variables. None where they are the same.
     """
 
     response: np.ndarray
@@ -32,6 +35,8 @@ class Table:
     kinds: tuple[str, ...] = ()
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
+    shared: tuple[int, ...] = ()
+    centring: np.ndarray | None = None
 
     def columns_of(self, kind: str) -> np.ndarray:
         """Return the positions of the columns of one kind."""
@@ -55,16 +60,30 @@ class Table:
 
     def take(self, rows: np.ndarray | slice, weights: np.ndarray | None = None) -> "Table":
         """Return some of the rows, with their own weights or new ones."""
-        return Table(
-            self.response[rows],
-            self.weights[rows] if weights is None else weights,
-            self.steps,
-            None if self.predictors is None else self.predictors[rows],
-            None if self.covariates is None else self.covariates[rows],
-            self.kinds,
-            {name: values[rows] for name, values in self.extras.items()},
-            None if self.groups is None else self.groups[rows],
+        return replace(
+            self,
+            response=self.response[rows],
+            weights=self.weights[rows] if weights is None else weights,
+            predictors=None if self.predictors is None else self.predictors[rows],
+            covariates=None if self.covariates is None else self.covariates[rows],
+            extras={name: values[rows] for name, values in self.extras.items()},
+            groups=None if self.groups is None else self.groups[rows],
         )
+
+    def take_units(self, units: np.ndarray, weights: np.ndarray | None = None) -> "Table":
+        """Like `take`, for whole groups if there are any. One taken twice becomes two groups."""
+        if self.groups is None:
+            return self.take(units, weights)
+        sizes, order = np.bincount(self.units.of_row), np.argsort(self.units.of_row, kind="stable")
+        groups = np.repeat(np.arange(len(units)), sizes[units])
+        within = np.arange(len(groups)) - np.searchsorted(groups, groups)
+        rows = order[(np.cumsum(sizes) - sizes)[units][groups] + within]
+        return replace(self.take(rows, None if weights is None else weights[groups]), groups=groups)
+
+    @property
+    def unit_weights(self) -> np.ndarray:
+        """The weight of each group, or of each row if there are no groups."""
+        return self.weights[self.units.first]
 
     def with_response(self, response: np.ndarray) -> "Table":
         """Return other rows of the same columns, without predictors or covariates."""

@@ -39,7 +39,7 @@ from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.views.projection import Projection
 from mssr_stats.report import Picture, Section, Summary
 
-NOT_OFFERED: tuple[str, ...] = ("mixing", "noise")
+NOT_OFFERED: tuple[str, ...] = ("mixing", "noise", "distribution", "shared")
 """The options of a mixture that a classifier lacks."""
 
 

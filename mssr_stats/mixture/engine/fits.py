@@ -25,10 +25,12 @@ from mssr_stats.runtime.lanes import LANES, TILE, TILE_ROWS
 IMPOSSIBLE = -1e100
 """The offset that keeps a row out of a component."""
 
+SEPARATED = 10
 SPURIOUS = {
     em.EMPTY: "a component is empty",
     em.TOO_SMALL: "a component has too few rows for its parameters",
     em.FLAT: "spurious maximum: a tiny, nearly flat component",
+    SEPARATED: "perfect separation: the predictors decide the outcome in a component",
 }
 """The status for each code of a spurious maximum."""
 

@@ -34,11 +34,13 @@ class Part(ABC):
         columns: The positions of its columns in `Table.response`.
         title: What a summary calls it.
         positive: The estimates that are positive, whose errors are found on the log scale.
+        families: The candidates that it offers where no column has a covariance family.
     """
 
     columns: np.ndarray
     title: ClassVar[str] = "other"
     positive: ClassVar[tuple[str, ...]] = ()
+    families: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:
@@ -77,6 +79,10 @@ class Part(ABC):
         self, estimates: Estimates, labels: np.ndarray, table: Table, rng: np.random.Generator
     ) -> np.ndarray:
         """Return random values (n, columns) from the components `labels`; K is the noise."""
+
+    def start_values(self, table: Table) -> np.ndarray | None:
+        """Return its columns as the starts should see them, if not as they are."""
+        return None
 
     def start(self, data: Any, owned: np.ndarray, estimates: Estimates, exact: bool) -> Estimates:
         """Make the first M-step. If that step iterates, `exact` asks for it to be finished."""

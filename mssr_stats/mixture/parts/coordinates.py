@@ -54,6 +54,20 @@ class Basis:
         matrix[0] -= self.centre @ self.matrix
         return matrix
 
+    def to_icomp(self, centring: np.ndarray | None, raw: bool) -> np.ndarray:
+        """Return the matrix from coefficients of the new columns to those that ICOMP measures.
+
+        Those belong to the standardised design, whose variables were centred before they were
+        multiplied (see `Table.centring`). With `raw`, they are the user's own.
+        """
+        if raw:
+            return self.to_original
+        columns = np.linalg.inv(self.matrix[1:, 1:])
+        columns = columns if centring is None else columns @ centring
+        matrix = np.eye(len(self.matrix))
+        matrix[1:, 1:] = np.linalg.inv(columns / np.linalg.norm(columns, axis=0))
+        return matrix
+
 
 @dataclass(frozen=True)
 class NoiseBox:

@@ -233,8 +233,11 @@ class Gaussian(Part):
         self, estimates: Estimates, table: Table, owned: np.ndarray
     ) -> tuple[int, float, float]:
         """Summarise the blocks of each component's coefficients, and of the covariances."""
-        counts = estimates["grams"][:, 0, 0] if has_intercept(table.predictors) else owned.sum(1)
-        return inverse_information(estimates, self.icomp_units, counts)
+        intercept, measured = has_intercept(table.predictors), np.eye(1)
+        counts = estimates["grams"][:, 0, 0] if intercept else owned.sum(1)
+        if (basis := self.coordinates.basis) is not None:
+            measured = basis.to_icomp(table.centring, intercept, self.raw_icomp)
+        return inverse_information(estimates, self.icomp_units, counts, measured)
 
     def plain_complexity(self, estimates: Estimates, shares: np.ndarray, n_params: int) -> float:
         """Return C1 of a mixture of this part alone, by Bozdogan's closed form."""

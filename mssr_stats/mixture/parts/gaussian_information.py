@@ -159,20 +159,24 @@ def row_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def inverse_information(
-    estimates: Estimates, units: np.ndarray, counts: np.ndarray
+    estimates: Estimates, units: np.ndarray, counts: np.ndarray, measured: np.ndarray
 ) -> tuple[int, float, float]:
     """Return the size, trace and log determinant of the inverse expected information.
 
     Its blocks are each component's coefficients, and the covariances as far as the family lets
-    them move, with the variables in `units`. A plain mixture has the closed form in `engine.em`.
+    them move, with the variables in `units` and the coefficients multiplied by `measured`. A plain
+    mixture has the closed form in `engine.em`.
     """
     k, q, d = estimates["coefficients"].shape
     grams, variances = estimates["grams"], estimates["variances"]
     factors = factors_of(estimates) / units[:, None]
     log_volumes = np.log(variances * (estimates["unit"] / units) ** 2).sum(axis=1)
-    informed = np.maximum(np.linalg.eigvalsh(grams, "U"), 1e-10 * counts[:, None])
-    trace = (factors**2).sum(axis=(1, 2)) @ (1 / informed).sum(axis=1)
+    informed, axes = np.linalg.eigh(grams, "U")
+    informed = np.maximum(informed, 1e-10 * counts[:, None])
+    spread = (((measured @ axes) ** 2).sum(axis=1) / informed).sum(axis=1)
+    trace = (factors**2).sum(axis=(1, 2)) @ spread
     log_determinant = q * log_volumes.sum() - d * np.log(informed).sum()
+    log_determinant += 2 * k * d * np.linalg.slogdet(measured)[1]
 
     directions = covariance_directions(str(estimates["family"][0]), variances)
     m, upper = len(directions), np.triu_indices(d)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import digamma, expit, gammaln, zeta
+import scipy
 
 from mssr_stats.mixture.engine.fits import SEPARATED, pack_pooled
 from mssr_stats.mixture.options import Options
@@ -116,10 +116,12 @@ class CountRegression(Regression):
             own = out.reshape(*shape, -1)[..., : len(data.design)] + column.constant
             if (fits := _overdispersed(theta)) is not None:
                 size, codes = theta[fits, :, None], _of_fits(column.codes, fits)
-                rising = gammaln(column.distinct + size) - gammaln(size)
+                rising = scipy.special.gammaln(column.distinct + size) - scipy.special.gammaln(size)
                 shared = len(codes) == 1
                 own[fits] += (
-                    rising.take(codes[0], 2) if shared else np.take_along_axis(rising, codes[:, None], 2)
+                    rising.take(codes[0], 2)
+                    if shared
+                    else np.take_along_axis(rising, codes[:, None], 2)
                 )
             total = own if total is None else total + own
         assert total is not None
@@ -143,7 +145,9 @@ class CountRegression(Regression):
             new["coefficients"][:, :, j] += steps
         return estimates | new
 
-    def start(self, data: Prepared, owned: np.ndarray, estimates: Estimates, exact: bool) -> Estimates:
+    def start(
+        self, data: Prepared, owned: np.ndarray, estimates: Estimates, exact: bool
+    ) -> Estimates:
         """Take several Newton steps."""
         if not exact:
             owned = owned + _BLUR * (owned.mean(axis=1, keepdims=True) - owned)
@@ -187,7 +191,7 @@ class CountRegression(Regression):
         return _POISSON_THETA * np.exp(self.level.clip(0, 7))
 
     def _log_coefficient(self, y: np.ndarray, trials: np.ndarray) -> np.ndarray:
-        return -gammaln(y + 1)
+        return -scipy.special.gammaln(y + 1)
 
 
 class PoissonRegression(CountRegression):
@@ -235,17 +239,23 @@ class BinomialRegression(CountRegression):
 
     def means(self, estimates: Estimates, table: Table) -> np.ndarray:
         """Return the expected successes; for rows without trials, the probabilities."""
-        return _trials(table) * expit(self.linear_predictors(estimates, table))
+        return _trials(table) * scipy.special.expit(self.linear_predictors(estimates, table))
 
     def sample(
         self, estimates: Estimates, labels: np.ndarray, table: Table, rng: np.random.Generator
     ) -> np.ndarray:
         """Return random successes."""
-        chances = expit(self.linear_predictors(estimates, table)[labels, np.arange(len(labels))])
+        chances = scipy.special.expit(
+            self.linear_predictors(estimates, table)[labels, np.arange(len(labels))]
+        )
         return rng.binomial(_trials(table).astype(np.int64), chances).astype(float)
 
     def _log_coefficient(self, y: np.ndarray, trials: np.ndarray) -> np.ndarray:
-        return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
+        return (
+            scipy.special.gammaln(trials + 1)
+            - scipy.special.gammaln(y + 1)
+            - scipy.special.gammaln(trials - y + 1)
+        )
 
 
 def _trials(table: Table) -> np.ndarray:
@@ -275,8 +285,12 @@ def _improved_theta(
     Near the Poisson the likelihood is flat in that, so there the step is Fisher's in 1 / theta.
     """
     shifted = column.distinct + theta[..., None]
-    first = (counts * (digamma(shifted) - digamma(theta)[..., None])).sum(axis=2)
-    second = (counts * (zeta(2, shifted) - zeta(2, theta)[..., None])).sum(axis=2)
+    first = (
+        counts * (scipy.special.digamma(shifted) - scipy.special.digamma(theta)[..., None])
+    ).sum(axis=2)
+    second = (
+        counts * (scipy.special.zeta(2, shifted) - scipy.special.zeta(2, theta)[..., None])
+    ).sum(axis=2)
     softplus, extra, squares = np.moveaxis(sums, 2, 0)
     common = theta * (first - softplus)
     slope = common - systems[..., 0, -1]

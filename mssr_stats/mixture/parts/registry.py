@@ -1,11 +1,28 @@
 """Which part models each kind of column."""
 
+from collections.abc import Iterable
+
+from mssr_stats.mixture.families import FAMILIES, UNIVARIATE, family_names
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Part
 from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.parts.glm import (
+    BinomialRegression,
+    CountRegression,
+    NegativeBinomialRegression,
+    PoissonRegression,
+)
+from mssr_stats.mixture.parts.shared_gaussian import SharedGaussian
 from mssr_stats.mixture.table import Table
 
-PARTS: dict[str, type[Part]] = {"": Gaussian}
+PARTS: dict[str, type[Part]] = {
+    "": Gaussian,
+    "binomial regression": BinomialRegression,
+    "count regression": CountRegression,
+    "negative_binomial regression": NegativeBinomialRegression,
+    "poisson regression": PoissonRegression,
+    "shared regression": SharedGaussian,
+}
 """Each part, under the function that marks its columns in a formula. Saved models use the key."""
 
 
@@ -17,6 +34,26 @@ def register_part(function: str, part: type[Part]) -> None:
 def kind_of_part(part: Part) -> str:
     """Return the key under which a part is registered."""
     return next(kind for kind, model in PARTS.items() if model is type(part))
+
+
+def families_of(table: Table, families: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Return the families to try on a table: those given, or all that its columns have.
+
+    A covariance family's code, such as the default "VVV", stands for a part's most general one.
+    """
+    offered = max((PARTS[kind].families for kind in table.kinds), key=len, default=())
+    if table.n_gaussian or not offered:
+        return family_names(families, table.n_gaussian)
+    if families is None or offered == UNIVARIATE:
+        return offered if families is None else family_names(families, 1)
+    given = [families] if isinstance(families, str) else list(families)
+    names = [offered[-1] if name in FAMILIES + UNIVARIATE else str(name).lower() for name in given]
+    if not names or not set(names) <= set(offered):
+        raise ValueError(
+            f"families is {given}, and this response has {' and '.join(map(repr, offered))}. "
+            "Choose among those, or name another `distribution`."
+        )
+    return tuple(dict.fromkeys(names))
 
 
 def parts_of(table: Table, options: Options) -> tuple[Part, ...]:

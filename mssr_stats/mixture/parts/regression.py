@@ -124,7 +124,9 @@ class Regression(Part):
         """Return the estimates in the user's coordinates."""
         arrays = [self.coefficients(estimates), estimates["dispersion"] * self.unit]
         count = len(estimates["family"])
-        return np.hstack([a.reshape(count, -1) for a in arrays[: 1 + self.has_dispersion(estimates)]])
+        return np.hstack(
+            [a.reshape(count, -1) for a in arrays[: 1 + self.has_dispersion(estimates)]]
+        )
 
     def derivatives(self, estimates: Estimates) -> "RegressionDerivatives":
         """Return the derivatives, by the chain rule from each row's own."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import log_ndtr
+import scipy
 
 from mssr_stats.mixture.engine.em import FLAT, TOO_SMALL
 from mssr_stats.mixture.options import Options
@@ -45,10 +45,16 @@ class SharedGaussian(Regression):
         shared = cls.shared_fields(table, columns, options)
         y = table.response[:, columns[0]] - table.extras.get("offset", 0.0)
         known = ~np.isnan(y)
-        design, y, weights = shared["basis"](table.predictors)[known], y[known], table.weights[known]
+        design, y, weights = (
+            shared["basis"](table.predictors)[known],
+            y[known],
+            table.weights[known],
+        )
         root, mean = np.sqrt(weights / weights.sum()), np.average(y, weights=weights)
         slopes = np.linalg.lstsq(design * root[:, None], (y - mean) * root)[0]
-        spreads = np.linalg.norm([(y - mean - design @ slopes) * root, 1e-6 * (y - mean) * root], axis=1)
+        spreads = np.linalg.norm(
+            [(y - mean - design @ slopes) * root, 1e-6 * (y - mean) * root], axis=1
+        )
         unit = spreads.max(keepdims=True)
         return cls(**shared, unit=unit, level=mean / unit, step=table.steps[columns[0]] / unit[0])
 
@@ -98,7 +104,7 @@ class SharedGaussian(Regression):
     def spurious(
         self, data: Prepared, owned: np.ndarray, estimates: Estimates, shares: np.ndarray
     ) -> np.ndarray:
-        """Find components with too few rows for their own variance, or a few that align by chance."""
+        """Find components with too few rows, or with a few that align by chance."""
         self.note_grams(data[0], owned, estimates)
         counts, sd = (owned * data[2]).sum(axis=2), estimates["dispersion"][..., 0]
         usual = np.sqrt((counts * sd**2).sum(axis=1) / counts.sum(axis=1))[:, None]
@@ -141,8 +147,8 @@ class SharedGaussian(Regression):
         """Return the log probability, mean and variance of a standard normal in each interval."""
         half = self.step / (2 * sd)
         near, far = np.abs(z) - half, np.abs(z) + half  # in the upper tail, which keeps its digits
-        beyond = log_ndtr(-near)
-        log_mass = beyond + np.log(-np.expm1(log_ndtr(-far) - beyond))
+        beyond = scipy.special.log_ndtr(-near)
+        log_mass = beyond + np.log(-np.expm1(scipy.special.log_ndtr(-far) - beyond))
         low, high = (np.exp(-0.5 * end**2 - _LOG_ROOT_TAU - log_mass) for end in (near, far))
         variance = 1 + near * low - far * high - (low - high) ** 2
         return log_mass, np.sign(z) * (low - high), variance.clip(0, 1)

@@ -1,10 +1,12 @@
 """A table made ready for the search, once for all the candidates of a grid."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mssr_stats.mixture.options import MAX_TERMS, MAX_VARIABLES, Options
+from mssr_stats.mixture.parts.base import Part
 from mssr_stats.mixture.parts.coordinates import Basis, Coordinates
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.registry import parts_of
@@ -26,7 +28,7 @@ class Problem:
     order, and there are no starts.
 
     Attributes:
-        n: The sum of the weights.
+        n: The sum of the weights of the rows, or of their groups.
         parts: The model of each block of columns.
         gate_basis: The basis of the covariates of the mixing weights, if there are any.
         coordinates: The centre and scale of all the columns, by which the starts see them.
@@ -39,7 +41,7 @@ class Problem:
 
     def __init__(self, table: Table, options: Options, searched: bool = True) -> None:
         _check_size(table)
-        self.options, self.n = options, float(table.weights.sum())
+        self.options, self.n = options, float(table.unit_weights.sum())
         self.parts = first, *others = parts_of(table, options)
         self.gate_basis = None
         if table.covariates is not None:
@@ -53,6 +55,8 @@ class Problem:
             origin, quantum = _lattice(table, space)
             if table.groups is None:
                 table = _merged(table, (space.basis, self.gate_basis), origin, quantum)
+            else:
+                table = _by_group(table)
         self.whole, self.weights = Samples.of(table), table.weights
         if not searched:
             return
@@ -62,7 +66,10 @@ class Problem:
         sample = _thinned(table, _SAMPLE_ROWS, rng)
         self.sampled = sample is not table
         self.sample = Samples.of(sample) if self.sampled else self.whole
-        codes = np.round((_bulk(sample, space) - origin) / quantum)
+        if (seen := _for_starts(sample, self.parts)) is not sample:
+            space = Coordinates.of(seen.response, seen.weights, seen.steps, seen.predictors)
+            origin, quantum = _lattice(seen, space)
+        codes = np.round((_bulk(seen, space) - origin) / quantum)
         design = space.design(sample.predictors, len(codes))
         self.starts = Starts(codes, quantum, design, sample.weights, options)
         self.levels = np.array(
@@ -90,6 +97,23 @@ def _check_size(table: Table) -> None:
         )
     what = f"A mixture of {n_rows:,} rows by {d} variables"
     require_memory(8 * n_rows * (4 * (d + q) + 8), what, "Fit a sample of the rows.")
+
+
+def _for_starts(table: Table, parts: Sequence[Part]) -> Table:
+    """Return the table with the `start_values` of the parts that have any."""
+    for part in parts:
+        if (values := part.start_values(table)) is not None:
+            response, steps = table.response.copy(), table.steps.copy()
+            response[:, part.columns], steps[part.columns] = values, 1e-3 * np.nanstd(values) + 1e-9
+            table = replace(table, response=response, steps=steps)
+    return table
+
+
+def _by_group(table: Table) -> Table:
+    """Return the rows that count, sorted by group and then by their values."""
+    columns = [column for values in table.row_arrays for column in values.T]
+    order = np.lexsort([*reversed(columns), table.units.of_row])
+    return table.take(order[table.weights[order] > 0])
 
 
 def _bulk(table: Table, space: Coordinates) -> np.ndarray:

@@ -21,7 +21,7 @@ from mssr_stats.runtime.lanes import LANES
 _RACE_TOL, _RACE_ITER = 3e-4, 24
 _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
 _FINALISTS = 3  # finished in turn, while the leaders end as spurious maxima
-_ROUNDS = 2  # of new starts, while a family has no usable one and there are rows to spare
+_ROWS_TO_SPARE = 3  # a component and column: with so many, a family without a fit gets more starts
 _POLISH_GAIN, _POLISH_ITER = 2e-4, 8
 
 
@@ -36,6 +36,11 @@ def obstacle(problem: Problem, family: str, n_components: int) -> str | None:
     for part in problem.parts:
         if reason := part.obstacle(problem.whole.table, family, n_components):
             return reason
+    if (
+        problem.whole.table.groups is not None
+        and len(problem.whole.table.unit_weights) < n_components
+    ):
+        return "fewer groups than components"
     return "fewer distinct rows than components" if len(problem.weights) < n_components else None
 
 
@@ -56,18 +61,19 @@ def search(
     barred = {name: obstacle(problem, name, n_components) for name in names.values()}
     pending = [name for name, reason in barred.items() if reason is None]
     found: dict[str, Mixture] = {}
-    doubled = n_components <= _FEW_COMPONENTS or problem.starts.regression is not None
-    batches = -(-problem.options.n_init // LANES) * (1 + doubled)
-    sound_rows = 2 * n_components * (len(problem.coordinates.centre) + problem.coordinates.n_terms)
-    for attempt in range(_ROUNDS if problem.n >= 1.5 * sound_rows else 1):
-        if pending and n_components == 1 and not problem.options.noise:
-            fits = problem.new_fits(pending, 1)
-            fits.start(problem.whole, np.ones((1, 1, len(problem.weights))))
-            found = dict(zip(pending, _finish(problem, fits, n_jobs, tick), strict=True))
-            break
-        if pending:
-            numbers = range(attempt * batches, (attempt + 1) * batches)
-            pending = _contest(problem, n_components, pending, numbers, found, n_jobs, tick)
+    if pending and n_components == 1 and not problem.options.noise:
+        fits = problem.new_fits(pending, 1)
+        fits.start(problem.whole, np.ones((1, 1, len(problem.weights))))
+        found = dict(zip(pending, _finish(problem, fits, n_jobs, tick), strict=True))
+    elif pending:
+        # Each round finishes its own leader, so a larger n_init only adds to a smaller one's fits.
+        rounds = -(-problem.options.n_init // LANES)
+        for number in range(rounds):
+            _contest(problem, n_components, pending, number, found, n_jobs, tick)
+        width = len(problem.coordinates.centre) + problem.coordinates.n_terms
+        unsound = [name for name in pending if found[name].status != "ok"]
+        if unsound and problem.weights.sum() >= _ROWS_TO_SPARE * n_components * width:
+            _contest(problem, n_components, unsound, rounds, found, n_jobs, tick)
     return [
         barred[name] or (found[name] if name == family else found[name].renamed(family))
         for family, name in names.items()
@@ -87,13 +93,15 @@ def _contest(
     problem: Problem,
     n_components: int,
     families: list[str],
-    batches: range,
+    number: int,
     found: dict[str, Mixture],
     n_jobs: int | None,
     tick: Callable[[], object] | None,
-) -> list[str]:
-    """Race batches of starts and finish the leaders; return the families still without a fit."""
-    options, size = problem.options, LANES * len(batches)
+) -> None:
+    """Race one round of starts, finish the leaders, and enter in `found` those that are better."""
+    per_round = 1 + (n_components <= _FEW_COMPONENTS or problem.starts.regression is not None)
+    batches = range(number * per_round, (number + 1) * per_round)
+    options, size = problem.options, LANES * per_round
     labels = {
         free: np.vstack([problem.starts.labels(n_components, batch, free) for batch in batches])
         for free in {scale_free(family) for family in families}
@@ -118,11 +126,13 @@ def _contest(
         fits = race.take(leaders)
         for stage in problem.stages if fits.gates is None else ():
             fits.run(stage, 10 * options.tol, options.max_iter // 2, tick=tick)
-        for mixture in _finish(problem, fits, n_jobs, tick):
-            if mixture.family not in found or mixture.status == "ok":
+        finished = _finish(problem, fits, n_jobs, tick)
+        for mixture in finished:
+            best = found.setdefault(mixture.family, mixture)
+            if mixture.status == "ok" and (best.status != "ok" or mixture.loglik > best.loglik):
                 found[mixture.family] = mixture
-        pending = np.array([at for at in pending if found[families[at]].status != "ok"], np.intp)
-    return [families[position] for position in pending]
+        sound = [mixture.family for mixture in finished if mixture.status == "ok"]
+        pending = np.array([at for at in pending if families[at] not in sound], np.intp)
 
 
 def _finish(

@@ -191,8 +191,7 @@ def _refitted(
 
     (table,) = estimable(lambda: [data.sample(draw())], "Resampling")
     counts = np.round(table.weights / data.weights(np.ones(len(data.counts)))).astype(np.int64)
-    rows = np.flatnonzero(counts)
-    return grid.choose(Observations(table.take(rows), counts[rows]))[0]
+    return grid.choose(data.take(counts[table.units.first]))[0]
 
 
 def _rescored(
@@ -221,8 +220,8 @@ def _rescored(
         totals = rng.multinomial(data.size, shares, min(_JOB_REPLICATES, count - first))
         jobs = []
         for start, drawn, stream in zip(starts, totals.T, rng.spawn(len(starts)), strict=True):
-            rows = slice(start, start + _JOB_ROWS)
-            block = Observations(data.table.take(rows), data.counts[rows])
+            counts = data.counts * (np.arange(len(data.counts)) // _JOB_ROWS == start // _JOB_ROWS)
+            rows, block = np.flatnonzero(counts[data.table.units.of_row]), data.take(counts)
             jobs.append((block, [Fold(f.held[rows], f.mixtures) for f in folds], drawn, stream))
         parts = job_map(partial(_shifts, mixtures), jobs, n_jobs, "Rows")
         fit, entropy, held_out = sum(parts[1:], parts[0])
@@ -239,11 +238,12 @@ def _shifts(
     """Return how resampling a block of rows moves the deviance, twice the entropy, and CV."""
     block, folds, totals, rng = job
     table = block.table
-    terms = np.zeros((3, len(mixtures), len(block.counts)))
+    terms = np.zeros((3, len(mixtures), len(table.weights)))
+    sizes = table.units.sum(np.ones(len(table.weights)))[table.units.of_row]
     for position, mixture in enumerate(mixtures):
         checkpoint()
         shares, terms[0, position] = mixture.posterior(table)
-        terms[1, position] = np.log(shares.max(axis=1))
+        terms[1, position] = np.log(shares.max(axis=1)) / sizes
         for fold in folds:
             rows = np.flatnonzero(fold.held)
             density = log_density(fold.mixtures[position], table.take(rows))

@@ -12,8 +12,9 @@ from mssr_stats.arguments import check_choice, check_count, seed_of
 from mssr_stats.criteria import criterion_name
 from mssr_stats.mixture.candidates import component_range, listed
 from mssr_stats.mixture.cross_validation import log_density
-from mssr_stats.mixture.families import describe_family, family_names, simplest
+from mssr_stats.mixture.families import describe_family, simplest
 from mssr_stats.mixture.options import MAX_COMPONENTS
+from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import call_text, fit_call
 from mssr_stats.mixture.resampling import Observations, estimable
 from mssr_stats.mixture.select import MixtureSelection
@@ -257,7 +258,7 @@ def criterion_study(
         component_range(
             range(1, largest + 1) if n_components is None else n_components, lengths[0]
         ),
-        list(family_names(families, len(known.names))),
+        list(families_of(known.table, families)),
         replace(known.options, **settings),
         cv if cv is None else check_count("cv", cv, 2),
     )

@@ -11,6 +11,7 @@ from mssr_stats.mixture.fitted import Mixture, gaussian_mixture
 from mssr_stats.mixture.options import Options, check_components
 from mssr_stats.mixture.parts.coordinates import Coordinates
 from mssr_stats.mixture.parts.covariances import Parameters
+from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.table import Table
 
 _PARTS = ("weights", "means", "covariances")
@@ -52,13 +53,13 @@ class Truth:
             truth = cls(mixture, family_of(covariances), table, Options(), None, names)
         if family is None:
             return truth
-        return replace(truth, family=family_names(str(family), len(names))[0])
+        return replace(truth, family=families_of(truth.table, str(family))[0])
 
     def sample(self, size: int, rng: np.random.Generator) -> Table:
         """Return complete, unrounded, unweighted rows."""
-        weights = self.table.weights
-        rows = rng.choice(len(weights), size, p=weights / weights.sum())
-        table = self.table.take(rows, np.ones(size))
+        weights = self.table.unit_weights
+        drawn = rng.choice(len(weights), size, p=weights / weights.sum())
+        table = self.table.take_units(drawn, np.ones(size))
         response, _ = self.mixture.simulate(table, rng)
         return replace(table, response=response, steps=np.zeros(len(self.names)))
 

@@ -9,6 +9,7 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import KEYS, estimate_names, own_values
+from mssr_stats.mixture.parts.regression import Regression
 from mssr_stats.report import Table
 
 _MAX_SHOWN_COVARIANCES = 4
@@ -20,6 +21,12 @@ def title(mixture: Mixture) -> str:
     k, regression = mixture.n_components, mixture.coordinates.basis is not None
     size = f"{k} component{'s' * (k > 1)}{' and noise' * mixture.has_noise}"
     kind = "Mixture of regressions" if regression else "Gaussian mixture"
+    if all(isinstance(part, Regression) for part in mixture.parts):
+        one = describe_family(mixture.family) if mixture.family.islower() else None
+        names = [one] if one and len(mixture.parts) == 1 else [p.title for p in mixture.parts]
+        kind = f"Mixture of {' and '.join(names).replace('poisson', 'Poisson')} regressions"
+        variances = f" {mixture.family} ({describe_family(mixture.family)})" * (one is None)
+        return f"{kind}{variances} with {size}"
     if mixture.parts != (mixture.gaussian,):
         kind = f"Mixture of {' and '.join(part.title for part in mixture.parts)} columns"
         if mixture.gaussian not in mixture.parts:
@@ -242,7 +249,7 @@ def augmented(
     frame: pd.DataFrame, mixture: Mixture, shares: np.ndarray, density: np.ndarray
 ) -> pd.DataFrame:
     """Return a copy of the table with each row's results; missing where there are none."""
-    labels, unknown = mixture.labels(shares), np.isnan(density)
+    labels, unknown = mixture.labels(shares), np.isnan(shares[:, 0])
     names = [*map(str, range(mixture.n_components)), "noise"]
     added = {
         ".component": pd.arrays.IntegerArray(labels, unknown) if unknown.any() else labels,
