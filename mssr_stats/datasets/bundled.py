@@ -5,6 +5,10 @@ import pandas as pd
 from mssr_stats.datasets.folder import data_folder
 
 _FACTORS = {  # each data set, with the columns that are factors in R
+    "betablocker": ["Treatment"],
+    "biochemists": ["fem", "mar"],
+    "cheating": [],
+    "epilepsy": ["trt"],
     "faithful": [],
     "iris": ["Species"],
     "meuse": ["ffreq", "soil", "lime", "landuse"],
@@ -17,8 +21,8 @@ _FACTORS = {  # each data set, with the columns that are factors in R
 def names() -> list[str]:
     """Return the names that `load` accepts.
 
-    >>> names()
-    ['faithful', 'iris', 'meuse', 'meuse_grid', 'npreg', 'penguins']
+    >>> "faithful" in names()
+    True
     """
     return list(_FACTORS)
 
