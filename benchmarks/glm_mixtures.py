@@ -118,7 +118,10 @@ def main(word: str = "") -> None:
         if word not in name:
             continue
         theirs, (seconds, loglik) = flexmix(job := make()), ours(job)
-        ratio, lead = theirs["seconds"] / seconds, np.min(loglik - np.array(theirs["loglik"], float))
+        ratio, lead = (
+            theirs["seconds"] / seconds,
+            np.min(loglik - np.array(theirs["loglik"], float)),
+        )
         measured = f"{ratio:.1f}x ({seconds:.3f} s against {theirs['seconds']:.2f} s)"
         show(f"CPU time against flexmix: {name}", measured, "10x", ratio >= 10)
         show(f"Least lead in log-likelihood: {name}", f"{lead:+.4f}", "0", lead >= -1e-6)

@@ -61,9 +61,9 @@ class CentredTerms:
     def from_plain(self, plain: Floats) -> Floats | None:
         """Return T such that `plain[:, 1:] @ T` is `matrix[:, 1:]`, but for a constant.
 
-        None stands for the identity, where no term has a margin.
+        None stands for the identity, where no term has a margin or there is no intercept.
         """
-        if not self.margins.any():
+        if not self.margins.any() or self.owners[0] >= 0:
             return None
         old, new = (
             columns[:, 1:] - columns[:, 1:].mean(axis=0) for columns in (plain, self.matrix)

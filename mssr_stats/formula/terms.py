@@ -168,10 +168,10 @@ class Predictors:
 
     def expand(self, values: dict[str, Any], n_rows: int) -> tuple[Floats, np.ndarray, list[str]]:
         """Return the matrix of `values`, and each column's term (-1: the intercept) and name."""
-        simple = all(isinstance(v, np.ndarray) and v.ndim == 1 for v in values.values())
-        if simple and self.intercept and self.terms == list(values):
-            matrix = np.column_stack([np.ones(n_rows), *values.values()])
-            names = ["Intercept", *values]
+        plain = all(value.ndim == 1 for value in values.values())
+        few = sum(len(getattr(value, "categories", [])) for value in values.values()) < 100
+        if plain and few and self.intercept and self.terms == list(values):
+            matrix, names = _main_effects(values, n_rows)
         else:
             matrix, names = _model_matrix(
                 self.terms if self.intercept else ["0", *self.terms], values, n_rows
@@ -298,6 +298,17 @@ def _factor(variable: Variable, frame: pd.DataFrame) -> pd.Categorical:
             "Remove it from the formula."
         )
     return values
+
+
+def _main_effects(values: dict[str, Any], n_rows: int) -> tuple[Floats, list[str]]:
+    """Code a sum of variables, which is too common a case to wait for formulaic to load."""
+    columns = {"Intercept": np.ones(n_rows)}
+    for name, value in values.items():
+        if isinstance(value, pd.Categorical):
+            columns |= {f"{name}[T.{j}]": value.codes == j for j in range(1, len(value.categories))}
+        else:
+            columns[name] = value
+    return np.column_stack(list(columns.values())), list(columns)
 
 
 def _model_matrix(

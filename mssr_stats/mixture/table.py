@@ -120,8 +120,15 @@ class Units:
         """Add up values (..., n) within each unit."""
         if isinstance(self.first, slice):
             return values
-        order, sizes = np.argsort(self.of_row, kind="stable"), np.bincount(self.of_row)
-        return np.add.reduceat(values[..., order], np.cumsum(sizes) - sizes, axis=-1)
+        order, starts = self._runs
+        return np.add.reduceat(values[..., order], starts, axis=-1)
+
+    @cached_property
+    def _runs(self) -> tuple[Any, np.ndarray]:
+        """The order that puts each unit's rows together, and where each unit then begins."""
+        sizes, in_order = np.bincount(self.of_row), np.all(np.diff(self.of_row) >= 0)
+        order = slice(None) if in_order else np.argsort(self.of_row, kind="stable")
+        return order, np.cumsum(sizes) - sizes
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,10 @@ from mssr_stats import datasets
 
 # The shape of each data set in R, and the mean of one column there.
 IN_R = {
+    "betablocker": ((44, 4), "Deaths", 41.159091),
+    "biochemists": ((915, 6), "art", 1.69289617),
+    "cheating": ((319, 5), "GPA", 2.3269841),
+    "epilepsy": ((236, 9), "y", 8.2627119),
     "faithful": ((272, 2), "waiting", 70.89706),
     "iris": ((150, 5), "Sepal.Length", 5.843333),
     "meuse": ((155, 14), "zinc", 469.7161),

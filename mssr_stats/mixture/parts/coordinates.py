@@ -54,7 +54,7 @@ class Basis:
         matrix[0] -= self.centre @ self.matrix
         return matrix
 
-    def to_icomp(self, centring: np.ndarray | None, raw: bool) -> np.ndarray:
+    def to_icomp(self, centring: np.ndarray | None, intercept: bool, raw: bool) -> np.ndarray:
         """Return the matrix from coefficients of the new columns to those that ICOMP measures.
 
         Those belong to the standardised design, whose variables were centred before they were
@@ -62,10 +62,11 @@ class Basis:
         """
         if raw:
             return self.to_original
-        columns = np.linalg.inv(self.matrix[1:, 1:])
+        slopes = np.s_[int(intercept) :, int(intercept) :]
+        columns = np.linalg.inv(self.matrix[slopes])
         columns = columns if centring is None else columns @ centring
         matrix = np.eye(len(self.matrix))
-        matrix[1:, 1:] = np.linalg.inv(columns / np.linalg.norm(columns, axis=0))
+        matrix[slopes] = np.linalg.inv(columns / np.linalg.norm(columns, axis=0))
         return matrix
 
 

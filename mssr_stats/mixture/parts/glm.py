@@ -138,7 +138,7 @@ class CountRegression(Regression):
             if (fits := _overdispersed(theta)) is not None:
                 codes = _of_fits(column.codes, fits)
                 counts = kernels.tallies(owned[fits], codes, len(column.distinct))
-                better = _improved_theta(theta[fits], systems[fits], sums[fits], counts, column)
+                better = _improved_theta(theta[fits], sums[fits], counts, column)
                 new["dispersion"][fits, :, j] = better.clip(_LEAST_THETA, self._most_theta[j])
             steps = kernels.newton_steps(systems, self.n_free)
             kernels.shorten(data.tiles, steps, self.n_free < steps.shape[2])
@@ -230,7 +230,7 @@ class BinomialRegression(CountRegression):
         found, owned = super().spurious(data, owned, estimates, shares), np.ascontiguousarray(owned)
         for j, column in enumerate(data.columns):
             arguments = (data.tiles, column.rows, *_of_column(estimates, j), owned)
-            left = kernels.newton_systems(*arguments)[0][..., 0, 0]  # the sum of n p (1 - p)
+            left = kernels.newton_systems(*arguments)[1][..., -1]  # the sum of n p (1 - p)
             outcomes = column.rows[:, :, :2].swapaxes(2, 3).reshape(len(column.rows), -1, 2)
             won, trials = np.moveaxis(owned @ outcomes[:, : owned.shape[2]], 2, 0)
             variance = won * (1 - won / trials)
@@ -278,7 +278,7 @@ def _of_fits(codes: np.ndarray, fits: slice | np.ndarray) -> np.ndarray:
 
 
 def _improved_theta(
-    theta: np.ndarray, systems: np.ndarray, sums: np.ndarray, counts: np.ndarray, column: Column
+    theta: np.ndarray, sums: np.ndarray, counts: np.ndarray, column: Column
 ) -> np.ndarray:
     """Take a Newton step in log theta.
 
@@ -291,10 +291,10 @@ def _improved_theta(
     second = (
         counts * (scipy.special.zeta(2, shifted) - scipy.special.zeta(2, theta)[..., None])
     ).sum(axis=2)
-    softplus, extra, squares = np.moveaxis(sums, 2, 0)
+    softplus, extra, squares, score, information = np.moveaxis(sums, 2, 0)
     common = theta * (first - softplus)
-    slope = common - systems[..., 0, -1]
-    bend = common + theta**2 * second + 2 * theta * extra - systems[..., 0, 0]
+    slope = common - score
+    bend = common + theta**2 * second + 2 * theta * extra - information
     newton = (bend < 0) & (extra > _NEARLY_POISSON * counts.sum(axis=2))
     fisher = theta / np.maximum(1 - 2 * slope / (squares + 1e-300), 0.05)
     return np.where(newton, theta * np.exp((-slope / bend).clip(-1, 1)), fisher)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mssr_stats.mixture.options import Options
-from mssr_stats.mixture.parts.base import Derivatives, Estimates, Name, Part
-from mssr_stats.mixture.parts.coordinates import Basis
+from mssr_stats.mixture.parts.base import Derivatives, Estimates, Name, Part, select
+from mssr_stats.mixture.parts.coordinates import Basis, has_intercept
 from mssr_stats.mixture.table import Samples, Table
 
 _STEP = 1e-3  # of the numerical derivatives in a row's linear predictor and log dispersion
@@ -27,6 +27,7 @@ class Regression(Part):
         n_free: The number of terms whose coefficients each component has for itself.
         unit: What 1 in each response's linear predictor stands for.
         level: The linear predictors from which the fits start.
+        constant: The coefficients that come nearest to a linear predictor of 1.
         raw_icomp: Whether ICOMP sees the variables in their own units.
     """
 
@@ -34,6 +35,7 @@ class Regression(Part):
     n_free: int
     unit: np.ndarray
     level: np.ndarray
+    constant: np.ndarray
     raw_icomp: bool
     dispersion_name: ClassVar[str] = ""
 
@@ -52,6 +54,7 @@ class Regression(Part):
             "columns": columns,
             "basis": Basis(turned.centre[back], turned.matrix[back]),
             "n_free": len(free),
+            "constant": np.average(turned(table.predictors[:, order]), 0, table.weights),
             "raw_icomp": options.icomp_scale == "raw",
         }
 
@@ -74,9 +77,8 @@ class Regression(Part):
 
     def initial(self, families: np.ndarray, n_components: int) -> Estimates:
         """Return components that are all alike, and have no slopes."""
-        shape, q = (len(families), n_components), len(self.basis.centre)
-        coefficients = np.zeros((*shape, len(self.columns), q))
-        coefficients[..., 0] = self.level
+        shape = (len(families), n_components)
+        coefficients = np.tile(np.outer(self.level, self.constant), (*shape, 1, 1))
         return {
             "family": families[:, None].repeat(n_components, axis=1),
             "coefficients": coefficients,
@@ -141,7 +143,9 @@ class Regression(Part):
             derivatives.add_rows(table, component, own)
         places, size = derivatives.places, derivatives.size
         units = self.unit if self.raw_icomp else np.ones(len(self.unit))
-        measured = self.basis.to_icomp(table.centring, self.raw_icomp)
+        measured = self.basis.to_icomp(
+            table.centring, has_intercept(table.predictors), self.raw_icomp
+        )
         order = [j for j in range(len(measured)) if j not in table.shared] + list(table.shared)
         measured, slopes = measured[order], self.icomp_slopes(estimates["dispersion"] * units)
         measured[self.n_free :, : self.n_free] = 0.0  # a shared coefficient is one parameter
@@ -189,16 +193,9 @@ class RegressionDerivatives(Derivatives):
         self, table: Table, component: int, owned: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add to the information, and return the rows' scores."""
-        data, design = self.part.prepare(Samples.of(table)), self.part.design(table)
-        scores = []
+        design, scores = self.part.design(table), []
         for j, places in enumerate(self.places[component]):
-            moved = {
-                name: array[None, [component]].repeat(len(_STENCIL), axis=0)
-                for name, array in self.estimates.items()
-            }
-            moved["coefficients"][:, 0, j, 0] += _STEP * _STENCIL[:, 0]
-            moved["dispersion"][:, 0, j] *= np.exp(_STEP * _STENCIL[:, 1])
-            f = self.part.log_density(data, moved).reshape(3, 3, -1)
+            f = self._stencil(table, design, component, j)
             slopes = (f[2] - f[0]) / (2 * _STEP)
             by_eta, by_both = slopes[1], (slopes[2] - slopes[0]) / (2 * _STEP)
             bend_eta, bend = ((v[0] - 2 * v[1] + v[2]) / _STEP**2 for v in (f[:, 1], f[1]))
@@ -212,6 +209,23 @@ class RegressionDerivatives(Derivatives):
             scores.append(score[:, kept])
         places = self.places[component]
         return places[places >= 0], np.hstack(scores)
+
+    def _stencil(self, table: Table, design: np.ndarray, component: int, j: int) -> np.ndarray:
+        """Return one response's log densities (3, 3, n) at nearby predictors and dispersions.
+
+        They are those of a regression on a constant and on the fit's own linear predictor.
+        """
+        own, part = select(self.estimates, component), self.part
+        line = np.c_[np.ones(len(design)), design @ own["coefficients"][j]]
+        identity = Basis(np.zeros(2), np.eye(2))
+        part = replace(part, columns=part.columns[[j]], basis=identity, unit=part.unit[[j]])
+        moved = {
+            "family": np.full((len(_STENCIL), 1), own["family"]),
+            "coefficients": np.c_[_STEP * _STENCIL[:, 0], np.ones(len(_STENCIL))][:, None, None],
+            "dispersion": own["dispersion"][j] * np.exp(_STEP * _STENCIL[:, 1, None, None]),
+        }
+        data = part.prepare(Samples.of(replace(table, predictors=line)))
+        return part.log_density(data, moved).reshape(3, 3, -1)
 
     def changes(self, moves: np.ndarray) -> np.ndarray:
         """Return the changes in the coefficients and dispersions."""

@@ -30,8 +30,9 @@ from mssr_stats.runtime.lanes import (
     where,
 )
 
-N_SUMS = 3
-"""What `newton_systems` adds up for theta: log(1 + mu / theta), mu / (mu + theta), its square."""
+N_SUMS = 5
+"""What `newton_systems` adds up besides: log(1 + mu / theta), mu / (mu + theta) and its square,
+and the score and the information of eta itself."""
 
 _SAFE_STEP = 1.5  # a Newton step that moves no row's eta further than this cannot lose
 _RIDGE = 1e-10  # of a component's weight; it halts a coefficient that has no finite maximum
@@ -74,7 +75,7 @@ def newton_systems(
     theta: np.ndarray,
     owned: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each component's [information | score] (B, K, q, q + 1), and its sums for theta."""
+    """Return each component's [information | score] (B, K, q, q + 1), and its other sums."""
     n_fits, n_components, q = coefficients.shape
     systems, sums = np.empty((n_fits, n_components, q, q + 1)), np.empty((*theta.shape, N_SUMS))
     padded, totals = np.zeros((len(design), TILE)), np.empty((q + 1, q + N_SUMS, LANES))
@@ -105,6 +106,8 @@ def newton_systems(
                         total[q, 2] = add_products(total[q, 2], seen, p * p)
                     mean, variance = trials * p, trials * odds * larger * larger
                 residual, variance = weight * (y - mean), weight * variance
+                total[q, 3] = add_products(total[q, 3], residual, 1.0)
+                total[q, 4] = add_products(total[q, 4], variance, 1.0)
                 for i in range(q):
                     total[i, q] = add_products(total[i, q], residual, x[t, i])
                     scaled = variance * x[t, i]

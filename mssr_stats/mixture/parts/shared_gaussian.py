@@ -51,10 +51,8 @@ class SharedGaussian(Regression):
             table.weights[known],
         )
         root, mean = np.sqrt(weights / weights.sum()), np.average(y, weights=weights)
-        slopes = np.linalg.lstsq(design * root[:, None], (y - mean) * root)[0]
-        spreads = np.linalg.norm(
-            [(y - mean - design @ slopes) * root, 1e-6 * (y - mean) * root], axis=1
-        )
+        slopes = np.linalg.lstsq(design * root[:, None], y * root)[0]
+        spreads = np.linalg.norm([(y - design @ slopes) * root, 1e-6 * (y - mean) * root], axis=1)
         unit = spreads.max(keepdims=True)
         return cls(**shared, unit=unit, level=mean / unit, step=table.steps[columns[0]] / unit[0])
 
@@ -89,7 +87,7 @@ class SharedGaussian(Regression):
         systems = np.empty((*sd.shape[:2], q, q + 1))
         for own, system in zip(weights, systems, strict=True):
             system[..., :q] = (design.T * own[:, None]) @ design
-        systems[..., :q] += 1e-10 * systems[..., :1, :1] * np.eye(q)
+        systems[..., :q] += 1e-10 * (counts / sd**2)[..., None] * np.eye(q)
         systems[..., q] = (owned * z / sd) @ design
         steps = newton_steps(systems, self.n_free)
         squares = (z * sd - steps @ design.T) ** 2 + variance * sd**2

@@ -17,6 +17,7 @@ from mssr_stats.mixture.table import Samples, Table
 from mssr_stats.runtime import TooLargeError, require_memory
 
 _SAMPLE_ROWS = 2000  # the starts race on this many rows
+_SAMPLE_GROUPS = 300  # or, if that is more, on this many groups of rows
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size
 
 
@@ -63,7 +64,8 @@ class Problem:
         rng = np.random.default_rng(options.seed)
         long = len(table.weights) > 3 * _STAGE_ROWS
         self.stages = [Samples.of(_thinned(table, _STAGE_ROWS, rng))] if long else []
-        sample = _thinned(table, _SAMPLE_ROWS, rng)
+        per_unit = len(table.weights) / len(table.unit_weights)
+        sample = _thinned(table, max(round(_SAMPLE_ROWS / per_unit), _SAMPLE_GROUPS), rng)
         self.sampled = sample is not table
         self.sample = Samples.of(sample) if self.sampled else self.whole
         if (seen := _for_starts(sample, self.parts)) is not sample:
