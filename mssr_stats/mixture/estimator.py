@@ -30,6 +30,22 @@ class NoRowsError(ValueError, AttributeError):
     """A call or an attribute needs the training rows, which a saved model does not hold."""
 
 
+class AlsoAParameter:
+    """Marks a method whose name is a parameter's too, which would otherwise hide it.
+
+    Reading the attribute gives the method, and `get_params` gives the parameter.
+    """
+
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __get__(self, model: Any, owner: Any = None) -> Any:
+        return self._method.__get__(model, owner)
+
+    def __set__(self, model: Any, value: Any) -> None:
+        model.__dict__[self._method.__name__] = value
+
+
 class MixtureEstimator(Saveable, Reported, BaseEstimator):
     """A scikit-learn estimator that reads its table by a formula, or takes every column of it."""
 
@@ -48,6 +64,10 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "em" or self.formula is not None
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the arguments that the estimator was made with, or has been set to."""
+        return {name: vars(self).get(name, v) for name, v in super().get_params(deep).items()}
 
     def with_data(self, data: Any, sample_weight: Any = None) -> Self:
         """Return a copy of a loaded model that holds its training rows again.

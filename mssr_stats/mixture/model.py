@@ -14,7 +14,7 @@ from mssr_stats.criteria import scores
 from mssr_stats.formula import read_weights
 from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
-from mssr_stats.mixture.estimator import WITHOUT_ROWS, MixtureEstimator
+from mssr_stats.mixture.estimator import WITHOUT_ROWS, AlsoAParameter, MixtureEstimator
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
 from mssr_stats.mixture.inference.methods import bootstrap, information, resolve, summary_blocks
@@ -257,6 +257,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         """
         return Projection(*self._with_rows(data, "The projection")._fitted()[:2], means_weight)
 
+    @AlsoAParameter
     def distribution(self, variable: str | None = None, *, data: Any = None) -> Distribution:
         """Return one variable's fitted distribution, with its quantiles and a Q-Q plot."""
         return Distribution(*self._with_rows(data, "The comparison")._fitted()[:2], variable)
