@@ -13,12 +13,16 @@ _COLLINEAR = 1e-6  # a column is collinear if the others leave under this share 
 
 
 def check_columns(
-    values: ArrayLike, names: Sequence[str], weights: ArrayLike | None = None
+    values: ArrayLike,
+    names: Sequence[str],
+    weights: ArrayLike | None = None,
+    discrete: Sequence[bool] = (),
 ) -> None:
     """Raise a ValueError that names an infinite, constant or collinear column.
 
     NaN is a missing value, and rows of weight zero are ignored. With no more complete rows
-    than columns any table is collinear, so that check is then left out.
+    than columns any table is collinear, so that check is then left out. So it is for the
+    columns marked `discrete`, which have no covariance.
 
     >>> check_columns([[1, 5], [2, 5], [4, 5]], ["a", "b"])
     Traceback (most recent call last):
@@ -48,6 +52,9 @@ Remove it from the formula.
                 f"Column {name!r} is constant: it is {low[j]:g} in all {n_rows:,} rows, so its "
                 "variance is zero. Remove it from the formula."
             )
+    if any(discrete):
+        kept = np.flatnonzero(np.logical_not(discrete))
+        matrix, names, low, high = matrix[:, kept], [names[j] for j in kept], low[kept], high[kept]
     rows_used = np.flatnonzero(counted & ~np.isnan(matrix).any(axis=1))
     if 1 < matrix.shape[1] < len(rows_used):
         _check_rank(matrix, rows_used, names, low, high)

@@ -16,7 +16,7 @@ from mssr_stats.formula.variables import Variable
 
 _ROW_FIELDS = (
     *("response", "predictors", "labels", "also", "weights", "rows", "index"),
-    *("offset", "trials", "groups"),
+    *("offset", "trials", "groups", "marks"),
 )
 
 
@@ -35,6 +35,7 @@ class Design(DesignSpec):
         offset: What the formula adds to the linear predictor, if anything.
         trials: For `cbind(s, n - s)`, the n of each row; `response` is s.
         groups: For `| id`, the number of each row's group.
+        marks: Which cells of `response` are censored or held a code, as in `kinds.recoded`.
     """
 
     response: Floats
@@ -47,6 +48,7 @@ class Design(DesignSpec):
     offset: Floats | None = None
     trials: Floats | None = None
     groups: NDArray[np.intp] | None = None
+    marks: Floats | None = None
     mixing: "Design | None" = None
 
     @classmethod

@@ -24,6 +24,7 @@ from mssr_stats.formula.columns import (
     where,
 )
 from mssr_stats.formula.in_memory import settled
+from mssr_stats.formula.kinds import CODE, check_uncensored, learn_columns, recoded, settle_kinds
 from mssr_stats.formula.matrices import Design
 from mssr_stats.formula.recording_steps import Resolution, steps_and_notes
 from mssr_stats.formula.terms import Predictors, Responses, Scope
@@ -68,7 +69,8 @@ def design(
             to steps, in place of the steps found in the data.
         survey: Whether the weights are survey weights, which do not count repeats of a row.
         mixing: A formula such as `~ age` for the covariates of the mixing weights.
-        kinds: The functions that may mark a modelled variable's kind, such as `count`.
+        kinds: The functions that may mark a modelled variable's kind, such as `count`. With
+            `factor` among them, categories, censored entries and codes for missing are found too.
         distribution: One of `outcomes.DISTRIBUTIONS`, or "auto", for a model that can take
             `offset(x)`, `cbind(s, n - s)` and `| id`. It becomes the response's kind. "auto" is
             binomial for two values and for `cbind(s, n - s)`, and otherwise as the formula says.
@@ -123,6 +125,10 @@ def design(
 
     rows = np.flatnonzero(~incomplete)
     kept = frame[used].iloc[rows] if dropped else frame
+    exact, marks = _exact_columns(resolution, modelled), None
+    if "censored" in kinds:
+        learn_columns(responses.variables, kept, required, exact)
+        kept, marks = recoded(responses.variables, kept)
     if row_weights is not None:
         row_weights = row_weights[rows]
         if not row_weights.any():
@@ -131,9 +137,12 @@ def design(
     if distribution is not None and predictors is not None:
         marked = (kept, distribution, "failures" in auxiliary)
         responses.variables = [outcomes.with_distribution(v, *marked) for v in responses.variables]
+    if "factor" in kinds:
+        settle_kinds(responses.variables, kept, exact, predictors is not None)
     response, names = responses.matrix(kept), [variable.name for variable in responses.variables]
+    check_uncensored(responses.variables, response, marks)
     if "failures" not in auxiliary:  # the same successes may be different shares of their trials
-        check_columns(response, names, row_weights)
+        check_columns(response, names, row_weights, [bool(v.kind) for v in responses.variables])
     matrix, predictor_names = predictors.matrix(kept) if predictors else (None, [])
     if matrix is not None:
         _check_predictors(matrix, predictor_names, row_weights)
@@ -150,7 +159,7 @@ def design(
         index=kept.index,
         n_rows=len(frame),
         n_used=len(rows),
-        n_incomplete=int(np.isnan(response).any(axis=1).sum()),
+        n_incomplete=int((np.isnan(response) & (marks != CODE)).any(axis=1).sum()),
         weighted=weights is not None,
         dropped=dropped,
         used=used,
@@ -167,6 +176,7 @@ def design(
         table_columns=list(frame.columns),
         unnamed=is_array(data),
         auxiliary=auxiliary,
+        marks=marks,
     )
     made = replace(made, **made.auxiliary_arrays(kept))
     if role == "mixture" and predictors is not None and matrix is not None:
@@ -183,6 +193,13 @@ def design(
         )
         made.mixing.auxiliary, made.mixing.shared, made.mixing.centring = {}, [], None
     return made
+
+
+def _exact_columns(resolution: Resolution, columns: list[str]) -> list[str]:
+    """Return the columns and terms whose step the user has set to 0."""
+    if hasattr(resolution, "items"):
+        return [str(name) for name, step in resolution.items() if np.all(step == 0)]  # type: ignore[union-attr]
+    return columns if np.all(resolution == 0) else []
 
 
 def _shared_terms(shared: str, responses: syntax.Tokens) -> syntax.Tokens:

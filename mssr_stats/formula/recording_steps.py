@@ -7,6 +7,7 @@ import pandas as pd
 
 from mssr_stats.formula.checks import column_notes
 from mssr_stats.formula.columns import Floats, kind_of, listing, to_numbers
+from mssr_stats.formula.kinds import LEVELLED
 from mssr_stats.formula.outcomes import COUNTED
 from mssr_stats.formula.spaced_ties import blurs_a_cluster, tied_step
 from mssr_stats.formula.variables import Variable, columns_of
@@ -23,7 +24,7 @@ def steps_and_notes(
     survey: bool = False,
 ) -> tuple[Floats, dict[str, float], list[str]]:
     """Return each variable's step, each column's, and sentences on the columns."""
-    measured = [variable for variable in variables if variable.kind not in COUNTED]
+    measured = [variable for variable in variables if variable.kind not in (*COUNTED, *LEVELLED)]
     columns = [n for n in columns_of(measured) if kind_of(frame[n]) in ("numeric", "logical")]
     given = _given_steps(resolution, columns, [variable.name for variable in variables])
     repeats = weights
@@ -43,6 +44,8 @@ def steps_and_notes(
     for variable in variables:
         if variable.kind in COUNTED:
             steps.append(0.0)
+        elif variable.kind in LEVELLED:
+            steps.append(1.0)
         elif variable.name in given:
             steps.append(given[variable.name])
         elif variable.expression is None:

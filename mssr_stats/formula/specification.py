@@ -13,7 +13,8 @@ from mssr_stats.formula.columns import (
     is_array,
     listing,
 )
-from mssr_stats.formula.outcomes import COUNTED, group_codes, trials_of
+from mssr_stats.formula.kinds import recoded
+from mssr_stats.formula.outcomes import group_codes, trials_of
 from mssr_stats.formula.terms import Predictors, Responses
 from mssr_stats.formula.variables import Variable, columns_of
 
@@ -127,7 +128,7 @@ class DesignSpec:
             groups = (f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
             sentences.append(f"Left out: {'; '.join(groups)}.")
         pairs = zip(self.left.variables, self.steps, strict=True)
-        if steps := [self._step_text(v, step) for v, step in pairs if v.kind not in COUNTED]:
+        if steps := [self._step_text(v, step) for v, step in pairs if not v.kind]:
             sentences.append(f"Recording steps: {', '.join(steps)}.")
         return sentences
 
@@ -144,7 +145,13 @@ class DesignSpec:
 
     def new_response(self, new: Any) -> Floats:
         """Return the modelled variables for every row of `new`, with NaN where missing."""
-        return self.left.matrix(self._frame_for(new, columns_of(self.left.variables)))
+        return self.marked_response(new)[0]
+
+    def marked_response(self, new: Any) -> tuple[Floats, Floats | None]:
+        """Return the same, and which of its cells are censored or held a code for missing."""
+        frame = self._frame_for(new, columns_of(self.left.variables))
+        frame, marks = recoded(self.left.variables, frame)
+        return self.left.matrix(frame), marks
 
     def named(self, new: Any, with_response: bool = True) -> pd.DataFrame:
         """Return new data under the formula's names, so that all its parts read an array alike."""

@@ -11,6 +11,7 @@ import pandas as pd
 
 from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import Floats, get_column, is_row_number, kind_of, listing
+from mssr_stats.formula.kinds import parse_modelled
 from mssr_stats.formula.variables import Variable
 from mssr_stats.runtime import require_memory
 
@@ -67,12 +68,15 @@ class Responses:
         """Read a sum of variables, in which `cbind(a, b)` means `a + b`."""
         parts = syntax.signed_terms(tokens)
         scope.note_removals(parts)
-        chosen: dict[tuple[str, bool], Variable] = {}
+        chosen: dict[str, Variable] = {}
         for sign, part in parts:
             for variable in _listed_variables(part, scope):
-                if sign == "+":
-                    chosen.setdefault(variable.key, variable)
-                elif chosen.pop(variable.key, None) is None and "." not in [t.text for t in tokens]:
+                key, marked = variable.key[0], variable.kind or variable.arguments
+                if sign == "+":  # in ". + count(x)", the marked one takes the other's place
+                    chosen[key] = (
+                        variable if marked or variable.is_factor else chosen.get(key, variable)
+                    )
+                elif chosen.pop(key, None) is None and "." not in [t.text for t in tokens]:
                     raise ValueError(
                         f"In {syntax.spell(tokens)!r} the minus sign removes {variable.name!r}, "
                         f"which is not there. For a difference write I({syntax.spell(tokens)})."
@@ -85,15 +89,17 @@ class Responses:
         """Return shape (n, d), with NaN where a value is missing."""
         matrix = np.empty((len(frame), len(self.variables)))
         for j, variable in enumerate(self.variables):
-            if variable.kind == "binomial" and variable.is_factor:
+            if variable.kind and variable.is_factor:  # ordered levels count from 1, others from 0
                 codes = variable.categories(frame).codes
-                values = np.where(codes < 0, np.nan, codes)
+                values = np.where(codes < 0, np.nan, codes + float(variable.kind == "ordered"))
             elif variable.is_factor or (values := variable.numbers(frame)).ndim > 1:
                 raise ValueError(
                     f"{variable.name!r} can be a predictor, as in 'y ~ {variable.name}', but a "
                     "modelled variable must be one column of numbers."
                 )
-            matrix[:, j] = values
+            matrix[:, j] = np.clip(
+                values, *variable.arguments.get("term_limits", [-np.inf, np.inf])
+            )
         return matrix
 
 
@@ -222,7 +228,7 @@ def _listed_variables(tokens: syntax.Tokens, scope: Scope) -> list[Variable]:
     if text == ".":
         return scope.dot(factors=False)
     if (inner := syntax.arguments(tokens, "cbind")) is not None:
-        return [_modelled(argument, scope) for argument in inner]
+        return [parse_modelled(argument, scope.frame, scope.kinds) for argument in inner]
     if (inner := syntax.arguments([syntax.Token("name", ""), *tokens], "")) and len(inner) == 1:
         return Responses.parse(inner[0], replace(scope, left_out={})).variables  # (a + b)
     if len(list(syntax.atoms(tokens))) > 1:
@@ -230,16 +236,7 @@ def _listed_variables(tokens: syntax.Tokens, scope: Scope) -> list[Variable]:
             f"Cannot read {text!r} as a variable to model. Join variables with '+', put "
             f"arithmetic inside I(), as in I(a * b), and an unusual name in backquotes: `{text}`."
         )
-    return [_modelled(tokens, scope)]
-
-
-def _modelled(tokens: syntax.Tokens, scope: Scope) -> Variable:
-    """Read a variable, with the function that marks its kind if it has one."""
-    if (inner := syntax.arguments(tokens, *scope.kinds)) is None:
-        return Variable.parse(tokens, scope.frame)
-    if len(inner) != 1:
-        raise ValueError(f"{syntax.spell(tokens)!r} takes one argument.")
-    return replace(Variable.parse(inner[0], scope.frame), kind=tokens[0].text)
+    return [parse_modelled(tokens, scope.frame, scope.kinds)]
 
 
 def _expand(algebra: str, typed: str) -> tuple[list[str], bool]:

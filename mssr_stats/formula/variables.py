@@ -1,7 +1,7 @@
 """One variable of a formula: a column or an expression, read as numbers or as a factor."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Variable:
     """A variable. A factor keeps the levels of the first data that it is given.
 
     Its `kind` is the function round it that says how to model it, as `count` in `count(x)`.
+    `arguments` hold the rest of what `kinds` needs to read it.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Variable:
     is_factor: bool = False
     levels: pd.Index | None = None
     kind: str = ""
+    arguments: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, tokens: syntax.Tokens, frame: pd.DataFrame) -> "Variable":

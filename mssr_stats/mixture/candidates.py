@@ -52,7 +52,11 @@ def fit_grid(
     at_once = max(_CELLS_PER_JOB // max(cells, 1), 1)
     groups = [families[start : start + at_once] for start in range(0, len(families), at_once)]
     jobs = [(k, group) for k in reversed(sizes) for group in groups]
-    if problem.starts.regression is None and (max(sizes) > 1 or problem.options.noise):
+    if (
+        problem.starts.regression is None
+        and not problem.starts.discrete
+        and (max(sizes) > 1 or problem.options.noise)
+    ):
         problem.starts.tree  # noqa: B018 (grown here, once for all the jobs)
     results = job_map(partial(_search, problem, n_jobs), jobs, n_jobs, label)
     found = {
@@ -80,8 +84,8 @@ def score_table(
         if isinstance(fit, str)
         else Candidate(
             key,
-            count,
-            Statistics(fit.loglik, count, fit.n, fit.complexity, fit.entropy),
+            fit.n_params,
+            Statistics(fit.loglik, fit.n_params, fit.n, fit.complexity, fit.entropy),
             status=fit.status,
         )
         for key, count, fit in zip(keys, n_params, mixtures, strict=True)

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.formula import Design, DesignSpec, design
+from mssr_stats.formula.columns import level_name
+from mssr_stats.mixture.columns import declared, describe_columns
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.registry import PARTS
 from mssr_stats.mixture.regression_data import check_groups, describe_regression, regression_kinds
@@ -53,6 +55,7 @@ class ModelData:
             made.groups,
             tuple(made.shared),
             made.centring,
+            tuple(map(declared, made.left.variables)),
         )
         check_groups(table, made)
         table = _counted(table, survey)
@@ -72,6 +75,7 @@ class ModelData:
     def describe(self) -> list[str]:
         """Return sentences on the rows, columns and weights."""
         sentences = self.design.describe()
+        sentences.insert(1, describe_columns(self.design, self.table))
         sentences += describe_regression(self.design, self.n)
         if self.mixing is not None:
             sentences.append(f"The mixing weights follow {self.mixing.formula}.")
@@ -82,7 +86,17 @@ class ModelData:
 
     def frame(self) -> pd.DataFrame:
         """Return the modelled variables of the rows used."""
-        return pd.DataFrame(self.table.response, self.index, self.design.response_names)
+        return self.labelled(self.table.response, self.index)
+
+    def labelled(self, values: np.ndarray, index: pd.Index | None = None) -> pd.DataFrame:
+        """Return modelled values under their names, with levels in place of their codes."""
+        frame = pd.DataFrame(values, index, self.design.response_names)
+        for j, variable in enumerate(self.design.left.variables):
+            if levels := self.table.recording(j).levels:
+                ordered = variable.kind == "ordered"
+                codes = np.nan_to_num(values[:, j] - ordered, nan=-1).astype(int)
+                frame[variable.name] = pd.Categorical.from_codes(codes, _typed(levels), ordered)
+        return frame
 
     def new_table(self, new: Any, with_response: bool = True) -> Table:
         """Return the arrays for every row of `new`, with NaN where a value is missing."""
@@ -158,3 +172,11 @@ def _counted(table: Table, survey: bool) -> Table:
         return table
     own = table.unit_weights
     return replace(table, weights=table.weights * (np.count_nonzero(own) / own.sum()))
+
+
+def _typed(levels: tuple[str, ...]) -> pd.Index:
+    """Return levels as numbers or as truth values, if that is how all of them are spelt."""
+    if set(levels) == {"False", "True"}:
+        return pd.Index([level == "True" for level in levels])
+    numbers = pd.Index(pd.to_numeric(pd.Series(levels), errors="coerce"))
+    return numbers if tuple(map(level_name, numbers)) == levels else pd.Index(levels)

@@ -62,13 +62,15 @@ class Mixture:
         family, loglik = str(fits.families[position]), float(fits.loglik[position])
         status = SPURIOUS.get(int(fits.spurious[position]), "ok")
         shape = (fits.n_components, fits.shares.shape[1], fits.gate_basis)
+        estimates = tuple(select(own, position) for own in fits.estimates)
+        chosen = sum(part.n_chosen(own) for part, own in zip(fits.parts, estimates, strict=True))
         return cls(
             family,
             fits.parts,
-            tuple(select(estimates, position) for estimates in fits.estimates),
+            estimates,
             fits.shares[position],
             n,
-            count_all_parameters(fits.parts, family, *shape),
+            count_all_parameters(fits.parts, family, *shape) + chosen,
             loglik,
             float(fits.entropy[position]),
             float(fits.complexity[position]),

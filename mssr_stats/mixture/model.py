@@ -23,7 +23,7 @@ from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import fit_from, obstacle, search
-from mssr_stats.mixture.views import plots, summaries
+from mssr_stats.mixture.views import plots, profiles, summaries
 from mssr_stats.mixture.views.distribution import Distribution
 from mssr_stats.mixture.views.merging import Merging
 from mssr_stats.mixture.views.projection import Projection
@@ -187,21 +187,22 @@ class MixtureModel(DensityMixin, MixtureEstimator):
     def impute(self, X: Any = None) -> pd.DataFrame:
         """Return the modelled variables with each gap filled by its conditional mean.
 
-        Without `X`, those of the rows used in the fit.
+        A category gets its likeliest level. Without `X`, the variables of the rows used in the fit.
         """
         if X is None:
             data = self._with_rows(None, "impute()", "Pass it a table.").data_
             table, index = data.table, data.index
         else:
             table, index = self._table(X, gaps=True), as_frame(X).index
-        return pd.DataFrame(self.mixture_.imputed(table), index, self.data_.design.response_names)
+        return self.data_.labelled(self.mixture_.imputed(table), index)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, data: Any = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[Any, np.ndarray]:
         """Return random rows (n, d) and their components, seeded by the model unless told.
 
-        A regression draws responses for predictors resampled from the rows used.
+        A regression draws responses for predictors resampled from the rows used. The rows are a
+        DataFrame if some columns have levels, and otherwise an array.
         """
         used, size = self._given(data).data_, check_count("n_samples", n_samples, 1)
         seed = seed_of(self.random_state if random_state is None else random_state)
@@ -212,7 +213,9 @@ class MixtureModel(DensityMixin, MixtureEstimator):
             table = used.new_table(pd.DataFrame(index=[0]), with_response=False)
         weights = table.unit_weights
         drawn = table.take_units(rng.choice(len(weights), size, p=weights / weights.sum()))
-        return self.mixture_.simulate(drawn.take(slice(size)), rng)
+        values, components = self.mixture_.simulate(drawn.take(slice(size)), rng)
+        levelled = any(recording.levels for recording in table.recordings)
+        return used.labelled(values) if levelled else values, components
 
     def bootstrap(
         self,
@@ -279,8 +282,8 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         or "information", "sandwich" or a bootstrap's method. A regression has the information's
         unless this is False.
         """
-        blocks = self._given(data)._blocks(inference)
-        return Summary(self._heading(), self._describe(), *blocks)
+        blocks, (rows, *columns) = self._given(data)._blocks(inference), self._describe()
+        return Summary(self._heading(), [rows], *blocks, columns)
 
     def tidy(self, inference: Inference | str | bool = False, *, data: Any = None) -> pd.DataFrame:
         """Return a row for each component: its weight, size, means and standard deviations.
@@ -291,6 +294,15 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         errors = resolve(inference or False, *model._fitted(), self.n_jobs)
         frame = summaries.components(self.mixture_, self.data_)
         return frame if errors is None else summaries.with_errors(frame, errors.table)
+
+    def profiles(self) -> pd.DataFrame:
+        """Return what each component looks like, on the scale of the observations.
+
+        There is a row for each `component`, `variable` and `level`. Its `quantity` is the level's
+        "probability" or, for a number or a count, the "mean" (and `level` is missing). That is in
+        `estimate`, and a mean has its `sd`. `latent_mean` is the mean before rounding or censoring.
+        """
+        return profiles.profile_table(*self._fitted()[:2])
 
     def glance(self) -> pd.DataFrame:
         """Return one row of fit statistics."""
@@ -312,7 +324,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
 
     def plot(
         self,
-        kind: str = "classification",
+        kind: str | None = None,
         variables: Any = None,
         ax: Any = None,
         *,
@@ -322,15 +334,21 @@ class MixtureModel(DensityMixin, MixtureEstimator):
 
         Args:
             kind: "classification", "uncertainty", "density" (a histogram or contours),
-                "surface", "projection" or, for one variable, "qq" and "cdf". A regression shows
-                its lines, and "mixing" shows the weights against their covariates.
+                "surface", "projection", "profiles" or, for one variable, "qq" and "cdf". A
+                regression shows its lines, and "mixing" the weights against their covariates. The
+                default is "classification", or "profiles" if any column is not an exact number.
             variables: The names to show. More than two make a pairs plot; the default is the
                 first six.
             ax: Axes to draw on, for a plot of one panel.
             data: For a loaded model, the table of the fit.
         """
+        kind = kind or next(
+            iter(plots.usual(self._fitted()[1]).keys() & {"profiles"}), plots.KINDS[0]
+        )
+        check_choice("kind", kind, (*plots.KINDS, "profiles", "projection", "qq", "cdf"))
+        if kind == "profiles":
+            return profiles.plot_profiles(self.mixture_, self.data_, variables, ax)
         model = self._with_rows(data, "A plot")
-        check_choice("kind", kind, (*plots.KINDS, "projection", "qq", "cdf"))
         if kind == "projection":
             return model.project(0.5).plot(ax=ax)
         if kind in ("qq", "cdf"):

@@ -10,6 +10,7 @@ from mssr_stats.criteria import CRITERIA, criterion_name
 from mssr_stats.mixture.candidates import KEYS, component_range, fit_grid
 from mssr_stats.mixture.cross_validation import add_cross_validation
 from mssr_stats.mixture.data import ModelData, model_data
+from mssr_stats.mixture.families import INDEPENDENT
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.methods import summary_blocks
 from mssr_stats.mixture.inference.ratio import RatioTest, ratio_test
@@ -70,6 +71,11 @@ class MixtureSelection(Selection["MixtureModel"]):
             size_key="n_components",
         )
 
+    def summary(self) -> Summary:
+        """Return every criterion's winner and the runners-up, and then the columns used."""
+        rows, *columns = self.description
+        return Summary(self.title, [rows], *self._verdict(), self._failures(), columns)
+
     def winner_summary(self, criterion: str | None = None, inference: Any = None) -> Summary:
         """Return the winner's fit statistics and components, as `MixtureModel.summary` does."""
         mixture = cast(Mixture, self.mixtures[self._winner(criterion)]).by_weight()
@@ -112,7 +118,8 @@ class MixtureSelection(Selection["MixtureModel"]):
 
     def _name(self, position: int) -> str:
         family, k = (self.table[key].iat[position] for key in self.keys)
-        return f"{family.replace('_', ' ')} with {k} component{'s' * int(k > 1)}"
+        size = f"{k} component{'s' * int(k > 1)}"
+        return size if family == INDEPENDENT else f"{family.replace('_', ' ')} with {size}"
 
 
 @takes_options()
@@ -168,6 +175,7 @@ def select_mixture(
 
 def _title(data: ModelData) -> str:
     kind = "Mixtures" if any(data.table.kinds) else "Gaussian mixtures"
+    kind = "Latent classes" if set(data.table.kinds) == {"factor"} else kind
     kind = kind if data.table.predictors is None else "Mixtures of regressions"
     formula = data.design.formula
     if formula.replace(" ", "") == "~." and len(data.design.used) <= _NAMED_IN_TITLE:

@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mssr_stats.mixture.recording import Recording
+
+_EXACT = Recording()
+
 
 @dataclass(frozen=True)
 class Table:
@@ -25,6 +29,7 @@ class Table:
         shared: The positions of the predictors whose coefficients all components share.
         centring: Turns the predictors, but for the intercept, into those that the same terms make
             of centred variables. None where they are the same.
+        recordings: What each column's values mean. None at all mean exact numbers.
     """
 
     response: np.ndarray
@@ -37,10 +42,20 @@ class Table:
     groups: np.ndarray | None = None
     shared: tuple[int, ...] = ()
     centring: np.ndarray | None = None
+    recordings: tuple[Recording, ...] = ()
+
+    def recording(self, column: int) -> Recording:
+        """Return what one column's values mean."""
+        return self.recordings[column] if self.recordings else _EXACT
 
     def columns_of(self, kind: str) -> np.ndarray:
         """Return the positions of the columns of one kind."""
         return np.flatnonzero([own == kind for own in self.kinds or [""] * len(self.steps)])
+
+    @property
+    def exact_gaussian(self) -> bool:
+        """Whether every column is Gaussian, and taken as exact."""
+        return not any(self.kinds) and all(recording.exact for recording in self.recordings)
 
     @property
     def n_gaussian(self) -> int:
@@ -87,18 +102,26 @@ class Table:
 
     def with_response(self, response: np.ndarray) -> "Table":
         """Return other rows of the same columns, without predictors or covariates."""
-        return Table(response, np.ones(len(response)), self.steps, kinds=self.kinds)
+        return Table(
+            response,
+            np.ones(len(response)),
+            self.steps,
+            kinds=self.kinds,
+            recordings=self.recordings,
+        )
 
     def to_state(self) -> dict[str, Any]:
         """Return the table as plain arrays and text."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__} | {
-            "kinds": list(self.kinds)
+            "kinds": list(self.kinds),
+            "recordings": [vars(recording) for recording in self.recordings],
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Table":
         """Undo `to_state`."""
-        return replace(cls(**state), kinds=tuple(state.get("kinds", ())))
+        recordings = tuple(Recording(**own) for own in state.get("recordings", ()))
+        return replace(cls(**state), kinds=tuple(state.get("kinds", ())), recordings=recordings)
 
     @cached_property
     def units(self) -> "Units":

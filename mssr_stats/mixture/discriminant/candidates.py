@@ -35,7 +35,7 @@ class Plan:
     def of(cls, sample: Labelled, n_components: Any, families: Any, method: str) -> "Plan":
         """Return the plan that the arguments of `select_discriminant` ask for."""
         check_choice("method", method, METHODS)
-        d = len(sample.table.steps)
+        d = sample.table.n_gaussian
         sizes = _by_class("n_components", n_components, sample, component_range)
         names = _by_class("families", families, sample, lambda given, _: family_names(given, d))
         alike = not isinstance(n_components, Mapping) and not isinstance(families, Mapping)

@@ -36,6 +36,7 @@ from mssr_stats.mixture.discriminant.selection import DiscriminantSelection
 from mssr_stats.mixture.estimator import WITHOUT_ROWS, MixtureEstimator
 from mssr_stats.mixture.options import Options, takes_options
 from mssr_stats.mixture.reproduce import fit_call
+from mssr_stats.mixture.views.profiles import plot_profiles
 from mssr_stats.mixture.views.projection import Projection
 from mssr_stats.report import Picture, Section, Summary
 
@@ -297,15 +298,21 @@ class MixtureClassifier(ClassifierMixin, MixtureEstimator):
         """Plot the classes, with the misclassified rows ringed, and return the figure.
 
         One or two `variables` are shown as they are, two with the regions in which each class is
-        likeliest given those two. More are shown by their discriminant projection.
+        likeliest given those two. More are shown by their discriminant projection. A model
+        without numeric variables shows its classes' profiles.
         """
         model = self._with_rows(data, "A plot")
+        if not self.means_.shape[1]:
+            names = [str(self.classes_[owner]) for owner in self._deciding().owners]
+            return plot_profiles(self.mixture_, self.data_, variables, ax, names)
         if variables is None and self.means_.shape[1] > 2:
             return model.project(0.5).plot(ax=ax)
         return plot_regions(self._deciding(), model.data_, model.sample_, variables, ax)
 
     def pictures(self) -> list[Picture]:
         """Return the plot that a report shows."""
+        if not self.means_.shape[1]:
+            return [Picture(self.plot(), "What each class looks like.")]
         view = " in their discriminant projection" * (self.means_.shape[1] > 2)
         return [Picture(self.plot(), f"The classes{view}. A ring marks a misclassified row.")]
 

@@ -13,8 +13,8 @@ from mssr_stats.mixture.families import VARIES, rules
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.search.problem import Problem
-from mssr_stats.mixture.search.race import obstacle
-from mssr_stats.mixture.table import Samples, Table
+from mssr_stats.mixture.search.race import block_complexity, obstacle
+from mssr_stats.mixture.table import Samples
 from mssr_stats.runtime import job_map, require_memory
 
 _SCOUT = "EEI"  # needs few labels, and is free of units
@@ -38,6 +38,9 @@ def fit_joint(
     groups = [names[start : start + at_once] for start in range(0, len(names), at_once)]
     fit = _supervised if not len(sample.free) else _semi_supervised
     results = job_map(partial(fit, problem, sample), groups, n_jobs)
+    if any(sample.table.kinds):
+        classes = np.arange(n_classes)
+        results = [[with_block_complexity(one, sample, classes) for one in own] for own in results]
     found = {
         mixture.family: Rule(mixture, np.arange(n_classes), (mixture.family,) * n_classes, True)
         for mixtures in results
@@ -46,12 +49,25 @@ def fit_joint(
     return [barred[family] or found[family] for family in families]
 
 
+def with_block_complexity(mixture: Mixture, sample: Labelled, owners: np.ndarray) -> Mixture:
+    """Return a sound fit with ICOMP's complexity from the information of its parts."""
+    if mixture.status != "ok":
+        return mixture
+    owned = sample.owned(mixture.posterior(sample.table)[0], owners)
+    grams = {"grams": owned.sum(axis=1)[:, None, None]}
+    estimates = tuple(own | grams if "grams" in own else own for own in mixture.estimates)
+    value = block_complexity(replace(mixture, estimates=estimates), sample.table, owned)
+    return replace(mixture, complexity=value)
+
+
 def condensed(sample: Labelled) -> Labelled:
     """Replace each class's complete rows by 2d rows of the same weight, mean and covariance.
 
     One Gaussian a class has the same likelihood on both, so EM no longer depends on their number.
     """
     table, d = sample.table, sample.table.response.shape[1]
+    if not table.exact_gaussian:
+        return sample
     complete = ~np.isnan(table.response).any(axis=1)
     kept = table.weights > 0
     parts = []
@@ -68,7 +84,7 @@ def condensed(sample: Labelled) -> Labelled:
             parts.append((points, np.full(2 * d, total / (2 * d)), np.full(2 * d, code)))
     parts.append((table.response[kept], table.weights[kept], sample.codes[kept]))
     response, weights, codes = map(np.concatenate, zip(*parts, strict=True))
-    return Labelled(Table(response, weights, table.steps), codes, sample.classes)
+    return Labelled(replace(table.with_response(response), weights=weights), codes, sample.classes)
 
 
 def _supervised(problem: Problem, sample: Labelled, families: Sequence[str]) -> list[Mixture]:

@@ -60,6 +60,12 @@ class Labelled:
         """Return the rows that count and have a label."""
         return self.take(np.flatnonzero((self.codes != UNKNOWN) & (self.table.weights > 0)))
 
+    def owned(self, posterior: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """Return the rows' weights (K, n) in components of the classes `owners`."""
+        allowed = (self.codes[:, None] == owners) | (self.codes[:, None] == UNKNOWN)
+        shares = (posterior + 1e-300) * allowed
+        return shares.T * (self.table.weights / shares.sum(axis=1))
+
     def members(self) -> list[np.ndarray]:
         """Return the positions of each class's labelled rows that count."""
         codes = np.where(self.table.weights > 0, self.codes, UNKNOWN)

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from mssr_stats.criteria import CRITERIA
 from mssr_stats.mixture.candidates import fit_grid
-from mssr_stats.mixture.discriminant.joint import condensed
+from mssr_stats.mixture.discriminant.joint import condensed, with_block_complexity
 from mssr_stats.mixture.discriminant.labels import Labelled
 from mssr_stats.mixture.discriminant.rule import Rule
-from mssr_stats.mixture.fitted import Mixture, gaussian_mixture
+from mssr_stats.mixture.families import family_names
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
-from mssr_stats.mixture.parts.covariances import Parameters
+from mssr_stats.mixture.parts.covariances import factors_of
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.table import Samples
@@ -126,18 +126,22 @@ def _label_terms(counts: np.ndarray, weights: np.ndarray, shares: np.ndarray) ->
 
 def _combined(whole: Problem, sample: Labelled, parts: list[Mixture], shares: np.ndarray) -> Rule:
     """Return the classes' mixtures as one, in the coordinates of the whole table."""
-    parts, space = [part.by_weight() for part in parts], whole.coordinates
+    parts = [part.by_weight() for part in parts]
     counts, weights = np.array([part.n for part in parts]), sample.table.weights[sample.free]
     owners = np.repeat(np.arange(len(parts)), [part.n_components for part in parts])
-    family, gaussian = "VVV" if len(space.centre) > 1 else "V", cast(Gaussian, whole.parts[0])
-    unit = np.sqrt(space.floor)
-    factors = np.concatenate([part.parameters.factors for part in parts])
-    axes, sds, _ = np.linalg.svd(factors / unit[:, None])
     mixing = np.concatenate([part.shares * part.n / counts.sum() for part in parts])
-    means = np.concatenate([part.means for part in parts]) - space.centre
-    parameters = Parameters(mixing, means[:, None], axes, sds**2, unit)
-    floored = np.concatenate([part.floored for part in parts])
-    mixture = gaussian_mixture(family, parameters, space, floored, n=whole.n)
+    estimates = [
+        {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+        for each in zip(*(part.estimates for part in parts), strict=True)
+    ]
+    family, first = family_names("VVV", sample.table.n_gaussian)[0], whole.parts[0]
+    if isinstance(first, Gaussian):
+        unit, k = np.sqrt(first.coordinates.floor), len(owners)
+        axes, sds, _ = np.linalg.svd(factors_of(estimates[0]) / unit[:, None])
+        means = np.concatenate([part.means for part in parts]) - first.coordinates.centre
+        estimates[0] |= {"family": np.full(k, family), "coefficients": means[:, None]}
+        estimates[0] |= {"axes": axes, "variances": sds**2, "unit": np.tile(unit, (k, 1))}
+    mixture = Mixture(family, whole.parts, tuple(estimates), mixing, whole.n)
     n_params = sum(part.n_params + 1 for part in parts) - 1
     faults = [
         f"class {name}: {part.status}"
@@ -147,7 +151,6 @@ def _combined(whole: Problem, sample: Labelled, parts: list[Mixture], shares: np
     mixture = replace(
         mixture,
         n_params=n_params,
-        complexity=gaussian.plain_complexity(mixture.estimates[0], mixing, n_params),
         status=[*faults, "ok"][0],
         loglik=sum(part.loglik for part in parts) + _label_terms(counts, weights, shares),
         entropy=sum(part.entropy for part in parts) - float(weights @ np.log(shares.max(axis=1))),
@@ -155,4 +158,10 @@ def _combined(whole: Problem, sample: Labelled, parts: list[Mixture], shares: np
         n_iter=max(part.n_iter for part in parts),
         converged=all(part.converged for part in parts),
     )
+    if isinstance(first, Gaussian) and len(whole.parts) == 1:
+        mixture = replace(
+            mixture, complexity=first.plain_complexity(estimates[0], mixing, n_params)
+        )
+    else:
+        mixture = with_block_complexity(mixture, sample, owners)
     return Rule(mixture, owners, tuple(part.family for part in parts), False)

@@ -7,7 +7,6 @@ import numpy as np
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.discriminant.labels import UNKNOWN, Labelled
 from mssr_stats.mixture.discriminant.rule import Rule
-from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views.groups import Groups, drawn_rows, variable_positions
 from mssr_stats.report import new_axes, plain, series_style
 
@@ -26,11 +25,16 @@ def class_groups(rule: Rule, sample: Labelled) -> Groups:
 
 def plot_regions(rule: Rule, data: ModelData, sample: Labelled, variables: Any, ax: Any) -> Any:
     """Draw the classes, and for two variables the regions in which each is likeliest."""
-    names = data.design.response_names
+    gaussian = rule.mixture.gaussian
+    names = gaussian.own(data.design.response_names)
     chosen = variable_positions(variables, names) or list(range(len(names)))
     if len(chosen) > 2:
         raise ValueError("Name one or two `variables`, or none for the discriminant projection.")
-    ax, mixture, values = new_axes(ax), rule.mixture, sample.table.response[:, chosen]
+    ax, mixture, values = (
+        new_axes(ax),
+        rule.mixture,
+        sample.table.response[:, gaussian.columns[chosen]],
+    )
     groups = class_groups(rule, sample)
     parts = (mixture.shares, mixture.means[:, chosen], mixture.parameters.factors[:, chosen])
     groups.draw(ax, values, *parts, labels=[plain(names[j]) for j in chosen])
@@ -39,9 +43,9 @@ def plot_regions(rule: Rule, data: ModelData, sample: Labelled, variables: Any, 
 
         (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
         x, y = np.meshgrid(np.linspace(left, right, _GRID), np.linspace(bottom, top, _GRID))
-        grid = np.full((x.size, len(names)), np.nan)
-        grid[:, chosen] = np.column_stack([x.ravel(), y.ravel()])
-        winners = rule.probabilities(Table(grid, np.ones(x.size), sample.table.steps)).argmax(1)
+        grid = np.full((x.size, len(sample.table.steps)), np.nan)
+        grid[:, gaussian.columns[chosen]] = np.column_stack([x.ravel(), y.ravel()])
+        winners = rule.probabilities(sample.table.with_response(grid)).argmax(1)
         colours = np.array([to_rgb(series_style(c)["color"]) for c in range(len(rule.families))])
         place = {"extent": (left, right, bottom, top), "origin": "lower", "aspect": "auto"}
         ax.imshow(colours[winners.reshape(x.shape)], alpha=0.12, zorder=0, **place)

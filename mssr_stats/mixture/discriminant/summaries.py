@@ -15,8 +15,8 @@ from mssr_stats.mixture.discriminant.error_rates import (
 )
 from mssr_stats.mixture.discriminant.labels import Labelled
 from mssr_stats.mixture.discriminant.rule import Rule
-from mssr_stats.mixture.families import describe_family
-from mssr_stats.mixture.views.summaries import components
+from mssr_stats.mixture.families import INDEPENDENT, describe_family
+from mssr_stats.mixture.views.summaries import components, parameter_tables
 from mssr_stats.report import Table
 
 
@@ -28,8 +28,13 @@ def model_name(rule: Rule) -> str:
 def title(rule: Rule) -> str:
     """Return a heading that spells out the model."""
     if not rule.joint:
-        return "Discriminant analysis with a Gaussian mixture for each class"
-    family = rule.families[0]
+        return (
+            "Discriminant analysis with a "
+            + "Gaussian " * (rule.mixture.parts == (rule.mixture.gaussian,))
+            + "mixture for each class"
+        )
+    if (family := rule.families[0]) == INDEPENDENT:
+        return f"Discriminant analysis in which {describe_family(family)}"
     return f"Discriminant analysis {family} ({describe_family(family)}), one Gaussian a class"
 
 
@@ -79,8 +84,6 @@ def blocks(rule: Rule, data: ModelData, sample: Labelled) -> list[Any]:
         f"{label}" + f" {k}" * int(rule.sizes[owner] > 1)
         for label, k, owner in zip(parts["class"], parts["component"], rule.owners, strict=True)
     ]
-    sds = np.sqrt(np.diagonal(mixture.parameters.covariances, axis1=1, axis2=2))
-    variables = data.design.response_names
     cautions = []
     if mixture.floored.any():
         which = ", ".join(np.array(names)[mixture.floored])
@@ -94,7 +97,6 @@ def blocks(rule: Rule, data: ModelData, sample: Labelled) -> list[Any]:
         Table(pd.DataFrame([fit | mixture.criteria]), "Fit (smaller criteria are better)", 2),
         Table(pd.DataFrame(by_class, pd.Index(sample.classes, name="class")), "Classes"),
         *errors,
-        Table(pd.DataFrame(mixture.means.T, variables, names), "Means"),
-        Table(pd.DataFrame(sds.T, variables, names), "Standard deviations"),
+        *parameter_tables(mixture, data, names),
         cautions + data.design.notes,
     ]

@@ -44,7 +44,9 @@ class Replicator:
         table = data.table
         if not table.weights.all():
             table = table.take(np.flatnonzero(table.weights))
-        parts = tuple(part.with_options(table, options) for part in mixture.parts)
+        parts = tuple(
+            p.as_fitted(own).with_options(table, options) for p, own in mixture.each_part()
+        )
         return cls(replace(mixture, parts=parts), table, options, data.survey)
 
     @property

@@ -9,7 +9,7 @@ that describe one finished fit get its estimates without the first axis, (K, ...
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,23 @@ Name = tuple[int, str, str, str]
 """An estimate's component, parameter, variable and term."""
 
 _STEP = 1e-4  # of the numerical derivatives
+
+
+class Pace(NamedTuple):
+    """How far the starts race, and the multiple of `tol` to which their leader is finished."""
+
+    race_tol: float = 3e-4
+    race_iter: int = 24
+    tol_factor: float = 1.0
+
+
+class Profile(NamedTuple):
+    """A column's mean on the observed scale, or the probability of its `level`, by component."""
+
+    level: str | None
+    estimate: np.ndarray
+    sd: Any = np.nan
+    latent_mean: Any = np.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +52,14 @@ class Part(ABC):
         title: What a summary calls it.
         positive: The estimates that are positive, whose errors are found on the log scale.
         families: The candidates that it offers where no column has a covariance family.
+        pace: That of the search, where this part is the only one.
     """
 
     columns: np.ndarray
     title: ClassVar[str] = "other"
     positive: ClassVar[tuple[str, ...]] = ()
     families: ClassVar[tuple[str, ...]] = ()
+    pace: ClassVar[Pace] = Pace()
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:
@@ -92,6 +111,27 @@ class Part(ABC):
         """Return the number of free parameters."""
         return sum(array.size for array in self.initial(np.array([family]), n_components).values())
 
+    def n_chosen(self, estimates: Estimates) -> int:
+        """Return the further parameters that one fit has chosen to use."""
+        return 0
+
+    def as_fitted(self, estimates: Estimates) -> Self:
+        """Return the part with that choice fixed, as replicates of the fit must have it."""
+        return self
+
+    def most_parameters(self) -> float:
+        """Return the most parameters that its columns alone can identify."""
+        return np.inf
+
+    def run_alone(
+        self, data: Any, weights: np.ndarray, estimates: Estimates, shares: np.ndarray, *limits: Any
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Run EM in place in a kernel of its own, if it has one, where it is the only part.
+
+        `limits` are the tolerance and each fit's most steps. Returns their steps and convergence.
+        """
+        return None
+
     def obstacle(self, table: Table, family: str, n_components: int) -> str | None:
         """Return why a candidate cannot be fitted at all, if it cannot."""
         return None
@@ -124,6 +164,10 @@ class Part(ABC):
     def values(self, estimates: Estimates) -> np.ndarray:
         """Return the estimates as they are reported, shape (B, names)."""
         return np.hstack([array.reshape(len(array), -1) for array in estimates.values()])
+
+    def profiles(self, estimates: Estimates, table: Table) -> list[list[Profile]]:
+        """Return what each of its columns looks like in one fit; here the means over the rows."""
+        return [[Profile(None, means)] for means in self.means(estimates, table).mean(axis=1).T]
 
     def derivatives(self, estimates: Estimates) -> "Derivatives":
         """Return the derivatives of one fit's log density, for its standard errors and ICOMP."""

@@ -8,7 +8,7 @@ import numpy as np
 from mssr_stats.mixture.engine.fits import LaneFits, Rows, first_sweeps, pack_pooled, unpack
 from mssr_stats.mixture.families import count_parameters, rows_needed, scale_free, simplest
 from mssr_stats.mixture.options import Options
-from mssr_stats.mixture.parts.base import Estimates, Name, Part, select
+from mssr_stats.mixture.parts.base import Estimates, Name, Part, Profile, select
 from mssr_stats.mixture.parts.coordinates import Basis, Coordinates, NoiseBox, has_intercept
 from mssr_stats.mixture.parts.covariances import factors_of, reported_pairs
 from mssr_stats.mixture.parts.gaussian_information import GaussianDerivatives, inverse_information
@@ -223,6 +223,12 @@ class Gaussian(Part):
         coefficients = self.coordinates.original(estimates["coefficients"]).swapaxes(2, 3)
         arrays = (coefficients, np.linalg.norm(factors, axis=3), covariances[..., i, j])
         return np.hstack([array.reshape(len(factors), -1) for array in arrays])
+
+    def profiles(self, estimates: Estimates, table: Table) -> list[list[Profile]]:
+        """Return the means, at the predictors' means in a regression, and standard deviations."""
+        means = estimates["coefficients"][:, 0] + self.coordinates.centre
+        sds = np.linalg.norm(factors_of(estimates), axis=2)
+        return [[Profile(None, *own)] for own in zip(means.T, sds.T, strict=True)]
 
     def derivatives(self, estimates: Estimates) -> GaussianDerivatives:
         """Return the exact derivatives."""

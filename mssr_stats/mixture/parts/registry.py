@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from mssr_stats.mixture.families import FAMILIES, UNIVARIATE, family_names
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Part
+from mssr_stats.mixture.parts.categorical import Categorical
+from mssr_stats.mixture.parts.counts import Counts
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.glm import (
     BinomialRegression,
@@ -17,6 +19,8 @@ from mssr_stats.mixture.table import Table
 
 PARTS: dict[str, type[Part]] = {
     "": Gaussian,
+    "count": Counts,
+    "factor": Categorical,
     "binomial regression": BinomialRegression,
     "count regression": CountRegression,
     "negative_binomial regression": NegativeBinomialRegression,

@@ -166,10 +166,25 @@ class Fits:
             course = {"previous": self.previous, "iterations": self.iterations}
             vars(self).update(fused.run(course, ties, tol, max_iter, n_jobs=n_jobs, tick=tick))
             return
+        converged = None
+        if ties is None and (alone := self._run_alone(samples, tol, max_iter)) is not None:
+            self.iterations, converged, max_iter = self.iterations + alone[0], alone[1], 0
         size = max(_CELLS // (self.shares.shape[1] * samples.weights.shape[1]), 1)
         for batch in np.split(np.arange(len(self)), range(size, len(self), size)):
             with np.errstate(all="ignore"):  # a start that overflows simply loses
                 self._iterate(batch, samples.take(batch), tol, max_iter, ties, tick)
+        self.converged = self.converged if converged is None else converged
+
+    def _run_alone(
+        self, samples: Samples, tol: float, max_iter: int
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Let the only part iterate in its own kernel, if nothing else is being fitted."""
+        plain = self.gates is None and samples.table.groups is None
+        if len(self.parts) > 1 or not plain or self.shares.shape[1] > self.n_components:
+            return None
+        [(part, data, estimates)] = self._each_part(samples)
+        limits = (tol, max_iter - self.iterations)
+        return part.run_alone(data, samples.weights, estimates, self.shares, *limits)
 
     def posterior(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
         """Return the responsibilities (B, shares, n) and each row's log density (B, n).

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mssr_stats.mixture.options import MAX_TERMS, MAX_VARIABLES, Options
-from mssr_stats.mixture.parts.base import Part
+from mssr_stats.mixture.parts.base import Pace, Part
 from mssr_stats.mixture.parts.coordinates import Basis, Coordinates
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.registry import parts_of
@@ -18,6 +18,7 @@ from mssr_stats.runtime import TooLargeError, require_memory
 
 _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _SAMPLE_GROUPS = 300  # or, if that is more, on this many groups of rows
+_SEEN_LEVELS = 10  # of a category, by the starts
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size
 
 
@@ -43,6 +44,7 @@ class Problem:
     def __init__(self, table: Table, options: Options, searched: bool = True) -> None:
         _check_size(table)
         self.options, self.n = options, float(table.unit_weights.sum())
+        self.searched = searched
         self.parts = first, *others = parts_of(table, options)
         self.gate_basis = None
         if table.covariates is not None:
@@ -73,10 +75,18 @@ class Problem:
             origin, quantum = _lattice(seen, space)
         codes = np.round((_bulk(seen, space) - origin) / quantum)
         design = space.design(sample.predictors, len(codes))
-        self.starts = Starts(codes, quantum, design, sample.weights, options)
+        numbers = np.array([kind != "factor" for kind in sample.kinds or [""] * len(quantum)])
+        rest = (design, sample.weights, options, _indicators(sample))
+        self.starts = Starts(codes[:, numbers], quantum[numbers], *rest)
         self.levels = np.array(
             [] if sample.predictors is None else [*factor_levels(sample.predictors)]
         )
+
+    @property
+    def pace(self) -> Pace:
+        """How far the starts race, and how closely their leader is finished."""
+        simple = len(self.parts) == 1 and self.gate_basis is None and not self.options.noise
+        return self.parts[0].pace if simple else Pace()
 
     def new_fits(self, families: Sequence[str] | np.ndarray, n_components: int) -> Fits:
         """Return a fit for each of `families`, yet to be started."""
@@ -85,7 +95,7 @@ class Problem:
 
 
 def _check_size(table: Table) -> None:
-    n_rows, d = table.response.shape
+    (n_rows, width), d = table.response.shape, table.n_gaussian
     q = 1 if table.predictors is None else table.predictors.shape[1]
     if d > MAX_VARIABLES:
         raise TooLargeError(
@@ -97,8 +107,8 @@ def _check_size(table: Table) -> None:
             f"The regression has {q:,} terms, over the limit of {MAX_TERMS}. "
             "Leave out identifiers, and merge the rare levels of factors."
         )
-    what = f"A mixture of {n_rows:,} rows by {d} variables"
-    require_memory(8 * n_rows * (4 * (d + q) + 8), what, "Fit a sample of the rows.")
+    what = f"A mixture of {n_rows:,} rows by {width} variables"
+    require_memory(8 * n_rows * (4 * (width + q) + 8), what, "Fit a sample of the rows.")
 
 
 def _for_starts(table: Table, parts: Sequence[Part]) -> Table:
@@ -124,6 +134,23 @@ def _bulk(table: Table, space: Coordinates) -> np.ndarray:
         return table.response
     reach = 1e4 * space.spread
     return np.clip(table.response, space.centre - reach, space.centre + reach)
+
+
+def _indicators(table: Table) -> np.ndarray:
+    """Return the categories as the starts see them: centred indicators of the commonest levels."""
+    blocks, shares = [np.zeros((len(table.weights), 0))], table.weights / table.weights.sum()
+    for codes in table.response[:, table.columns_of("factor")].T:
+        known = ~np.isnan(codes)
+        levels, which = np.unique(codes[known], return_inverse=True)
+        sizes = np.bincount(which, shares[known]) / max(shares[known].sum(), 1e-300)
+        shown = np.argsort(-sizes.round(9), kind="stable")[
+            : 1 if len(levels) == 2 else _SEEN_LEVELS
+        ]
+        block = ((codes[:, None] == levels[shown]) - sizes[shown]) * known[:, None]
+        blocks.append(
+            block * (2.0 if len(levels) == 2 else np.sqrt(2))
+        )  # any two levels are 2 apart
+    return np.hstack(blocks)
 
 
 def _lattice(table: Table, space: Coordinates) -> tuple[np.ndarray, np.ndarray]:

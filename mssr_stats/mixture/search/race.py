@@ -18,7 +18,6 @@ from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.table import Table
 from mssr_stats.runtime.lanes import LANES
 
-_RACE_TOL, _RACE_ITER = 3e-4, 24
 _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
 _FINALISTS = 3  # finished in turn, while the leaders end as spurious maxima
 _ROWS_TO_SPARE = 3  # a component and column: with so many, a family without a fit gets more starts
@@ -41,6 +40,10 @@ def obstacle(problem: Problem, family: str, n_components: int) -> str | None:
         and len(problem.whole.table.unit_weights) < n_components
     ):
         return "fewer groups than components"
+    table, most = problem.whole.table, max(part.most_parameters() for part in problem.parts)
+    alone = len(problem.parts) == 1 and table.covariates is None and table.groups is None
+    if alone and problem.searched and n_parameters(problem, family, n_components) > most + 0.5:
+        return "more parameters than these few levels can identify"
     return "fewer distinct rows than components" if len(problem.weights) < n_components else None
 
 
@@ -109,7 +112,10 @@ def _contest(
     race = problem.new_fits(np.repeat(families, size), n_components)
     race.start(problem.sample, np.vstack([labels[scale_free(family)] for family in families]))
     race.run(
-        problem.sample, max(_RACE_TOL, options.tol), min(_RACE_ITER, options.max_iter), tick=tick
+        problem.sample,
+        max(problem.pace.race_tol, options.tol),
+        min(problem.pace.race_iter, options.max_iter),
+        tick=tick,
     )
     entries = np.arange(len(race)).reshape(-1, size)
     for own in entries if problem.starts.regression else ():
@@ -144,7 +150,7 @@ def _finish(
     fits.open_gates()
     # One Gaussian is otherwise exact, so with gaps it is also taken to several more digits.
     single = fits.shares.shape[1] == 1 and incomplete and fits.gates is None
-    tol = options.tol * (1e-5 if single else 1)
+    tol = options.tol * (1e-5 if single else problem.pace.tol_factor)
     fits.run(problem.whole, tol, options.max_iter, n_jobs=n_jobs, tick=tick)
     if tol * problem.n > 10 * _POLISH_GAIN and fits.gates is None:
         _polish(problem, fits, n_jobs)
@@ -176,6 +182,11 @@ def _complexity(problem: Problem, mixture: Mixture, gaussian: bool) -> float:
     table, owned = problem.whole.table, np.empty(0)
     if not (gaussian and has_intercept(table.predictors)):  # else its estimates hold all it needs
         owned = mixture.posterior(table)[0].T[: mixture.n_components] * table.weights
+    return block_complexity(mixture, table, owned)
+
+
+def block_complexity(mixture: Mixture, table: Table, owned: np.ndarray) -> float:
+    """Return C1 from each row's weight in each component, `owned` (K, n)."""
     blocks = [part.inverse_information(own, table, owned) for part, own in mixture.each_part()]
     return float(complexity(*np.sum([block_summary(_share_variances(table, mixture)), *blocks], 0)))
 

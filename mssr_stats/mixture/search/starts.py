@@ -34,7 +34,8 @@ class Starts:
 
     The first batch has a model-based hierarchical start, equal slices along the first principal
     axis, and six from k-means++ on differently scaled views. Later batches are all random. A
-    regression has starts of its own, `RegressionStarts`.
+    regression has starts of its own, `RegressionStarts`. Categories come as `indicators`; where
+    there is nothing else, every start is from k-means++ under random weights on the levels.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Starts:
         design: np.ndarray,
         weights: np.ndarray,
         options: Options,
+        indicators: np.ndarray,
     ) -> None:
         self.weights, self.seed, self.noise = weights, options.seed, bool(options.noise)
         design = with_intercept(design, weights)  # the starts are only partitions of the rows
@@ -53,12 +55,14 @@ class Starts:
         mean = shares @ np.where(known, codes, 0.0) / np.maximum(shares @ known, 1e-300)
         centred = np.where(known, codes - mean, 0.0)
         sd = np.sqrt(np.maximum(shares @ centred**2, 1.0))
-        self.response = centred / sd
+        self.response = np.hstack([centred / sd, indicators])
+        self.discrete = not codes.shape[1]
         standard = np.column_stack([self.response, self.design[:, 1:]])
         variances, axes = np.linalg.eigh((standard.T * shares) @ standard)
         variances = np.maximum(variances[::-1], 1e-8)
         principal = standard @ axes[:, ::-1]
-        proportions = np.round(np.log2(sd * quantum / (sd * quantum).max()) * 16) / 16
+        proportions = np.round(np.log2(sd * quantum / (sd * quantum).max(initial=0)) * 16) / 16
+        proportions = np.r_[proportions, np.zeros(indicators.shape[1])]
         natural = np.column_stack([self.response * 2**proportions, self.design[:, 1:]])
         self.views = {
             "standard": standard,
@@ -87,6 +91,11 @@ class Starts:
             labels = self.regression.labels(n_components, batch == 0, self.inliers, rng)
             labels[~self.inliers] = n_components
             return labels
+        if self.discrete:
+            scales = rng.exponential(size=(LANES, self.response.shape[1], 1)) ** 0.5
+            draws, weights = rng.random((LANES, n_components)), self.weights * self.inliers
+            labels = kmeans_labels(self.response.T * scales, weights, draws, np.arange(LANES) % 3)
+            return np.where(self.inliers, labels, n_components)
         views = [
             self.views["standard" if scale_free and v == "natural" else v].T for v, _ in _KMEANS
         ]

@@ -56,12 +56,15 @@ class Truth:
         return replace(truth, family=families_of(truth.table, str(family))[0])
 
     def sample(self, size: int, rng: np.random.Generator) -> Table:
-        """Return complete, unrounded, unweighted rows."""
+        """Return complete, unweighted rows, unrounded unless the model has them rounded."""
         weights = self.table.unit_weights
         drawn = rng.choice(len(weights), size, p=weights / weights.sum())
         table = self.table.take_units(drawn, np.ones(size))
         response, _ = self.mixture.simulate(table, rng)
-        return replace(table, response=response, steps=np.zeros(len(self.names)))
+        kept = [
+            bool(own.levels) or own.rounded for own in map(table.recording, range(len(self.names)))
+        ]
+        return replace(table, response=response, steps=np.where(kept, table.steps, 0.0))
 
 
 def family_of(covariances: np.ndarray) -> str:

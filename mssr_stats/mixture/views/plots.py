@@ -23,7 +23,10 @@ def usual(data: ModelData) -> dict[str, str]:
     """Return the kinds of plot that a report shows, with their captions."""
     gated = data.table.covariates is not None and data.table.covariates.shape[1] > 1
     mixing = {"mixing": "Each row's mixing weights, before its response is seen."}
-    return _of_responses(data) | (mixing if gated else {})
+    table, profiles = data.table, {}
+    if table.predictors is None and (any(table.kinds) or any(r.rounded for r in table.recordings)):
+        profiles = {"profiles": "What each component looks like, on the scale of the observations."}
+    return profiles | _of_responses(data) | (mixing if gated else {})
 
 
 def _of_responses(data: ModelData) -> dict[str, str]:

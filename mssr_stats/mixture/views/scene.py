@@ -39,7 +39,7 @@ class Scene:
         """Return the columns of the variables named, or else of the first few Gaussian ones."""
         gaussian = self.mixture.gaussian
         if not (names := gaussian.own(self.data.design.response_names)):
-            raise ValueError("This plot shows Gaussian columns, and the model has none.")
+            raise ValueError("This plot shows numbers, and the model has none. Use 'profiles'.")
         return gaussian.columns[variable_positions(variables, names) or slice(limit)].tolist()
 
     def line(self, j: int, count: int) -> np.ndarray:

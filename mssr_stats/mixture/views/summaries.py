@@ -14,6 +14,11 @@ from mssr_stats.report import Table
 
 _MAX_SHOWN_COVARIANCES = 4
 _MAX_SHOWN_PAIRS = 15
+_CAPTIONS = {
+    "probability": "Probabilities",
+    "rate": "Rates",
+    "dispersion": "Dispersions (the variance is rate + dispersion x rate^2; 0 is Poisson)",
+}
 
 
 def title(mixture: Mixture) -> str:
@@ -27,8 +32,11 @@ def title(mixture: Mixture) -> str:
         kind = f"Mixture of {' and '.join(names).replace('poisson', 'Poisson')} regressions"
         variances = f" {mixture.family} ({describe_family(mixture.family)})" * (one is None)
         return f"{kind}{variances} with {size}"
+    if [part.title for part in mixture.parts] == ["categorical"]:
+        return f"Latent class model with {size}"
     if mixture.parts != (mixture.gaussian,):
-        kind = f"Mixture of {' and '.join(part.title for part in mixture.parts)} columns"
+        *others, last = (part.title for part in mixture.parts)
+        kind = f"Mixture of {', '.join(others)}{' and ' * bool(others)}{last} columns"
         if mixture.gaussian not in mixture.parts:
             return f"{kind} with {size}"
         kind += ","
@@ -169,18 +177,23 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
     return [
         Table(fit, "Fit (smaller criteria are better)", decimals=2),
         Table(sizes, "Components (size counts the rows that each one wins)"),
-        *(errors or _parameter_tables(mixture, data)),
+        *(errors or parameter_tables(mixture, data)),
         _cautions(mixture) + data.design.notes,
     ]
 
 
-def _parameter_tables(mixture: Mixture, data: ModelData) -> list[Table | None]:
+def parameter_tables(
+    mixture: Mixture, data: ModelData, columns: list[str] | None = None
+) -> list[Table | None]:
     """Return a table for each kind of parameter, with a column for each component."""
     k, names = mixture.n_components, mixture.gaussian.own(data.design.response_names)
 
-    def by_component(values: np.ndarray, rows: Any, caption: str) -> Table:
-        columns = [f"component {c}" for c in range(k)]
-        return Table(pd.DataFrame(values.reshape(k, -1).T, rows, columns), caption)
+    columns = columns or [f"component {c}" for c in range(k)]
+
+    def by_component(
+        values: np.ndarray, rows: Any, caption: str, decimals: int | None = None
+    ) -> Table:
+        return Table(pd.DataFrame(values.reshape(k, -1).T, rows, columns), caption, decimals)
 
     tables: list[Table | None] = []
     if names and data.table.predictors is None:
@@ -192,7 +205,7 @@ def _parameter_tables(mixture: Mixture, data: ModelData) -> list[Table | None]:
     if names:
         sds = np.linalg.norm(mixture.parameters.factors, axis=2)
         tables.append(by_component(sds, names, "Standard deviations"))
-        tables.append(_correlation_table(mixture, names, sds))
+        tables.append(_correlation_table(mixture, names, sds, columns))
     if mixture.parts != (mixture.gaussian,):
         estimates = _estimates(mixture, data)
         others = estimates[~estimates["variable"].isin(["", *names])]
@@ -200,11 +213,16 @@ def _parameter_tables(mixture: Mixture, data: ModelData) -> list[Table | None]:
             first = own[own["component"] == 0]
             rows = (first["variable"] + ": " + first["term"]).str.removesuffix(": ").tolist()
             values = own.sort_values("component", kind="stable")["estimate"].to_numpy()
-            tables.append(by_component(values, rows, str(parameter).capitalize()))
+            caption = _CAPTIONS.get(str(parameter), str(parameter).capitalize())
+            tables.append(
+                by_component(values, rows, caption, 3 if parameter == "probability" else None)
+            )
     return [*tables, _gate_table(mixture, data)]
 
 
-def _correlation_table(mixture: Mixture, names: list[str], sds: np.ndarray) -> Table | None:
+def _correlation_table(
+    mixture: Mixture, names: list[str], sds: np.ndarray, columns: list[str]
+) -> Table | None:
     """Return each pair's correlation in each component, unless the family has none."""
     if len(names) < 2 or mixture.family.endswith("I"):
         return None
@@ -215,7 +233,6 @@ def _correlation_table(mixture: Mixture, names: list[str], sds: np.ndarray) -> T
     if len(shown) < len(values):
         caption += f" (the {len(shown)} strongest of {len(values):,} pairs)"
     pairs = [f"{names[first[at]]}, {names[second[at]]}" for at in shown]
-    columns = [f"component {c}" for c in range(mixture.n_components)]
     return Table(pd.DataFrame(values[shown], pairs, columns), caption, decimals=3)
 
 

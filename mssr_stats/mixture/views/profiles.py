@@ -1,0 +1,116 @@
+"""What each component looks like on the scale of the observations: a table and its plot."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.views.groups import variable_positions
+from mssr_stats.report import new_axes, new_figure, plain, series_style
+
+_MAX_ROWS = 40  # of a panel
+
+
+def profile_table(mixture: Mixture, data: ModelData) -> pd.DataFrame:
+    """Return the table that `MixtureModel.profiles` describes."""
+    by_column = {}
+    for part, estimates in mixture.each_part():
+        by_column |= dict(zip(part.columns, part.profiles(estimates, data.table), strict=True))
+    k, names = mixture.n_components, data.design.response_names
+    rows = [
+        (c, names[j], own.level, "mean" if own.level is None else "probability", *numbers[c])
+        for j in sorted(by_column)
+        for own in by_column[j]
+        for numbers in [np.column_stack(np.broadcast_arrays(*own[1:]))]
+        for c in range(k)
+    ]
+    columns = ["component", "variable", "level", "quantity", "estimate", "sd", "latent_mean"]
+    table = pd.DataFrame(rows, columns=columns)
+    return table.sort_values("component", kind="stable", ignore_index=True)
+
+
+def by_component(profiles: pd.DataFrame, value: str = "estimate") -> pd.DataFrame:
+    """Return some rows of the table with a column for each component, labelled by what they are."""
+    first = profiles[profiles["component"] == 0]
+    labels = first["variable"] + (": " + first["level"].astype("string")).fillna("")
+    values = profiles[value].to_numpy().reshape(-1, len(first)).T
+    return pd.DataFrame(values, list(labels), [f"component {c}" for c in range(values.shape[1])])
+
+
+def plot_profiles(
+    mixture: Mixture, data: ModelData, variables: Any, ax: Any, classes: list[str] | None = None
+) -> Any:
+    """Draw a line for each component: through the means, and through the levels' probabilities."""
+    table, names = profile_table(mixture, data), data.design.response_names
+    if chosen := variable_positions(variables, names):
+        table = table[table["variable"].isin([names[j] for j in chosen])]
+    shares = mixture.shares[: mixture.n_components] / mixture.shares[: mixture.n_components].sum()
+    panels = [
+        (_means if quantity == "mean" else _probabilities)(rows, shares)
+        for quantity, rows in table.groupby("quantity")
+    ]
+    if ax is not None and len(panels) > 1:
+        raise ValueError(
+            "Means and probabilities need two panels. With `ax`, name `variables` of one sort."
+        )
+    heights = [min(len(values), _MAX_ROWS) + 2.5 for values, *_ in panels]
+    axes = [ax]
+    if ax is None:
+        figure = new_figure(7.5, max(0.24 * sum(heights) + 0.6, 2.6))
+        axes = list(figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0])
+    labels = [
+        f" {plain(name)} ({share:.0%})"
+        for name, share in zip(classes or range(len(shares)), shares, strict=True)
+    ]
+    for own, panel in zip(axes, panels, strict=True):
+        _draw(new_axes(own), *panel, labels)
+    place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
+    axes[0].legend(title="class" if classes else "component", **place)
+    return axes[0].figure
+
+
+def _means(rows: pd.DataFrame, shares: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, str]:
+    """Return the means, in standard deviations unless the variables share a scale."""
+    means, sds = by_component(rows), by_component(rows, "sd").fillna(0.0)
+    centre = means @ shares
+    apart = means.sub(centre, axis=0)
+    spread = np.sqrt((apart**2 + sds**2) @ shares)
+    joined = np.zeros(len(means))
+    if spread.max() <= 2 * spread.min() and np.ptp(centre) <= 4 * spread.min():
+        return means, joined, "mean"
+    label = "mean, in standard deviations from the overall mean"
+    return apart.div(spread.where(spread > 0, 1.0), axis=0), joined, label
+
+
+def _probabilities(rows: pd.DataFrame, shares: np.ndarray) -> tuple[pd.DataFrame, np.ndarray, str]:
+    """Return the probabilities, and which to join. Of two levels, the second says all."""
+    values, variables = by_component(rows), rows.loc[rows["component"] == 0, "variable"]
+    binary = (variables.groupby(variables).transform("size") == 2).to_numpy()
+    kept = ~binary | variables.duplicated().to_numpy()
+    lines = np.where(binary, -1, pd.factorize(variables)[0])
+    return values[kept], lines[kept], "probability"
+
+
+def _draw(ax: Any, values: pd.DataFrame, lines: np.ndarray, label: str, names: list[str]) -> None:
+    """Draw the rows of `values`, or those that differ most; neighbours in one line are joined."""
+    if len(values) > _MAX_ROWS:
+        apart = np.ptp(values.to_numpy(), axis=1)
+        kept = np.sort(np.argsort(-apart, kind="stable")[:_MAX_ROWS])
+        ax.set_title(
+            f"The {_MAX_ROWS} of {len(values):,} in which the components differ most", size=9
+        )
+        values, lines = values.iloc[kept], lines[kept]
+    y, breaks = np.arange(len(values), dtype=float), np.flatnonzero(np.diff(lines)) + 1
+    for k, (_, own) in enumerate(values.items()):
+        points = (np.insert(along, breaks, np.nan) for along in (own.to_numpy(), y))
+        ax.plot(*points, markersize=5, linewidth=1.2, label=names[k], **series_style(k))
+    for at in breaks:
+        ax.axhline(at - 0.5, color="0.85", linewidth=0.6, zorder=0)
+    ax.set_yticks(
+        y, [plain(name if len(name) < 45 else name[:42] + "...") for name in values.index]
+    )
+    ax.set(xlabel=label, ylim=(len(values) - 0.4, -0.6))
+    if label == "probability":
+        ax.set_xlim(-0.03, 1.03)
