@@ -71,9 +71,15 @@ def _one_of_six(position: int, fit: Statistics) -> Any:
     return scores(*fit)[position]
 
 
+def _corrected_aic(fit: Statistics) -> Any:
+    """AICc = AIC + 2m (m + 1) / (N - m - 1), which is undefined unless N > m + 1."""
+    spare = np.where(fit.n > fit.n_params + 1, fit.n - fit.n_params - 1, np.nan)
+    return 2 * (fit.n_params * fit.n / spare - fit.loglik)
+
+
 FORMULAS: dict[str, Callable[[Statistics], Any]] = {
     name: partial(_one_of_six, position) for position, name in enumerate(CRITERIA)
-}
+} | {"AICc": _corrected_aic}
 """Each criterion that follows from `Statistics`, by name. Any selection can offer any of them."""
 
 

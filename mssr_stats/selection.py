@@ -316,12 +316,13 @@ class Selection(Result, Generic[Model]):
         usable = np.flatnonzero(np.isfinite(values) & (self.table["status"] == "ok").to_numpy())
         order, relative = usable[np.argsort(values[usable])], criterion in self._errors
         ends = np.searchsorted(values[order], _tie_limit(values[order], relative), "right")
-        ranked, start = [], 0
-        while start < len(order):
-            tied, start = np.sort(order[start : ends[start]]), ends[start]
-            best = winning(values[tied], n_params[tied], relative=relative) if len(tied) > 1 else 0
-            ranked.append(int(tied[best]))
-        return ranked
+        reached = 0
+        for start in np.flatnonzero(ends > np.arange(len(order)) + 1):
+            if start >= reached:
+                tied, reached = np.sort(order[start : ends[start]]), ends[start]
+                order[start:reached] = -1
+                order[start] = tied[winning(values[tied], n_params[tied], relative=relative)]
+        return order[order >= 0].tolist()
 
     def _winning_cell(self, criterion: str) -> np.ndarray:
         wide = self.scores(criterion)

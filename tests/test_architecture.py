@@ -15,7 +15,7 @@ LAYERS = [
     {"cli"},
     {"datasets"},
     {"video"},
-    {"superres"},
+    {"superres", "regression"},
     {"mixture", "geostat", "frames"},
     {"selection", "storage"},
     {"formula", "criteria", "report", "tables"},

@@ -13,6 +13,7 @@ from mssr_stats.cli.options import cluster
 
 COMMANDS = {
     "select": "Compare Gaussian mixtures of a table by information criteria.",
+    "regress": "Choose the terms of a regression by information criteria.",
     "krige": "Fit a variogram and predict a map with its error.",
     "predict": "Apply a saved model to the rows of a table.",
     "background": "Estimate the background of a video.",

@@ -31,8 +31,8 @@ def run(args: argparse.Namespace) -> None:
     source = open_data(args.data, args)
     if hasattr(model, "mixture_"):
         results = _mixture_columns(model, source.data)
-    else:
-        results = model.predict(source.data, **options)
+    elif (results := model.predict(source.data, **options)).ndim == 1:
+        results = results.to_frame(".fitted")
     source.write_beside(results, args.out, _columns_read(model), inputs)
     print(f"Wrote {', '.join(results)} for {len(results):,} rows to {args.out}.")
     if lacking := int(results.isna().all(axis=1).sum()):
@@ -71,7 +71,7 @@ def _kriging_options(model: Any, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _columns_read(model: Any) -> list[str]:
-    return (model.survey if hasattr(model, "survey") else model.data_).design.used
+    return getattr(model, "survey", getattr(model, "data_", model)).design.used
 
 
 def _mixture_columns(model: Any, data: Any) -> Any:

@@ -7,6 +7,8 @@ from mssr_stats.datasets.folder import data_folder
 _FACTORS = {  # each data set, with the columns that are factors in R
     "betablocker": ["Treatment"],
     "biochemists": ["fem", "mar"],
+    "birthwt": ["race"],
+    "cement": [],
     "cheating": [],
     "epilepsy": ["trt"],
     "faithful": [],
@@ -15,6 +17,7 @@ _FACTORS = {  # each data set, with the columns that are factors in R
     "meuse_grid": ["soil", "ffreq"],
     "npreg": ["class", "id1", "id2"],
     "penguins": ["species", "island", "sex"],
+    "uscrime": [],
 }
 
 

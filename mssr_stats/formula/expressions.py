@@ -204,7 +204,8 @@ class Expression:
                     return split(base, power * times)
             values = np.asarray(self._value(node, frame, None), np.float64)
             key = re.sub(r"\b_(\d+)\b", lambda m: repr(self.columns[int(m[1])]), ast.unparse(node))
-            return [(key, values, power)] if values.ndim else []
+            constant = not values.ndim and values != 0  # which changes only the term's units
+            return [] if constant else [(key, np.broadcast_to(values, len(frame)), power)]
 
         with np.errstate(all="ignore"):
             return split(self._tree, 1)

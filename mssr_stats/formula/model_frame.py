@@ -33,6 +33,7 @@ from mssr_stats.formula.variables import Variable, columns_of
 _EXAMPLES = {
     "mixture": "~ a + b",
     "trend": "z ~ 1",
+    "subsets": "y ~ a + b",
     "classes": "class ~ a + b",
     "covariates": "~ x",
 }
@@ -47,6 +48,7 @@ def design(
     weights: str | ArrayLike | None = None,
     missing: str = "drop",
     also: Sequence[str] = (),
+    complete: Sequence[str] = (),
     resolution: Resolution = None,
     survey: bool = False,
     mixing: str | None = None,
@@ -60,11 +62,13 @@ def design(
         formula: Such as `~ a + log(b)`, `~ . - id` or `cbind(y1, y2) ~ x * factor(g)`.
         data: A DataFrame, a mapping of columns, or an array, whose columns are x1, x2, ...
         role: "mixture" (`~ variables` or `responses ~ predictors`), "trend" (one response
-            and predictors), "classes" (`label ~ variables`) or "covariates" (`~ predictors`).
+            and predictors), "subsets" (the same, but the predictors may be collinear or outnumber
+            the rows), "classes" (`label ~ variables`) or "covariates" (`~ predictors`).
         weights: A column's name, or a number for each row.
         missing: "drop" drops a row with any value missing; "em" keeps it if only some of
             the modelled variables are.
         also: Further numeric columns that each row must have, such as coordinates.
+        complete: Further columns of any kind that each row must have. `.` still takes them.
         resolution: A recording step for all columns, or a mapping from columns or terms
             to steps, in place of the steps found in the data.
         survey: Whether the weights are survey weights, which do not count repeats of a row.
@@ -112,7 +116,7 @@ def design(
     gate = None if mixing is None else _read_gate(mixing, responses, Scope(frame, set(extra)))
 
     terms = [v for side in (predictors, gate) if side for v in side.variables.values()]
-    modelled, required = columns_of(responses.variables), [*columns_of(terms), *extra]
+    modelled, required = columns_of(responses.variables), [*columns_of(terms), *extra, *complete]
     used = list(dict.fromkeys([*(label.columns if label else []), *modelled, *required]))
     gaps = {name: is_missing(frame[name]) for name in dict.fromkeys([*modelled, *required])}
     row_weights = read_weights(weights, frame)
@@ -144,7 +148,7 @@ def design(
     if "failures" not in auxiliary:  # the same successes may be different shares of their trials
         check_columns(response, names, row_weights, [bool(v.kind) for v in responses.variables])
     matrix, predictor_names = predictors.matrix(kept) if predictors else (None, [])
-    if matrix is not None:
+    if matrix is not None and role != "subsets":
         _check_predictors(matrix, predictor_names, row_weights)
     steps, raw, notes = steps_and_notes(responses.variables, kept, row_weights, resolution, survey)
     made = Design(
@@ -261,7 +265,7 @@ def _read_sides(
     if any(token.text == "." for token in left):  # ". ~ x" models every other column
         scope.reserved.update(token.column for token in right if token.column is not None)
     responses = Responses.parse(left, scope)
-    if role == "trend" and len(responses.variables) > 1:
+    if role in ("trend", "subsets") and len(responses.variables) > 1:
         raise ValueError(f"This formula takes one response; {syntax.spell(left)!r} gives several.")
     scope.reserved.update(columns_of(responses.variables))
     predictors = Predictors.parse(right, scope)

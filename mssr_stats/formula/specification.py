@@ -132,6 +132,11 @@ class DesignSpec:
             sentences.append(f"Recording steps: {', '.join(steps)}.")
         return sentences
 
+    def weights_argument(self, keyword: str) -> list[str]:
+        """Return a call's argument for the weights, if any: a column, or a variable `weights`."""
+        column = self.weight_column
+        return [f"{keyword}={'weights' if column is None else repr(column)}"] * self.weighted
+
     def _step_text(self, variable: Variable, step: float) -> str:
         """Return "mass 25", or for a transform "log(mass) 0.006173 (from mass 25)"."""
         sources = [

@@ -3,6 +3,7 @@ from .blocks import Picture as Picture
 from .blocks import Section as Section
 from .blocks import Summary as Summary
 from .blocks import Table as Table
+from .calls import call_text as call_text
 from .figures import even_markers as even_markers
 from .figures import new_axes as new_axes
 from .figures import new_figure as new_figure

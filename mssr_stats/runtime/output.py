@@ -17,7 +17,7 @@ from mssr_stats.runtime.extras import require_extra
 
 # For each kind of output: what a message calls it, its usual suffixes, and the other ones.
 KINDS = {
-    "table": ("a table", (".csv", ".tsv", ".xlsx"), (".parquet", ".txt")),
+    "table": ("a table", (".csv", ".tsv", ".xlsx"), (".parquet", ".txt", ".tex", ".md")),
     "report": ("a report", (".html",), (".htm",)),
     "model": ("a model", (".mssr",), ()),
     "grid": ("a grid", (".nc", ".tif", ".csv", ".xlsx"), (".tiff", ".tsv", ".txt", ".parquet")),

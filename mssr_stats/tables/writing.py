@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.runtime import atomic_output, import_extra
+from mssr_stats.tables.typesetting import TYPESET
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 # What a spreadsheet takes for a formula, after any apostrophes; a signed number is not one.
@@ -29,10 +30,11 @@ def write_table(
     index: bool = False,
     inputs: Iterable[object] = (),
 ) -> None:
-    """Write a table as CSV, TSV, xlsx or Parquet, by the suffix, whole or not at all.
+    """Write CSV, TSV, xlsx, Parquet, LaTeX or Markdown, by the suffix, whole or not at all.
 
     Text such as `=1+1` stays text: xlsx cells are typed as text, and in CSV and TSV it gets a
     leading apostrophe, which `read_table` removes. No file among `inputs` is overwritten.
+    LaTeX (`.tex`) and Markdown (`.md`) are for readers, so their numbers are rounded.
     """
     suffix = Path(path).suffix.lower()
     names = [" ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame]
@@ -45,6 +47,8 @@ def write_table(
             _write_sheet(frame, draft)
         elif suffix == ".parquet":
             _write_parquet(frame, draft, index)
+        elif suffix in TYPESET:
+            draft.write_text(TYPESET[suffix](frame), encoding="utf-8")
         else:
             _write_text(frame, draft, SEPARATORS[suffix])
 

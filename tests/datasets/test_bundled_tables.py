@@ -8,6 +8,8 @@ from mssr_stats import datasets
 IN_R = {
     "betablocker": ((44, 4), "Deaths", 41.159091),
     "biochemists": ((915, 6), "art", 1.69289617),
+    "birthwt": ((189, 10), "bwt", 2944.587),
+    "cement": ((13, 5), "y", 95.42308),
     "cheating": ((319, 5), "GPA", 2.3269841),
     "epilepsy": ((236, 9), "y", 8.2627119),
     "faithful": ((272, 2), "waiting", 70.89706),
@@ -16,6 +18,7 @@ IN_R = {
     "meuse_grid": ((3103, 7), "dist", 0.2971195),
     "npreg": ((200, 7), "yn", 28.60698),
     "penguins": ((344, 8), "body_mass", 4201.754),
+    "uscrime": ((47, 16), "y", 905.0851),
 }
 
 

@@ -15,7 +15,7 @@ from mssr_stats.mixture.cross_validation import log_density
 from mssr_stats.mixture.families import describe_family, simplest
 from mssr_stats.mixture.options import MAX_COMPONENTS
 from mssr_stats.mixture.parts.registry import families_of
-from mssr_stats.mixture.reproduce import call_text, fit_call
+from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.resampling import Observations, estimable
 from mssr_stats.mixture.select import MixtureSelection
 from mssr_stats.mixture.studies import plots as study_plots
@@ -28,7 +28,7 @@ from mssr_stats.mixture.studies.winners import (
     percentages,
     standard_error,
 )
-from mssr_stats.report import Picture, Section, Summary, Table
+from mssr_stats.report import Picture, Section, Summary, Table, call_text
 from mssr_stats.runtime import job_map, require_memory
 
 _SPARE_COMPONENTS = 3  # tried beyond the true number, by default
