@@ -10,6 +10,7 @@ from mssr_stats.cli.video_options import (
     folder_outputs,
     frame_position,
     open_video,
+    picture_output,
     video_inputs,
 )
 from mssr_stats.runtime import check_outputs
@@ -75,11 +76,12 @@ def _run(args: argparse.Namespace) -> None:
     inputs = video_inputs(args)
     check_outputs(inputs, image=args.out, report=args.report)
     clip = open_video(args)
+    out, white = picture_output(args, clip)
     reference = None if args.reference is None else frame_position(clip, args.reference, 0)
     background = fit_background(
         clip, rule=args.rule, reference=reference, max_frames=args.max_frames, **model_options(args)
     )
-    write_image(args.out, background.image, background.white, inputs)
+    write_image(out, background.image, white, inputs)
     if args.report:
         background.report(args.report, args.call, inputs)
     print(background.summary())

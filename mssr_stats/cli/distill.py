@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
-from mssr_stats.cli.video_options import add_out_option, open_video, video_inputs
+from mssr_stats.cli.video_options import add_out_option, open_video, picture_output, video_inputs
 from mssr_stats.runtime import atomic_output, check_outputs, is_folder
 from mssr_stats.runtime.output import MOVIES
 
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mssr_stats.frames.io.images import white_level
+    from mssr_stats.frames.io.depths import picture_format
     from mssr_stats.frames.io.write import write_image
     from mssr_stats.superres import distill
 
@@ -64,12 +64,12 @@ def run(args: argparse.Namespace) -> None:
             "mistaken for this run's. Choose a new or empty folder."
         )
     clip = open_video(args)
+    ending, white = ("", picture_output(args, clip)[1]) if single else picture_format(clip)
     chosen = {"variances": args.variances, "criterion": args.criterion}
     found = distill(clip, args.scale, args.clusters, **chosen, **enlargement_options(args))
     found.call = args.call
-    white = white_level(np.array([clip[cluster.reference] for cluster in found.clusters]))
     if not single:
-        _write_folder(found, out, page, white, inputs)
+        _write_folder(found, out, page, ending, white, inputs)
         print(f"{found.summary()}\n\nThe results are in {args.out}, and the report is {page}.")
         return
     if not found.targets:
@@ -85,14 +85,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _write_folder(
-    found: "Distillation", folder: Path, page: Path, white: float, inputs: list[str | None]
+    found: "Distillation", folder: Path, page: Path, ending: str, white: float | None, inputs: list
 ) -> None:
     from mssr_stats.frames.io.write import write_image
+    from mssr_stats.tables import write_table
 
     with atomic_output(folder, inputs, folder=True) as draft:
         for label, target in enumerate(found.targets):
-            write_image(draft / f"target_{label}.png", target.image, white)
-            write_image(draft / f"target_{label}_before.png", target.bicubic(), white)
+            write_image(draft / f"target_{label}{ending}", target.image, white)
+            write_image(draft / f"target_{label}_before{ending}", target.bicubic(), white)
             write_image(draft / f"target_{label}_sd.png", target.sd, float(target.sd.max()) or 1.0)
             np.savez(
                 draft / f"target_{label}.npz",
@@ -101,7 +102,7 @@ def _write_folder(
                 mean=target.cluster.mean,
                 variance=target.cluster.variance,
             )
-        found.table.to_csv(draft / "targets.csv")
-        found.frame_table().to_csv(draft / "frames.csv")
-        found.selection.table.to_csv(draft / "selection.csv", index=False)
+        write_table(found.table, draft / "targets.csv", index=True)
+        write_table(found.frame_table(), draft / "frames.csv", index=True)
+        write_table(found.selection.table, draft / "selection.csv")
         found.report(draft / page.name if page.parent == folder else page)

@@ -4,7 +4,13 @@ import argparse
 from pathlib import Path
 
 from mssr_stats.cli.enlargement_options import add_enlargement_options, enlargement_options
-from mssr_stats.cli.video_options import add_out_option, frame_position, open_video, video_inputs
+from mssr_stats.cli.video_options import (
+    add_out_option,
+    frame_position,
+    open_video,
+    picture_output,
+    video_inputs,
+)
 from mssr_stats.runtime import check_outputs, is_folder
 from mssr_stats.runtime.output import MOVIES
 
@@ -31,7 +37,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mssr_stats.frames.io.images import white_level
     from mssr_stats.frames.io.write import write_image
     from mssr_stats.tables import write_table
     from mssr_stats.video.enhancement.result import check_folder
@@ -56,11 +61,12 @@ def run(args: argparse.Namespace) -> None:
         )
     else:
         reference = frame_position(clip, args.reference, len(clip) // 2)
+        white = None if folder else picture_output(args, clip)[1]
         out = enhance(clip, args.scale, reference, **settings)
         if folder:
             out.save(args.out, sd=args.sd, call=args.call, inputs=inputs)
         else:
-            write_image(args.out, out.image, white_level(out.frame), inputs)
+            write_image(args.out, out.image, white, inputs)
         if args.report:
             out.report(args.report, sd=args.sd, call=args.call, inputs=inputs)
         table = out.table

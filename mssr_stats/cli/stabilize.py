@@ -15,7 +15,7 @@ from mssr_stats.runtime import check_outputs, progress
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_out_option(
-        parser, "a video (.mp4, .mov, or lossless .mkv, .avi), or a folder for PNG files"
+        parser, "a video (.mp4, .mov, or lossless .mkv, .avi, .tif), or a folder for PNG files"
     )
     parser.add_argument("--table", metavar="CSV", help="also write each frame's motion")
     parser.add_argument(
@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mssr_stats.frames.align.warp import coverage
+    from mssr_stats.frames.io.depths import output_white
     from mssr_stats.frames.io.write import write_video
     from mssr_stats.tables import write_table
     from mssr_stats.video.camera import camera_motion
@@ -44,11 +45,12 @@ def run(args: argparse.Namespace) -> None:
     inputs = video_inputs(args)
     check_outputs(inputs, video=[args.out, args.valid], table=args.table)
     clip = open_video(args)
+    white = output_white(args.out, clip)
     motion = camera_motion(clip, args.model, frame_position(clip, args.reference, 0))
 
     frames = (frame for frame, _ in steady_frames(clip, motion, args.n_jobs))
     counted = progress(frames, "Writing", len(clip), "frame")
-    write_video(args.out, counted, like=clip, white=clip.white, inputs=inputs)
+    write_video(args.out, counted, like=clip, white=white, inputs=inputs)
     if args.valid:
         shown = True if clip.ignore is None else ~clip.ignore
         masks = (coverage(m, clip.frame_shape, clip.ignore) & shown for m in motion.to_anchor)

@@ -8,6 +8,7 @@ from mssr_stats.cli.video_options import (
     folder_outputs,
     frame_position,
     open_video,
+    picture_output,
     video_inputs,
 )
 from mssr_stats.runtime import check_outputs
@@ -63,7 +64,6 @@ def run(args: argparse.Namespace) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     from mssr_stats import superres
-    from mssr_stats.frames.io.images import white_level
     from mssr_stats.frames.io.write import write_image
     from mssr_stats.tables import write_table
 
@@ -72,6 +72,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.sd and args.method not in _WITH_SD:
         raise ValueError("--sd needs a method that has one: bayes or kriging.")
     clip = open_video(args, min_frames=2 if args.compare else 1)
+    out, white = picture_output(args, clip)
     reference = frame_position(clip, args.reference, 0)
     shared = {"reference": reference, "motion": args.model, **enlargement_options(args)}
     result = superres.reconstruct(clip, args.scale, args.method, **shared)
@@ -84,7 +85,7 @@ def _run(args: argparse.Namespace) -> None:
 
     if args.report:
         result.report(args.report, parts[1:], call=args.call, inputs=inputs)
-    write_image(args.out, result.image, white_level(clip[reference]), inputs)
+    write_image(out, result.image, white, inputs)
     if args.sd and sd is not None:
         write_image(args.sd, sd, float(sd.max()) or 1.0, inputs)
     if args.table:

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mssr_stats.runtime import atomic_output, is_folder
@@ -40,6 +41,7 @@ def add_video_options(parser: argparse.ArgumentParser) -> None:
         help="ignore this region, such as a burnt-in clock (may be repeated)",
     )
     group.add_argument("--ignore-mask", metavar="IMAGE", help="ignore where this image is white")
+    group.add_argument("--channel", type=int, metavar="N", help="take one channel, from 0")
     group.add_argument("--fps", type=float, help="the frame rate of a folder of images")
 
 
@@ -55,6 +57,7 @@ def open_video(args: argparse.Namespace, min_frames: int = 2) -> "Clip":
         span=args.span,
         ignore=args.ignore_mask,
         fps=args.fps,
+        channel=args.channel,
         min_frames=min_frames,
     )
     return open_clip(clip, roi=args.roi, ignore=args.ignore)
@@ -71,11 +74,24 @@ def folder_outputs(args: argparse.Namespace, **names: str) -> Iterator[argparse.
     if not is_folder(args.out):
         yield args
         return
-    given = vars(args) | {"out": None}
+    given = vars(args) | {"out": None, "in_folder": True}
     with atomic_output(args.out, video_inputs(args), folder=True) as draft:
         paths = {option: given[option] or str(draft / name) for option, name in names.items()}
         yield argparse.Namespace(**given | paths)
     print(f"\nThe results are in {args.out}.")
+
+
+def picture_output(args: argparse.Namespace, clip: "Clip") -> tuple[Path, float | None]:
+    """Return the path and the `white` for the picture of `--out`, or refuse its format.
+
+    In a folder the name is ours, and becomes that of a TIFF file if PNG cannot hold the values.
+    """
+    from mssr_stats.frames.io.depths import output_white, picture_format
+
+    if not getattr(args, "in_folder", False):
+        return Path(args.out), output_white(args.out, clip, overshoot=True)
+    suffix, white = picture_format(clip)
+    return Path(args.out).with_suffix(suffix), white
 
 
 def frame_position(clip: "Clip", frame: str | None, default: int) -> int:

@@ -2,7 +2,6 @@
 
 import errno
 import glob
-import mimetypes
 import os
 import shutil
 import signal
@@ -22,9 +21,12 @@ KINDS = {
     "model": ("a model", (".mssr",), ()),
     "grid": ("a grid", (".nc", ".tif", ".csv", ".xlsx"), (".tiff", ".tsv", ".txt", ".parquet")),
     "image": ("an image", (".png", ".tif", ".jpg", ".npy"), (".tiff", ".jpeg", ".bmp")),
-    "video": ("a video", (".mp4", ".mkv"), (".mov", ".avi")),
+    "video": ("a video", (".mp4", ".mkv", ".tif"), (".mov", ".avi", ".tiff", ".npy")),
 }
 MOVIES = (".mp4", ".mov", ".mkv", ".avi")  # the videos that cannot be a single image
+IMAGE_SUFFIXES = frozenset(  # of the files that are read as a folder's frames
+    [".png", ".apng", ".jpg", ".jpeg", ".bmp", ".pgm", ".ppm", ".pnm", ".webp", ".jp2"]
+) | {".tif", ".tiff", ".btf", ".tf8"}
 # GIS programs keep a raster's statistics, overviews and mask in files named after it.
 _SIDECARS = (".aux.xml", ".ovr", ".ovr.aux.xml", ".msk", ".msk.ovr", ".aux")
 _WORLD_FILES = {".tif": (".tfw", ".tifw"), ".tiff": (".tfw", ".tiffw")}
@@ -72,7 +74,7 @@ def check_output(
     for source in _existing(inputs):
         if target.exists() and (target.samefile(source) or target.parent.samefile(source)):
             raise ValueError(f"Writing {path} would replace an input. Choose another output name.")
-        is_image = not folder and (mimetypes.guess_type(target)[0] or "").startswith("image/")
+        is_image = not folder and target.suffix.lower() in IMAGE_SUFFIXES
         if is_image and target.parent == source:
             raise ValueError(f"{path} would join the frames of the input. Choose another folder.")
     if target.exists() and target.is_dir() != folder:
@@ -84,6 +86,12 @@ def check_output(
         raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it first.")
     if kind and not folder:
         _check_suffix(path, target, kind)
+    for file in target.glob("[!.]*") if kind == "video" and folder else ():
+        if file.suffix.lower() in IMAGE_SUFFIXES:
+            raise ValueError(
+                f"{path} holds other images, such as {file.name}, which these frames would replace "
+                "or be mixed with. Choose a new or empty folder."
+            )
     home = target if target.is_dir() else target.parent
     if not os.access(home, os.W_OK):
         raise PermissionError(f"The folder {home} is read-only. Choose another one.")

@@ -216,3 +216,82 @@ def test_the_stream_tells_its_quantisers(tmp_path, codec, options, step):
     clip = video.open_clip(tmp_path / "clip.mkv", start=17, step=4)
     np.testing.assert_allclose(clip.quantisers(), [step] * 4)
     assert video.open_clip(clip.read()).quantisers() is None
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"),
+    [
+        ("a.mjpeg", "mjpeg", "yuvj420p"),
+        ("a.y4m", "wrapped_avframe", "yuv420p"),
+        ("a.ts", "libx264", "yuv420p"),
+        ("a.h264", "libx264", "yuv420p"),
+    ],
+)
+def test_a_raw_stream_that_is_cut_inside_a_frame(tmp_path, name, codec, layout):
+    noisy = np.random.default_rng(0).integers(0, 256, (12, 48, 64, 3), np.uint8)
+    path = encode(tmp_path / name, noisy, codec, setup=lambda s: setattr(s, "pix_fmt", layout))
+    whole = video.read(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 71 // 100])
+    last = last_good_frame(path)
+    np.testing.assert_array_equal(video.read(path, stop=last + 1), whole[: last + 1])
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".avi"])
+@pytest.mark.parametrize("side", [8, 32])
+def test_zeroed_bytes_in_our_lossless_video_are_found(tmp_path, suffix, side):
+    frames = np.random.default_rng(0).integers(0, 256, (30, side, side, 3), np.uint8)
+    video.write_video(path := tmp_path / f"a{suffix}", frames)
+    with av.open(str(path)) as container:
+        packet = list(container.demux(video=0))[14]
+    content = path.read_bytes()
+    for start, length in ((packet.size // 2, 20), (-12, 40), (50, 2 * packet.size)):
+        at = packet.pos + start
+        path.write_bytes(content[:at] + bytes(length) + content[at + length :])
+        last = last_good_frame(path)
+        assert last in (12, 13)
+        np.testing.assert_array_equal(video.read(path, stop=last + 1), frames[: last + 1])
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
+@pytest.mark.parametrize("starts", [(0, 0), (9000, 0), (0, 1200), (0, 500)])
+def test_joined_transport_streams_give_all_frames(tmp_path, codec, starts):
+    frames, content = numbered(80), b""
+    for part, start in zip((frames[:30], frames[30:]), starts, strict=True):
+        stamps = (start + 40 * np.arange(len(part))).tolist()
+        content += encode(tmp_path / "a.ts", part, codec, {"g": "12"}, stamps).read_bytes()
+    (tmp_path / "a.ts").write_bytes(content)
+    assert numbers_in(video.read(tmp_path / "a.ts")) == list(range(80))
+    assert numbers_in(video.read(tmp_path / "a.ts", 55, 57)) == [55, 56]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_seeking_in_intra_refresh_video(tmp_path, name):
+    options = {"g": "12", "bf": "0", "x264-params": "intra-refresh=1:scenecut=0"}
+    path = encode(tmp_path / name, numbered(70, (96, 256)), options=options)
+    whole, clip = video.read(path), video.open_clip(path)
+    for number in (13, 24, 25, 40, 69):
+        np.testing.assert_array_equal(clip[number], whole[number])
+
+
+def test_an_avi_whose_header_overstates_its_length(tmp_path):
+    path = encode(tmp_path / "a.avi", numbered(30), "mpeg4")
+    content = bytearray(path.read_bytes())
+    for chunk, offset in ((b"avih", 24), (b"strh", 40)):
+        at = content.index(chunk) + offset
+        content[at : at + 4] = (300).to_bytes(4, "little")
+    path.write_bytes(content)
+    assert numbers_in(video.read(path)) == list(range(30))
+
+
+@pytest.mark.parametrize(
+    ("shape", "colour"), [((720, 1280), [200, 40, 40]), ((48, 64), [186, 24, 42])]
+)
+def test_untagged_video_is_bt709_if_it_is_hd(tmp_path, shape, colour):
+    planes = np.zeros((3, *shape), np.uint8) + np.uint8([80, 112, 198])[:, None, None]
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        stream = container.add_stream(
+            "ffv1", 25, width=shape[1], height=shape[0], pix_fmt="yuv444p"
+        )
+        frame = av.VideoFrame.from_ndarray(planes, format="yuv444p")
+        container.mux([*stream.encode(frame), *stream.encode()])
+    assert video.read(tmp_path / "a.mkv")[0, 9, 9].tolist() == pytest.approx(colour, abs=2)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypedDict, overload
 import numpy as np
 
 from mssr_stats.frames.io.images import white_level
+from mssr_stats.frames.io.opening import open_source
 from mssr_stats.frames.io.regions import (
     Box,
     Region,
@@ -20,7 +21,7 @@ from mssr_stats.frames.io.regions import (
     parse_time,
     region_mask,
 )
-from mssr_stats.frames.io.sources import ArraySource, Source, open_source
+from mssr_stats.frames.io.sources import ArraySource, OneColour, Source
 from mssr_stats.runtime import require_memory
 
 DEFAULT_FPS = 25.0
@@ -36,6 +37,7 @@ class ClipOptions(TypedDict, total=False):
     roi: Sequence[int] | None
     ignore: Region | None
     fps: float | None
+    channel: int | None
 
 
 class FrameArray(np.ndarray):
@@ -77,8 +79,9 @@ class FrameArray(np.ndarray):
         frames = np.asarray(self)
         if self._clip is None:
             return np.asarray, (frames,)
-        stand_in = ArraySource(np.zeros((1, 1, 1)), self._clip.name)  # or the pixels pickle twice
-        return replace(self._clip, source=stand_in).label, (frames,)
+        source = self._clip.source
+        stand_in = ArraySource(np.zeros((1, 1, 1), source.dtype), source.name, source.white)
+        return replace(self._clip, source=stand_in).label, (frames,)  # the pixels go only once
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if array is self:
@@ -144,8 +147,8 @@ class Clip:
     @property
     def white(self) -> float:
         """The value that stands for white. Unless the type settles it, every frame is looked at."""
-        if self.dtype in (np.uint8, np.uint16):
-            return white_level(np.empty(0, self.dtype))
+        if self.source.white or self.dtype in (np.uint8, np.uint16):
+            return self.source.white or white_level(np.empty(0, self.dtype))
         return max(map(white_level, self))
 
     def __len__(self) -> int:
@@ -161,6 +164,10 @@ class Clip:
             frame = np.ascontiguousarray(whole[window], self.dtype.newbyteorder("="))
             if frame.dtype.kind == "f" and not np.isfinite(frame).all():
                 frame = self._without_gaps(frame, number)
+            if frame.shape != self.frame_shape or whole.dtype != self.dtype:
+                raise ValueError(
+                    f"Frame {number} of {self.name} differs in size or bit depth from the first."
+                )
             yield frame
 
     @overload
@@ -226,7 +233,8 @@ class Clip:
     def holding(self, frames: np.ndarray) -> Clip:
         """Return this clip with `frames`, which are in memory, in place of its source."""
         height, width = self.frame_shape[:2]
-        source = ArraySource(frames, self.name)
+        same_units = frames.dtype == self.dtype or frames.dtype.kind == "f"
+        source = ArraySource(frames, self.name, self.source.white if same_units else None)
         return replace(
             self, source=source, positions=np.arange(len(self)), crop=(0, 0, width, height)
         )
@@ -244,7 +252,7 @@ class Clip:
         gaps = ~np.isfinite(frame)
         if self.ignore is None or gaps[~self.ignore].any():
             raise ValueError(
-                f"Frame {number} holds NaN or infinite values. Fill them in, or cover them with "
+                f"Frame {number} holds NaN, masked or infinite values. Fill them in, or cover them with "
                 "ignore=."
             )
         return np.where(gaps, 0, frame)
@@ -263,6 +271,7 @@ def open_clip(
     roi: Sequence[int] | None = None,
     ignore: Region | None = None,
     fps: float | None = None,
+    channel: int | None = None,
     min_frames: int = 1,
 ) -> Clip:
     """Choose frames of a video without reading them.
@@ -279,14 +288,15 @@ def open_clip(
         ignore: Pixels to ignore, such as a burnt-in clock, in the coordinates of the uncut
             frames: a box, a list of boxes, a mask, or the path of a mask.
         fps: Frames a second of a folder or an array. For a video it replaces the file's times.
+        channel: Take one channel, from 0: of a microscope's stack, or red, green or blue.
         min_frames: Refuse a clip with fewer frames.
 
     >>> clip = open_clip(np.zeros((100, 48, 64)), fps=10, span=(2, 2.5), roi=(8, 0, 40, 16))
     >>> clip.shape, clip.numbers
     ((5, 16, 32), array([20, 21, 22, 23, 24]))
     """
-    whole = _whole_clip(frames)
-    damage = None if whole is frames else whole.source.damage
+    whole = _whole_clip(frames, channel)
+    damage = None if isinstance(frames, Clip) else whole.source.damage
     if fps is not None:
         if not 0 < fps < np.inf:
             raise ValueError(f"fps must be a positive number; got {fps}.")
@@ -321,7 +331,7 @@ def read(
 
     Frames come upright, in RGB order, as uint8, or as uint16 from a source of more than 8 bits.
     The array's ``numbers`` are the frames' numbers in the source. `start`, `stop`, `step`, `span`,
-    `roi`, `ignore` and `fps` choose the frames as in `open_clip`.
+    `roi`, `ignore`, `fps` and `channel` choose the frames as in `open_clip`.
 
     >>> read(np.zeros((10, 4, 4)), start=2, step=3).numbers
     array([2, 5, 8])
@@ -330,12 +340,11 @@ def read(
     return clip.label(clip.read())
 
 
-def _whole_clip(frames: Frames) -> Clip:
-    if isinstance(frames, Clip):
-        return frames
-    if isinstance(frames, FrameArray) and frames._clip is not None:
-        return frames._clip
-    source = open_source(frames)
+def _whole_clip(frames: Frames, channel: int | None) -> Clip:
+    clip = frames._clip if isinstance(frames, FrameArray) else frames
+    if isinstance(clip, Clip):
+        return clip if channel is None else replace(clip, source=OneColour(clip.source, channel))
+    source = open_source(frames, channel)
     height, width = source.frame_shape[:2]
     numbers, box = np.arange(len(source)), (0, 0, width, height)
     return Clip(source, numbers, box, numbers, source.times, box, None)

@@ -1,10 +1,10 @@
 """Video files, decoded by PyAV into upright RGB or grey frames with square pixels."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import partial
-from itertools import starmap
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,13 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
-from mssr_stats.frames.io.regions import parse_time
+from mssr_stats.frames.io.integrity import (
+    checked_packets,
+    has_checksums,
+    passes_checksum,
+    scan_packets,
+)
+from mssr_stats.frames.io.sources import Source, damage_message
 
 # In these codecs a progressive frame is exactly one packet, so that frames can be counted and
 # timed without being decoded. All others are counted by decoding.
@@ -26,12 +32,14 @@ _ANY_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 )
 _TELL_QUANTISERS = ("h264", "mpeg1video", "mpeg2video", "mpeg4")
+_KEYS_BACK = (3, 8, 32, 128)  # where to try next; a refresh takes a few rounds to become exact
+_UNTAGGED = 2  # FFmpeg's number for an unspecified colour space
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws text files as video
 # FFmpeg's default is quicker, but it repeats colour samples in blocks and darkens by about a level.
 _CONVERSION = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
-class VideoFile:
+class VideoFile(Source):
     """The frames of a video file, by number. An interlaced frame counts as two, one a field.
 
     Nothing stays open between calls, so an instance can be pickled and shared among threads.
@@ -40,6 +48,8 @@ class VideoFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = str(path)
+        with self._open() as (container, stream):
+            self._checksums = has_checksums(container, stream)
         with self._open() as (container, stream):
             first = self._inspect(container, stream)
         with self._open() as (container, stream):
@@ -79,15 +89,6 @@ class VideoFile:
                     if position == wanted:
                         picture = read(frame, position=position)
                 yield picture, field
-
-    def _damage_message(self, n_good: int) -> str:
-        """Say that the file cannot be read beyond its first `n_good` frames."""
-        if n_good == 0:
-            return f"{self.name} is damaged: it has no good frame."
-        return (
-            f"{self.name} is damaged or cut short. The last good frame is {n_good - 1}; "
-            f"use stop={n_good} (--stop {n_good}) to work on the frames up to there."
-        )
 
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
@@ -146,11 +147,12 @@ class VideoFile:
         self, container: InputContainer, stream: av.VideoStream, first: av.VideoFrame
     ) -> None:
         """Find each frame's time stamp, the key frames, and whether the file is cut short."""
-        packets, self._cut = _scan_packets(container, stream)
+        packets, self._cut, steps_back = scan_packets(container, stream, self.path, self._checksums)
         stamps = [stamp for stamp, _ in packets]
         if (
             stream.codec_context.name in _ONE_PACKET_A_FRAME
             and self._fields == 1
+            and not steps_back
             and not (container.format.name == "avi" and stream.codec_context.has_b_frames)
             and first.pts is not None
             and None not in stamps
@@ -159,10 +161,11 @@ class VideoFile:
             entries = sorted(entry for entry in packets if entry[0] >= first.pts)
         else:
             entries = self._scan_frames()
+        entries = entries[: len(packets)] if self._cut and self._fields == 1 else entries
         if self._cut and all(stamp is not None for stamp, _ in entries):
             entries = _before_gap(entries)
         if not entries:
-            raise ValueError(self._damage_message(0))
+            raise ValueError(damage_message(self.name, 0))
 
         stamps = [stamp for stamp, _ in entries]
         rate = float(stream.guessed_rate or stream.average_rate or 25)
@@ -177,16 +180,16 @@ class VideoFile:
             self._stamps, self._keys = None, np.array([0])
         periods = np.diff(times, append=times[-1] + 1 / rate)
         offsets = np.outer(periods, np.arange(self._fields) / self._fields)
-        self.times: np.ndarray | None = (times[:, None] + offsets).ravel()
+        self.times = (times[:, None] + offsets).ravel()
         self._length = offsets.size
-        self.damage = self._damage_message(len(self)) if self._cut else None
+        self.damage = damage_message(self.name, len(self)) if self._cut else None
 
     def _scan_frames(self) -> list[tuple]:
         """Decode the file, and list each good frame's time stamp and whether it is a key frame."""
         entries = []
         with self._open() as (container, stream):
             try:
-                for frame in _whole_frames(container, stream):
+                for frame in self._whole_frames(container, stream):
                     if frame.is_corrupt:
                         self._cut = True
                         break
@@ -198,24 +201,40 @@ class VideoFile:
     def _seek(
         self, container: InputContainer, stream: av.VideoStream, key: int
     ) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Decode from key frame `key`, or from an earlier one where the seek overshoots."""
+        """Decode from key frame `key`, or from an earlier one where that does not give it.
+
+        A seek may overshoot, and after an intra refresh the picture takes some frames to build up.
+        """
         assert self._stamps is not None
-        for target in self._keys[self._keys <= key][::-1]:
+        earlier = self._keys[self._keys <= key][::-1]
+        for target in [*earlier[:1], *earlier[[i for i in _KEYS_BACK if i < len(earlier)]], 0]:
             container.seek(int(self._stamps[target]), stream=stream)
             packet = next(container.demux(stream))
             landing = packet.dts if packet.pts is None else packet.pts
             if landing is not None and landing < self._stamps[key] + packet.is_keyframe:
                 container.seek(int(self._stamps[target]), stream=stream)
-                return self._decode(container, stream, key)
+                decoded = self._decode(container, stream, key)
+                with suppress(ValueError):
+                    return chain([next(decoded)], decoded)
         container.seek(0, unsupported_byte_offset=True)
         return self._decode(container, stream, key)
+
+    def _whole_frames(
+        self, container: InputContainer, stream: av.VideoStream
+    ) -> Iterator[av.VideoFrame]:
+        """Decode up to the end of the file, or up to a packet that is cut short or damaged."""
+        for packet, broken in checked_packets(container, stream):
+            if broken or (self._checksums and packet.size and not passes_checksum(packet)):
+                yield from stream.decode(None)
+                return
+            yield from packet.decode()
 
     def _decode(
         self, container: InputContainer, stream: av.VideoStream, position: int
     ) -> Iterator[tuple[int, av.VideoFrame]]:
         """Yield numbered frames from `position` on, and raise at the first bad or missing one."""
         try:
-            for frame in _whole_frames(container, stream):
+            for frame in self._whole_frames(container, stream):
                 if self._stamps is not None and frame.pts is not None:
                     if frame.pts < self._stamps[position]:
                         continue
@@ -227,7 +246,7 @@ class VideoFile:
                 position += 1
         except av.FFmpegError:
             pass
-        raise ValueError(self._damage_message(position * self._fields))
+        raise ValueError(damage_message(self.name, position * self._fields))
 
     def _convert(
         self, frame: av.VideoFrame, reformatter: VideoReformatter, position: int
@@ -240,9 +259,15 @@ class VideoFile:
                 f"{self._coded_size[1]} to {frame.width} x {frame.height}. "
                 f"Use stop={number} (--stop {number})."
             )
+        # Players take video without a tag for BT.709 if it is HD, and FFmpeg never does.
+        hd = frame.colorspace == _UNTAGGED and (frame.width >= 1280 or frame.height > 576)
         try:
             converted = reformatter.reformat(
-                frame, format=self._format, interpolation=_CONVERSION, dst_color_range="JPEG"
+                frame,
+                format=self._format,
+                src_colorspace="ITU709" if hd and not frame.format.is_rgb else None,
+                interpolation=_CONVERSION,
+                dst_color_range="JPEG",
             )
         except (av.FFmpegError, OSError):
             raise ValueError(
@@ -279,15 +304,6 @@ def _quantiser(frame: av.VideoFrame, position: int) -> float:
     return float(2 ** ((scales.mean() - 4) / 6 + 8 - frame.format.components[0].bits))
 
 
-def _whole_frames(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
-    """Decode up to the end of the file, or up to a packet that is cut short."""
-    for packet in container.demux(stream):
-        if packet.is_corrupt:
-            yield from stream.decode(None)
-            return
-        yield from packet.decode()
-
-
 def _first_parity(frame: av.VideoFrame) -> int:
     """Return 0 if the top field of a frame is the earlier one, and 1 if the bottom one is.
 
@@ -302,29 +318,6 @@ def _first_parity(frame: av.VideoFrame) -> int:
     graph.link_nodes(source, graph.add("separatefields"), graph.add("buffersink")).configure()
     graph.vpush(probe)
     return int(graph.vpull().to_ndarray()[0, 0])
-
-
-def _scan_packets(container: InputContainer, stream: av.VideoStream) -> tuple[list[tuple], bool]:
-    """List each packet's time stamp and key-frame flag, and say whether the file ends early."""
-    entries: list[tuple] = []
-    count = end = 0
-    try:
-        for packet in container.demux(stream):
-            if packet.is_corrupt:
-                return entries, True
-            if packet.size:
-                count += 1
-                end = max(end, (packet.pts or packet.dts or 0) + (packet.duration or 1))
-                if not packet.is_discard:
-                    entries.append((packet.pts, packet.is_keyframe))
-    except av.FFmpegError:
-        return entries, True
-    if container.format.name == "avi":  # its header counts ticks, with or without a picture
-        return entries, count < stream.frames and end + 2 < stream.frames
-    if "DURATION" in stream.metadata and "matroska" in container.format.name:
-        missing = parse_time(stream.metadata["DURATION"]) - end * float(stream.time_base or 1)
-        return entries, missing > 1.5 / float(stream.guessed_rate or 25)
-    return entries, "mp4" in container.format.name and count < len(stream.index_entries)
 
 
 def _before_gap(entries: list[tuple]) -> list[tuple]:

@@ -1,30 +1,38 @@
 """Single images: reading, units and grey levels."""
 
+import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from mssr_stats.frames.io.tiff import TIFF_SUFFIXES, TiffStack
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def read_image(path: Path) -> np.ndarray:
     """Read an image file as upright RGB or grey, at its own bit depth."""
-    return read_pages(path, every=False)[0]
-
-
-def read_pages(path: Path, every: bool = True) -> list[np.ndarray]:
-    """Like `read_image`, for every page of a TIFF file."""
+    if path.suffix.lower() in TIFF_SUFFIXES:
+        return np.ascontiguousarray(next(TiffStack(path).frames(np.array([0]))))
     import cv2
 
     content, flags = np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-    pages: Any = ()
-    if content.size:
-        pages = cv2.imdecodemulti(content, flags)[1] if every else [cv2.imdecode(content, flags)]
-    if not pages or pages[0] is None:
+    image = cv2.imdecode(content, flags) if content.size else None
+    if image is None:
         raise ValueError(f"{path} is damaged or is not an image.")
-    return [page if page.ndim == 2 else np.ascontiguousarray(page[..., ::-1]) for page in pages]
+    return image if image.ndim == 2 else np.ascontiguousarray(image[..., ::-1])
+
+
+def declared_white(path: Path) -> float | None:
+    """Return the `maxval` of a PGM or PPM file, if it is not the top of the values' type."""
+    if path.suffix.lower() not in (".pgm", ".ppm", ".pnm"):
+        return None
+    with path.open("rb") as file:
+        found = re.match(rb"P([2356])(?:(?:\s|#.*\n)+(\d+)){3}", file.read(4096))
+    white = int(found[2]) if found else 255
+    stretched = found and found[1] in b"23" and white < 255  # OpenCV does that to text files
+    return None if white in (0, 255, 65535) or stretched else float(white)
 
 
 def to_grey(image: np.ndarray) -> np.ndarray:

@@ -1,18 +1,11 @@
-"""Where frames come from: an array, a folder of images, or a file."""
+"""What every source of frames offers, and the sources that need no file."""
 
-import os
-import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from mssr_stats.frames.io.images import read_image, read_pages
-
-IMAGE_SUFFIXES = frozenset(
-    [".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".ppm", ".pnm", ".webp", ".jp2"]
-)
+from mssr_stats.arguments import check_count
 
 
 class Source(Protocol):
@@ -23,6 +16,7 @@ class Source(Protocol):
     dtype: np.dtype
     times: np.ndarray | None = None  # seconds from the first frame
     damage: str | None = None  # why the frames end early
+    white: float | None = None  # the value of white, if a file declares one below its type's
 
     def __len__(self) -> int: ...
 
@@ -31,19 +25,22 @@ class Source(Protocol):
 
 
 class ArraySource(Source):
-    """Frames held in an array."""
+    """Frames held in an array. Masked pixels become NaN, and an alpha channel is dropped."""
 
-    def __init__(self, frames: Any, name: str = "The array") -> None:
+    def __init__(self, frames: Any, name: str = "The array", white: float | None = None) -> None:
         if isinstance(frames, list | tuple):
             for number, frame in enumerate(frames):
                 require_same_shape(f"frame {number}", np.shape(frame), np.shape(frames[0]))
+            frames = np.ma.stack(frames) if any(map(np.ma.is_masked, frames)) else frames
+        if np.ma.is_masked(frames):
+            frames = frames.astype(np.result_type(frames.dtype, np.float32)).filled(np.nan)
         array = np.asarray(frames)
         if array.dtype.kind not in "buif":
             raise ValueError(
                 f"Frames must be real numbers, or the path of a video or folder; got {array.dtype}."
             )
-        if array.ndim == 4 and array.shape[3] == 1:
-            array = array[..., 0]
+        if array.ndim == 4 and array.shape[3] in (1, 4):
+            array = array[..., 0] if array.shape[3] == 1 else array[..., :3]
         if array.ndim == 2 or (array.ndim == 3 and array.shape[2] == 3):
             raise ValueError(
                 f"An array of shape {array.shape} is one frame, not a clip. "
@@ -54,7 +51,7 @@ class ArraySource(Source):
                 f"Frames must have shape (T, H, W) or (T, H, W, 3) in RGB order; got {array.shape}."
             )
         self.array = array.view(np.uint8) if array.dtype == bool else array
-        self.name = name
+        self.name, self.white = name, white
         self.frame_shape, self.dtype = array.shape[1:], self.array.dtype
 
     def __len__(self) -> int:
@@ -64,82 +61,38 @@ class ArraySource(Source):
         return (self.array[number] for number in numbers)
 
 
-class ImageFiles(Source):
-    """One image file a frame."""
+class OneColour(Source):
+    """The red (0), green (1) or blue (2) channel of another source."""
 
-    def __init__(self, files: list[Path], name: str) -> None:
-        self.files, self.name = files, name
-        first = read_image(files[0])
-        self.frame_shape, self.dtype = first.shape, first.dtype
+    def __init__(self, source: Source, channel: int) -> None:
+        check_channel(channel, 3 if source.frame_shape[2:] else 1, source.name)
+        self.source, self.channel, self.frame_shape = source, channel, source.frame_shape[:2]
+        for name in ("name", "dtype", "times", "damage", "white"):
+            setattr(self, name, getattr(source, name, None))
 
     def __len__(self) -> int:
-        return len(self.files)
+        return len(self.source)
 
     def frames(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
-        for number in numbers:
-            file = self.files[number]
-            try:
-                image = read_image(file)
-            except ValueError as error:
-                raise ValueError(
-                    f"{error} The last good frame is {number - 1}; remove the file, "
-                    f"or use stop={number} (--stop {number})."
-                ) from None
-            require_same_shape(str(file), image.shape, self.frame_shape)
-            if image.dtype != self.dtype:
-                raise ValueError(
-                    f"{file} holds {image.dtype} values, but the first frame holds {self.dtype}. "
-                    "All frames must have one bit depth."
-                )
-            yield image
+        return (np.atleast_3d(frame)[..., self.channel] for frame in self.source.frames(numbers))
 
 
-def open_source(frames: Any) -> Source:
-    """Return the source for an array, a list of frames, a folder or a file."""
-    if not isinstance(frames, str | os.PathLike):
-        return ArraySource(frames)
-    path = Path(frames).expanduser()
-    if path.is_dir():
-        return ImageFiles(list_images(path), str(path))
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no video file or folder of images at {path}.")
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        return ArraySource(_npy_frames(path), str(path))
-    if suffix in (".tif", ".tiff"):
-        return ArraySource(read_pages(path), str(path))
-    if suffix in IMAGE_SUFFIXES:
-        return ImageFiles([path], str(path))
-    from mssr_stats.frames.io.decode import VideoFile
-
-    return VideoFile(path)
-
-
-def list_images(folder: Path) -> list[Path]:
-    """List a folder's images in counting order: ``f2.png`` before ``f10.png``."""
-    files = [
-        file
-        for file in folder.absolute().iterdir()
-        if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")
-    ]
-    if not files:
+def check_channel(channel: int, n_channels: int, name: str) -> None:
+    """Refuse a channel that a source does not have."""
+    if check_count("channel", channel, 0) >= n_channels:
         raise ValueError(
-            f"The folder {folder} holds no images. Give a video file, or a folder with one "
-            "PNG, JPEG, TIFF or BMP file a frame."
+            f"{name} has {n_channels} channel(s), counted from 0, and so no channel {channel}."
         )
-    return sorted(files, key=_counting_key)
 
 
-def _counting_key(file: Path) -> tuple[list[int | str], str]:
-    parts = re.split(r"(\d+)", file.name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], file.name
-
-
-def _npy_frames(path: Path) -> np.ndarray:
-    try:
-        return np.load(path, mmap_mode="r")
-    except (ValueError, EOFError):
-        raise ValueError(f"{path} is cut short, or is not a NumPy array of numbers.") from None
+def damage_message(name: str, n_good: int) -> str:
+    """Say that a file cannot be read beyond its first `n_good` frames."""
+    if n_good == 0:
+        return f"{name} is damaged: it has no good frame."
+    return (
+        f"{name} is damaged or cut short. The last good frame is {n_good - 1}; "
+        f"use stop={n_good} (--stop {n_good}) to work on the frames up to there."
+    )
 
 
 def require_same_shape(name: str, shape: tuple[int, ...], first: tuple[int, ...]) -> None:

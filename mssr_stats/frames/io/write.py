@@ -1,21 +1,23 @@
 """Write images and videos, whole or not at all."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from fractions import Fraction
 from itertools import chain, count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mssr_stats.frames.io.clip import DEFAULT_FPS, Clip, FrameArray, open_clip
-from mssr_stats.frames.io.images import to_integers, white_level
-from mssr_stats.frames.io.sources import IMAGE_SUFFIXES, require_same_shape
+from mssr_stats.frames.io.depths import EXACT, Extent, depth_of, output_white
+from mssr_stats.frames.io.images import to_integers
+from mssr_stats.frames.io.sources import require_same_shape
 from mssr_stats.runtime import atomic_output, check_outputs, is_folder
 
-_SIXTEEN_BITS = (".png", ".tif", ".tiff")
 _LOSSLESS = (".mkv", ".avi")
 _TICK = Fraction(1, 90_000)
+_CLASSIC_TIFF_BYTES = 4_000_000_000  # beyond about this, BigTIFF is needed
 
 
 def write_image(
@@ -26,15 +28,26 @@ def write_image(
 ) -> None:
     """Write a grey or RGB image, or a mask, in the format of the path's ending.
 
-    `white` is the value that stands for white; by default `white_level` finds it. PNG and TIFF
-    files get 8 bits if that is 255, and 16 otherwise. A ``.npy`` file keeps the values as they
-    are. The paths in `inputs` are never written over.
+    TIFF and `.npy` files keep the values as they are. In PNG, JPEG and BMP, white is 1, 255 or
+    65535, whichever the values suggest, and slight overshoot is clipped. Values that such a file
+    would clip badly, or flatten to a few levels, are refused.
+
+    Args:
+        path: The file.
+        image: Shape `(H, W)` or `(H, W, 3)`.
+        white: Show the values from 0 to this one, and clip others. PNG and TIFF files then get 8
+            bits if it is 255, and 16 otherwise. A `.npy` file ignores it.
+        inputs: Paths that are never written over.
     """
-    check_outputs((), image=path)
     image = np.asarray(image)
     _check_picture(image)
-    with atomic_output(path, inputs) as draft:
-        _save_image(draft, image, white)
+    with atomic_output(path, inputs, kind="image") as draft:
+        if white is None and draft.suffix.lower() not in EXACT:
+            white = output_white(path, [image], overshoot=True)
+        if draft.suffix.lower() == ".npy":
+            _save_array(draft, iter([image]), stacked=False)
+        else:
+            _save_image(draft, image, white)
 
 
 def write_video(
@@ -50,42 +63,50 @@ def write_video(
     Args:
         path: `.mp4` and `.mov` are H.264 at high quality, in 8 bits. `.mkv` and `.avi` are
             lossless FFV1, in 8 or 16 bits. A name without an ending is a folder of
-            `frame_000123.png` files. Masks are lossless in all of them, and any size is kept.
+            `frame_000123.png` files, which must hold no images yet. `.tif` and `.npy` stacks hold
+            any type exactly. Masks are lossless in all of them, and any size is kept.
         frames: An array or any iterable of grey or RGB images.
         fps: Frames a second. By default the frames keep the times of `like`, or come at 25.
         like: The clip that the frames were made from, for their times and numbers.
-        white: The value that stands for white, as in `write_image`.
+        white: As in `write_image`. Without it, values that the format cannot hold are refused.
         inputs: Paths that are never written over.
     """
     if fps is not None and not 0 < fps < np.inf:
         raise ValueError(f"fps must be a positive number; got {fps}.")
     if like is None and isinstance(frames, Clip | FrameArray):
         like = open_clip(frames)
-    if white is None and isinstance(frames, Clip):
-        white = frames.white
-    elif white is None and isinstance(frames, np.ndarray | list | tuple):
-        white = max((white_level(np.asarray(frame)) for frame in frames), default=None)
-    inputs = [*inputs, None if like is None else like.name]
+    inputs, folder = [*inputs, None if like is None else like.name], is_folder(path)
     check_outputs(inputs, video=path)
-    if like is not None and is_folder(path):  # before the frames are made, which may take long
-        _refuse_mixture(path, {_frame_name(number) for number in like.numbers})
+    suffix = "" if folder else Path(path).suffix.lower()
+    known = isinstance(frames, Clip | np.ndarray | list | tuple)
     stream = iter(frames)
     first = next(stream, None)
     if first is None:
         raise ValueError(f"There are no frames to write to {path}.")
     first = np.asarray(first)
     _check_picture(first)
-    pictures = _of_one_size(chain([first], stream), first.shape)
-    if not white:
-        white = white_level(first)
-        pictures = _of_one_range(pictures, white)
-    with atomic_output(path, inputs, is_folder(path)) as draft:
-        if draft.is_dir():
+    pictures = _all_alike(chain([first], stream), first, suffix in EXACT and not white)
+    if first.dtype == bool:
+        pictures, white = (picture * np.uint8(255) for picture in pictures), 255.0
+    elif not white and suffix not in EXACT and known:
+        white = output_white(path, like if isinstance(frames, FrameArray) and like else frames)
+    elif not white and suffix not in EXACT:
+        white = Extent(first.dtype).add(first).white(path)
+        pictures = _within_range(pictures, first.dtype, path, white)
+    with atomic_output(path, inputs, folder) as draft:
+        if folder:
             numbers = count() if like is None else like.numbers
             for picture, number in zip(pictures, numbers, strict=like is not None):
-                _save_image(draft / _frame_name(number), picture, white)
-            _refuse_mixture(path, {file.name for file in draft.iterdir()})
+                _save_image(draft / f"frame_{number:06d}.png", picture, white)
+            check_outputs(inputs, video=path)  # another run may have filled it meanwhile
+        elif suffix == ".npy":
+            _save_array(draft, pictures, stacked=True)
+        elif suffix in EXACT:
+            sized = frames if isinstance(frames, Sized) else like
+            big = sized is None or len(sized) * (first.nbytes + 300) > _CLASSIC_TIFF_BYTES
+            _save_tiff(draft, pictures, white, big)
         else:
+            assert white
             times = None if fps or like is None else like.times
             rate = fps or (DEFAULT_FPS if like is None else like.fps)
             _encode(draft, pictures, first, white, rate, times)
@@ -96,55 +117,72 @@ def _check_picture(image: np.ndarray) -> None:
         raise ValueError(f"An image must have shape (H, W) or (H, W, 3); got {image.shape}.")
 
 
-def _of_one_size(frames: Iterable[np.ndarray], shape: tuple[int, ...]) -> Iterator[np.ndarray]:
-    for number, frame in enumerate(frames):
-        require_same_shape(f"frame {number}", np.shape(frame), shape)
-        yield np.asarray(frame)
-
-
-def _of_one_range(frames: Iterable[np.ndarray], white: float) -> Iterator[np.ndarray]:
-    for number, frame in enumerate(frames):
-        if white_level(frame) > 1.5 * white:
-            raise ValueError(
-                f"The first frame suggests that white is {white:g}, but frame {number} reaches "
-                f"{frame.max():g}. Give the value that stands for white, such as white=255."
-            )
+def _all_alike(frames: Iterable[Any], first: np.ndarray, in_type: bool) -> Iterator[np.ndarray]:
+    for number, frame in enumerate(map(np.asarray, frames)):
+        require_same_shape(f"frame {number}", frame.shape, first.shape)
+        if in_type and frame.dtype != first.dtype:
+            raise ValueError(f"Frame {number} is {frame.dtype}, but the first is {first.dtype}.")
         yield frame
 
 
-def _frame_name(number: int) -> str:
-    return f"frame_{number:06d}.png"
+def _within_range(
+    frames: Iterable[np.ndarray], dtype: np.dtype, path: str | os.PathLike, white: float
+) -> Iterator[np.ndarray]:
+    """Check a stream of frames, of which only the first was known when `white` was chosen."""
+    extent = Extent(dtype)
+    for number, frame in enumerate(frames):
+        if frame.dtype != np.uint8 or white != 255:
+            extent.dtype = frame.dtype
+            if extent.add(frame).white(path) > white:
+                raise ValueError(
+                    f"The first frame suggests that white is {white:g}, but frame {number} reaches "
+                    f"{extent.high:g}. Give the value that stands for white, such as white=255."
+                )
+        yield frame
+    extent.require_levels(path, white)
 
 
-def _refuse_mixture(folder: str | os.PathLike, names: set[str]) -> None:
-    """Refuse to add frames to a folder where other images would be read back among them."""
-    for file in Path(folder).expanduser().glob("*"):
-        if file.suffix.lower() in IMAGE_SUFFIXES and file.name not in names:
-            raise ValueError(
-                f"{folder} holds other images, such as {file.name}, which would be mixed with "
-                "these frames. Choose a new or empty folder."
-            )
-
-
-def _depth(image: np.ndarray, white: float) -> type[np.unsignedinteger]:
-    return np.uint8 if white == 255 or image.dtype == bool else np.uint16
+def _stored(image: np.ndarray, path: Path, white: float | None) -> np.ndarray:
+    """Return an image's values as the file is to hold them."""
+    if image.dtype == bool:
+        return image * np.uint8(255)
+    return to_integers(image, white, depth_of(path, white)) if white else image
 
 
 def _save_image(path: Path, image: np.ndarray, white: float | None) -> None:
+    if path.suffix.lower() in EXACT:
+        _save_tiff(path, [image], white, image.nbytes > _CLASSIC_TIFF_BYTES)
+        return
     import cv2
 
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        with path.open("wb") as file:
-            np.save(file, image)
-        return
-    white = 1.0 if image.dtype == bool else white or white_level(image)
-    values = to_integers(
-        image, white, _depth(image, white) if suffix in _SIXTEEN_BITS else np.uint8
+    values = _stored(image, path, white)
+    done, content = cv2.imencode(
+        path.suffix.lower(), values if values.ndim == 2 else values[..., ::-1]
     )
-    path.write_bytes(
-        cv2.imencode(suffix, values if values.ndim == 2 else values[..., ::-1])[1].data
-    )
+    if not done:
+        raise ValueError(f"A {path.suffix} file cannot hold an image of shape {image.shape}.")
+    path.write_bytes(content.data)
+
+
+def _save_tiff(path: Path, pictures: Iterable[np.ndarray], white: float | None, big: bool) -> None:
+    import tifffile
+
+    with tifffile.TiffWriter(path, bigtiff=big, ome=False) as tiff:
+        for picture in pictures:
+            kind = "minisblack" if picture.ndim == 2 else "rgb"
+            tiff.write(_stored(picture, path, white), photometric=kind, metadata=None)
+
+
+def _save_array(path: Path, pictures: Iterator[np.ndarray], stacked: bool) -> None:
+    """Write a `.npy` file a frame at a time. Its header has room for any count of frames."""
+    first = next(pictures)
+    header = np.lib.format.header_data_from_array_1_0(np.ascontiguousarray(first))
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (0,) * stacked + first.shape})
+        n_frames = sum(bool(file.write(picture.tobytes())) for picture in chain([first], pictures))
+        file.seek(0)
+        shape = (n_frames,) * stacked + first.shape
+        np.lib.format.write_array_header_1_0(file, header | {"shape": shape})
 
 
 def _encode(
@@ -160,13 +198,14 @@ def _encode(
 
     suffix, grey, mask = path.suffix.lower(), first.ndim == 2, first.dtype == bool
     height, width = first.shape[:2]
-    white = 1.0 if mask else white
-    depth = _depth(first, white) if suffix in _LOSSLESS else np.uint8
+    depth = depth_of(path, white)
     deep = depth is np.uint16
     layout = [["rgb24", "rgb48le"], ["gray", "gray16le"]][grey][deep]
     if suffix in _LOSSLESS:
         codec, stored = "ffv1", layout if grey else ["bgr0", "gbrp16le"][deep]
-        options = {"level": "3" if min(height, width) >= 16 else "1"}  # level 3 works in slices
+        # Each frame stands alone and has checksums, so that damage is found and does not spread.
+        options = {"level": "3", "slicecrc": "1", "g": "1"}
+        options |= {"slices": "1"} if min(height, width) < 16 else {}
     else:
         codec = "libx264"
         options = {"preset": "veryfast", **({"qp": "0"} if mask else {"crf": "14"})}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.frames.io.images import white_level
+from mssr_stats.frames.io.depths import picture_format
 from mssr_stats.frames.io.write import write_image
 from mssr_stats.report import Reported, Section, Summary
 from mssr_stats.runtime import atomic_output
@@ -59,15 +59,16 @@ class Enhanced(EnlargedFrame, Reported):
 
         The files are ``enhanced.png``, ``background.png``, ``object_1.png``, ..., ``objects.csv``
         and ``report.html``, and with `sd` also ``enhanced_sd.npy``, ``object_1_sd.npy``, ...
+        Values that PNG cannot hold go into TIFF files.
         """
         check_folder(folder)
-        white = white_level(self.frame)
+        ending, white = picture_format([self.frame])
         parts: dict[str, Enhanced | MovingObject] = {"enhanced": self}
         parts |= {f"object_{label}": found for label, found in enumerate(self.objects, 1)}
         with atomic_output(folder, [*inputs, self.name], folder=True) as draft:
-            write_image(draft / "background.png", self.background.image, white)
+            write_image(draft / f"background{ending}", self.background.image, white)
             for name, part in parts.items():
-                write_image(draft / f"{name}.png", part.image, white)
+                write_image(draft / f"{name}{ending}", part.image, white)
                 if sd and part.sd is not None:
                     write_image(draft / f"{name}_sd.npy", part.sd.astype(np.float32))
             self.table.to_csv(draft / "objects.csv", index=False)
@@ -76,5 +77,5 @@ class Enhanced(EnlargedFrame, Reported):
 
 def check_folder(folder: str | os.PathLike[str]) -> None:
     """Refuse a folder with an earlier result, whose objects would be mixed with the new ones."""
-    if (Path(folder).expanduser() / "enhanced.png").exists():
+    if any(Path(folder).expanduser().glob("enhanced.*")):
         raise ValueError(f"{folder} holds an earlier result. Remove it, or choose another folder.")

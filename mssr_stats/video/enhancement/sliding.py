@@ -18,6 +18,7 @@ import pandas as pd
 from mssr_stats import runtime
 from mssr_stats.frames.align.motion import transform
 from mssr_stats.frames.io.clip import Clip, Frames
+from mssr_stats.frames.io.depths import output_white
 from mssr_stats.frames.io.write import write_video
 from mssr_stats.runtime import check_outputs
 from mssr_stats.video.camera import CameraMotion, camera_motion
@@ -71,14 +72,14 @@ def enhance_video(
     """
     clip, recipe = prepare(frames, scale, **options)
     check_outputs([clip.name], video=path)
-    rows = []
+    rows, white = [], output_white(path, clip)
 
     def images() -> Iterator[np.ndarray]:
         for frame in _stream(clip, recipe, progress):
             rows.extend(frame.rows)
             yield frame.image
 
-    write_video(path, images(), like=clip, white=clip.white)
+    write_video(path, images(), like=clip, white=white)
     return object_table(rows)
 
 
