@@ -6,10 +6,12 @@ import shlex
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from mssr_stats import __version__
 from mssr_stats.cli.options import cluster
+from mssr_stats.runtime.output import Terminated, unwinding_on_signals
 
 COMMANDS = {
     "select": "Compare Gaussian mixtures of a table by information criteria.",
@@ -28,13 +30,17 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a terminal may lack a letter of a column's name
+            stream.reconfigure(errors="backslashreplace")
     try:
         args = _parser(words).parse_args(words)
         args.call = shlex.join(["mssr", *words])
-        with warnings.catch_warnings(), cluster(getattr(args, "scheduler", None)):
+        scheduler = getattr(args, "scheduler", None)
+        with unwinding_on_signals(), warnings.catch_warnings(), cluster(scheduler):
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             args.run(args)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -47,11 +53,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("interrupted")
         return 130
+    except Terminated as signalled:
+        _say("terminated")
+        return int(signalled.code or 1)
     return 0
 
 
 def _say(message: str) -> None:
-    print(f"mssr: {message}", file=sys.stderr)
+    if sys.stderr is not None:  # or print would use standard output
+        with suppress(OSError):  # the terminal may have closed
+            print(f"mssr: {message}", file=sys.stderr)
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:

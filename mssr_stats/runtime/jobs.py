@@ -47,15 +47,16 @@ def progress(
 
     There is no bar without a label, inside another job, or when `MSSR_QUIET` is set.
     """
+    quiet = sys.stderr is None or bool(os.environ.get("MSSR_QUIET"))  # a windowed program has none
     return tqdm(
         items,
         desc=label,
         total=total,
         unit=unit,
         delay=_QUIET_SECONDS,
-        mininterval=0.2 if sys.stderr.isatty() else _QUIET_SECONDS,
+        mininterval=0.2 if sys.stderr and sys.stderr.isatty() else _QUIET_SECONDS,
         leave=False,
-        disable=label is None or hasattr(_worker, "stop") or bool(os.environ.get("MSSR_QUIET")),
+        disable=quiet or label is None or hasattr(_worker, "stop"),
     )
 
 
@@ -87,7 +88,8 @@ def job_map(
     """
     if on_this_process():
         return thread_map(function, items, n_jobs, label)
-    parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator")
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    parallel = joblib.Parallel(n_jobs=n_jobs, return_as="generator" if streams else "list")
     return _collect(parallel(joblib.delayed(function)(item) for item in items), items, label)
 
 

@@ -252,8 +252,8 @@ class Clip:
         gaps = ~np.isfinite(frame)
         if self.ignore is None or gaps[~self.ignore].any():
             raise ValueError(
-                f"Frame {number} holds NaN, masked or infinite values. Fill them in, or cover them with "
-                "ignore=."
+                f"Frame {number} holds NaN, masked or infinite values. Fill them in, or cover "
+                "them with ignore=."
             )
         return np.where(gaps, 0, frame)
 

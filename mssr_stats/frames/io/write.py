@@ -170,7 +170,16 @@ def _save_tiff(path: Path, pictures: Iterable[np.ndarray], white: float | None, 
     with tifffile.TiffWriter(path, bigtiff=big, ome=False) as tiff:
         for picture in pictures:
             kind = "minisblack" if picture.ndim == 2 else "rgb"
-            tiff.write(_stored(picture, path, white), photometric=kind, metadata=None)
+            values = _stored(picture, path, white)
+            layout: dict[str, Any] = {
+                "shape": values.shape,
+                "dtype": values.dtype.newbyteorder("="),
+            }
+            content = values.astype(layout["dtype"], copy=False).tobytes()
+            # As bytes, since NumPy's own writer does not say that the disk is full.
+            tiff.write(
+                iter([content]), **layout, photometric=kind, metadata=None, rowsperstrip=len(values)
+            )
 
 
 def _save_array(path: Path, pictures: Iterator[np.ndarray], stacked: bool) -> None:
