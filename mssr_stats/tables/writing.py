@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import io
 import math
 import os
 import re
@@ -115,9 +116,13 @@ def _write_sheet(frame: pd.DataFrame, path: Path) -> None:
         cell.data_type = "s"  # and not a formula or an error
         return cell
 
-    for row in zip(*columns, strict=True):
-        sheet.append([typed(value) for value in row])
-    book.save(path)
+    try:
+        for row in zip(*columns, strict=True):
+            sheet.append([typed(value) for value in row])
+    finally:
+        sheet.close()  # now, or a full disk would raise a second error at exit
+    book.save(content := io.BytesIO())
+    path.write_bytes(content.getbuffer())
 
 
 def _sheet_value(value: Any) -> Any:
