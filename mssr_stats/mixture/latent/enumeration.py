@@ -1,0 +1,97 @@
+"""The table by which a paper defends its number of classes."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.mixture.data import ModelData
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.inference.ratio import ratio_test
+from mssr_stats.mixture.latent.assignment import relative_entropy, unit_probabilities
+from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import search
+from mssr_stats.runtime import job_map
+
+# Two starts reached the same maximum if their log-likelihoods are this close, in all or a row.
+_SAME, _SAME_A_ROW = 0.01, 1e-5
+_HIGHER = 0.5  # a maximum this far above the table's moves its criteria by 1
+
+
+def enumeration(
+    scores: pd.DataFrame,
+    mixtures: Sequence[Mixture | str],
+    data: ModelData,
+    options: Options,
+    count_starts: bool,
+    n_replicates: int | None,
+    seed: int,
+    n_jobs: int | None,
+) -> pd.DataFrame:
+    """Add the journals' columns to rows of a selection. See `MixtureSelection.enumeration`."""
+    table = scores.reset_index(drop=True)
+    sound = {at: m for at, m in enumerate(mixtures) if isinstance(m, Mixture) and m.status == "ok"}
+    adjusted = table["n_params"] * np.log((data.n + 2) / 24) - 2 * table["loglik"]
+    table.insert(table.columns.get_loc("SBC") + 1, "SABIC", adjusted)
+    added = {at: _classification(mixture, data) for at, mixture in sound.items()}
+    if count_starts:
+        for at, counts in zip(sound, _starts(list(sound.values()), data, options, n_jobs), strict=True):
+            added[at] |= counts
+    for at, mixture in sound.items() if n_replicates is not None else ():
+        added[at]["bootstrap_p"] = _p_value(mixture, data, options, n_replicates, seed, n_jobs)
+    columns = pd.DataFrame.from_dict(added, "index").reindex(table.index)
+    table = table.join(columns.astype({name: "Int64" for name in columns if "starts" in name}))
+    status = table.pop("status")
+    return table if len(sound) == len(table) else table.assign(status=status)
+
+
+def _classification(mixture: Mixture, data: ModelData) -> dict[str, Any]:
+    probabilities, weights = unit_probabilities(mixture, data.table), data.table.unit_weights
+    sizes = np.bincount(probabilities.argmax(axis=1), weights, len(mixture.shares))
+    smallest = sizes[: mixture.n_components].min()
+    entropy = relative_entropy(probabilities, weights)
+    return {"entropy": entropy, "smallest_n": smallest, "smallest_share": smallest / sizes.sum()}
+
+
+def _starts(
+    mixtures: list[Mixture], data: ModelData, options: Options, n_jobs: int | None
+) -> list[dict[str, int]]:
+    """Count the starts that reach each fit's maximum, running all to their end if that was not done."""
+    finished: Sequence[Any] = mixtures
+    if options.finish != "all":
+        problem = Problem(data.table, replace(options, finish="all"))
+        keys = [(mixture.family, mixture.n_components) for mixture in mixtures]
+        finished = job_map(partial(_searched, problem), keys, n_jobs, "Starts")
+    counts, higher = [], []
+    for mixture, whole in zip(mixtures, finished, strict=True):
+        ends = np.array([whole.loglik]) if whole.start_logliks is None else whole.start_logliks
+        reached = ends > mixture.loglik - max(_SAME, _SAME_A_ROW * mixture.n)
+        counts.append({"starts": len(ends), "starts_at_maximum": int(reached.sum())})
+        if (gain := whole.loglik - mixture.loglik) > _HIGHER:
+            higher.append(f"{gain:.1f} with {mixture.n_components} components")
+    if higher:
+        warnings.warn(
+            f"Some starts end above the selection's fits, by {', '.join(higher)}. Select again "
+            'with finish="all" to take those maxima.',
+            stacklevel=4,
+        )
+    return counts
+
+
+def _searched(problem: Problem, key: tuple[str, int]) -> Mixture | str:
+    return search(problem, key[1], [key[0]])[0]
+
+
+def _p_value(
+    mixture: Mixture, data: ModelData, options: Options, count: Any, seed: int, n_jobs: int | None
+) -> float:
+    """Return the bootstrap's p-value for a fit against that of one component fewer."""
+    if (k := mixture.n_components) == 1:
+        return np.nan
+    test = ratio_test(data, options, mixture.family, range(k - 1, k), count, 0.5, seed, n_jobs)
+    return float(test.table["p_value"].iat[0])
