@@ -8,6 +8,8 @@ from .inference.intervals import Bootstrap as Bootstrap
 from .inference.intervals import Inference as Inference
 from .inference.intervals import Information as Information
 from .inference.ratio import RatioTest as RatioTest
+from .latent.distal import Distal as Distal
+from .latent.membership import Membership as Membership
 from .model import MixtureModel as MixtureModel
 from .options import Options as Options
 from .parts.base import Part as Part

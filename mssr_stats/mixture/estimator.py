@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mssr_stats.formula import read_weights, syntax
-from mssr_stats.formula.columns import as_frame, is_array, is_records, to_numbers
-from mssr_stats.formula.in_memory import settled
+from mssr_stats.formula.columns import listing, to_numbers
+from mssr_stats.formula.in_memory import as_frame, is_array, is_records, settled
 from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
@@ -199,6 +199,23 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
                 f"{what} needs the rows of the fit, and a saved model holds none. {remedy}"
             )
         return model
+
+    def _matched(self, data: Any) -> Self:
+        """Return the model with its rows as they lie in `data`, which may have further columns."""
+        check_is_fitted(self)
+        held, frame, weights = self.data_, as_frame(data), None
+        if self.formula is None:
+            names = held.design.used
+            if not set(names) <= set(frame):
+                raise ValueError(
+                    f"The table lacks the fit's columns, {listing(names)}, by which its rows are "
+                    "recognised. Add them, or fit with a formula."
+                )
+            data = frame[names] if hasattr(self, "feature_names_in_") else frame[names].to_numpy()
+        unnamed = held.design.weighted and held.design.weight_column is None
+        if unnamed and held.has_rows and len(frame) == held.design.n_rows:
+            weights = np.bincount(held.rows, held.table.weights, len(frame))
+        return self.with_data(data, weights)
 
     @cached_property
     def _fingerprint(self) -> np.ndarray:

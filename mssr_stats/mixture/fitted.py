@@ -38,6 +38,7 @@ class Mixture:
         status: "ok", or why this maximum is spurious.
         gate: The coefficients (terms, shares) of orthonormal covariates in the mixing weights.
         gate_basis: The basis of those covariates.
+        start_logliks: Where each start ended, if all were finished; NaN for a spurious maximum.
     """
 
     family: str
@@ -55,6 +56,7 @@ class Mixture:
     status: str = "ok"
     gate: np.ndarray | None = None
     gate_basis: Basis | None = None
+    start_logliks: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(cls, fits: Fits, position: int, n: float) -> "Mixture":

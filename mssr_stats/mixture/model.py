@@ -12,12 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 from mssr_stats.arguments import check_choice, check_count, seed_of
 from mssr_stats.criteria import scores
 from mssr_stats.formula import read_weights
-from mssr_stats.formula.columns import as_frame
+from mssr_stats.formula.in_memory import as_frame
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.estimator import WITHOUT_ROWS, AlsoAParameter, MixtureEstimator
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.intervals import Bootstrap, Inference, Information
 from mssr_stats.mixture.inference.methods import bootstrap, information, resolve, summary_blocks
+from mssr_stats.mixture.latent import three_step
+from mssr_stats.mixture.latent.assignment import average_probabilities
+from mssr_stats.mixture.latent.distal import Distal
+from mssr_stats.mixture.latent.membership import Membership
 from mssr_stats.mixture.options import Options, check_components, takes_options
 from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import fit_call
@@ -244,6 +248,58 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         Survey weights always get them.
         """
         return information(*self._with_rows(data, "The information")._fitted(), level, robust)
+
+    def average_probabilities(self, *, data: Any = None) -> pd.DataFrame:
+        """Return the mean probability of each component (across) among the rows that each wins."""
+        used = self._with_rows(data, "This table").data_
+        return average_probabilities(self.mixture_, used.table)
+
+    def distal(
+        self, outcome: str, data: Any, *, assignment: str = "proportional", level: float = 0.95
+    ) -> Distal:
+        """Return an outcome's mean, or its levels' probabilities, in each class (BCH).
+
+        The outcome plays no part in forming the classes. Means by `predict`'s labels are pulled
+        together by the wrong labels; these are not.
+
+        Args:
+            outcome: A column of `data`, or a term such as "log(cost)" or "factor(grade)".
+            data: The table of the fit. Rows that lack the outcome are left out.
+            assignment: "proportional" counts a row in each class by its probability. "modal"
+                counts it in its likeliest class, as Mplus does, and is a little less precise.
+
+        >>> import mssr_stats as ms
+        >>> faithful = ms.datasets.load("faithful")
+        >>> fit = MixtureModel(2, formula="~ waiting").fit(faithful)
+        >>> fit.distal("eruptions", faithful).table[["component", "estimate", "se"]].round(2)
+           component  estimate    se
+        0          0      4.32  0.04
+        1          1      2.02  0.05
+        """
+        fitted = self._matched(data)._fitted()
+        return three_step.distal(fitted, outcome, as_frame(data), assignment, level)
+
+    def membership(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        reference: int = 0,
+        assignment: str = "proportional",
+        level: float = 0.95,
+    ) -> Membership:
+        """Return how covariates predict the class, by three-step maximum likelihood.
+
+        Unlike those of `mixing`, the covariates play no part in forming the classes.
+
+        Args:
+            formula: The covariates, such as "~ age + sex".
+            data: The table of the fit. Rows that lack a covariate are left out.
+            reference: The component against which the odds are taken.
+            assignment: As in `distal`.
+        """
+        fitted = self._matched(data)._fitted()
+        return three_step.membership(fitted, formula, as_frame(data), reference, assignment, level)
 
     def merge(self, n_clusters: int | None = None, *, data: Any = None) -> Merging:
         """Return clusters made by merging overlapping components, for every number of them.

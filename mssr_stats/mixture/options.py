@@ -48,6 +48,8 @@ class Options:
         icomp_scale: "standardized" makes ICOMP free of units; "raw" is the published form.
         n_init: The number of starts, rounded up to a multiple of 8. More never give a lower
             likelihood.
+        finish: Which starts run to convergence after a short race: the "leader" of every 8, or
+            "all", which is slower and now and then finds a higher maximum.
         tol: EM stops when the log-likelihood gains less than this for each row.
         max_iter: The most iterations.
         random_state: The seed of the starts: a number, a NumPy generator, or None for a fresh one.
@@ -63,6 +65,7 @@ class Options:
     resolution: float | Mapping[str, float] | None = None
     icomp_scale: str = "standardized"
     n_init: int = 8
+    finish: str = "leader"
     tol: float = 1e-6
     max_iter: int = 1000
     random_state: Any = 0
@@ -70,6 +73,7 @@ class Options:
     def __post_init__(self) -> None:
         check_choice("weight_type", self.weight_type, ("frequency", "survey"))
         check_choice("icomp_scale", self.icomp_scale, ("standardized", "raw"))
+        check_choice("finish", self.finish, ("leader", "all"))
         check_count("n_init", self.n_init, 1)
         check_count("max_iter", self.max_iter, 0)
         if not (isinstance(self.tol, Real) and self.tol >= 0):

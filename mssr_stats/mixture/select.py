@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
-from mssr_stats.arguments import check_count
+from mssr_stats.arguments import check_count, seed_of
 from mssr_stats.criteria import CRITERIA, criterion_name
 from mssr_stats.mixture.candidates import KEYS, component_range, fit_grid
 from mssr_stats.mixture.cross_validation import add_cross_validation
@@ -81,6 +81,48 @@ class MixtureSelection(Selection["MixtureModel"]):
         mixture = cast(Mixture, self.mixtures[self._winner(criterion)]).by_weight()
         blocks = summary_blocks(mixture, self.data, self.options, inference)
         return Summary(summaries.title(mixture), *blocks)
+
+    def enumeration(
+        self,
+        families: str | Iterable[str] | None = None,
+        *,
+        count_starts: bool = True,
+        n_replicates: int | None = None,
+        random_state: Any = 0,
+        n_jobs: int | None = -1,
+    ) -> pd.DataFrame:
+        """Return a row for each number of components, as journals print it.
+
+        Beside the columns of `table` stand `SABIC`, the BIC with (N + 2) / 24 for N; the relative
+        `entropy`, which is 1 if every row's class is certain; and the size of the smallest class by
+        likeliest membership, as `smallest_n` and `smallest_share`.
+
+        Args:
+            families: The families to list; by default the winner's.
+            count_starts: Whether to run all `starts` to convergence, and count the
+                `starts_at_maximum`. That takes several times as long as the fits did.
+            n_replicates: A number such as 199 adds `bootstrap_p`, from the bootstrap
+                likelihood-ratio test of each row against one component fewer.
+
+        >>> import mssr_stats as ms
+        >>> sel = ms.select_mixture("~ waiting", ms.datasets.load("faithful"), range(1, 3))
+        >>> sel.enumeration()[["n_components", "SBC", "entropy", "smallest_n"]].round(2)
+           n_components      SBC  entropy  smallest_n
+        0             1  2201.79      NaN       272.0
+        1             2  2090.43     0.94        99.0
+        """
+        from mssr_stats.mixture.latent.enumeration import enumeration
+
+        fitted = self.table["family"]
+        given = fitted.iat[self._winner(None)] if families is None else families
+        if absent := set(names := families_of(self.data.table, given)) - set(fitted):
+            raise ValueError(
+                f"{min(absent)} was not fitted. Choose from {', '.join(fitted.unique())}."
+            )
+        rows = self.table[fitted.isin(names)]
+        mixtures = [self.mixtures[position] for position in rows.index]
+        settings = (count_starts, n_replicates, seed_of(random_state), n_jobs)
+        return enumeration(rows, mixtures, self.data, self.options, *settings)
 
     def likelihood_ratio_test(
         self,

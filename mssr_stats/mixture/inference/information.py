@@ -9,6 +9,8 @@ The parameters are the log odds against the first component, and then those of e
 `Derivatives`. Where rows come in groups, i is a group.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from mssr_stats.mixture.fitted import Mixture
@@ -72,20 +74,13 @@ class Curvature:
         marks.append(np.zeros(0 if self.mixture.gate is None else self.n_odds, bool))
         return np.concatenate(marks), notes
 
-    def _add_rows(self, table: Table, sandwich: bool) -> None:
-        mixture, units = self.mixture, table.units
-        weights, shares = table.weights[units.first], mixture.row_shares(table)[units.first]
-        covariates, n = np.ones((len(weights), 1)), self.fit.n_units
-        if mixture.gate_basis is not None and table.covariates is not None:
-            covariates = mixture.gate_basis(table.covariates[units.first])
-        free = np.flatnonzero(np.arange(self.gate.size) % self.gate.shape[1])
-        on_gate = gate_information(covariates, weights, self.gate)
-        self.information[: self.n_odds, : self.n_odds] += on_gate[np.ix_(free, free)]
-        self.share_slopes += on_gate[: len(self.share_slopes), free] / n  # the intercept's
-        squared = weights**2 if self.fit.survey else weights
-        apart = (shares - mixture.shares) / n
-        self.share_covariance += (apart.T * squared) @ apart
-        scores = np.zeros((len(weights), self.size))
+    def component_scores(self, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield for each component its parameters' positions, s[i, k] on those, and z[i, k].
+
+        The rows are also added to the parts' own sums, which `information` is made from.
+        """
+        mixture, units, covariates = self.mixture, table.units, self._covariates(table)
+        shares = mixture.row_shares(table)[units.first]
         for c, by_row in enumerate(mixture.posterior(table)[0].T):
             surprise = (np.arange(shares.shape[1]) == c) - shares
             places, blocks = [np.arange(self.n_odds)], [row_products(covariates, surprise[:, 1:])]
@@ -94,7 +89,26 @@ class Curvature:
                     place, score = part.add_rows(table, c, by_row * table.weights)
                     places.append(start + place)
                     blocks.append(units.sum(score.T).T)
-            place, score, own = np.concatenate(places), np.hstack(blocks), by_row[units.first]
+            yield np.concatenate(places), np.hstack(blocks), by_row[units.first]
+
+    def _covariates(self, table: Table) -> np.ndarray:
+        if self.mixture.gate_basis is None or table.covariates is None:
+            return np.ones((len(table.unit_weights), 1))
+        return self.mixture.gate_basis(table.covariates[table.units.first])
+
+    def _add_rows(self, table: Table, sandwich: bool) -> None:
+        mixture, units = self.mixture, table.units
+        weights, shares = table.weights[units.first], mixture.row_shares(table)[units.first]
+        covariates, n = self._covariates(table), self.fit.n_units
+        free = np.flatnonzero(np.arange(self.gate.size) % self.gate.shape[1])
+        on_gate = gate_information(covariates, weights, self.gate)
+        self.information[: self.n_odds, : self.n_odds] += on_gate[np.ix_(free, free)]
+        self.share_slopes += on_gate[: len(self.share_slopes), free] / n  # the intercept's
+        squared = weights**2 if self.fit.survey else weights
+        apart = (shares - mixture.shares) / n
+        self.share_covariance += (apart.T * squared) @ apart
+        scores = np.zeros((len(weights), self.size))
+        for place, score, own in self.component_scores(table):
             scores[:, place] += own[:, None] * score
             score *= np.sqrt(own * weights)[:, None]
             self.information[np.ix_(place, place)] -= score.T @ score

@@ -47,7 +47,9 @@ def relative_entropy(probabilities: np.ndarray, weights: np.ndarray) -> float:
     """
     if (n_classes := probabilities.shape[1]) == 1:
         return np.nan
-    return float(1 - np.average(entr(probabilities).sum(axis=1), weights=weights) / np.log(n_classes))
+    return float(
+        1 - np.average(entr(probabilities).sum(axis=1), weights=weights) / np.log(n_classes)
+    )
 
 
 def average_probabilities(mixture: Mixture, table: Table) -> pd.DataFrame:
@@ -56,7 +58,9 @@ def average_probabilities(mixture: Mixture, table: Table) -> pd.DataFrame:
     assigned = np.eye(len(labels))[probabilities.argmax(axis=1)].T * table.unit_weights
     with np.errstate(invalid="ignore"):
         means = assigned @ probabilities / assigned.sum(axis=1, keepdims=True)
-    return pd.DataFrame(means, pd.Index(labels, name="assigned"), pd.Index(labels, name="component"))
+    return pd.DataFrame(
+        means, pd.Index(labels, name="assigned"), pd.Index(labels, name="component")
+    )
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,9 @@ class Assignment:
         """Assign the units of a fit, whose rows all have a positive weight."""
         check_choice("assignment", method, ASSIGNMENTS)
         if len(mixture.shares) < 2 or mixture.status != "ok":
-            cause = "has one component" if mixture.status == "ok" else f"is unsound: {mixture.status}"
+            cause = (
+                "has one component" if mixture.status == "ok" else f"is unsound: {mixture.status}"
+            )
             raise ValueError(f"This fit {cause}. Comparing classes needs a sound fit with several.")
         table, notes = data.table, []
         probabilities, weights = unit_probabilities(mixture, table), table.unit_weights
@@ -116,7 +122,10 @@ class Assignment:
         fields = (probabilities, assigned, weights, included, data.survey, slopes, influence)
         found = cls(method, *fields, notes)
         sizes = found.joint.sum(axis=1, keepdims=True)
-        if np.linalg.svd(found.joint / np.maximum(sizes, 1e-300))[1][-1] < _DISTINCT or sizes.min() < 0.5:
+        if (
+            np.linalg.svd(found.joint / np.maximum(sizes, 1e-300))[1][-1] < _DISTINCT
+            or sizes.min() < 0.5
+        ):
             raise ValueError(
                 "Among the rows with values, some class is never assigned or cannot be told from "
                 "another, so the errors of assignment cannot be undone. Fit fewer components"
@@ -177,7 +186,9 @@ def wald_test(differences: np.ndarray, covariance: np.ndarray) -> tuple[float, i
     scale = np.sqrt(np.diag(covariance))
     if not np.isfinite(scale).all() or not (kept := scale > 0).any():
         return np.nan, 0, np.nan
-    sizes, axes = np.linalg.eigh(covariance[np.ix_(kept, kept)] / np.outer(scale[kept], scale[kept]))
+    sizes, axes = np.linalg.eigh(
+        covariance[np.ix_(kept, kept)] / np.outer(scale[kept], scale[kept])
+    )
     along, real = (differences[kept] / scale[kept]) @ axes, sizes > 1e-10
     statistic = float(np.sum(along[real] ** 2 / sizes[real]))
     return statistic, int(real.sum()), float(chdtrc(real.sum(), statistic))

@@ -16,7 +16,7 @@ MAX_LEVELS = 50
 
 
 class Distal(Result):
-    """An outcome in each class, corrected for wrong assignments: what `MixtureModel.distal` returns.
+    """An outcome in each class, corrected for wrong labels: what `MixtureModel.distal` returns.
 
     A row's outcome y has the expectation sum_k p_k mean_k, where p are its probabilities of the
     classes. The means solve that equation among the rows assigned to each class.
@@ -85,7 +85,9 @@ class Distal(Result):
         categorical = "level" in self.table
         for k, (component, rows) in enumerate(by_class):
             x = np.arange(len(rows)) + 0.6 * ((k + 0.5) / len(by_class) - 0.5) if categorical else k
-            ends = np.abs(rows[["conf_low", "conf_high"]].to_numpy().T - rows["estimate"].to_numpy())
+            ends = np.abs(
+                rows[["conf_low", "conf_high"]].to_numpy().T - rows["estimate"].to_numpy()
+            )
             style = series_style(k) | {"linestyle": "none", "capsize": 3}
             ax.errorbar(x, rows["estimate"], ends, label=component_name(component), **style)
         names = [component_name(component) for component, _ in by_class]
@@ -101,7 +103,9 @@ class Distal(Result):
 
     def pictures(self) -> list[Picture]:
         """Return the report's plot."""
-        return [Picture(self.plot(), f"Each class's outcome, with {100 * self.level:g}% intervals.")]
+        return [
+            Picture(self.plot(), f"Each class's outcome, with {100 * self.level:g}% intervals.")
+        ]
 
     def _estimates(
         self, means: np.ndarray, levels: list[str] | None, classes: list[int]

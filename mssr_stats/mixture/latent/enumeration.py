@@ -40,7 +40,9 @@ def enumeration(
     table.insert(table.columns.get_loc("SBC") + 1, "SABIC", adjusted)
     added = {at: _classification(mixture, data) for at, mixture in sound.items()}
     if count_starts:
-        for at, counts in zip(sound, _starts(list(sound.values()), data, options, n_jobs), strict=True):
+        for at, counts in zip(
+            sound, _starts(list(sound.values()), data, options, n_jobs), strict=True
+        ):
             added[at] |= counts
     for at, mixture in sound.items() if n_replicates is not None else ():
         added[at]["bootstrap_p"] = _p_value(mixture, data, options, n_replicates, seed, n_jobs)
@@ -61,7 +63,7 @@ def _classification(mixture: Mixture, data: ModelData) -> dict[str, Any]:
 def _starts(
     mixtures: list[Mixture], data: ModelData, options: Options, n_jobs: int | None
 ) -> list[dict[str, int]]:
-    """Count the starts that reach each fit's maximum, running all to their end if that was not done."""
+    """Count the starts that reach each fit's maximum, after finishing all of them."""
     finished: Sequence[Any] = mixtures
     if options.finish != "all":
         problem = Problem(data.table, replace(options, finish="all"))
@@ -69,7 +71,7 @@ def _starts(
         finished = job_map(partial(_searched, problem), keys, n_jobs, "Starts")
     counts, higher = [], []
     for mixture, whole in zip(mixtures, finished, strict=True):
-        ends = np.array([whole.loglik]) if whole.start_logliks is None else whole.start_logliks
+        ends = whole.start_logliks if len(whole.start_logliks) else np.array([whole.loglik])
         reached = ends > mixture.loglik - max(_SAME, _SAME_A_ROW * mixture.n)
         counts.append({"starts": len(ends), "starts_at_maximum": int(reached.sum())})
         if (gain := whole.loglik - mixture.loglik) > _HIGHER:

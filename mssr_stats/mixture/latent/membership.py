@@ -58,9 +58,9 @@ class Membership(Result):
         if unsettled.any():
             covariance[unsettled], covariance[:, unsettled] = np.nan, np.nan
             self.notes.append(
-                "Perfect separation: after the correction, some class has no members at some values "
-                "of the covariates. Those log odds have no finite estimate and no error. Merge "
-                "rare levels, or leave the term out."
+                "Perfect separation: after the correction, some class has no members at some "
+                "values of the covariates. Those log odds have no finite estimate and no error. "
+                "Merge rare levels, or leave the term out."
             )
         errors, others = np.sqrt(np.diag(covariance)), [k for k in classes if k != reference]
         reach = NormalDist().inv_cdf(0.5 + level / 2) * errors
@@ -78,7 +78,9 @@ class Membership(Result):
             }
         )
         marks = {term: np.tile(columns, len(others)) for term, columns in terms.items()}
-        tests = [(t, *wald_test(estimates[at], covariance[np.ix_(at, at)])) for t, at in marks.items()]
+        tests = [
+            (t, *wald_test(estimates[at], covariance[np.ix_(at, at)])) for t, at in marks.items()
+        ]
         self.tests = pd.DataFrame(tests, columns=["term", "statistic", "df", "p_value"])
 
     def tidy(self) -> pd.DataFrame:
@@ -97,7 +99,9 @@ class Membership(Result):
             for component, rows in self.table.groupby("component", sort=False)
         ]
         tests = Table(self.tests, "Does the term bear on the class at all? (Wald tests)", 3)
-        return Summary("Who is in which class (three-step)", tests, *tables, self._method, self.notes)
+        return Summary(
+            "Who is in which class (three-step)", tests, *tables, self._method, self.notes
+        )
 
     def plot(self, ax: Any = None) -> Any:
         """Plot the covariates' log odds ratios with their intervals, and return the figure."""
@@ -105,7 +109,10 @@ class Membership(Result):
         by_class, terms = list(slopes.groupby("component", sort=False)), slopes["term"].unique()
         for k, (component, rows) in enumerate(by_class):
             y = np.arange(len(rows)) + 0.6 * ((k + 0.5) / len(by_class) - 0.5)
-            shown, reach = rows["estimate"].mask(rows["se"].isna()), rows["conf_high"] - rows["estimate"]
+            shown, reach = (
+                rows["estimate"].mask(rows["se"].isna()),
+                rows["conf_high"] - rows["estimate"],
+            )
             style = series_style(max(component, 0)) | {"linestyle": "none", "capsize": 3}
             ax.errorbar(shown, y, xerr=reach, label=component_name(component), **style)
         ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
@@ -133,7 +140,7 @@ class _ThirdStep:
         self.shares = assignment.counted / self.sizes.sum()
 
     def fitted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the log odds, their covariance, and the directions in which they are not settled."""
+        """Return the log odds, their covariance, and the directions that nothing settles."""
         from scipy.optimize import minimize
 
         start = np.zeros((len(self.sizes) - 1, self.covariates.shape[1]))
@@ -165,7 +172,9 @@ class _ThirdStep:
         return (surprise[:, 1:, None] * self.covariates[:, None]).reshape(len(true), -1)
 
     def _loss(self, odds: np.ndarray) -> tuple[float, np.ndarray]:
-        loglik = self.shares @ (self.assignment.assigned * np.log(self._chances(odds)[1])).sum(axis=1)
+        loglik = self.shares @ (self.assignment.assigned * np.log(self._chances(odds)[1])).sum(
+            axis=1
+        )
         return _RIDGE * odds @ odds / 2 - loglik, _RIDGE * odds - self.shares @ self._scores(odds)
 
     def _information(self, odds: np.ndarray) -> np.ndarray:

@@ -83,5 +83,6 @@ def _check_outside(columns: list[str], inside: list[str], role: str) -> None:
         raise ValueError(
             f"{listing(both)} helped to form the classes, so it cannot also be {role} of a "
             "three-step analysis. Read its estimates in summary(), or fit the mixture without it."
-            + " To let it do both, give it as `mixing`." * (role == "a covariate")
+            + " To let it do both, give it as `mixing`."
+            * (role == "a covariate")
         )

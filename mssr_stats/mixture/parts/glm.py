@@ -220,6 +220,16 @@ class BinomialRegression(CountRegression):
         failures = _trials(table) - table.response[:, columns]
         return super().on_link_scale(table, columns) - np.log(failures + 0.5)
 
+    def obstacle(self, table: Table, family: str, n_components: int) -> str | None:
+        """One trial a row gives just one probability for each distinct row of the predictors."""
+        needed = self.n_parameters(family, n_components) + n_components - 1
+        alone = len(table.steps) == 1 and table.groups is None and table.covariates is None
+        if alone and _trials(table).max() <= 1 and len(table.weights) < 2 * needed:
+            settings = np.column_stack(table.row_arrays)[:, 1:]
+            if len(np.unique(settings, axis=0)) < needed:
+                return "one yes or no a row cannot identify so many components"
+        return super().obstacle(table, family, n_components)
+
     def spurious(
         self, data: Prepared, owned: np.ndarray, estimates: Estimates, shares: np.ndarray
     ) -> np.ndarray:

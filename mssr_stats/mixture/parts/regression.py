@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mssr_stats.mixture.options import Options
-from mssr_stats.mixture.parts.base import Derivatives, Estimates, Name, Part, select
+from mssr_stats.mixture.parts.base import Derivatives, Estimates, Name, Pace, Part, select
 from mssr_stats.mixture.parts.coordinates import Basis, has_intercept
 from mssr_stats.mixture.table import Samples, Table
 
@@ -38,6 +38,7 @@ class Regression(Part):
     constant: np.ndarray
     raw_icomp: bool
     dispersion_name: ClassVar[str] = ""
+    pace = Pace(2e-5, 80, 0.1)  # their components overlap, so the early leader is often overtaken
 
     @classmethod
     def shared_fields(cls, table: Table, columns: np.ndarray, options: Options) -> dict[str, Any]:

@@ -22,6 +22,7 @@ _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
 _FINALISTS = 3  # finished in turn, while the leaders end as spurious maxima
 _ROWS_TO_SPARE = 3  # a component and column: with so many, a family without a fit gets more starts
 _POLISH_GAIN, _POLISH_ITER = 2e-4, 8
+_LAST_GAIN, _LEAST_TOL = 1e-5, 1e-9  # at which starts that are all finished stop: in all, and a row
 
 
 def n_parameters(problem: Problem, family: str, n_components: int) -> int:
@@ -35,12 +36,9 @@ def obstacle(problem: Problem, family: str, n_components: int) -> str | None:
     for part in problem.parts:
         if reason := part.obstacle(problem.whole.table, family, n_components):
             return reason
-    if (
-        problem.whole.table.groups is not None
-        and len(problem.whole.table.unit_weights) < n_components
-    ):
-        return "fewer groups than components"
     table, most = problem.whole.table, max(part.most_parameters() for part in problem.parts)
+    if table.groups is not None and len(table.unit_weights) < n_components:
+        return "fewer groups than components"
     alone = len(problem.parts) == 1 and table.covariates is None and table.groups is None
     if alone and problem.searched and n_parameters(problem, family, n_components) > most + 0.5:
         return "more parameters than these few levels can identify"
@@ -133,12 +131,40 @@ def _contest(
         for stage in problem.stages if fits.gates is None else ():
             fits.run(stage, 10 * options.tol, options.max_iter // 2, tick=tick)
         finished = _finish(problem, fits, n_jobs, tick)
-        for mixture in finished:
-            best = found.setdefault(mixture.family, mixture)
-            if mixture.status == "ok" and (best.status != "ok" or mixture.loglik > best.loglik):
-                found[mixture.family] = mixture
+        _enter(finished, found)
         sound = [mixture.family for mixture in finished if mixture.status == "ok"]
         pending = np.array([at for at in pending if families[at] not in sound], np.intp)
+    if options.finish == "all":
+        _finish_all(problem, race.take(entries.ravel()), found, n_jobs, tick)
+
+
+def _enter(finished: list[Mixture], found: dict[str, Mixture]) -> None:
+    """Keep each family's highest sound maximum; failing that, its first."""
+    for mixture in finished:
+        best = found.setdefault(mixture.family, mixture)
+        if mixture.status == "ok" and (best.status != "ok" or mixture.loglik > best.loglik):
+            found[mixture.family] = replace(mixture, start_logliks=best.start_logliks)
+
+
+def _finish_all(
+    problem: Problem,
+    fits: Fits,
+    found: dict[str, Mixture],
+    n_jobs: int | None,
+    tick: Callable[[], object] | None,
+) -> None:
+    """Run every start so far that those with the same maximum can be seen to agree."""
+    options, families = problem.options, list(dict.fromkeys(fits.families.tolist()))
+    tol = min(options.tol, max(_LAST_GAIN / problem.n, _LEAST_TOL))
+    fits.run(problem.whole, tol, options.max_iter, n_jobs=n_jobs, tick=tick)
+    entries = np.arange(len(fits)).reshape(len(families), -1)
+    _enter(_finish(problem, fits.take(fits.ranking(entries)[:, 0]), n_jobs, tick), found)
+    for family, ends in zip(
+        families, np.where(fits.sound, fits.loglik, np.nan)[entries], strict=True
+    ):
+        found[family] = replace(
+            found[family], start_logliks=np.r_[found[family].start_logliks, ends]
+        )
 
 
 def _finish(
