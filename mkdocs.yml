@@ -41,6 +41,7 @@ nav:
       - untidy-data.md
       - discriminant.md
       - after-the-fit.md
+  - Choosing a regression: choosing-a-regression.md
   - Maps:
       - variograms.md
       - kriging.md

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--force", nargs="+", default=(), metavar="TERM", help="terms that every subset has")
     add("--max-terms", type=int, metavar="N", help="the most terms in a subset")
     add("--weights", metavar="COLUMN", help="how often each row occurs")
+    add("--no-codes", dest="codes", action="store_false", help="take values such as -999 as data")
     add("--cv", type=int, metavar="FOLDS", help="add the cross-validated score")
     add("--icomp-scale", choices=("standardized", "raw"), default="standardized")
     add("--budget", type=float, default=10.0, metavar="SECONDS", help="of the search (default: 10)")
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     source = open_data(args.data, args)
     running = {"random_state": args.random_state, "n_jobs": args.n_jobs}
     passed = ("distribution", "criterion", "force", "max_terms", "weights", "cv", "icomp_scale")
-    options = {name: getattr(args, name) for name in (*passed, "budget")}
+    options = {name: getattr(args, name) for name in (*passed, "codes", "budget")}
     selection = select_regression(args.formula, source.data, **options, **running)
     further = [selection.bootstrap(args.bootstrap, **running)] if args.bootstrap else []
     model = selection.average() if args.average else selection.winner_model()

@@ -8,6 +8,7 @@ power of each variable in it.
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,7 @@ class CentredTerms:
             if variable.is_factor:
                 powers[alias] = Counter([_FACTOR + alias])
             else:
-                powers[alias], centred[alias] = _centred(variable, frame, weights)
+                powers[alias], centred[alias] = _centred(variable, plain[alias], frame, weights)
         terms = [term.split(":") for term in predictors.terms]
         monomials = [sum((powers[alias] for alias in term), Counter[str]()) for term in terms]
         margins = np.zeros((len(terms), len(terms)), bool)
@@ -53,7 +54,7 @@ class CentredTerms:
             if own.total() > 1:
                 margins[t] = [other < own for other in monomials]
         matrix, owners, _ = predictors.expand(plain, len(frame))
-        known = [*monomials, *[Counter[str]()] * (-1 in owners)]
+        known = {frozenset(own.items()) for own in [*monomials, *[Counter[str]()] * (-1 in owners)]}
         chosen = np.isin(owners, [t for t, own in enumerate(monomials) if _complete(own, known)])
         matrix[:, chosen] = predictors.expand(centred, len(frame))[0][:, chosen]
         return cls(matrix, owners, margins)
@@ -82,15 +83,14 @@ class CentredTerms:
 
 
 def _centred(
-    variable: Variable, frame: pd.DataFrame, weights: Floats | None
+    variable: Variable, values: Floats, frame: pd.DataFrame, weights: Floats | None
 ) -> tuple[Counter[str], Floats]:
     """Return a numeric variable's monomial, and its values from centred variables."""
 
     def about_mean(values: Floats) -> Floats:
         return values - np.average(values, axis=0, weights=weights)
 
-    values, expression = variable.numbers(frame), variable.expression
-    if expression is None:
+    if (expression := variable.expression) is None:
         return Counter([repr(variable.columns[0])]), about_mean(values)
     if values.ndim > 1:  # the powers of poly() enter together
         if any(learnt.get("raw") for learnt in expression.learnt):
@@ -103,7 +103,7 @@ def _centred(
     return monomial, product
 
 
-def _complete(monomial: Counter[str], known: list[Counter[str]]) -> bool:
+def _complete(monomial: Counter[str], known: set[frozenset[Any]]) -> bool:
     """Tell whether all that a shift of the term's numeric variables would add is in the model."""
     lower = [monomial - Counter([key]) for key in monomial if not key.startswith(_FACTOR)]
-    return all(other in known and _complete(other, known) for other in lower)
+    return all(frozenset(other.items()) in known and _complete(other, known) for other in lower)

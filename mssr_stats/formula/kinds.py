@@ -118,6 +118,26 @@ def learn_columns(
         variable.arguments = variable.arguments | {key: one for key, one in own.items() if one}
 
 
+def find_codes(frame: pd.DataFrame, names: Collection[str]) -> dict[str, list[float]]:
+    """Return the codes for missing, such as -999, of those of the columns that have any."""
+    columns = [frame[name] for name in names]
+    found = {
+        str(column.name): missing_codes(*tally(column.to_numpy(float, na_value=np.nan))).tolist()
+        for column in columns
+        if column.dtype.kind in "iuf"
+    }
+    return {name: codes for name, codes in found.items() if codes}
+
+
+def without_codes(frame: pd.DataFrame, codes: dict[str, list[float]]) -> pd.DataFrame:
+    """Return the table with gaps in place of the codes."""
+    coded = [name for name in codes if name in frame]
+    frame = frame.copy(deep=False) if coded else frame
+    for name in coded:
+        frame[name] = frame[name].mask(frame[name].isin(codes[name]).to_numpy())
+    return frame
+
+
 def recoded(variables: list[Variable], frame: pd.DataFrame) -> tuple[pd.DataFrame, Floats | None]:
     """Return the table with limits for censored entries and gaps for codes, and its cells' marks.
 

@@ -24,7 +24,15 @@ from mssr_stats.formula.columns import (
     where,
 )
 from mssr_stats.formula.in_memory import settled
-from mssr_stats.formula.kinds import CODE, check_uncensored, learn_columns, recoded, settle_kinds
+from mssr_stats.formula.kinds import (
+    CODE,
+    check_uncensored,
+    find_codes,
+    learn_columns,
+    recoded,
+    settle_kinds,
+    without_codes,
+)
 from mssr_stats.formula.matrices import Design
 from mssr_stats.formula.recording_steps import Resolution, steps_and_notes
 from mssr_stats.formula.terms import Predictors, Responses, Scope
@@ -118,6 +126,13 @@ def design(
     terms = [v for side in (predictors, gate) if side for v in side.variables.values()]
     modelled, required = columns_of(responses.variables), [*columns_of(terms), *extra, *complete]
     used = list(dict.fromkeys([*(label.columns if label else []), *modelled, *required]))
+    codes: dict[str, list[float]] = {}
+    if role in ("mixture", "subsets"):  # a mixture finds its modelled variables' codes below
+        numbers = [*terms, *auxiliary.values(), *responses.variables * (role == "subsets")]
+        read = columns_of(v for v in numbers if not v.is_factor and v is not auxiliary.get("group"))
+        read = [name for name in [*read, *complete] if name not in _exact_columns(resolution, used)]
+        codes = find_codes(frame, read)
+        frame = without_codes(frame, codes)
     gaps = {name: is_missing(frame[name]) for name in dict.fromkeys([*modelled, *required])}
     row_weights = read_weights(weights, frame)
     incomplete = np.zeros(len(frame), dtype=bool)
@@ -166,6 +181,7 @@ def design(
         n_incomplete=int((np.isnan(response) & (marks != CODE)).any(axis=1).sum()),
         weighted=weights is not None,
         dropped=dropped,
+        codes=codes,
         used=used,
         left_out={
             name: scope.left_out.get(name, "not in the formula")

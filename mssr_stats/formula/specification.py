@@ -13,7 +13,7 @@ from mssr_stats.formula.columns import (
     is_array,
     listing,
 )
-from mssr_stats.formula.kinds import recoded
+from mssr_stats.formula.kinds import recoded, without_codes
 from mssr_stats.formula.outcomes import group_codes, trials_of
 from mssr_stats.formula.terms import Predictors, Responses
 from mssr_stats.formula.variables import Variable, columns_of
@@ -39,6 +39,7 @@ class DesignSpec:
         n_used: The number kept.
         n_incomplete: The number kept although they lack a modelled variable.
         dropped: For each column, the number of dropped rows in which it is missing.
+        codes: For each column that every row needs, the values that stand for missing.
         weighted: Whether the rows had weights.
         weight_column: The column that held them, if one did.
         mixing: The design whose predictors are the covariates of the mixing weights, if any.
@@ -62,6 +63,7 @@ class DesignSpec:
     n_used: int
     n_incomplete: int = 0
     dropped: dict[str, int]
+    codes: dict[str, list[float]] = field(default_factory=dict)
     weighted: bool
     weight_column: str | None = None
     mixing: "DesignSpec | None" = None
@@ -118,6 +120,9 @@ class DesignSpec:
                 f"{self.n_used:,} of {self.n_rows:,} rows are used; {n_dropped:,} dropped "
                 f"for missing values ({count_by_column(self.dropped)})."
             ]
+        if self.codes:
+            found = [f"{value:g} in {name}" for name, own in self.codes.items() for value in own]
+            sentences.append(f"Taken as codes for missing: {', '.join(found)}.")
         if self.n_incomplete:
             sentences.append(f"Incomplete rows that are kept: {self.n_incomplete:,}.")
         sentences.append(f"Columns used: {', '.join(self.used) or 'none'}.")
@@ -195,11 +200,11 @@ class DesignSpec:
             layouts = [needed, self.table_columns]
             for layout in reversed(layouts) if self.unnamed else layouts:
                 if len(layout) == frame.shape[1]:
-                    return frame.set_axis(layout, axis=1)
+                    return without_codes(frame.set_axis(layout, axis=1), self.codes)
             raise ValueError(
                 f"The new data have shape {frame.shape}, but the formula needs "
                 f"{len(needed)} columns: {listing(needed)}."
             )
         for name in needed:
             get_column(frame, name)
-        return frame
+        return without_codes(frame, self.codes)

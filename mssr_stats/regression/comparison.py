@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ def compare(
     criterion: str = "SBC",
     *,
     weights: Any = None,
+    codes: bool = True,
 ) -> Selection[Any]:
     """Score several models of the same observations by the same criteria.
 
@@ -40,6 +42,7 @@ def compare(
         distribution: That of the formulas, as in `select_regression`, or one for each formula.
         criterion: The default of `best()`.
         weights: For the formulas, a column's name or an array of frequencies.
+        codes: For the formulas, whether values such as -999 mean missing.
 
     >>> import mssr_stats as ms
     >>> formulas = ["zinc ~ dist", "log(zinc) ~ dist", "log(zinc) ~ sqrt(dist)"]
@@ -57,7 +60,7 @@ def compare(
     sentences: list[str] = []
     if formulas:
         problems, frame = _read_formulas(
-            [given[at] for at in formulas], data, distribution, weights
+            [given[at] for at in formulas], data, distribution, weights, codes
         )
         sentences += [_rows_sentence(problems[0])]
         for at, problem in zip(formulas, problems, strict=True):
@@ -101,7 +104,9 @@ def compare(
         title=f"Models of {scale}",
         description=sentences,
         notes=[ICOMP_NOTE] * (alike and reference.kind == "regression"),
-        call=_call(models, distribution, criterion, fits) if len(fits) == len(given) else "",
+        call=_call(models, fits, distribution=distribution, criterion=criterion, codes=codes)
+        if len(fits) == len(given)
+        else "",
     )
 
 
@@ -125,7 +130,7 @@ def _many(models: Any) -> bool:
 
 
 def _read_formulas(
-    formulas: list[str], data: Any, distribution: str | Sequence[str], weights: Any
+    formulas: list[str], data: Any, distribution: str | Sequence[str], weights: Any, codes: bool
 ) -> tuple[list[Problem], pd.DataFrame]:
     """Read each formula on the rows that all can use, and return those rows too."""
     if data is None:
@@ -134,15 +139,18 @@ def _read_formulas(
     if len(kinds) != len(formulas):
         raise ValueError(f"Give one distribution, or one for each of the {len(formulas)} formulas.")
     frame, pairs = as_frame(data), list(zip(formulas, kinds, strict=True))
-    problems = [Problem.read(formula, frame, kind, weights) for formula, kind in pairs]
+    read = partial(Problem.read, weights=weights, codes=codes)
+    problems = [read(formula, frame, kind) for formula, kind in pairs]
     if any(not np.array_equal(p.design.rows, problems[0].design.rows) for p in problems):
         used = list(dict.fromkeys(name for problem in problems for name in problem.design.used))
-        problems = [Problem.read(text, frame, kind, weights, complete=used) for text, kind in pairs]
+        problems = [read(formula, frame, kind, complete=used) for formula, kind in pairs]
     return problems, frame.iloc[problems[0].design.rows]
 
 
 def _rows_sentence(problem: Problem) -> str:
-    return problem.design.describe()[0] + " Every formula is fitted to those rows."
+    rows, *others = problem.design.describe()
+    codes = [text for text in others if text.startswith("Taken as codes")]
+    return " ".join([rows, "Every formula is fitted to those rows.", *codes])
 
 
 def _fit_formula(
@@ -265,12 +273,12 @@ def _jacobian(own: pd.Series, base: pd.Series, record: FittedModel, names: str) 
     return total
 
 
-def _call(models: Any, distribution: Any, criterion: str, fits: dict[int, Any]) -> str:
+def _call(models: Any, fits: dict[int, Any], **keywords: Any) -> str:
     made = next(iter(fits.values()))[0].problem.design
     texts = [fitter.problem.design.formula for fitter, _ in fits.values()]
     shown = (
         dict(zip(map(str, models), texts, strict=True)) if isinstance(models, Mapping) else texts
     )
     leading = [repr(shown), "data", *made.weights_argument("weights")]
-    call = call_text(compare, *leading, distribution=distribution, criterion=criterion)
+    call = call_text(compare, *leading, **keywords)
     return f"import mssr_stats as ms\n\nsel = {call}"

@@ -76,6 +76,7 @@ class Problem:
         weights: Any = None,
         force: str | Iterable[str] = (),
         max_terms: int | None = None,
+        codes: bool = True,
         complete: Sequence[str] = (),
     ) -> "Problem":
         """Read a table, as `select_regression` says. A row also needs the `complete` columns."""
@@ -86,7 +87,7 @@ class Problem:
             role="subsets",
             weights=weights,
             complete=complete,
-            resolution=0,
+            resolution=None if codes else 0,
             kinds=["count"],
             distribution=_spelt(distribution),
         )

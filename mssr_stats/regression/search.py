@@ -114,8 +114,10 @@ def _climb(pool: Pool, criteria: Sequence[str], seconds: float) -> None:
     starts = [problem.forced]
     if fitter.seconds(len(problem.columns)) * len(problem.terms) < seconds / 100:
         starts += [np.ones_like(problem.forced)] * (problem.max_terms >= len(problem.terms))
-    for row in pool.add(np.array(starts)):
-        for criterion in sorted(criteria, key=lambda name: name not in BOUNDED):
+    for row, usual in zip(pool.add(np.array(starts)), ("SBC", "AIC"), strict=False):
+        # The bounded criteria are alike enough to share their descents.
+        own = [name for name in criteria if name not in BOUNDED or name == usual]
+        for criterion in own or criteria:
             _descend(pool, criterion, row, pool.seconds + seconds / len(criteria), swaps=False)
     for criterion in criteria:
         leader = int(pool.scores(criterion).argmin())

@@ -74,7 +74,7 @@ class RegressionSelection(Selection[Any]):
             criterion=criterion,
             title=f"{DISTRIBUTIONS[problem.distribution]} regressions: {problem.design.formula}",
             description=_description(fitter, found, len(fits)),
-            notes=_obstacles(problem, found.fits),
+            notes=_obstacles(problem, found.fits) + _codes(problem),
             call=call,
         )
 
@@ -248,6 +248,7 @@ def select_regression(
     force: str | Iterable[str] = (),
     max_terms: int | None = None,
     weights: Any = None,
+    codes: bool = True,
     cv: int | None = None,
     icomp_scale: str = "standardized",
     budget: float = 10.0,
@@ -269,6 +270,7 @@ def select_regression(
         force: Terms that every subset has, as a list or as in "a + g".
         max_terms: The most terms in a subset.
         weights: A column's name, or an array, that says how often each row occurs.
+        codes: Whether values such as -999, far from all others of their column, mean missing.
         cv: A number of folds adds the criterion CV. As many folds as rows leave one out at a time.
         icomp_scale: "standardized" makes ICOMP free of units and origins; "raw" is the textbook's.
         budget: About how many seconds each stage of the search may take. It is counted in
@@ -286,7 +288,7 @@ def select_regression(
     if not (isinstance(budget, int | float) and 0 < budget < np.inf):
         raise ValueError(f"budget is {budget!r}. Give a positive number of seconds.")
     force = force if isinstance(force, str) else tuple(force or ())
-    problem = Problem.read(formula, data, distribution, weights, force, max_terms)
+    problem = Problem.read(formula, data, distribution, weights, force, max_terms, codes)
     folds = None
     if cv is not None or criterion == "CV":
         folds = _folds(problem, _FOLDS if cv is None else check_count("cv", cv, 2), seed)
@@ -296,6 +298,7 @@ def select_regression(
         *(select_regression, repr(formula), "data", *problem.design.weights_argument("weights")),
         **{"distribution": problem.distribution, "criterion": criterion, "force": force},
         **{"max_terms": max_terms, "cv": cv, "icomp_scale": icomp_scale, "budget": budget},
+        codes=codes,
         random_state=seed,
     )
     call = f"import mssr_stats as ms\n\nsel = {call}"
@@ -337,7 +340,8 @@ def _listed(found: Found, fitter: Fitter, criterion: str) -> Fits:
 
 def _description(fitter: Fitter, found: Found, n_listed: int) -> list[str]:
     problem = fitter.problem
-    sentences = [text for text in problem.design.describe() if not text.startswith("Recording")]
+    said = ("Recording steps", "Taken as codes")  # no use here; among the notes
+    sentences = [text for text in problem.design.describe() if not text.startswith(said)]
     if problem.design.weighted:
         sentences.append(f"Frequency weights make N = {problem.n:,.6g}.")
     if redundant := [name for name in problem.design.predictor_names if name not in problem.names]:
@@ -371,6 +375,11 @@ def _obstacles(problem: Problem, fits: Fits) -> list[str]:
             "best of the others."
         )
     return notes
+
+
+def _codes(problem: Problem) -> list[str]:
+    found = [text for text in problem.design.describe() if text.startswith("Taken as codes")]
+    return [f"{text} If those are measurements, pass codes=False." for text in found]
 
 
 def _partial_separation(problem: Problem, fits: Fits, winner: np.ndarray) -> str:

@@ -242,6 +242,19 @@ def test_forced_terms_bring_their_margins_and_all_subsets_share_their_rows():
         sel["a + a:g"]
 
 
+def test_codes_for_missing_are_no_measurements():
+    coded = TABLE.assign(
+        t=TABLE["t"].mask(TABLE.index < 3, -999), y=TABLE["y"].mask(TABLE.index == 7, 9999)
+    )
+    sel = ms.select_regression("y ~ a + log(t)", coded)
+    clean = ms.select_regression("y ~ a + log(t)", TABLE.drop([0, 1, 2, 7]))
+    pd.testing.assert_frame_equal(sel.table, clean.table)
+    assert "-999 in t, 9999 in y" in sel.summary()
+    assert sel["log(t)"].predict(coded).isna().sum() == 3
+    assert ms.select_regression("y ~ a + t", coded, codes=False).best().nobs == len(TABLE)
+    assert len(ms.MixtureModel(1, formula="a ~ t").fit(coded).labels_) == len(TABLE) - 3
+
+
 def test_perfect_separation_is_a_status():
     sel = ms.select_regression("low ~ age + lwt + bwt", BIRTHS)
     barred = sel.table["status"].str.contains("separation")
