@@ -9,6 +9,7 @@ from typing import Any
 
 from numba.extending import register_jitable
 
+from mssr_stats.mixture.engine.tails import gamma_terms, tail_terms
 from mssr_stats.runtime.lanes import (
     add_products,
     anywhere,
@@ -21,11 +22,12 @@ from mssr_stats.runtime.lanes import (
     where,
 )
 
-EXPECT, MAXIMISE, DENSITIES, GIVEN = 1, 2, 4, 8
+EXPECT, MAXIMISE, DENSITIES, GIVEN, SLOPES = 1, 2, 4, 8, 16
 """Flags for the work of a call: the two steps of EM, and two halves of the E-step.
 
 With DENSITIES it only writes out each component's log density. With GIVEN it only sums the
-moments, and the offsets hold each row's weight in each component.
+moments, and the offsets hold each row's weight in each component. SLOPES then writes out the
+derivative of the weighted log densities by each of the row's values.
 """
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
@@ -88,6 +90,19 @@ def _integrate_gaps(work: Any, data: Any, g: int, t: int, k: int, q: int, d: int
 
 
 @register_jitable
+def _write_slopes(work: Any, posterior: Any, problem: int, t: int, q: int, heavy: bool) -> None:
+    n_components, d, _ = work.whitener.shape
+    for j in range(d):
+        slope = tile(0.0)
+        for k in range(n_components):
+            along = tile(0.0)
+            for i in range(d):
+                along += work.whitener[k, i, j] * work.features[k, q + i]
+            slope -= along * (work.share[k] * work.tail[k, 0] if heavy else work.share[k])
+        posterior[problem, t, j] = slope
+
+
+@register_jitable
 def expect(
     fit: Any,
     work: Any,
@@ -114,11 +129,19 @@ def expect(
     residual, features, share, whitener = work.residual, work.features, work.share, work.whitener
     prepare(fit, work)
     sums = fit.loglik
-    for i in range(2 + 2 * (n_components + 1) + n_components * p * p):
+    for i in range(4 + 2 * (n_components + 1) + n_components * p * p):
         sums[i] = 0.0
     loglik, entropy = lanes(0.0), lanes(0.0)
+    dof, n_seen, tail = fit.dof[0], tile(d), work.tail
+    heavy = anywhere(dof > 0.0)
+    gammas = gamma_terms(dof, n_seen) if heavy else (n_seen, n_seen, n_seen)
 
     for t in range(n_tiles):
+        if heavy and incomplete:
+            n_seen = tile(d)
+            for i in range(d):
+                n_seen -= where(data[g, t, 1 + q + i] != data[g, t, 1 + q + i], 1.0, 0.0)
+            gammas = gamma_terms(dof, n_seen)
         for k in range(n_components):
             for a in range(q):
                 features[k, a] = data[g, t, 1 + a]
@@ -141,7 +164,11 @@ def expect(
             distance = tile(0.0)
             for j in range(q, p):
                 distance += features[k, j] * features[k, j]
-            share[k] = density - 0.5 * distance
+            if heavy:
+                fall, tail[k, 0], tail[k, 1], tail[k, 2] = tail_terms(distance, dof, n_seen, gammas)
+                share[k] = density + fall
+            else:
+                share[k] = density - 0.5 * distance
         if n_shares > n_components:
             share[n_components] = work.constant[n_components] + data[g, t, 1 + p]
         if flags & DENSITIES:
@@ -152,6 +179,9 @@ def expect(
         for k in range(n_shares if offsets.shape[0] else 0):
             offset = offsets[problem % offsets.shape[0], t, k]
             share[k] = offset if given else share[k] + offset
+        if flags & SLOPES:
+            _write_slopes(work, posterior, problem, t, q, heavy)
+            continue
 
         top = share[0]
         for k in range(1, n_shares):
@@ -180,9 +210,13 @@ def expect(
             counts[k] = add_products(counts[k], weight, share[k])
 
         for k in range(n_components):
-            owned = weight * share[k]
+            owned = counted = weight * share[k]
+            if heavy:
+                counted = owned * tail[k, 0]
+                for i in range(2):
+                    fit.tails[i] = add_products(fit.tails[i], owned, tail[k, 1 + i])
             for a in range(p):
-                weighted = owned * features[k, a]
+                weighted = counted * features[k, a]
                 for b in range(a, a + 1 if diagonal and a >= q else p):
                     moments[k, a, b] = add_products(moments[k, a, b], weighted, features[k, b])
             for j in range(d if incomplete else 0):

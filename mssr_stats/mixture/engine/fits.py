@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from mssr_stats.mixture.engine import em
-from mssr_stats.mixture.engine.estep import DENSITIES, EXPECT, GIVEN, MAXIMISE
+from mssr_stats.mixture.engine.estep import DENSITIES, EXPECT, GIVEN, MAXIMISE, SLOPES
 from mssr_stats.mixture.engine.gaps import informed_share
 from mssr_stats.mixture.engine.state import fit_shapes, layouts
 from mssr_stats.mixture.families import EQUAL, count_parameters, rules, scale_free, simplest
@@ -259,6 +259,13 @@ class LaneFits:
     def log_densities(self, rows: Rows) -> np.ndarray:
         """Return each component's log weight plus its log density, packed like the rows."""
         return self._expect(rows, NO_TILES, EXPECT | DENSITIES)[:, :, : self.sizes[0]]
+
+    def slopes(self, rows: Rows, owned: np.ndarray) -> np.ndarray:
+        """Return the derivative of the log densities, weighted by `owned`, by each response."""
+        out = aligned_zeros(len(self.values), rows.tiles.shape[1], self.sizes[2], TILE)
+        flags = EXPECT | GIVEN | SLOPES
+        self._call(self.values.copy(), self.rules, rows, rows.tiles, owned, out, flags)
+        return out
 
     def _expect(self, rows: Rows, offsets: np.ndarray, flags: int) -> np.ndarray:
         k, q, d = self.sizes

@@ -8,9 +8,10 @@ from typing import Any
 
 from numba.extending import register_jitable
 
+from mssr_stats.mixture.engine.tails import FEWEST_DOF, MOST_DOF
 from mssr_stats.mixture.engine.variances import fit_variances
 from mssr_stats.mixture.families import IDENTITY, VARIES
-from mssr_stats.runtime.lanes import lanes, maximum, sqrt, where
+from mssr_stats.runtime.lanes import anywhere, exp, lanes, maximum, minimum, sqrt, where
 
 
 @register_jitable
@@ -101,6 +102,14 @@ def _turn_axes(fit: Any, work: Any, own: bool, own_shape: bool) -> None:
 
 
 @register_jitable
+def _fit_tails(fit: Any) -> None:
+    """Move the degrees of freedom by Newton's step in their logarithm, bent to stay under 1."""
+    slope, bend = fit.tails[0], fit.tails[1]
+    dof = fit.dof[0] * exp(slope / sqrt(slope * slope + bend * bend + 1e-200))
+    fit.dof[0] = minimum(maximum(dof, FEWEST_DOF), MOST_DOF)
+
+
+@register_jitable
 def maximise(
     fit: Any, work: Any, volume: int, shape: int, orientation: int, prior: bool, sweeps: int
 ) -> None:
@@ -114,6 +123,8 @@ def maximise(
         total += fit.counts[k]
     for k in range(n_components + 1):
         fit.weights[k] = fit.counts[k] / total
+    if anywhere(fit.dof[0] > 0.0):
+        _fit_tails(fit)
     for k in range(n_components):
         if prior:
             _add_prior(fit, work, k)

@@ -25,6 +25,7 @@ def fit_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:
         "axes": (k, d, d),
         "variances": (k, d),
         "floored": (k,),
+        "dof": (1,),  # of t components; 0 for Gaussian ones
         # The problem.
         "unit": (d,),
         "floor": (d,),  # the least variance along each variable, in `unit`
@@ -36,6 +37,7 @@ def fit_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:
         "entropy": (1,),
         "counts": (k + 1,),
         "wins": (k + 1,),
+        "tails": (2,),  # the log-likelihood's first and second derivative by log(dof)
         "moments": (k, q + d, q + d),
         # The course of the iteration.
         "previous": (1,),
@@ -53,6 +55,7 @@ def _tile_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:
         "residual": (d,),
         "features": (k, q + d),  # the design row, then the whitened residual
         "share": (k + 1,),
+        "tail": (k, 3),  # a row's weight in a t component, and its two parts of `tails`
         "gaps": (k, d, d),  # orthonormal directions that a row's missing values leave open
     }
 
@@ -61,7 +64,7 @@ def _lane_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:
     return {
         "whitener": (k, d, d),
         "constant": (k + 1,),
-        "saved": (k + 1 + k * (q * d + d * d + d + 1),),
+        "saved": (k + 2 + k * (q * d + d * d + d + 1),),
         "scatter": (k, d, d),
         "size": (k,),
         "bound": (k, d),
