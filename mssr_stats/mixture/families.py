@@ -11,6 +11,9 @@ FAMILIES = (
     *("VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"),
 )
 UNIVARIATE = ("E", "V")
+FACTOR_FAMILIES = ("EE", "EV", "VE", "VV")
+"""With factors, whether the loadings and the noise are Equal in all components or Vary."""
+
 INDEPENDENT = "independent"
 """Stands for the family where no column is Gaussian, so that there is no covariance."""
 
@@ -30,7 +33,12 @@ def rules(family: str) -> tuple[int, int, int]:
 
 def scale_free(family: str) -> bool:
     """Whether the family stays the same model when one variable changes its units."""
-    return family in _SCALE_FREE
+    return family in _SCALE_FREE or family in FACTOR_FAMILIES
+
+
+def absorbs_scaling(family: str) -> tuple[bool, bool]:
+    """Whether a component may stretch apart from the others: as a whole, and along one variable."""
+    return family[0] == "V", family in ("V", "VV", "EVI", "VVI", "EVV", "VVV")
 
 
 def simplest(family: str, n_components: int) -> str:
@@ -59,6 +67,16 @@ def family_names(families: str | Iterable[str] | None, n_variables: int) -> tupl
         listed = ", ".join(UNIVARIATE if n_variables == 1 else FAMILIES)
         raise ValueError(f"{problem} for {n_variables} variable(s). Choose from {listed}.")
     return tuple(dict.fromkeys(name[0] if n_variables == 1 else name for name in names))
+
+
+def factor_family_names(families: str | Iterable[str] | None) -> tuple[str, ...]:
+    """Return the user's families of factor covariances. The default "VVV" stands for "VV"."""
+    given = [families] if isinstance(families, str) else families or FACTOR_FAMILIES
+    names = [str(name).upper().replace("VVV", "VV") for name in given]
+    for name in set(names) - set(FACTOR_FAMILIES):
+        listed = ", ".join(FACTOR_FAMILIES)
+        raise ValueError(f"There is no family {name!r} with factors. Choose from {listed}.")
+    return tuple(dict.fromkeys(names))
 
 
 def count_parameters(family: str, n_components: int, n_variables: int, n_terms: int = 1) -> int:
@@ -90,6 +108,9 @@ def describe_family(family: str) -> str:
         return family.replace("_", " ")
     if family == INDEPENDENT:
         return "the columns are independent within a component"
+    if family in FACTOR_FAMILIES:
+        loadings, noise = ("equal" if letter == "E" else "varying" for letter in family)
+        return f"{loadings} loadings; {noise} noise"
     if len(family) == 1:
         return "equal variance" if family == "E" else "varying variance"
     kind = "spherical" if family[1] == "I" else "diagonal" if family[2] == "I" else "ellipsoidal"

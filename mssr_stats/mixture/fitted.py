@@ -123,9 +123,7 @@ class Mixture:
         weights = np.append(self.shares, 0.0)[: k + 1]
         if self.gaussian is _NO_GAUSSIAN:
             return Parameters(weights, *map(np.zeros, [(k, 1, 0), (k, 0, 0), (k, 0), (0,)]))
-        return Parameters(
-            weights, own["coefficients"], own["axes"], own["variances"], own["unit"][0]
-        )
+        return self.gaussian.parameters(own, weights)
 
     @property
     def floored(self) -> np.ndarray:

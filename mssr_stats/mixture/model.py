@@ -95,7 +95,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         """Fit the mixture to the rows of `X`. `y` is ignored; a formula names the response."""
         k = check_components(self.n_components)
         data, options = self._read(X, sample_weight)
-        family = families_of(data.table, str(self.family))[0]
+        family = families_of(data.table, str(self.family), options.factors)[0]
         problem = Problem(data.table, options, searched=self.init is None)
         if reason := obstacle(problem, family, k):
             raise ValueError(

@@ -19,7 +19,11 @@ from mssr_stats.runtime import TooLargeError
 
 MAX_COMPONENTS = 100
 MAX_VARIABLES = 200
+MAX_FACTOR_VARIABLES = 5000
+MAX_FACTORS = 30
 MAX_TERMS = 500
+
+SHAPES = ("gaussian", "t", "power", "power-t")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,6 +47,10 @@ class Options:
             `count(y)`, and otherwise Gaussian. Not for classifiers.
         shared: A formula such as "~ age" for further terms of a regression, or some of its own,
             whose coefficients are the same in all components. Not for classifiers.
+        shape: That of the components: "gaussian", "t" for heavy tails, "power" for a fitted power
+            transform of each variable, or "power-t" for both.
+        factors: A number of factors gives covariances L L' + diag(noise), for wide tables. The
+            family is then EE, EV, VE or VV: whether the loadings and the noise are Equal or Vary.
         resolution: The recording step, or one for each named column, in place of those found.
             No variance falls below step^2 / 2; 0 turns that off.
         icomp_scale: "standardized" makes ICOMP free of units; "raw" is the published form.
@@ -62,6 +70,8 @@ class Options:
     mixing: str | None = None
     distribution: str = "auto"
     shared: str | None = None
+    shape: str = "gaussian"
+    factors: int | None = None
     resolution: float | Mapping[str, float] | None = None
     icomp_scale: str = "standardized"
     n_init: int = 8
@@ -74,6 +84,9 @@ class Options:
         check_choice("weight_type", self.weight_type, ("frequency", "survey"))
         check_choice("icomp_scale", self.icomp_scale, ("standardized", "raw"))
         check_choice("finish", self.finish, ("leader", "all"))
+        check_choice("shape", self.shape, SHAPES)
+        if self.factors is not None and check_count("factors", self.factors, 0) > MAX_FACTORS:
+            raise TooLargeError(f"factors is {self.factors}, over the limit of {MAX_FACTORS}.")
         check_count("n_init", self.n_init, 1)
         check_count("max_iter", self.max_iter, 0)
         if not (isinstance(self.tol, Real) and self.tol >= 0):

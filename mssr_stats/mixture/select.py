@@ -7,7 +7,7 @@ import pandas as pd
 
 from mssr_stats.arguments import check_count, seed_of
 from mssr_stats.criteria import CRITERIA, criterion_name
-from mssr_stats.mixture.candidates import KEYS, component_range, fit_grid
+from mssr_stats.mixture.candidates import KEYS, component_range
 from mssr_stats.mixture.cross_validation import add_cross_validation
 from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.families import INDEPENDENT
@@ -18,7 +18,7 @@ from mssr_stats.mixture.options import Options, takes_options
 from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import selection_call
 from mssr_stats.mixture.resampling import Observations
-from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.shape_grid import fit_variants, options_of, variants_of, with_keys
 from mssr_stats.mixture.views import summaries
 from mssr_stats.report import Section, Summary
 from mssr_stats.selection import Selection
@@ -61,7 +61,7 @@ class MixtureSelection(Selection["MixtureModel"]):
         super().__init__(
             table,
             mixtures,
-            keys=KEYS,
+            keys=[key for key in ("shape", "factors", *KEYS) if key in table],
             criteria=CRITERIA + ("CV",) * (cv is not None),
             criterion=criterion,
             title=title or _title(data),
@@ -79,7 +79,8 @@ class MixtureSelection(Selection["MixtureModel"]):
     def winner_summary(self, criterion: str | None = None, inference: Any = None) -> Summary:
         """Return the winner's fit statistics and components, as `MixtureModel.summary` does."""
         mixture = cast(Mixture, self.mixtures[self._winner(criterion)]).by_weight()
-        blocks = summary_blocks(mixture, self.data, self.options, inference)
+        options = self._options(self._winner(criterion))
+        blocks = summary_blocks(mixture, self.data, options, inference)
         return Summary(summaries.title(mixture), *blocks)
 
     def enumeration(
@@ -143,28 +144,34 @@ class MixtureSelection(Selection["MixtureModel"]):
         2
         """
         family = family or self.table["family"].iat[self._winner(None)]
-        family = families_of(self.data.table, str(family))[0]
+        options = self._options(self._winner(None))
+        family = families_of(self.data.table, str(family), options.factors)[0]
         least, most = self.table["n_components"].min(), self.table["n_components"].max()
         sizes = range(least, max(most, least + 1))
         settings = (n_replicates, level, random_state, n_jobs, self.call)
-        return ratio_test(self.data, self.options, family, sizes, *settings)
+        return ratio_test(self.data, options, family, sizes, *settings)
 
     def _model(self, position: int) -> "MixtureModel":
         from mssr_stats.mixture.model import MixtureModel  # here, as scikit-learn is slow to load
 
         mixture = cast(Mixture, self.mixtures[position])
-        return MixtureModel.from_mixture(mixture, self.data, self.options)
+        return MixtureModel.from_mixture(mixture, self.data, self._options(position))
+
+    def _options(self, position: int) -> Options:
+        return options_of(self.table.iloc[position], self.options)
 
     def _winner_sections(self) -> list[Section]:
         return self.best().sections("The winning model")
 
     def _name(self, position: int) -> str:
-        family, k = (self.table[key].iat[position] for key in self.keys)
+        family, k = (self.table[key].iat[position] for key in KEYS)
+        if len(self.keys) > len(KEYS):
+            family = summaries.variant_name(self._options(position), family)
         size = f"{k} component{'s' * int(k > 1)}"
         return size if family == INDEPENDENT else f"{family.replace('_', ' ')} with {size}"
 
 
-@takes_options()
+@takes_options(without=("shape", "factors"))
 def select_mixture(
     formula: str,
     data: Any,
@@ -172,6 +179,8 @@ def select_mixture(
     families: str | Iterable[str] | None = None,
     criterion: str = "SBC",
     *,
+    shapes: str | Iterable[str] | None = None,
+    factors: int | Iterable[int] | None = None,
     weights: Any = None,
     cv: int | None = None,
     n_jobs: int | None = -1,
@@ -186,6 +195,10 @@ def select_mixture(
         n_components: The numbers to try. "bozdogan" is 1 to N^0.3.
         families: Codes such as "VVV"; None is all 14, or "E" and "V" for one variable.
         criterion: The default of `best()`: AIC, AIC3, SBC (or BIC), ICL, ICOMP_IFIM, ICOMP_PEU.
+        shapes: Any of "gaussian", "t" (heavy tails), "power" (a fitted power transform of each
+            variable) and "power-t". They add the key `shape` to the table.
+        factors: Numbers of factors add covariances L L' + diag(noise), in the families EE, EV, VE
+            and VV, and the key `factors`. Over 200 variables, these are the only candidates.
         weights: A column name or an array of row weights.
         cv: A number of folds adds the criterion CV, minus twice the held-out log-likelihood.
         n_jobs: The number of cores; -1 is all. The result does not depend on it.
@@ -204,14 +217,21 @@ def select_mixture(
     shared = Options(**options)
     used = model_data(formula, data, shared, weights)
     sizes = component_range(n_components, used.n)
-    names = families_of(used.table, families)
-    table, mixtures = fit_grid(Problem(used.table, shared), sizes, names, n_jobs, "Candidates")
-    if cv is not None:
-        add_cross_validation(table, Observations.of(used), shared, cv, n_jobs)
+    variants = variants_of(used.table, shared, families, shapes, factors)
+    tables, fits = zip(*fit_variants(used.table, variants, sizes, n_jobs), strict=True)
+    for table, variant in zip(tables, variants, strict=True) if cv is not None else ():
+        add_cross_validation(table, Observations.of(used), variant.options, cv, n_jobs)
+    table = with_keys(tables, variants, shapes is not None)
+    mixtures, names = [fit for own in fits for fit in own], table["family"].unique().tolist()
     span = range(sizes[0], sizes[-1] + 1)
     grid = [f"n_components={span if sizes == list(span) else sizes}"]
     grid += [f"families={list(names)}"] * (families is not None) + [f"{criterion=}"]
-    call = selection_call(select_mixture, used, *grid, cv=cv, **vars(shared))
+    for name, given in (("shape", shapes), ("factors", factors)):
+        tried = dict.fromkeys(getattr(variant.options, name) for variant in variants)
+        tried.pop(None, None)
+        grid += [f"{name.removesuffix('s')}s={list(tried)}"] * (given is not None)
+    given = {name: getattr(shared, name) for name in options}
+    call = selection_call(select_mixture, used, *grid, cv=cv, **given)
     return MixtureSelection(table, mixtures, used, shared, criterion, cv=cv, call=call)
 
 

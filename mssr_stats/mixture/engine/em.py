@@ -60,7 +60,7 @@ def iterate(
             if not flags & MAXIMISE:
                 break
             if pooled:
-                for i in range(4 + 2 * (n_components + 1) + n_components * (q + d) ** 2):
+                for i in range(5 + 2 * (n_components + 1) + n_components * (q + d) ** 2):
                     sums[i] = across(sums[i])
             n = lanes(0.0)
             for k in range(n_components + 1):

@@ -129,7 +129,7 @@ def expect(
     residual, features, share, whitener = work.residual, work.features, work.share, work.whitener
     prepare(fit, work)
     sums = fit.loglik
-    for i in range(4 + 2 * (n_components + 1) + n_components * p * p):
+    for i in range(5 + 2 * (n_components + 1) + n_components * p * p):
         sums[i] = 0.0
     loglik, entropy = lanes(0.0), lanes(0.0)
     dof, n_seen, tail = fit.dof[0], tile(d), work.tail
@@ -213,8 +213,8 @@ def expect(
             owned = counted = weight * share[k]
             if heavy:
                 counted = owned * tail[k, 0]
-                for i in range(2):
-                    fit.tails[i] = add_products(fit.tails[i], owned, tail[k, 1 + i])
+                for i in range(3):
+                    fit.tails[i] = add_products(fit.tails[i], owned, tail[k, i])
             for a in range(p):
                 weighted = counted * features[k, a]
                 for b in range(a, a + 1 if diagonal and a >= q else p):

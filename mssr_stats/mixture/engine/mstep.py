@@ -104,7 +104,7 @@ def _turn_axes(fit: Any, work: Any, own: bool, own_shape: bool) -> None:
 @register_jitable
 def _fit_tails(fit: Any) -> None:
     """Move the degrees of freedom by Newton's step in their logarithm, bent to stay under 1."""
-    slope, bend = fit.tails[0], fit.tails[1]
+    slope, bend = fit.tails[1], fit.tails[2]
     dof = fit.dof[0] * exp(slope / sqrt(slope * slope + bend * bend + 1e-200))
     fit.dof[0] = minimum(maximum(dof, FEWEST_DOF), MOST_DOF)
 
@@ -123,13 +123,16 @@ def maximise(
         total += fit.counts[k]
     for k in range(n_components + 1):
         fit.weights[k] = fit.counts[k] / total
+    expansion = lanes(1.0)
     if anywhere(fit.dof[0] > 0.0):
         _fit_tails(fit)
+        if not prior:  # the rows' mean weight is 1 at a maximum, and dividing by it is far quicker
+            expansion = fit.tails[0] / maximum(total - fit.counts[n_components], 1e-30)
     for k in range(n_components):
         if prior:
             _add_prior(fit, work, k)
         _regress(fit, work, k)
-        work.size[k] = maximum(fit.counts[k] + fit.prior_count[0], 1e-30)
+        work.size[k] = maximum(expansion * fit.counts[k] + fit.prior_count[0], 1e-30)
     for sweep in range(sweeps):
         settled = sweep >= sweeps // 2
         if orientation != IDENTITY:

@@ -37,7 +37,7 @@ def fit_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:
         "entropy": (1,),
         "counts": (k + 1,),
         "wins": (k + 1,),
-        "tails": (2,),  # the log-likelihood's first and second derivative by log(dof)
+        "tails": (3,),  # the rows' weights in t components, and two derivatives by log(dof)
         "moments": (k, q + d, q + d),
         # The course of the iteration.
         "previous": (1,),
@@ -55,7 +55,7 @@ def _tile_shapes(k: int, q: int, d: int) -> dict[str, tuple[int, ...]]:
         "residual": (d,),
         "features": (k, q + d),  # the design row, then the whitened residual
         "share": (k + 1,),
-        "tail": (k, 3),  # a row's weight in a t component, and its two parts of `tails`
+        "tail": (k, 3),  # a row's parts of `tails`
         "gaps": (k, d, d),  # orthonormal directions that a row's missing values leave open
     }
 

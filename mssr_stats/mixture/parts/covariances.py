@@ -40,6 +40,29 @@ class Parameters:
         return self.factors @ self.factors.transpose(0, 2, 1)
 
 
+@dataclass(frozen=True)
+class FactorParameters:
+    """The same for covariances L L' + diag(noise), with `loadings` L of shape (K, d, factors)."""
+
+    weights: np.ndarray
+    coefficients: np.ndarray
+    loadings: np.ndarray
+    noise: np.ndarray
+
+    @property
+    def factors(self) -> np.ndarray:
+        """Matrices F of shape (K, d, factors + d), whose F F' are the covariances."""
+        own = np.sqrt(self.noise)[:, None] * np.eye(self.noise.shape[1])
+        return np.concatenate([self.loadings, own], axis=2)
+
+    @property
+    def covariances(self) -> np.ndarray:
+        """The covariances, shape (K, d, d)."""
+        covariances = self.loadings @ self.loadings.transpose(0, 2, 1)
+        covariances[:, *np.diag_indices(self.noise.shape[1])] += self.noise
+        return covariances
+
+
 def reported_pairs(estimates: Estimates) -> tuple[np.ndarray, ...]:
     """Return the rows and columns of the covariances that the family does not fix at zero."""
     d, family = estimates["unit"].shape[-1], str(estimates["family"].flat[0])

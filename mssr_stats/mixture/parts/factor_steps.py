@@ -92,7 +92,9 @@ def expect(data: Columns, estimates: Estimates) -> Expected:
     return Expected(constant + fall, scores, spread, tuple(tails))
 
 
-def maximise(data: Columns, owned: np.ndarray, estimates: Estimates, least: np.ndarray) -> Estimates:
+def maximise(
+    data: Columns, owned: np.ndarray, estimates: Estimates, least: np.ndarray
+) -> Estimates:
     """Regress each variable on the factors, then give those the mean 0 and the covariance I again.
 
     That last move, a parameter expansion, is what makes EM quick for factors.
@@ -123,7 +125,11 @@ def maximise(data: Columns, owned: np.ndarray, estimates: Estimates, least: np.n
     loadings[own_loadings] = _solved(products[own_loadings], cross[own_loadings])
     for tied in (~own_loadings & own_noise, ~own_loadings & ~own_noise):
         if tied.any():
-            trust = 1 / estimates["noise"][tied][:, :, None] if own_noise[tied][0] else np.ones((1,) * 4)
+            trust = (
+                1 / estimates["noise"][tied][:, :, None]
+                if own_noise[tied][0]
+                else np.ones((1,) * 4)
+            )
             pooled = (products[tied] * trust[:, :, None], cross[tied] * trust)
             loadings[tied] = _solved(*(each.sum(axis=1, keepdims=True) for each in pooled))
     if data.seen is None:
@@ -177,4 +183,6 @@ def slopes(data: Columns, owned: np.ndarray, estimates: Estimates) -> np.ndarray
     _, scores, _, tails = expect(data, estimates)
     counted, precision = owned * tails[0], 1 / estimates["noise"]
     fitted = (estimates["means"] * precision, estimates["loadings"] * precision[..., None])
-    return weighted_fits(counted, scores, *fitted) - counted.swapaxes(1, 2) @ precision * data.values
+    return (
+        weighted_fits(counted, scores, *fitted) - counted.swapaxes(1, 2) @ precision * data.values
+    )

@@ -1,6 +1,6 @@
 """Factor analysers: covariances L L' + diag(noise), for tables too wide for the 14 families."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -163,7 +163,9 @@ class Factors(Gaussian):
         """Return each gap's expectation given the row's other values and its `shares`."""
         batch, values = self._standardised(select(estimates, None)), table.response[:, self.columns]
         scores = factor_steps.expect(self.prepare(Samples.of(table)), batch).scores
-        fitted = factor_steps.weighted_fits(shares.T[None], scores, batch["means"], batch["loadings"])
+        fitted = factor_steps.weighted_fits(
+            shares.T[None], scores, batch["means"], batch["loadings"]
+        )
         space = self.coordinates
         return np.where(np.isnan(values), fitted[0] * space.spread + space.centre, values)
 
@@ -226,11 +228,6 @@ class Factors(Gaussian):
         trace = (totals / shares + (squares + totals**2) / 2).sum()
         log_determinant = ((d + 2) * log_volumes + d * np.log(2 / shares)).sum()
         return float(complexity(n_params, trace, log_determinant))
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        """Undo `to_state`."""
-        return replace(super().from_state(state))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,7 +1,7 @@
 """The Gaussian part: the 14 covariance families, with a mean or a regression in each component."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from mssr_stats.mixture.families import count_parameters, rows_needed, scale_fre
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Estimates, Name, Part, Profile, select
 from mssr_stats.mixture.parts.coordinates import Basis, Coordinates, NoiseBox, has_intercept
-from mssr_stats.mixture.parts.covariances import factors_of, reported_pairs
+from mssr_stats.mixture.parts.covariances import Parameters, factors_of, reported_pairs
 from mssr_stats.mixture.parts.gaussian_information import GaussianDerivatives, inverse_information
 from mssr_stats.mixture.parts.prior import prior_scale, pseudo_observations
 from mssr_stats.mixture.table import Samples, Table
@@ -36,7 +36,7 @@ class Gaussian(Part):
     prior_scale: np.ndarray | None = None
     raw_icomp: bool = False
     title = "Gaussian"
-    positive = ("sd",)
+    positive: ClassVar[tuple[str, ...]] = ("sd",)
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:
@@ -149,6 +149,11 @@ class Gaussian(Part):
         estimates["grams"] = fits.grams(pooled=True)
         return fits.read("spurious", pooled=True)[:, 0].astype(np.intp)
 
+    def slopes(self, data: Any, owned: np.ndarray, estimates: Estimates) -> np.ndarray:
+        """Return the derivative of the weighted log densities by each value, shape (B, n, d)."""
+        tiles = self.load(estimates).slopes(data[0], self._packed(owned))
+        return unpack(tiles, data[1], pooled=True).swapaxes(1, 2)
+
     def _packed(self, owned: np.ndarray) -> np.ndarray:
         noise = [np.zeros(owned.shape[2])] * (self.coordinates.noise is not None)
         return pack_pooled([*owned.swapaxes(0, 1), *noise])
@@ -167,6 +172,23 @@ class Gaussian(Part):
         if self.prior_scale is None and table.n_seen[self.columns].min() < needed - 1e-9:
             return "a variable has too few values for this many parameters"
         return None
+
+    def parameters(self, estimates: Estimates, weights: np.ndarray) -> Any:
+        """Return one fit's `Parameters`."""
+        own = (estimates[name] for name in ("coefficients", "axes", "variances"))
+        return Parameters(weights, *own, estimates["unit"][0])
+
+    def scales(self, estimates: Estimates) -> np.ndarray:
+        """Return each component's spread along each variable."""
+        return np.linalg.norm(factors_of(estimates), axis=-1)
+
+    def latent(self, estimates: Estimates, values: np.ndarray) -> np.ndarray:
+        """Return values of its columns on the scale of one fit's components: here, as they are."""
+        return values
+
+    def observed(self, estimates: Estimates, latent: np.ndarray) -> np.ndarray:
+        """Undo `latent`."""
+        return latent
 
     def means(self, estimates: Estimates, table: Table) -> np.ndarray:
         """Return each component's mean for each row."""
@@ -197,7 +219,7 @@ class Gaussian(Part):
         """Return Gaussian values, or uniform ones for the noise."""
         space, d = self.coordinates, len(self.columns)
         design = space.design(table.predictors, len(labels))
-        values = rng.standard_normal((len(labels), d))
+        values = self.residuals(estimates, len(labels), rng)
         for k, factor in enumerate(factors_of(estimates)):
             own = labels == k
             values[own] = values[own] @ factor.T + design[own] @ estimates["coefficients"][k]
@@ -205,6 +227,10 @@ class Gaussian(Part):
             own = labels == len(estimates["axes"])
             values[own] = noise.middle + rng.uniform(-0.5, 0.5, (own.sum(), d)) @ noise.edges
         return values + space.centre
+
+    def residuals(self, estimates: Estimates, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Return random rows of a component at the origin, whose covariance is the identity."""
+        return rng.standard_normal((n_rows, len(self.columns)))
 
     def names(self, estimates: Estimates, variables: list[str], terms: list[str]) -> list[Name]:
         """Name the means or coefficients, the sds, and the covariance of `variable` with `term`."""

@@ -94,7 +94,9 @@ class Power(Gaussian):
         values = self.transform.forward(logs, powers[:1] if np.all(powers == powers[0]) else powers)
         if values.shape[2] == samples.response.shape[2]:
             return Samples(samples.table, values, samples.weights)
-        response = np.array(np.broadcast_to(samples.response, (len(values), *samples.response.shape[1:])))
+        response = np.array(
+            np.broadcast_to(samples.response, (len(values), *samples.response.shape[1:]))
+        )
         response[..., self.columns] = values
         return Samples(samples.table, response, samples.weights)
 
@@ -151,7 +153,9 @@ class Power(Gaussian):
         if isinstance(self.inner, Factors):
             variance, inflation = self.inner.diagonals(estimates)
             bend = (1 + inflation / 2) * variance / slope**2
-            return np.einsum("bk,bkj->bj", counts, bend + (1 - stretch) * (1 + inflation) * place**2)
+            return np.einsum(
+                "bk,bkj->bj", counts, bend + (1 - stretch) * (1 + inflation) * place**2
+            )
         d, eye = len(self.columns), np.eye(len(self.columns))
         roots = estimates["unit"][..., None] * estimates["axes"] / slope[..., None]
         whiteners = estimates["axes"] * (slope / estimates["unit"])[..., None]
@@ -176,7 +180,9 @@ class Power(Gaussian):
         powers, centres = estimates["power"], estimates["coefficients"][:, :, 0]
         if self.coordinates.basis is not None or powers.shape[1] == 1:
             return np.zeros(len(powers), np.intp)
-        place = self.transform.logs(self.transform.inverse(centres + self.coordinates.centre, powers))
+        place = self.transform.logs(
+            self.transform.inverse(centres + self.coordinates.centre, powers)
+        )
         stretched = self.steps * np.exp((powers - 1) * place[0])
         return FLAT * (self.inner.scales(estimates) < stretched / 2).any(axis=(1, 2))
 
@@ -221,7 +227,9 @@ class Power(Gaussian):
 
     def names(self, estimates: Estimates, variables: list[str], terms: list[str]) -> list[Name]:
         """Name the inner part's estimates, and the powers."""
-        powers = [(k, "power", name, "") for k in range(len(estimates["power"])) for name in variables]
+        powers = [
+            (k, "power", name, "") for k in range(len(estimates["power"])) for name in variables
+        ]
         return [*self.inner.names(estimates, variables, terms), *powers]
 
     def values(self, estimates: Estimates) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from mssr_stats.mixture.families import FAMILIES, UNIVARIATE, family_names
+from mssr_stats.mixture.families import FAMILIES, UNIVARIATE, factor_family_names, family_names
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Part
 from mssr_stats.mixture.parts.categorical import Categorical
 from mssr_stats.mixture.parts.counts import Counts
+from mssr_stats.mixture.parts.factors import Factors, StudentFactors
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.glm import (
     BinomialRegression,
@@ -14,7 +15,9 @@ from mssr_stats.mixture.parts.glm import (
     NegativeBinomialRegression,
     PoissonRegression,
 )
+from mssr_stats.mixture.parts.power import Power, unskewed_part
 from mssr_stats.mixture.parts.shared_gaussian import SharedGaussian
+from mssr_stats.mixture.parts.student import Student
 from mssr_stats.mixture.table import Table
 
 PARTS: dict[str, type[Part]] = {
@@ -26,6 +29,10 @@ PARTS: dict[str, type[Part]] = {
     "negative_binomial regression": NegativeBinomialRegression,
     "poisson regression": PoissonRegression,
     "shared regression": SharedGaussian,
+    "t components": Student,
+    "power transform": Power,
+    "factor analysers": Factors,
+    "t factor analysers": StudentFactors,
 }
 """Each part, under the function that marks its columns in a formula. Saved models use the key."""
 
@@ -40,11 +47,15 @@ def kind_of_part(part: Part) -> str:
     return next(kind for kind, model in PARTS.items() if model is type(part))
 
 
-def families_of(table: Table, families: str | Iterable[str] | None) -> tuple[str, ...]:
+def families_of(
+    table: Table, families: str | Iterable[str] | None, factors: int | None = None
+) -> tuple[str, ...]:
     """Return the families to try on a table: those given, or all that its columns have.
 
     A covariance family's code, such as the default "VVV", stands for a part's most general one.
     """
+    if factors is not None and table.n_gaussian:
+        return factor_family_names(families)
     offered = max((PARTS[kind].families for kind in table.kinds), key=len, default=())
     if table.n_gaussian or not offered:
         return family_names(families, table.n_gaussian)
@@ -63,4 +74,17 @@ def families_of(table: Table, families: str | Iterable[str] | None) -> tuple[str
 def parts_of(table: Table, options: Options) -> tuple[Part, ...]:
     """Return a part for each kind of column in a table, the Gaussian one first."""
     kinds = [kind for kind in PARTS if len(table.columns_of(kind))]
-    return tuple(PARTS[kind].of(table, table.columns_of(kind), options) for kind in kinds)
+    models = PARTS
+    if options.shape != "gaussian" or options.factors is not None:
+        models = PARTS | {"": _shaped(table, options)}
+    return tuple(models[kind].of(table, table.columns_of(kind), options) for kind in kinds)
+
+
+def _shaped(table: Table, options: Options) -> type[Part]:
+    """Return the part that takes the Gaussian's place under another shape, or with factors."""
+    if not table.n_gaussian:
+        raise ValueError(
+            "Shapes and factors describe plain numeric variables, and this model has none: only "
+            "categories, counts, or a response with shared terms or an offset. Leave them out."
+        )
+    return Power if options.shape.startswith("power") else unskewed_part(options)

@@ -70,7 +70,9 @@ class ShapeDerivatives(Derivatives):
     def held(self) -> tuple[Any, list[str]]:
         """Mark the reported values that no move changes."""
         held = ~self.changes(np.eye(self.size)).round(12).any(axis=0)
-        return held, ["An estimate at its bound is held fixed, and has no error."] * bool(held.any())
+        return held, ["An estimate at its bound is held fixed, and has no error."] * bool(
+            held.any()
+        )
 
     def _moved(self, moves: np.ndarray) -> Estimates:
         own = self.estimates

@@ -23,7 +23,6 @@ class Student(Gaussian):
 
     title = "t"
     positive = ("scale", "dof")
-    in_kernel = True
 
     def initial(self, families: np.ndarray, n_components: int) -> Estimates:
         """Return components that are all alike, with moderate tails."""

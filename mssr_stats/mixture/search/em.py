@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from mssr_stats.mixture.mixing import improved_gates, log_shares
 from mssr_stats.mixture.parts.base import Estimates, Part, select
 from mssr_stats.mixture.parts.coordinates import Basis
 from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.parts.power import Power
+from mssr_stats.mixture.parts.student import Student
 from mssr_stats.mixture.search.fused import Fused
+from mssr_stats.mixture.search.powers import Transformed, fit_powers
 from mssr_stats.mixture.search.responsibilities import weigh
 from mssr_stats.mixture.table import Samples
 from mssr_stats.runtime import checkpoint
@@ -37,6 +40,7 @@ class Fits:
         spurious: A key of `SPURIOUS`, or 0 for a sound maximum.
         gates: Coefficients (B, terms, shares) that give each row its own mixing weights.
         gate_basis: The basis of their covariates.
+        racing: Whether these are starts in a race, where a transform keeps its first powers.
     """
 
     parts: tuple[Part, ...]
@@ -54,6 +58,7 @@ class Fits:
     spurious: np.ndarray
     gates: np.ndarray | None = None
     gate_basis: Basis | None = None
+    racing: bool = False
 
     @classmethod
     def new(
@@ -126,6 +131,11 @@ class Fits:
 
     def start(self, samples: Samples, partitions: np.ndarray, exact: bool = False) -> None:
         """Make the first M-step, from labels (B, n) or responsibilities (1 or B, shares, n)."""
+        if isinstance(self.parts[0], Power):
+            plain = Transformed(self, samples)
+            plain.fits.start(plain.samples, partitions, exact)
+            vars(self).update(vars(plain.restored()))
+            return
         if fused := self._fused(samples):
             vars(self).update(fused.start(partitions, exact))
             return
@@ -162,6 +172,13 @@ class Fits:
         """
         if not resume:
             self.previous = np.full(len(self), -np.inf)
+        if isinstance(self.parts[0], Power):
+            settings: dict[str, Any] = {"ties": ties, "n_jobs": n_jobs, "tick": tick}
+            if max_iter and not (self.racing or resume):
+                vars(self).update(vars(fit_powers(self, samples, tol, max_iter, **settings)))
+            done = Transformed(self, samples).run(tol, max_iter, resume=resume, **settings)
+            vars(self).update(vars(done))
+            return
         if fused := self._fused(samples):
             course = {"previous": self.previous, "iterations": self.iterations}
             vars(self).update(fused.run(course, ties, tol, max_iter, n_jobs=n_jobs, tick=tick))
@@ -198,12 +215,24 @@ class Fits:
         shares, density, _ = self._expect(samples, np.ones_like(sizes), self._gate_logs(samples))
         return shares[..., units.of_row], (density / sizes)[:, units.of_row]
 
+    def responsibilities(self, samples: Samples, ties: np.ndarray | None) -> np.ndarray:
+        """Return the responsibilities (B, shares, n) under the `ties` of `run`."""
+        if ties is None:
+            return self.posterior(samples)[0]
+        units = samples.table.units
+        ones = np.ones_like(samples.weights[:1, units.first])
+        return self._expect(samples, ones, self._gate_logs(samples), ties)[0][..., units.of_row]
+
     def _fused(self, samples: Samples) -> Fused | None:
         part, *others = self.parts
-        if others or type(part) is not Gaussian or self.gates is not None:
+        if others or type(part) not in (Gaussian, Student) or self.gates is not None:
             return None
         grouped = samples.table.groups is not None
-        return None if grouped else Fused(part, self.estimates[0], self.shares, samples)
+        return (
+            None
+            if grouped
+            else Fused(cast(Gaussian, part), self.estimates[0], self.shares, samples)
+        )
 
     def _each_part(self, samples: Samples) -> list[tuple[Part, Any, Estimates]]:
         return [

@@ -16,8 +16,8 @@ _SCALARS = ("loglik", "entropy", "complexity", "previous", "iterations", "conver
 class Fused:
     """B fits loaded into the engine with their samples.
 
-    They stand eight to a row if each has its own sample, or if they are starts that come in runs
-    of eight of one family. Otherwise each fit pools a row's eight lanes.
+    They stand eight to a row if they come in runs of eight of one family, and either fill the rows
+    or have a sample each. Otherwise each fit pools a row's eight lanes.
     """
 
     def __init__(
@@ -25,9 +25,8 @@ class Fused:
     ) -> None:
         self.part, self.estimates, self.samples = part, estimates, samples
         (self.count, self.n_shares), families = shares.shape, estimates["family"][:, 0]
-        self.pooled = len(samples) == 1 and not (
-            self.count % LANES == 0 and np.all(families == families[::LANES].repeat(LANES))
-        )
+        in_runs = np.all(families == families[::LANES].repeat(LANES)[: self.count])
+        self.pooled = not in_runs or (len(samples) == 1 and self.count % LANES > 0)
         self.padding: Any = slice(None)
         if not self.pooled and self.count % LANES:
             self.padding = np.minimum(np.arange(-(-self.count // LANES) * LANES), self.count - 1)

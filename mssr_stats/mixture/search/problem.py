@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mssr_stats.mixture.options import MAX_TERMS, MAX_VARIABLES, Options
+from mssr_stats.mixture.options import MAX_FACTOR_VARIABLES, MAX_TERMS, MAX_VARIABLES, Options
 from mssr_stats.mixture.parts.base import Pace, Part
 from mssr_stats.mixture.parts.coordinates import Basis, Coordinates
 from mssr_stats.mixture.parts.gaussian import Gaussian
@@ -42,7 +42,7 @@ class Problem:
     """
 
     def __init__(self, table: Table, options: Options, searched: bool = True) -> None:
-        _check_size(table)
+        _check_size(table, options)
         self.options, self.n = options, float(table.unit_weights.sum())
         self.searched = searched
         self.parts = first, *others = parts_of(table, options)
@@ -94,13 +94,18 @@ class Problem:
         return Fits.new(self.parts, families, n_components, noise, self.gate_basis)
 
 
-def _check_size(table: Table) -> None:
+def _check_size(table: Table, options: Options) -> None:
     (n_rows, width), d = table.response.shape, table.n_gaussian
     q = 1 if table.predictors is None else table.predictors.shape[1]
-    if d > MAX_VARIABLES:
+    if d > MAX_FACTOR_VARIABLES:
         raise TooLargeError(
-            f"The model has {d:,} variables, over the limit of {MAX_VARIABLES}. "
+            f"The model has {d:,} variables, over the limit of {MAX_FACTOR_VARIABLES:,}. "
             "Choose some, or use their leading principal components."
+        )
+    if d > MAX_VARIABLES and options.factors is None:
+        raise TooLargeError(
+            f"The model has {d:,} variables, over the limit of {MAX_VARIABLES} for the 14 "
+            "families. Choose some, give a number of `factors`, or use `cluster`."
         )
     if q > MAX_TERMS:
         raise TooLargeError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -82,10 +83,20 @@ def search(
 
 
 def fit_from(
-    problem: Problem, family: str, responsibilities: np.ndarray, n_jobs: int | None = 1
+    problem: Problem,
+    family: str,
+    responsibilities: np.ndarray,
+    n_jobs: int | None = 1,
+    shape: dict[str, Any] | None = None,
 ) -> Mixture:
-    """Run EM from responsibilities (n, shares) for the rows of a problem that is not searched."""
+    """Run EM from responsibilities (n, shares) for the rows of `problem.whole`.
+
+    `shape` holds the "dof" and the "power" to begin with, for a part that has them.
+    """
     fits = problem.new_fits([family], responsibilities.shape[1] - bool(problem.options.noise))
+    for name, value in (shape or {}).items():
+        if name in fits.estimates[0]:
+            fits.estimates[0][name][...] = value
     fits.start(problem.whole, responsibilities.T[None], exact=True)
     return _finish(problem, fits, n_jobs)[0]
 
@@ -108,6 +119,7 @@ def _contest(
         for free in {scale_free(family) for family in families}
     }
     race = problem.new_fits(np.repeat(families, size), n_components)
+    race.racing = True
     race.start(problem.sample, np.vstack([labels[scale_free(family)] for family in families]))
     race.run(
         problem.sample,
@@ -174,6 +186,7 @@ def _finish(
     options, table = problem.options, problem.whole.table
     incomplete = table.n_seen.min() < table.weights.sum() * (1 - 1e-12)
     fits.open_gates()
+    fits.racing = False
     # One Gaussian is otherwise exact, so with gaps it is also taken to several more digits.
     single = fits.shares.shape[1] == 1 and incomplete and fits.gates is None
     tol = options.tol * (1e-5 if single else problem.pace.tol_factor)
@@ -183,8 +196,11 @@ def _finish(
     mixtures = [Mixture.of(fits, position, problem.n) for position in range(len(fits))]
     gaussian = [type(part) for part in problem.parts] == [Gaussian]
     extras = (table.predictors, table.covariates, table.groups)
-    if gaussian and not (options.noise or incomplete or any(x is not None for x in extras)):
-        return mixtures  # with the closed form of their complexity
+    if not (options.noise or incomplete or any(x is not None for x in extras)):
+        if gaussian:
+            return mixtures  # with the closed form of their complexity
+        if len(problem.parts) == 1 and (options.shape != "gaussian" or options.factors is not None):
+            return [replace(one, complexity=_plain_complexity(one)) for one in mixtures]
     return [replace(one, complexity=_complexity(problem, one, gaussian)) for one in mixtures]
 
 
@@ -199,6 +215,13 @@ def _polish(problem: Problem, fits: Fits, n_jobs: int | None) -> None:
     fits.iterations = (spent := _POLISH_ITER - converged * left).copy()
     fits.run(problem.whole, _POLISH_GAIN / problem.n, _POLISH_ITER, resume=True, n_jobs=n_jobs)
     fits.iterations, fits.converged = fits.iterations + iterations - spent, converged
+
+
+def _plain_complexity(mixture: Mixture) -> float:
+    """Return C1 of another shape by the Gaussian's closed form, so that the two compare."""
+    if mixture.status != "ok":
+        return np.nan
+    return mixture.gaussian.plain_complexity(mixture.estimates[0], mixture.shares, mixture.n_params)
 
 
 def _complexity(problem: Problem, mixture: Mixture, gaussian: bool) -> float:

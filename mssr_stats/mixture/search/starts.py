@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.options import MAX_VARIABLES, Options
 from mssr_stats.mixture.parts.coordinates import with_intercept
 from mssr_stats.mixture.search.hierarchy import cut_tree, merge_tree
 from mssr_stats.mixture.search.kmeans import kmeans_labels
@@ -12,6 +12,7 @@ from mssr_stats.mixture.search.regression_starts import RegressionStarts
 from mssr_stats.runtime.lanes import LANES
 
 _TREE_VARIABLES = 20  # the hierarchy sees this many principal components
+_WIDE_COMPONENTS = 10
 _NOISE_SHARES = np.array([0.1, 0.02, 0.3, 0.05, 0.5, 0.2, 0.01, 0.1])
 _WHOLE = 3
 
@@ -56,6 +57,10 @@ class Starts:
         centred = np.where(known, codes - mean, 0.0)
         sd = np.sqrt(np.maximum(shares @ centred**2, 1.0))
         self.response = np.hstack([centred / sd, indicators])
+        if codes.shape[1] > MAX_VARIABLES:
+            self.response = _leading_components(self.response, shares)
+            codes, indicators = self.response, indicators[:, :0]
+            sd, quantum = np.ones((2, codes.shape[1]))
         self.discrete = not codes.shape[1]
         standard = np.column_stack([self.response, self.design[:, 1:]])
         variances, axes = np.linalg.eigh((standard.T * shares) @ standard)
@@ -142,3 +147,10 @@ class Starts:
         distances = KDTree(points).query(points, k=[min(6, n)])[0][:, 0]
         rank = np.argsort(np.argsort(-np.round(distances, 8), kind="stable"))
         return rank >= np.minimum(np.ceil(_NOISE_SHARES * n), n - 1)[:, None]
+
+
+def _leading_components(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the first principal components of a wide table, whose others are mostly noise."""
+    axes = np.linalg.svd(values * np.sqrt(shares)[:, None], full_matrices=False)[2]
+    scores = values @ axes[: min(_WIDE_COMPONENTS, len(values) - 1)].T
+    return scores / np.sqrt(shares @ scores[:, 0] ** 2)

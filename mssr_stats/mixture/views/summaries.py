@@ -9,6 +9,7 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import KEYS, estimate_names, own_values
+from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.regression import Regression
 from mssr_stats.report import Table
 
@@ -41,6 +42,12 @@ def title(mixture: Mixture) -> str:
             return f"{kind} with {size}"
         kind += ","
     return f"{kind} {mixture.family} ({describe_family(mixture.family)}) with {size}"
+
+
+def variant_name(options: Options, family: str) -> str:
+    """Name a family with its shape and its factors, such as "power-t 2-factor EV"."""
+    factors = [f"{options.factors}-factor"] * (options.factors is not None)
+    return " ".join([options.shape.replace("gaussian", "Gaussian"), *factors, family])
 
 
 def statistics(mixture: Mixture) -> pd.DataFrame:
