@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("candidates").add_argument
     add("--components", type=_sizes, default="1-9", help="such as 3, 1-9, 2,4,8 or bozdogan")
     add("--families", nargs="+", metavar="CODE", help="such as EEE VVV (default: all)")
+    add("--shapes", nargs="+", metavar="SHAPE", help="any of gaussian, t, power and power-t")
+    add("--factors", type=_sizes, help="add factor covariances with so many factors, such as 1-4")
     add("--criterion", default="SBC", help="the one whose winner is shown (default: SBC)")
     add("--icomp-scale", choices=("standardized", "raw"), default="standardized")
     add("--cv", type=int, metavar="FOLDS", help="add the cross-validated score")
@@ -62,6 +64,8 @@ def run(args: argparse.Namespace) -> None:
         args.components,
         args.families and ",".join(args.families).split(","),
         args.criterion,
+        shapes=args.shapes and ",".join(args.shapes).split(","),
+        factors=args.factors,
         resolution=_steps(args.resolution),
         n_init=args.starts,
         random_state=args.random_state,

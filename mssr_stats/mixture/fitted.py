@@ -126,6 +126,26 @@ class Mixture:
         return self.gaussian.parameters(own, weights)
 
     @property
+    def shape(self) -> str:
+        """That of the components, as `Options` names it."""
+        own = self.estimates[0]
+        return "-".join(["power"] * ("power" in own) + ["t"] * ("dof" in own)) or "gaussian"
+
+    @property
+    def dof(self) -> float:
+        """The degrees of freedom of t components; infinite for Gaussian ones."""
+        return float(self.estimates[0].get("dof", [np.inf])[0])
+
+    @property
+    def n_factors(self) -> int | None:
+        """The number of factors, if the covariances are a factor analyser's."""
+        return self.estimates[0]["loadings"].shape[2] if "loadings" in self.estimates[0] else None
+
+    def latent(self, response: np.ndarray) -> np.ndarray:
+        """Return the Gaussian part's columns of a response, on the components' own scale."""
+        return self.gaussian.latent(self.estimates[0], response[:, self.gaussian.columns])
+
+    @property
     def floored(self) -> np.ndarray:
         """Whether each component's covariance rests on the floor."""
         return self.estimates[0].get("floored", np.zeros(self.n_components, bool))

@@ -22,7 +22,7 @@ from mssr_stats.mixture.latent import three_step
 from mssr_stats.mixture.latent.assignment import average_probabilities
 from mssr_stats.mixture.latent.distal import Distal
 from mssr_stats.mixture.latent.membership import Membership
-from mssr_stats.mixture.options import Options, check_components, takes_options
+from mssr_stats.mixture.options import MAX_VARIABLES, Options, check_components, takes_options
 from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.search.problem import Problem
@@ -31,6 +31,7 @@ from mssr_stats.mixture.views import plots, profiles, summaries
 from mssr_stats.mixture.views.distribution import Distribution
 from mssr_stats.mixture.views.merging import Merging
 from mssr_stats.mixture.views.projection import Projection
+from mssr_stats.mixture.views.shapes import power_table
 from mssr_stats.report import Picture, Section, Summary
 from mssr_stats.runtime import progress
 
@@ -64,6 +65,11 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         criteria_: AIC, AIC3, SBC, ICL, ICOMP_IFIM and ICOMP_PEU, by name.
         n_iter_: The iterations run.
         converged_: Whether they ended before `max_iter`.
+        dof_: The degrees of freedom of t components, whose `covariances_` are scale matrices.
+            Infinite for the other shapes.
+        powers_: With a power transform, each variable's power and origin; otherwise None. The
+            means and covariances are then those of the transformed variables.
+        loadings_: With factors, shape (K, d, factors); otherwise None.
         floored_: Whether each component rests on the rounding floor.
 
     >>> rng = np.random.default_rng(0)
@@ -393,8 +399,8 @@ class MixtureModel(DensityMixin, MixtureEstimator):
                 "surface", "projection", "profiles" or, for one variable, "qq" and "cdf". A
                 regression shows its lines, and "mixing" the weights against their covariates. The
                 default is "classification", or "profiles" if any column is not an exact number.
-            variables: The names to show. More than two make a pairs plot; the default is the
-                first six.
+            variables: The names to show. More than two make a pairs plot; the default is
+                the five that separate the components best.
             ax: Axes to draw on, for a plot of one panel.
             data: For a loaded model, the table of the fit.
         """
@@ -413,12 +419,12 @@ class MixtureModel(DensityMixin, MixtureEstimator):
 
     def pictures(self) -> list[Picture]:
         """Return the plots that a report shows."""
-        usual = plots.usual(self.data_)
+        usual = plots.usual(self.mixture_, self.data_)
         pictures = [Picture(self.plot(kind), caption) for kind, caption in usual.items()]
         k, d = self.means_.shape
         if self.data_.table.predictors is None and d == 1:
             pictures += self.distribution().pictures()[:1]
-        elif self.data_.table.predictors is None and d > 3 and k > 1:
+        elif self.data_.table.predictors is None and 3 < d <= MAX_VARIABLES and k > 1:
             pictures += self.project(0.5).pictures() if self.mixture_.status == "ok" else []
         return pictures
 
@@ -453,6 +459,8 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         self.weights_ = mixture.shares[: mixture.n_components]
         self.noise_weight_ = float(mixture.shares[mixture.n_components :].sum())
         self.coefficients_, self.floored_ = mixture.all_coefficients, mixture.floored
+        self.dof_, self.loadings_ = mixture.dof, getattr(mixture.parameters, "loadings", None)
+        self.powers_ = power_table(mixture, mixture.gaussian.own(data.design.response_names))
         return super()._adopt(mixture, data, options)
 
     def _fit_state(self, rows: bool) -> dict[str, Any]:

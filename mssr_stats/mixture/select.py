@@ -20,6 +20,7 @@ from mssr_stats.mixture.reproduce import selection_call
 from mssr_stats.mixture.resampling import Observations
 from mssr_stats.mixture.shape_grid import fit_variants, options_of, variants_of, with_keys
 from mssr_stats.mixture.views import summaries
+from mssr_stats.mixture.views.shapes import variant_name
 from mssr_stats.report import Section, Summary
 from mssr_stats.selection import Selection
 
@@ -64,7 +65,7 @@ class MixtureSelection(Selection["MixtureModel"]):
             keys=[key for key in ("shape", "factors", *KEYS) if key in table],
             criteria=CRITERIA + ("CV",) * (cv is not None),
             criterion=criterion,
-            title=title or _title(data),
+            title=title or _title(data, "shape" in table),
             description=description,
             notes=data.design.notes,
             call=call,
@@ -116,14 +117,17 @@ class MixtureSelection(Selection["MixtureModel"]):
 
         fitted = self.table["family"]
         given = fitted.iat[self._winner(None)] if families is None else families
-        if absent := set(names := families_of(self.data.table, given)) - set(fitted):
+        options = self._options(self._winner(None))  # whose shape and factors hold throughout
+        fitted = fitted[[self._options(at) == options for at in range(len(fitted))]]
+        names = families_of(self.data.table, given, options.factors)
+        if absent := set(names) - set(fitted):
             raise ValueError(
                 f"{min(absent)} was not fitted. Choose from {', '.join(fitted.unique())}."
             )
-        rows = self.table[fitted.isin(names)]
+        rows = self.table.loc[fitted.index[fitted.isin(names)]]
         mixtures = [self.mixtures[position] for position in rows.index]
         settings = (count_starts, n_replicates, seed_of(random_state), n_jobs)
-        return enumeration(rows, mixtures, self.data, self.options, *settings)
+        return enumeration(rows, mixtures, self.data, options, *settings)
 
     def likelihood_ratio_test(
         self,
@@ -166,7 +170,8 @@ class MixtureSelection(Selection["MixtureModel"]):
     def _name(self, position: int) -> str:
         family, k = (self.table[key].iat[position] for key in KEYS)
         if len(self.keys) > len(KEYS):
-            family = summaries.variant_name(self._options(position), family)
+            options = self._options(position)
+            family = variant_name(options.shape, options.factors, family)
         size = f"{k} component{'s' * int(k > 1)}"
         return size if family == INDEPENDENT else f"{family.replace('_', ' ')} with {size}"
 
@@ -235,8 +240,8 @@ def select_mixture(
     return MixtureSelection(table, mixtures, used, shared, criterion, cv=cv, call=call)
 
 
-def _title(data: ModelData) -> str:
-    kind = "Mixtures" if any(data.table.kinds) else "Gaussian mixtures"
+def _title(data: ModelData, shaped: bool) -> str:
+    kind = "Mixtures" if shaped or any(data.table.kinds) else "Gaussian mixtures"
     kind = "Latent classes" if set(data.table.kinds) == {"factor"} else kind
     kind = kind if data.table.predictors is None else "Mixtures of regressions"
     formula = data.design.formula

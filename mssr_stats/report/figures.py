@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _OFFSCREEN = ContextVar("offscreen", default=False)
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"),
+    *("#7b2fbe", "#9acd32", "#8c510a", "#e7007a", "#14145a"),
+)
 COLOURS = len(_COLOURS)
 _MARKERS = "os^Dv<>PXhp*d"
 

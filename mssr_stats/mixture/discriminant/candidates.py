@@ -1,7 +1,7 @@
 """Which classifiers to try, and their fits."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,14 +25,17 @@ SIZES: tuple[int, ...] = (1, 2, 3, 4, 5)
 
 @dataclass(frozen=True)
 class Plan:
-    """The families to try with one Gaussian a class, and each class's own grid, if any."""
+    """The families to try with one component a class in each shape, and each class's grid."""
 
     joint: Sequence[str]
     sizes: Sequence[Sequence[int]] = ()
     families: Sequence[Sequence[str]] = ()
+    shapes: Sequence[str] = ("gaussian",)
 
     @classmethod
-    def of(cls, sample: Labelled, n_components: Any, families: Any, method: str) -> "Plan":
+    def of(
+        cls, sample: Labelled, n_components: Any, families: Any, method: str, *shapes: str
+    ) -> "Plan":
         """Return the plan that the arguments of `select_discriminant` ask for."""
         check_choice("method", method, METHODS)
         d = sample.table.n_gaussian
@@ -40,6 +43,14 @@ class Plan:
         names = _by_class("families", families, sample, lambda given, _: family_names(given, d))
         alike = not isinstance(n_components, Mapping) and not isinstance(families, Mapping)
         joint = alike and all(1 in own for own in sizes)
+        if shapes := tuple(shape for shape in shapes if shape != "gaussian" or len(shapes) > 1):
+            if method == "per_class" or not joint:
+                raise ValueError(
+                    "A shape other than the Gaussian has one component a class, all of one "
+                    "family. Leave out n_components and `method`, and give one list of families."
+                )
+            gaussian = "gaussian" in shapes and cls.of(sample, n_components, families, method)
+            return replace(gaussian or cls(names[0]), shapes=shapes)
         if method == "joint" and not joint:
             raise ValueError(
                 'method="joint" fits one Gaussian a class, all of one family. Leave n_components '
@@ -53,14 +64,14 @@ class Plan:
     def fixed(cls, rule: Rule) -> "Plan":
         """Return the plan that fits only this rule's structure."""
         if rule.joint:
-            return cls(rule.families[:1])
+            return cls(rule.families[:1], shapes=[rule.mixture.shape])
         return cls((), [[int(k)] for k in rule.sizes], [[family] for family in rule.families])
 
     @property
     def is_fixed(self) -> bool:
         """Whether there is only one candidate."""
         grids = [len(k) * len(names) for k, names in zip(self.sizes, self.families, strict=True)]
-        return len(self.joint) + max(grids, default=0) == 1
+        return len(self.joint) * len(self.shapes) + max(grids, default=0) == 1
 
 
 @dataclass(frozen=True)
@@ -68,7 +79,8 @@ class Candidates:
     """The fitted classifiers of a plan.
 
     Attributes:
-        names: A family's code, or "per class 1" and so on, by rising number of parameters.
+        names: A family's code, after any shape but the Gaussian, or
+            "per class 1" and so on, by rising number of parameters.
         rules: Each one's fit, or why it has none.
         per_class: For each criterion, the name of the one made of every class's winner by it.
         grids: Each class's own table of candidates.
@@ -100,9 +112,15 @@ def fit_candidates(
     With rows that have no label each class is searched twice: on its labelled rows, and then with
     those that the best classifier so far gives to it.
     """
-    rules = fit_joint(sample, plan.joint, options, n_jobs) if plan.joint else []
+    rules: list[Rule | str] = []
+    for shape in plan.shapes if plan.joint else ():
+        rules += fit_joint(sample, plan.joint, replace(options, shape=shape), n_jobs)
+    joint = [
+        f"{s} {family}".removeprefix("gaussian ") for s in plan.shapes for family in plan.joint
+    ]
     if not plan.sizes:
-        return Candidates(list(plan.joint), rules, {}, [])
+        return Candidates(joint, rules, {}, [])
+    options = replace(options, shape="gaussian")
     grids = class_grids(sample, plan.sizes, plan.families, options, n_jobs)
     chosen = combinations(sample, grids)
     guide = min([*rules, *chosen], key=rank)
@@ -110,12 +128,13 @@ def fit_candidates(
         grids = class_grids(sample, plan.sizes, plan.families, options, n_jobs, guide)
         pairs = zip(CRITERIA, chosen, combinations(sample, grids), strict=True)
         chosen = [min(a, b, key=lambda rule: rank(rule, name)) for name, a, b in pairs]
-    sound = [rule for rule in rules if isinstance(rule, Rule) and rule.mixture.status == "ok"]
+    plain = rules[: len(plan.joint)]
+    sound = [rule for rule in plain if isinstance(rule, Rule) and rule.mixture.status == "ok"]
     names = {_structure(rule): rule.families[0] for rule in sound}
-    listed = list(plan.joint)
+    listed = list(joint)
     for rule in sorted(chosen, key=lambda rule: (_n_params(rule), rank(rule))):
         if _structure(rule) not in names:
-            listed.append(f"{PER_CLASS} {len(listed) - len(plan.joint) + 1}")
+            listed.append(f"{PER_CLASS} {len(listed) - len(joint) + 1}")
             names[_structure(rule)] = listed[-1]
             rules.append(rule)
     return Candidates(

@@ -1,6 +1,7 @@
 """`MixtureClassifier`: discriminant analysis as a scikit-learn classifier."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -40,7 +41,7 @@ from mssr_stats.mixture.views.profiles import plot_profiles
 from mssr_stats.mixture.views.projection import Projection
 from mssr_stats.report import Picture, Section, Summary
 
-NOT_OFFERED: tuple[str, ...] = ("mixing", "noise", "distribution", "shared")
+NOT_OFFERED: tuple[str, ...] = ("mixing", "noise", "distribution", "shared", "factors")
 """The options of a mixture that a classifier lacks."""
 
 
@@ -128,7 +129,7 @@ class MixtureClassifier(ClassifierMixin, MixtureEstimator):
             X, sample_weight, "classes" if self._labels_in_x() else "mixture"
         )
         sample = Labelled.of(data, self._labels(X, y, data.design.n_rows))
-        plan = Plan.of(sample, self.n_components, self.families, self.method)
+        plan = Plan.of(sample, self.n_components, self.families, self.method, options.shape)
         found = fit_candidates(sample, plan, options, self.n_jobs)
         call = f"{self._call(data, options)}\nsel = fit.selection_"
         self.selection_ = self._selection(found, data, sample, options, criterion, call)
@@ -139,6 +140,7 @@ class MixtureClassifier(ClassifierMixin, MixtureEstimator):
     def from_rule(self, rule: Rule, data: ModelData, sample: Labelled, options: Options) -> Self:
         """Return a new, fitted estimator whose parameters fix the structure of one candidate."""
         structure: list[Any] = [1, rule.families[0]]
+        options = replace(options, shape=rule.mixture.shape)
         if not rule.joint:
             labels, own = sample.classes.tolist(), (rule.sizes.tolist(), rule.families)
             structure = [dict(zip(labels, values, strict=True)) for values in own]
@@ -243,7 +245,7 @@ class MixtureClassifier(ClassifierMixin, MixtureEstimator):
         Each fold repeats `fit`, so a structure that this estimator selects is selected afresh.
         """
         sample = self._with_rows(data, "Cross-validation").sample_
-        plan = Plan.of(sample, self.n_components, self.families, self.method)
+        plan = Plan.of(sample, self.n_components, self.families, self.method, self.options_.shape)
         shares = None if self.class_prior is None else self.class_prior_
         refit = partial(_refit, plan, self.options_, criterion_name(self.criterion), shares)
         (result,) = held_out(sample, refit, n_folds, seed_of(random_state), n_jobs)

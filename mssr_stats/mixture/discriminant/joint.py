@@ -13,7 +13,7 @@ from mssr_stats.mixture.families import VARIES, rules
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.search.problem import Problem
-from mssr_stats.mixture.search.race import block_complexity, obstacle
+from mssr_stats.mixture.search.race import block_complexity, obstacle, with_plain_complexity
 from mssr_stats.mixture.table import Samples
 from mssr_stats.runtime import job_map, require_memory
 
@@ -27,7 +27,8 @@ def fit_joint(
     sample: Labelled, families: Sequence[str], options: Options, n_jobs: int | None = 1
 ) -> list[Rule | str]:
     """Return each family's fit, or why it has none."""
-    sample = condensed(sample)
+    shaped = options.shape != "gaussian"
+    sample = sample if shaped else condensed(sample)
     (n_rows, d), n_classes = sample.table.response.shape, len(sample.classes)
     what = f"Discriminant analysis of {n_rows:,} rows in {n_classes} classes"
     require_memory(48 * n_rows * n_classes, what, "Fit a sample of the rows without a label.")
@@ -41,6 +42,8 @@ def fit_joint(
     if any(sample.table.kinds):
         classes = np.arange(n_classes)
         results = [[with_block_complexity(one, sample, classes) for one in own] for own in results]
+    elif shaped:
+        results = [[with_plain_complexity(one) for one in own] for own in results]
     found = {
         mixture.family: Rule(mixture, np.arange(n_classes), (mixture.family,) * n_classes, True)
         for mixtures in results

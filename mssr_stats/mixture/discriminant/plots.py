@@ -8,6 +8,7 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.discriminant.labels import UNKNOWN, Labelled
 from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.views.groups import Groups, drawn_rows, variable_positions
+from mssr_stats.mixture.views.outlines import Outlines
 from mssr_stats.report import new_axes, plain, series_style
 
 _GRID = 240
@@ -36,8 +37,7 @@ def plot_regions(rule: Rule, data: ModelData, sample: Labelled, variables: Any, 
         sample.table.response[:, gaussian.columns[chosen]],
     )
     groups = class_groups(rule, sample)
-    parts = (mixture.shares, mixture.means[:, chosen], mixture.parameters.factors[:, chosen])
-    groups.draw(ax, values, *parts, labels=[plain(names[j]) for j in chosen])
+    groups.draw(ax, values, Outlines.of(mixture, chosen), [plain(names[j]) for j in chosen])
     if len(chosen) == 2:
         from matplotlib.colors import to_rgb
 

@@ -1,7 +1,9 @@
 """`select_discriminant`: fit classifiers of every structure, and score them."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,10 @@ from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.discriminant.selection import CV_ERROR, DiscriminantSelection
 from mssr_stats.mixture.options import Options, takes_options
 from mssr_stats.mixture.reproduce import selection_call
+from mssr_stats.mixture.shape_grid import shape_names
 
 
-@takes_options(without=NOT_OFFERED)
+@takes_options(without=(*NOT_OFFERED, "shape"))
 def select_discriminant(
     formula: str,
     data: Any,
@@ -28,6 +31,7 @@ def select_discriminant(
     criterion: str = "SBC",
     *,
     method: str = "auto",
+    shapes: str | Iterable[str] | None = None,
     cv: int | None = None,
     unlabelled: Any = None,
     weights: Any = None,
@@ -44,6 +48,8 @@ def select_discriminant(
     Args:
         formula: Such as `species ~ length + log(mass)`, or `species ~ .`.
         data: A DataFrame.
+        shapes: Any of "gaussian", "t", "power" and "power-t". The last three have one component a
+            class, and stand in a model's name, as in "t VVV".
         cv: A number of folds adds the criterion CV_ERROR, each candidate's held-out error rate.
         weights: A column name or an array of row weights.
         **options: The fields of `Options`, such as `missing="em"` or `prior=True`.
@@ -59,10 +65,12 @@ def select_discriminant(
     shared = Options(**options)
     used = model_data(formula, data, shared, weights, role="classes")
     sample = Labelled.of(used, read_labels(formula_labels(formula, data), unlabelled))
-    found = fit_candidates(sample, Plan.of(sample, n_components, families, method), shared, n_jobs)
+    tried = shape_names(shapes)
+    plan = Plan.of(sample, n_components, families, method, *tried)
+    found = fit_candidates(sample, plan, shared, n_jobs)
     errors = None if cv is None else _held_out_errors(found.rules, sample, shared, cv, n_jobs)
     given = {"n_components": n_components, "families": families, "criterion": criterion}
-    given |= {"method": method, "cv": cv, "unlabelled": unlabelled}
+    given |= {"method": method, "shapes": shapes and tried, "cv": cv, "unlabelled": unlabelled}
     given |= {name: getattr(shared, name) for name in options}
     call = selection_call(select_discriminant, used, **given)
     template = MixtureClassifier(unlabelled=unlabelled)
@@ -89,7 +97,8 @@ def _held_out_errors(
 
 def _refit(rules: list[Rule], options: Options, sample: Labelled) -> list[Rule | str]:
     """Fit the same structures to other rows. The joint ones come first."""
-    joint = [rule.families[0] for rule in rules if rule.joint]
+    fits: list[Rule | str] = []
+    for shape, joint in groupby((r for r in rules if r.joint), lambda rule: rule.mixture.shape):
+        fits += fit_joint(sample, [r.families[0] for r in joint], replace(options, shape=shape))
     own = [Plan.fixed(rule) for rule in rules if not rule.joint]
-    fits = fit_joint(sample, joint, options) if joint else []
     return fits + [fit_candidates(sample, plan, options).rules[0] for plan in own]

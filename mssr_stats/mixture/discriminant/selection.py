@@ -102,7 +102,7 @@ class DiscriminantSelection(Selection[Any]):
     def _verdict(self) -> list[Any]:
         blocks, structures = super()._verdict(), self.structures
         if not all(name.startswith(PER_CLASS) for name in self.candidates.names):
-            blocks.append("A family's code stands for one Gaussian a class, tied by that family.")
+            blocks.append("A family's code stands for one component a class, tied by that family.")
         if len(structures.T):
             blocks.append(Table(structures, "Each class's own family and number of components"))
         return blocks
@@ -116,7 +116,7 @@ def _table(found: Candidates, sample: Labelled) -> pd.DataFrame:
         if isinstance(rule, Rule):
             n_params.append(rule.mixture.n_params)
         else:  # with no fit, the least that it could have
-            simplest = "VII" if name.startswith(PER_CLASS) else name
+            simplest = "VII" if name.startswith(PER_CLASS) else name.split()[-1]
             n_params.append(count_parameters(simplest, n_classes, d))
     mixtures = [rule if isinstance(rule, str) else rule.mixture for rule in found.rules]
     return score_table(keys, n_params, mixtures).rename(columns={"family": "model"})

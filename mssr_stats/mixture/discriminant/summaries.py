@@ -16,13 +16,15 @@ from mssr_stats.mixture.discriminant.error_rates import (
 from mssr_stats.mixture.discriminant.labels import Labelled
 from mssr_stats.mixture.discriminant.rule import Rule
 from mssr_stats.mixture.families import INDEPENDENT, describe_family
+from mssr_stats.mixture.views.shapes import shape_words
 from mssr_stats.mixture.views.summaries import components, parameter_tables
 from mssr_stats.report import Table
 
 
 def model_name(rule: Rule) -> str:
     """Return the family that ties the classes, or "per class"."""
-    return rule.families[0] if rule.joint else PER_CLASS
+    name = f"{rule.mixture.shape} {rule.families[0]}".removeprefix("gaussian ")
+    return name if rule.joint else PER_CLASS
 
 
 def title(rule: Rule) -> str:
@@ -35,7 +37,8 @@ def title(rule: Rule) -> str:
         )
     if (family := rule.families[0]) == INDEPENDENT:
         return f"Discriminant analysis in which {describe_family(family)}"
-    return f"Discriminant analysis {family} ({describe_family(family)}), one Gaussian a class"
+    one = shape_words(rule.mixture)
+    return f"Discriminant analysis {family} ({describe_family(family)}), one {one} a class"
 
 
 def statistics(rule: Rule, data: ModelData, sample: Labelled) -> pd.DataFrame:

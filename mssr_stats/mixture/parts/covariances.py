@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class Parameters:
         """The matrices F, shape (K, d, d)."""
         return factors_of(vars(self))
 
+    def factors_along(self, positions: Any) -> np.ndarray:
+        """Return the rows of F for some of the variables."""
+        return self.factors[:, positions]
+
     @property
     def covariances(self) -> np.ndarray:
         """The covariances, shape (K, d, d)."""
@@ -52,8 +57,13 @@ class FactorParameters:
     @property
     def factors(self) -> np.ndarray:
         """Matrices F of shape (K, d, factors + d), whose F F' are the covariances."""
-        own = np.sqrt(self.noise)[:, None] * np.eye(self.noise.shape[1])
-        return np.concatenate([self.loadings, own], axis=2)
+        return self.factors_along(slice(None))
+
+    def factors_along(self, positions: Any) -> np.ndarray:
+        """Return such matrices for some of the variables."""
+        sds = np.sqrt(self.noise[:, positions])
+        own = sds[:, None] * np.eye(sds.shape[1])
+        return np.concatenate([self.loadings[:, positions], own], axis=2)
 
     @property
     def covariances(self) -> np.ndarray:

@@ -253,7 +253,10 @@ class Gaussian(Part):
     def profiles(self, estimates: Estimates, table: Table) -> list[list[Profile]]:
         """Return the means, at the predictors' means in a regression, and standard deviations."""
         means = estimates["coefficients"][:, 0] + self.coordinates.centre
-        sds = np.linalg.norm(factors_of(estimates), axis=2)
+        sds = self.scales(estimates)
+        if "dof" in estimates:  # a t has a variance only above 2 degrees of freedom
+            dof = estimates["dof"][0]
+            sds = sds * (np.sqrt(dof / (dof - 2)) if dof > 2 else np.nan)
         return [[Profile(None, *own)] for own in zip(means.T, sds.T, strict=True)]
 
     def derivatives(self, estimates: Estimates) -> GaussianDerivatives:

@@ -1,5 +1,6 @@
 """Skewed components: Gaussian or t ones, after a fitted power of each variable."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from scipy.special import ndtri, stdtrit
 from mssr_stats.mixture.engine.em import FLAT
 from mssr_stats.mixture.families import absorbs_scaling
 from mssr_stats.mixture.options import Options
-from mssr_stats.mixture.parts.base import Estimates, Name, block_summary
+from mssr_stats.mixture.parts.base import Estimates, Name, Profile, block_summary
 from mssr_stats.mixture.parts.box_cox import BoxCox
 from mssr_stats.mixture.parts.factors import Factors, StudentFactors
 from mssr_stats.mixture.parts.gaussian import Gaussian
@@ -176,7 +177,7 @@ class Power(Gaussian):
         return np.maximum(found, self.on_ties(estimates))
 
     def on_ties(self, estimates: Estimates) -> np.ndarray:
-        """Mark as flat the fits with a component thinner than the recording step, once stretched."""
+        """Mark as flat the fits with a component thinner than the stretched recording step."""
         powers, centres = estimates["power"], estimates["coefficients"][:, :, 0]
         if self.coordinates.basis is not None or powers.shape[1] == 1:
             return np.zeros(len(powers), np.intp)
@@ -205,12 +206,26 @@ class Power(Gaussian):
     def means(self, estimates: Estimates, table: Table) -> np.ndarray:
         """Return each component's mean on the data's scale."""
         rows = table if table.predictors is not None else table.take(slice(1))
-        centres, scales = self.inner.means(estimates, rows), self.scales(estimates)[:, None]
+        nodes = self._nodes(estimates, self.inner.means(estimates, rows))
+        return sum(mass * values for mass, values in nodes)
+
+    def profiles(self, estimates: Estimates, table: Table) -> list[list[Profile]]:
+        """Return the means and sds on the data's scale, and the means on the transformed one."""
+        centres = estimates["coefficients"][:, :1] + self.coordinates.centre
+        masses, values = map(np.array, zip(*self._nodes(estimates, centres), strict=True))
+        means = np.tensordot(masses, values[:, :, 0], 1)
+        sds = np.sqrt(np.tensordot(masses, (values[:, :, 0] - means) ** 2, 1))
+        each = zip(means.T, sds.T, centres[:, 0].T, strict=True)
+        return [[Profile(None, *own)] for own in each]
+
+    def _nodes(self, estimates: Estimates, centres: np.ndarray) -> Iterator[tuple[float, Any]]:
+        """Yield the masses and the values of a quadrature over components with these centres."""
+        scales = self.scales(estimates)[:, None]
         nodes, masses = np.polynomial.legendre.leggauss(_NODES)
         levels = (1 + nodes) / 2
         ticks = stdtrit(estimates["dof"][0], levels) if "dof" in estimates else ndtri(levels)
-        pairs = zip(ticks, masses / 2, strict=True)
-        return sum(mass * self.observed(estimates, centres + scales * z) for z, mass in pairs)
+        for z, mass in zip(ticks, masses / 2, strict=True):
+            yield mass, self.observed(estimates, centres + scales * z)
 
     def imputed(self, estimates: Estimates, table: Table, shares: np.ndarray) -> np.ndarray:
         """Fill each gap with its expectation on the transformed scale, taken back to the data's."""

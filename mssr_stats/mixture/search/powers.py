@@ -51,7 +51,7 @@ class Transformed:
         return fits
 
     def scoring(self, ties: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the responsibilities, the gradient by the powers, and the step that it suggests."""
+        """Return the responsibilities, the gradient by the powers, and the step it suggests."""
         part, estimates, samples = self.part, self.fits.estimates[0], self.samples
         shares = self.fits.responsibilities(samples, ties)
         owned = shares * samples.weights[:, None]

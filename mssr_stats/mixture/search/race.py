@@ -200,7 +200,7 @@ def _finish(
         if gaussian:
             return mixtures  # with the closed form of their complexity
         if len(problem.parts) == 1 and (options.shape != "gaussian" or options.factors is not None):
-            return [replace(one, complexity=_plain_complexity(one)) for one in mixtures]
+            return [with_plain_complexity(one) for one in mixtures]
     return [replace(one, complexity=_complexity(problem, one, gaussian)) for one in mixtures]
 
 
@@ -217,11 +217,14 @@ def _polish(problem: Problem, fits: Fits, n_jobs: int | None) -> None:
     fits.iterations, fits.converged = fits.iterations + iterations - spent, converged
 
 
-def _plain_complexity(mixture: Mixture) -> float:
-    """Return C1 of another shape by the Gaussian's closed form, so that the two compare."""
+def with_plain_complexity(mixture: Mixture) -> Mixture:
+    """Give a fit of another shape its C1 by the Gaussian's closed form, so that the two compare."""
     if mixture.status != "ok":
-        return np.nan
-    return mixture.gaussian.plain_complexity(mixture.estimates[0], mixture.shares, mixture.n_params)
+        return mixture
+    sizes = (mixture.shares, mixture.n_params)
+    return replace(
+        mixture, complexity=mixture.gaussian.plain_complexity(mixture.estimates[0], *sizes)
+    )
 
 
 def _complexity(problem: Problem, mixture: Mixture, gaussian: bool) -> float:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
 from mssr_stats.arguments import check_choice
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.views.groups import variable_positions
+from mssr_stats.mixture.views.outlines import Outlines
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain, series_style
 
 _LEVELS = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
@@ -20,7 +20,8 @@ _BISECTIONS = 64
 class Distribution(Result):
     """The fitted distribution of one variable, F(x) = sum_k w_k Phi((x - mean_k) / sd_k).
 
-    Noise counts as uniform. With several variables that is exact for a box along the variables;
+    Other shapes put a t in the place of Phi, or transform x first. Noise counts as uniform.
+    With several variables that is exact for a box along the variables;
     a turned box gives the uniform of the same mean and variance.
 
     Attributes:
@@ -41,7 +42,8 @@ class Distribution(Result):
         column = mixture.gaussian.columns[j]
         self.variable, self._step = names[j], table.steps[column]
         self._shares, self._means = mixture.shares[: mixture.n_components], mixture.means[:, j]
-        self._sds = np.linalg.norm(mixture.parameters.factors[:, j], axis=1)
+        self._outlines = Outlines.of(mixture, [j])
+        self._sds = self._outlines.scales
         self._noise = None
         if (box := mixture.coordinates.noise) is not None:
             width = np.linalg.norm(box.edges[:, j])
@@ -51,7 +53,9 @@ class Distribution(Result):
 
     def cdf(self, x: Any) -> Any:
         """Return the probability of a value at most `x`, in the shape of `x`."""
-        return _like(x, self._tail(np.asarray(x, float), 1.0))
+        return _like(
+            x, self._tail(self._outlines.latent(np.asarray(x, float)[..., None])[..., 0], 1.0)
+        )
 
     def quantile(self, p: Any) -> Any:
         """Return the values below which the shares `p` lie, in the shape of `p`."""
@@ -60,7 +64,7 @@ class Distribution(Result):
             raise ValueError("Probabilities lie between 0 and 1. For percentages, divide by 100.")
         # The nearer tail keeps its precision. A quantile lies between the components' own.
         side, tail = np.where(levels > 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
-        ends = self._means + self._sds * ndtri(levels)[..., None]
+        ends = self._means + self._sds * self._outlines.reaching(levels)[..., None]
         low, high = ends.min(axis=-1), ends.max(axis=-1)
         if self._noise is not None:
             own = self._noise[1] + self._noise[2] * levels
@@ -69,7 +73,8 @@ class Distribution(Result):
             middle = (low + high) / 2
             below = side * (self._tail(middle, side) - tail) < 0
             low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return _like(p, np.where(tail == 0, -side * np.inf, (low + high) / 2))
+        middle = self._outlines.observed(np.asarray((low + high) / 2)[..., None])[..., 0]
+        return _like(p, np.where(tail == 0, -side * np.inf, middle))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -137,7 +142,7 @@ class Distribution(Result):
         """Return the probability below `x` where `side` is 1, and above it where it is -1."""
         total = np.zeros(x.shape)
         for share, mean, sd in zip(self._shares, self._means, self._sds, strict=True):
-            total += share * ndtr(side * (x - mean) / sd)
+            total += share * self._outlines.below(side * (x - mean) / sd)
         if self._noise is not None:
             share, low, width = self._noise
             total += share * np.clip(0.5 + side * ((x - low) / width - 0.5), 0, 1)

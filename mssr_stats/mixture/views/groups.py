@@ -8,11 +8,12 @@ import numpy as np
 
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.table import Table
+from mssr_stats.mixture.views.outlines import Outlines
 from mssr_stats.report import plain, series_style
 
 MAX_POINTS = 5000
 _MAX_NAMED = 20
-ELLIPSE_SHARE = 0.9
+_TOLD_BY_COLOUR = 5
 
 
 def drawn_rows(weights: np.ndarray) -> np.ndarray:
@@ -60,25 +61,17 @@ class Groups:
             rows, mixture.labels(mixture.posterior(table.take(rows))[0]), range(k), np.arange(k)
         )
 
-    def draw(
-        self,
-        ax: Any,
-        values: np.ndarray,
-        shares: np.ndarray,
-        means: np.ndarray,
-        factors: np.ndarray,
-        labels: Sequence[str],
-    ) -> None:
-        """Draw the table's one or two columns `values`, and components of covariance F F'.
+    def draw(self, ax: Any, values: np.ndarray, outlines: Outlines, labels: Sequence[str]) -> None:
+        """Draw the table's one or two columns `values`, and the components along them.
 
-        Two columns get an ellipse round 90% of each component. One gets each group's density,
+        Two columns get a line round 90% of each component. One gets each group's density,
         above a strip of its rows.
         """
         points = values[self.rows]
         if values.shape[1] == 2:
-            self._ellipses(ax, means, factors)
+            draw_contours(ax, outlines, self.owners.tolist(), self.names)
         else:
-            height = self._densities(ax, points[:, 0], shares, means[:, 0], factors[:, 0])
+            height = self._densities(ax, points[:, 0], outlines)
             strip = np.where(self.codes < 0, len(self.names), self.codes) + 1.0
             strip += np.random.default_rng(0).uniform(-0.3, 0.3, len(strip))
             points = np.column_stack([points, -strip * height * min(0.06, 0.5 / len(self.names))])
@@ -96,26 +89,28 @@ class Groups:
         if len(self.names) <= _MAX_NAMED:
             ax.legend(title=self.title, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
 
-    def _ellipses(self, ax: Any, means: np.ndarray, factors: np.ndarray) -> None:
-        for owner, mean, factor in zip(self.owners, means, factors, strict=True):
-            ax.plot(*ellipse(mean, factor), color=series_style(owner)["color"], linewidth=1.2)
-
-    def _densities(
-        self, ax: Any, x: np.ndarray, shares: np.ndarray, means: np.ndarray, factors: np.ndarray
-    ) -> float:
-        sds = np.linalg.norm(factors, axis=1)
-        near = (means[:, None] + sds[:, None] * np.linspace(-3.5, 3.5, 61)).ravel()
-        grid = np.sort(np.r_[near, np.nanmin(x), np.nanmax(x)])
-        heights = np.exp(-0.5 * ((grid[:, None] - means) / sds) ** 2) / (sds * np.sqrt(2 * np.pi))
-        curves = (heights * shares[: len(sds)]) @ np.eye(len(self.names))[self.owners]
+    def _densities(self, ax: Any, x: np.ndarray, outlines: Outlines) -> float:
+        grid, heights = outlines.densities([np.nanmin(x), np.nanmax(x)])
+        curves = heights @ np.eye(len(self.names))[self.owners]
         for code, curve in enumerate(curves.T):
             ax.plot(grid, curve, color=series_style(code)["color"], linewidth=1.2)
             ax.fill_between(grid, curve, color=series_style(code)["color"], alpha=0.15, linewidth=0)
         return float(curves.max())
 
 
-def ellipse(mean: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    """Return the outline (2, points) round 90% of a Gaussian of covariance F F'; F has 2 rows."""
-    angles = np.linspace(0, 2 * np.pi, 100)
-    circle = np.sqrt(-2 * np.log(1 - ELLIPSE_SHARE)) * np.array([np.cos(angles), np.sin(angles)])
-    return np.asarray(np.linalg.qr(factor.T, mode="r")).T @ circle + mean[:, None]
+def draw_contours(ax: Any, outlines: Outlines, owners: Sequence[int], names: Sequence[Any]) -> None:
+    """Draw a line round each component. Where colours alone would be hard to tell, name it too."""
+    for component, owner in enumerate(owners):
+        ax.plot(*outlines.contour(component), color=series_style(owner)["color"], linewidth=1.2)
+    if len(names) > _TOLD_BY_COLOUR:
+        for centre, owner in zip(outlines.observed(outlines.means), owners, strict=True):
+            name_at(ax, centre, names[owner])
+
+
+def name_at(ax: Any, point: np.ndarray, name: Any) -> None:
+    """Write a group's name over its rows."""
+    from matplotlib.patheffects import withStroke
+
+    halo = [withStroke(linewidth=2.5, foreground="white")]
+    place = {"ha": "center", "va": "center", "clip_on": True, "in_layout": False}
+    ax.text(*point, plain(name)[:12], size=8, weight="bold", path_effects=halo, **place)

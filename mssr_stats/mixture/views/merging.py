@@ -11,6 +11,7 @@ from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.views.groups import Groups, drawn_rows
+from mssr_stats.mixture.views.outlines import Outlines
 from mssr_stats.mixture.views.projection import Projection
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes, new_figure, plain
 
@@ -120,8 +121,8 @@ class Merging(Result):
             view.draw(groups, [0, 1][: len(view.table)], ax)
             return
         labels = [plain(name) for name in mixture.gaussian.own(self._data.design.response_names)]
-        parts = (mixture.shares, mixture.means, mixture.parameters.factors)
-        groups.draw(ax, table.response[:, mixture.gaussian.columns], *parts, labels=labels)
+        outlines = Outlines.of(mixture, np.arange(len(labels)))
+        groups.draw(ax, table.response[:, mixture.gaussian.columns], outlines, labels)
 
     def _count(self, n_clusters: int | None) -> int:
         if n_clusters is None:

@@ -6,30 +6,27 @@ import numpy as np
 
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.views.groups import (
-    ELLIPSE_SHARE,
-    MAX_POINTS,
-    ellipse,
-)
+from mssr_stats.mixture.views.groups import MAX_POINTS, draw_contours
+from mssr_stats.mixture.views.outlines import ELLIPSE_SHARE, Outlines
 from mssr_stats.mixture.views.regression_plots import plot_mixing, plot_regression
 from mssr_stats.mixture.views.scene import Scene
 from mssr_stats.report import even_markers, new_axes, new_figure, series_style
 
 KINDS = ("classification", "uncertainty", "density", "surface", "mixing")
-_MAX_PAIRS = 6
+_MAX_PAIRS = 5
 
 
-def usual(data: ModelData) -> dict[str, str]:
+def usual(mixture: Mixture, data: ModelData) -> dict[str, str]:
     """Return the kinds of plot that a report shows, with their captions."""
     gated = data.table.covariates is not None and data.table.covariates.shape[1] > 1
     mixing = {"mixing": "Each row's mixing weights, before its response is seen."}
     table, profiles = data.table, {}
     if table.predictors is None and (any(table.kinds) or any(r.rounded for r in table.recordings)):
         profiles = {"profiles": "What each component looks like, on the scale of the observations."}
-    return profiles | _of_responses(data) | (mixing if gated else {})
+    return profiles | _of_responses(mixture, data) | (mixing if gated else {})
 
 
-def _of_responses(data: ModelData) -> dict[str, str]:
+def _of_responses(mixture: Mixture, data: ModelData) -> dict[str, str]:
     n_rows, d = len(data.table.weights), data.table.n_gaussian
     if not d:
         return {}
@@ -41,12 +38,17 @@ def _of_responses(data: ModelData) -> dict[str, str]:
             "density": "The data, the mixture's density and each component's part of it.",
             "uncertainty": "The chance that a value's likeliest component is wrong.",
         }
-    some += f" The first {_MAX_PAIRS} variables are shown." * (d > _MAX_PAIRS)
-    ellipses = f"Each ellipse holds {ELLIPSE_SHARE:.0%} of its component."
+    some += f" {_which_shown(mixture)}." * (d > _MAX_PAIRS)
+    ellipses = f"Each outline holds {ELLIPSE_SHARE:.0%} of its component."
     kinds = {"classification": f"Rows by their likeliest component. {ellipses}{some}"}
     if d == 2:
         kinds["density"] = "Contours of the mixture's density."
     return kinds | {"uncertainty": "Larger marks are rows whose component is less certain."}
+
+
+def _which_shown(mixture: Mixture) -> str:
+    some = f"{_MAX_PAIRS} of {len(mixture.gaussian.columns):,} variables"
+    return f"The {some} that separate best" if mixture.n_components > 1 else f"The first {some}"
 
 
 def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: Any) -> Any:
@@ -72,7 +74,10 @@ def plot_fit(mixture: Mixture, data: ModelData, kind: str, variables: Any, ax: A
     if len(chosen) > 2:
         if ax is not None:
             raise ValueError("A pairs plot makes its own axes. With `ax`, name two `variables`.")
-        return _pairs(scene, chosen)
+        figure = _pairs(scene, chosen)
+        if variables is None and len(chosen) < len(mixture.gaussian.columns):
+            figure.suptitle(_which_shown(mixture), size="medium")
+        return figure
     ax = new_axes(ax)
     if len(chosen) == 1:
         _one_variable(scene, ax, chosen[0], kind)
@@ -121,10 +126,12 @@ def _two_variables(scene: Scene, ax: Any, i: int, j: int) -> None:
         return
     scene.scatter(ax, points[:, i], points[:, j])
     pair = np.searchsorted(scene.mixture.gaussian.columns, [i, j])
-    for k, factor in enumerate(scene.mixture.parameters.factors):
-        centre = scene.mixture.means[k, pair]
-        ax.plot(*ellipse(centre, factor[pair]), color=series_style(k)["color"], linewidth=1.2)
-        ax.plot(*centre, "k+", markersize=7)
+    outlines, components = Outlines.of(scene.mixture, pair), range(scene.mixture.n_components)
+    draw_contours(ax, outlines, components, components)
+    if not ax.texts:
+        ax.plot(*outlines.observed(outlines.means).T, "k+", markersize=7)
+    if scene.mixture.shape != "gaussian":  # whose outlines may reach far beyond the rows
+        ax.set(xlim=scene.line(i, 2), ylim=scene.line(j, 2))
 
 
 def _pairs(scene: Scene, chosen: list[int]) -> Any:

@@ -9,7 +9,8 @@ from mssr_stats.formula.columns import as_frame
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.views.groups import Groups
-from mssr_stats.report import Picture, Result, Summary, Table, new_axes
+from mssr_stats.mixture.views.outlines import Outlines
+from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain
 
 _NEGLIGIBLE = 1.5e-8  # an eigenvalue, on a scale on which the data's variance is 1
 _MAX_SHOWN = 6
@@ -23,7 +24,8 @@ class Projection(Result):
         2 a B T^-1 B + 2 (1 - a) sum_k w_k (S_k - S) T^-1 (S_k - S)
 
     B is the covariance of the components' means, S the mean of their covariances S_k, and a is
-    `means_weight`. Noise is left out, and a missing value is replaced by its expectation.
+    `means_weight`. Noise is left out, and a missing value is replaced by its expectation. Under a
+    power transform, the directions combine the transformed variables.
 
     Attributes:
         table: A row for each direction: its eigenvalue, and the share and running share of all.
@@ -76,7 +78,7 @@ class Projection(Result):
         """Return each row's position along the directions; without `X`, the fit's rows'."""
         table = self._data.table if X is None else self._data.new_table(X)
         index = self._data.index if X is None else as_frame(X).index
-        filled = self._mixture.imputed(table)[:, self._mixture.gaussian.columns]
+        filled = self._mixture.latent(self._mixture.imputed(table))
         scores = (filled - self._centre) @ self.basis.to_numpy()
         scores[np.isnan(table.response).all(axis=1)] = np.nan
         return pd.DataFrame(scores, index, self.basis.columns)
@@ -101,14 +103,21 @@ class Projection(Result):
     def draw(self, groups: Groups, positions: list[int], ax: Any) -> Any:
         """Draw any grouping of the rows along the directions at these positions."""
         mixture, basis = self._mixture, self.basis.to_numpy()[:, positions]
-        labels = [f"{self.table.index[j]} ({self.table['share'].iat[j]:.0%})" for j in positions]
+        labels = [self._label(j) for j in positions]
         values = self.transform().to_numpy()[:, positions]
         means, factors = (
             (mixture.means - self._centre) @ basis,
             basis.T @ mixture.parameters.factors,
         )
-        groups.draw(ax, values, mixture.shares, means, factors, labels)
+        groups.draw(ax, values, Outlines(mixture, means, factors), labels)
+        ax.set_title("The directions that separate best", size="medium")
         return ax.figure
+
+    def _label(self, position: int) -> str:
+        """Name a direction by its share of the separation and the variable that it is most like."""
+        like = plain(self.correlations.iloc[:, position].abs().idxmax())[:24]
+        share = self.table["share"].iat[position]
+        return f"{self.table.index[position]} ({share:.0%}; most like {like})"
 
     def pictures(self) -> list[Picture]:
         """Return the report's plot."""
@@ -117,7 +126,7 @@ class Projection(Result):
 
 def _moments(mixture: Mixture, data: ModelData) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and covariance of the rows; the components' own, with gaps or noise."""
-    points = data.table.response[:, mixture.gaussian.columns]
+    points = mixture.latent(data.table.response)
     weights, within = data.table.weights, 0.0
     if mixture.coordinates.noise is not None or np.isnan(points).any():
         points, weights = mixture.means, mixture.shares[: mixture.n_components]

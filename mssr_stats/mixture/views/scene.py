@@ -8,6 +8,7 @@ import numpy as np
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.views.groups import drawn_rows, variable_positions
+from mssr_stats.mixture.views.separation import separating
 from mssr_stats.report import plain, series_style
 
 
@@ -36,11 +37,16 @@ class Scene:
             ax.scatter(x[own], y[own], size[own], alpha=0.65, linewidths=0, label=name, **style)
 
     def chosen(self, variables: Any, limit: int) -> list[int]:
-        """Return the columns of the variables named, or else of the first few Gaussian ones."""
+        """Return the columns of the variables named, or else of those that separate best."""
         gaussian = self.mixture.gaussian
         if not (names := gaussian.own(self.data.design.response_names)):
             raise ValueError("This plot shows numbers, and the model has none. Use 'profiles'.")
-        return gaussian.columns[variable_positions(variables, names) or slice(limit)].tolist()
+        positions = variable_positions(variables, names) or list(range(len(names)))
+        if variables is None and len(names) > limit:
+            values, k = self.mixture.latent(self.shown.response), self.mixture.n_components
+            owned = (self.labels[:, None] == np.arange(k)) * self.shown.weights[:, None]
+            positions = separating(values, owned * (self.shown.predictors is None), limit)
+        return gaussian.columns[positions].tolist()
 
     def line(self, j: int, count: int) -> np.ndarray:
         """Return evenly spaced values that span a column."""

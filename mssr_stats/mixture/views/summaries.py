@@ -9,8 +9,8 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import KEYS, estimate_names, own_values
-from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.regression import Regression
+from mssr_stats.mixture.views.shapes import shape_blocks, shape_words
 from mssr_stats.report import Table
 
 _MAX_SHOWN_COVARIANCES = 4
@@ -27,6 +27,8 @@ def title(mixture: Mixture) -> str:
     k, regression = mixture.n_components, mixture.coordinates.basis is not None
     size = f"{k} component{'s' * (k > 1)}{' and noise' * mixture.has_noise}"
     kind = "Mixture of regressions" if regression else "Gaussian mixture"
+    if (words := shape_words(mixture)) != "Gaussian":
+        kind = f"Mixture of {words} {'regressions' if regression else 'components,'}"
     if all(isinstance(part, Regression) for part in mixture.parts):
         one = describe_family(mixture.family) if mixture.family.islower() else None
         names = [one] if one and len(mixture.parts) == 1 else [p.title for p in mixture.parts]
@@ -36,18 +38,12 @@ def title(mixture: Mixture) -> str:
     if [part.title for part in mixture.parts] == ["categorical"]:
         return f"Latent class model with {size}"
     if mixture.parts != (mixture.gaussian,):
-        *others, last = (part.title for part in mixture.parts)
+        *others, last = (words if p is mixture.gaussian else p.title for p in mixture.parts)
         kind = f"Mixture of {', '.join(others)}{' and ' * bool(others)}{last} columns"
         if mixture.gaussian not in mixture.parts:
             return f"{kind} with {size}"
         kind += ","
     return f"{kind} {mixture.family} ({describe_family(mixture.family)}) with {size}"
-
-
-def variant_name(options: Options, family: str) -> str:
-    """Name a family with its shape and its factors, such as "power-t 2-factor EV"."""
-    factors = [f"{options.factors}-factor"] * (options.factors is not None)
-    return " ".join([options.shape.replace("gaussian", "Gaussian"), *factors, family])
 
 
 def statistics(mixture: Mixture) -> pd.DataFrame:
@@ -119,6 +115,7 @@ def quantity(parameter: str, variable: str, term: str) -> str:
     if parameter == "covariance":
         return f"variance of {term}" if term == variable else f"covariance of {variable}, {term}"
     patterns = {"weight": "weight", "coefficient": "{0} ~ {1}", "mixing": "log odds ~ {1}"}
+    patterns["dof"] = "degrees of freedom"
     return patterns.get(parameter, parameter + " of {0}" + " = {1}" * bool(term)).format(
         variable, term
     )
@@ -144,7 +141,7 @@ def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
     if len(weights) > 1:
         labels = [f"component {k}" if k != NOISE else "noise" for k in weights["component"]]
         tables.append(styled(weights, labels, "Weights"))
-    few = errors.loc[kind == "sd", "variable"].nunique() <= _MAX_SHOWN_COVARIANCES
+    few = errors.loc[kind.isin(["sd", "scale"]), "variable"].nunique() <= _MAX_SHOWN_COVARIANCES
     between = (kind == "covariance") & (errors["variable"] != errors["term"]) & few
     for k, own in errors[~kind.isin(["weight", "covariance", "mixing"]) | between].groupby(
         "component"
@@ -191,7 +188,7 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
 
 def parameter_tables(
     mixture: Mixture, data: ModelData, columns: list[str] | None = None
-) -> list[Table | None]:
+) -> list[Any]:
     """Return a table for each kind of parameter, with a column for each component."""
     k, names = mixture.n_components, mixture.gaussian.own(data.design.response_names)
 
@@ -210,8 +207,9 @@ def parameter_tables(
         pairs = pd.MultiIndex.from_product([terms, names], names=["term", "response"])
         tables.append(by_component(mixture.coefficients, pairs, "Coefficients"))
     if names:
-        sds = np.linalg.norm(mixture.parameters.factors, axis=2)
-        tables.append(by_component(sds, names, "Standard deviations"))
+        sds = mixture.gaussian.scales(mixture.estimates[0])
+        caption = "Standard deviations" if np.isinf(mixture.dof) else "Scales"
+        tables.append(by_component(sds, names, caption))
         tables.append(_correlation_table(mixture, names, sds, columns))
     if mixture.parts != (mixture.gaussian,):
         estimates = _estimates(mixture, data)
@@ -224,14 +222,14 @@ def parameter_tables(
             tables.append(
                 by_component(values, rows, caption, 3 if parameter == "probability" else None)
             )
-    return [*tables, _gate_table(mixture, data)]
+    return [*tables, _gate_table(mixture, data), *shape_blocks(mixture, names)]
 
 
 def _correlation_table(
     mixture: Mixture, names: list[str], sds: np.ndarray, columns: list[str]
 ) -> Table | None:
     """Return each pair's correlation in each component, unless the family has none."""
-    if len(names) < 2 or mixture.family.endswith("I"):
+    if len(names) < 2 or mixture.family.endswith("I") or mixture.n_factors == 0:
         return None
     correlations = mixture.parameters.covariances / sds[:, :, None] / sds[:, None, :]
     first, second = np.triu_indices(len(names), 1)
