@@ -405,7 +405,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
             data: For a loaded model, the table of the fit.
         """
         kind = kind or next(
-            iter(plots.usual(self._fitted()[1]).keys() & {"profiles"}), plots.KINDS[0]
+            iter(plots.usual(*self._fitted()[:2]).keys() & {"profiles"}), plots.KINDS[0]
         )
         check_choice("kind", kind, (*plots.KINDS, "profiles", "projection", "qq", "cdf"))
         if kind == "profiles":

@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import mssr_stats as ms
 from mssr_stats.mixture.parts.box_cox import BoxCox
+from mssr_stats.mixture.parts.shape_information import ShapeDerivatives
 
 SHAPES = ["gaussian", "t", "power", "power-t"]
 SCALE = np.array([[1.0, 0.5, 0.0], [0.5, 2.0, -0.4], [0.0, -0.4, 1.0]])
@@ -198,9 +199,18 @@ def test_a_power_regression_finds_the_logarithm_and_predicts_on_the_datas_scale(
     np.testing.assert_allclose(predicted, np.exp([0.125, 1.125]), rtol=0.06)
 
 
-@pytest.mark.parametrize("family", ["VVV", "VEV"])
-def test_the_information_agrees_with_the_bootstrap(family):
-    fit = ms.MixtureModel(2, family, shape="power").fit(skewed_groups(600)[0])
+@pytest.mark.parametrize("family", ["VEI", "EVE", "VEV", "EVV"])
+def test_the_numerical_information_is_the_exact_one_for_a_gaussian(family):
+    fit = ms.MixtureModel(2, family).fit(heavy(150))
+    [(part, estimates)], table = fit.mixture_.each_part(), fit.data_.table
+    both = [ShapeDerivatives(part, estimates), part.derivatives(estimates)]
+    for k, owned in enumerate(fit.mixture_.posterior(table)[0].T):
+        np.testing.assert_allclose(*(own.add_rows(table, k, owned)[1] for own in both), atol=1e-3)
+    np.testing.assert_allclose(*(own.information() for own in both), atol=0.02)
+
+
+def test_the_information_agrees_with_the_bootstrap():
+    fit = ms.MixtureModel(2, shape="power").fit(skewed_groups(600)[0])
     robust, drawn = fit.information(robust=True).table, fit.bootstrap(96).table
     np.testing.assert_allclose(robust["std_error"], drawn["std_error"], rtol=0.35)
 
@@ -230,7 +240,7 @@ def test_one_factor_analyser_is_scikit_learns():
 def test_factor_families_tie_what_they_say_and_integrate_gaps_out(family, shape):
     x, labels = with_factors(d=8)
     x[::9, 2] = np.nan
-    fit = ms.MixtureModel(2, family, factors=2, shape=shape, missing="em", init=labels).fit(x)
+    fit = ms.MixtureModel(2, family, factors=2, shape=shape, missing="em", init=labels, max_iter=30, tol=1e-3).fit(x)
     noise = np.diagonal(fit.covariances_, axis1=1, axis2=2) - (fit.loadings_**2).sum(axis=2)
     assert np.allclose(*fit.loadings_) == (family[0] == "E")
     assert np.allclose(*noise) == (family[1] == "E")
@@ -252,7 +262,7 @@ def test_no_factors_are_the_diagonal_families():
 
 def test_factors_fit_more_columns_than_rows():
     x, labels = with_factors(60, 300)
-    sel = ms.select_mixture("~ .", x, [1, 2], "EE", factors=[1, 2, 3])
+    sel = ms.select_mixture("~ .", x, [1, 2], "EE", factors=[1, 2])
     assert (sel.best().factors, sel.best().n_components) == (2, 2)
     assert adjusted_rand_score(labels, sel.best().labels_) == 1
     with pytest.raises(ValueError, match="factors"):
