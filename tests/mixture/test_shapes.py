@@ -201,7 +201,7 @@ def test_a_power_regression_finds_the_logarithm_and_predicts_on_the_datas_scale(
 
 @pytest.mark.parametrize("family", ["VEI", "EVE", "VEV", "EVV"])
 def test_the_numerical_information_is_the_exact_one_for_a_gaussian(family):
-    fit = ms.MixtureModel(2, family).fit(heavy(150))
+    fit = ms.MixtureModel(2, family).fit(with_factors(d=3)[0])
     [(part, estimates)], table = fit.mixture_.each_part(), fit.data_.table
     both = [ShapeDerivatives(part, estimates), part.derivatives(estimates)]
     for k, owned in enumerate(fit.mixture_.posterior(table)[0].T):
