@@ -240,7 +240,9 @@ def test_one_factor_analyser_is_scikit_learns():
 def test_factor_families_tie_what_they_say_and_integrate_gaps_out(family, shape):
     x, labels = with_factors(d=8)
     x[::9, 2] = np.nan
-    fit = ms.MixtureModel(2, family, factors=2, shape=shape, missing="em", init=labels, max_iter=30, tol=1e-3).fit(x)
+    fit = ms.MixtureModel(
+        2, family, factors=2, shape=shape, missing="em", init=labels, max_iter=30, tol=1e-3
+    ).fit(x)
     noise = np.diagonal(fit.covariances_, axis1=1, axis2=2) - (fit.loadings_**2).sum(axis=2)
     assert np.allclose(*fit.loadings_) == (family[0] == "E")
     assert np.allclose(*noise) == (family[1] == "E")
