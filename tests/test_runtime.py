@@ -1,7 +1,10 @@
 """Jobs, output files and the memory guard."""
 
 import multiprocessing
+import runpy
+import sys
 import threading
+import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import count, islice
 
@@ -13,7 +16,9 @@ from mssr_stats.runtime import (
     atomic_output,
     check_output,
     checkpoint,
+    compiling,
     job_stream,
+    jobs,
     require_memory,
     thread_map,
 )
@@ -95,3 +100,42 @@ def test_a_call_after_a_fork_agrees():
     before = results()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(results).get(timeout=120) == before
+
+
+def test_a_log_file_gets_whole_lines_and_no_bar(capsys, monkeypatch):
+    monkeypatch.delenv("MSSR_QUIET", raising=False)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    assert list(jobs.progress(range(3), "Short")) == [0, 1, 2]
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(jobs, "_LOG_SECONDS", 0.01)
+    for _ in jobs.progress(range(3), "Long"):
+        time.sleep(0.02)
+    log = capsys.readouterr().err
+    assert log.startswith("Long:") and log.endswith("\n") and "\r" not in log
+
+
+def test_a_cut_cache_file_is_compiled_again(tmp_path):
+    source = "from mssr_stats.runtime import kernel\n@kernel\ndef twice(x):\n    return 2 * x\n"
+    (tmp_path / "doubling.py").write_text(source)
+
+    def fresh_kernel():
+        return runpy.run_path(str(tmp_path / "doubling.py"), run_name=__name__)["twice"]
+
+    assert fresh_kernel()(2) == 4
+    for pattern in ("*.nbc", "*.nbi"):
+        (file,) = tmp_path.rglob(pattern)
+        file.write_bytes(file.read_bytes()[:60])
+        assert fresh_kernel()(3) == 6
+        again = fresh_kernel()
+        assert again(4) == 8 and again.stats.cache_hits
+
+
+def test_a_constant_in_an_imported_file_renews_a_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling, "_ROOT", tmp_path)
+    (tmp_path / "a.py").write_text("from mssr_stats.b import (\n    TWICE,\n)\n")
+    (tmp_path / "b.py").write_text("from mssr_stats.c import ONCE\nTWICE = 2 * ONCE\n")
+    editions = set()
+    for value in (1, 2):
+        (tmp_path / "c.py").write_text(f"ONCE = {value}\n")
+        editions.add(compiling._edition.__wrapped__(tmp_path / "a.py"))
+    assert len(editions) == 2

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 _PACKAGE = __name__.partition(".")[0]
 _ROOT = Path(__file__).parents[1]
@@ -34,6 +34,22 @@ class _CompileNotice(event.Listener):
 
 
 event.register("numba:compile", _CompileNotice())
+
+
+class _MendingCache(caching.FunctionCache):
+    """numba's cache on disk, for which a damaged file or a full disk only costs a compilation."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a cut file can fail in any way
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(sig, data)
 
 
 @cache
@@ -77,7 +93,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         dispatcher = numba.njit(**settings)(function)
         with contextlib.suppress(RuntimeError):  # raised where no folder is writable
-            dispatcher.enable_caching()
+            dispatcher._cache = _MendingCache(function)
         return dispatcher
 
     return compiled if function is None else compiled(function)

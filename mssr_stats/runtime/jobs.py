@@ -16,6 +16,7 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_LOG_SECONDS = 30.0
 _QUIET_SECONDS = 2.0
 _CORES = joblib.cpu_count()
 _worker = threading.local()  # in a pool's thread, `stop` is the event that cancels its work
@@ -37,6 +38,15 @@ def checkpoint() -> None:
         raise CancelledError
 
 
+class _LogLines(tqdm):
+    """A bar for a log file, where nothing can be redrawn."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None:
+            print(self.format_meter(**self.format_dict | {"ncols": 0}), file=self.fp, flush=True)
+        return False
+
+
 def progress(
     items: Iterable[Item] | None = None,
     label: str | None = None,
@@ -45,16 +55,19 @@ def progress(
 ) -> Any:
     """Return a tqdm bar on standard error that shows the time left once a job proves long.
 
+    Outside a terminal or notebook it writes an occasional line instead.
     There is no bar without a label, inside another job, or when `MSSR_QUIET` is set.
     """
     quiet = sys.stderr is None or bool(os.environ.get("MSSR_QUIET"))  # a windowed program has none
-    return tqdm(
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return (tqdm if watched else _LogLines)(
         items,
         desc=label,
         total=total,
         unit=unit,
-        delay=_QUIET_SECONDS,
-        mininterval=0.2 if sys.stderr and sys.stderr.isatty() else _QUIET_SECONDS,
+        delay=_QUIET_SECONDS if watched else _LOG_SECONDS,
+        mininterval=0.2 if watched else _LOG_SECONDS,
+        maxinterval=_LOG_SECONDS,
         leave=False,
         disable=quiet or label is None or hasattr(_worker, "stop"),
     )
