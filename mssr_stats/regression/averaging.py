@@ -39,7 +39,8 @@ def subset_weights(
         return found.fits.subsets[shares > _NEGLIGIBLE], shares[shares > _NEGLIGIBLE]
     problem, pool, rng = fitter.problem, Pool(fitter), np.random.default_rng(seed)
     chains = pool.add(found.fits.subsets[rng.choice(len(shares), _CHAINS, p=shares)])
-    subsets, scores, visits = pool.fits.subsets[chains], pool.scores(criterion, chains), []
+    subsets, scores = pool.fits.subsets[chains], pool.scores(criterion, chains)
+    visits: list[np.ndarray] = []
     while len(visits) < _SWEEPS and (pool.seconds < seconds or len(visits) < 2):
         pool.forget()
         for term in np.flatnonzero(~problem.forced):
@@ -97,7 +98,7 @@ class AveragedRegression(Saveable, Result):
         order = np.argsort(shares)
         heavy, used = order[np.cumsum(shares[order]) > 1e-8], inclusion > 0
         return cls(
-            NewRows.of(problem, subsets.any(axis=0)),
+            NewRows.of(problem, subsets.max(axis=0)),
             problem.distribution,
             method,
             *(mean[used], covariance[np.ix_(used, used)], np.minimum(inclusion[used], 1)),
@@ -178,4 +179,5 @@ class AveragedRegression(Saveable, Result):
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         spec, names = state["new_rows"]
-        return cls(**state | {"new_rows": NewRows(DesignSpec.from_state(spec), names)})
+        state["new_rows"] = NewRows(DesignSpec.from_state(spec), names)
+        return cls(**state)

@@ -95,6 +95,7 @@ def compare(
         sentences.append("A density is taken for a count's probability, which suits large counts.")
     if not alike:
         sentences.append("ICOMP is left out: it is not defined alike for all of these models.")
+    options = {"distribution": distribution, "criterion": criterion, "codes": codes}
     return Comparison(
         candidate_table(candidates, ["model"], criteria),
         [fits[at][0] if at in fits else model for at, model in enumerate(given)],
@@ -104,9 +105,7 @@ def compare(
         title=f"Models of {scale}",
         description=sentences,
         notes=[ICOMP_NOTE] * (alike and reference.kind == "regression"),
-        call=_call(models, fits, distribution=distribution, criterion=criterion, codes=codes)
-        if len(fits) == len(given)
-        else "",
+        call=_call(models, fits, **options) if len(fits) == len(given) else "",
     )
 
 

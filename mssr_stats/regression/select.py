@@ -23,7 +23,7 @@ from mssr_stats.selection import Candidate, Selection, candidate_table
 
 CRITERIA = ("AIC", "AICc", "SBC", "ICOMP_IFIM", "ICOMP_PEU")
 
-_ALL_LISTED = 2**14  # subsets: the table of a longer search holds only the leading ones
+_ALL_LISTED = 2**15  # subsets: the table of a longer search holds only the leading ones
 _LEADING = 200  # for each criterion, there
 _DRAWN, _REPORTED = 20, 30
 _FOLDS = 10
@@ -94,6 +94,14 @@ class RegressionSelection(Selection[Any]):
         """Each term's share of the evidence under the default criterion: see `term_weights`."""
         return self.term_weights(self.criterion).iloc[:, 0].rename("inclusion")
 
+    def ranking(self, criterion: str | None = None) -> pd.DataFrame:
+        """Return the listed subsets from best to worst, with their weights among all fitted."""
+        ranked, name = super().ranking(criterion), self._criterion(criterion)
+        if len(ranked) and len(self.table) < len(self._found.fits) and name in self.exact:
+            gaps = self._found.fits.scores(name, self._fitter.n) - ranked[name].min()
+            ranked["weight"] = np.exp(-ranked["gap"] / 2) / np.exp(-gaps / 2).sum()
+        return ranked
+
     def term_weights(self, criteria: str | Sequence[str] | None = None) -> pd.DataFrame:
         """Return, for each term and criterion, the summed weight of the subsets that have it."""
         wanted = [criteria] if isinstance(criteria, str) else criteria or self._scored()
@@ -141,6 +149,7 @@ class RegressionSelection(Selection[Any]):
     def winner_summary(self, criterion: str | None = None) -> Summary:
         """Return the winner's `coefficients` as text."""
         problem, table = self._fitter.problem, self.coefficients(criterion)
+        table["p"] = ["<0.0001" if p < 1e-4 else f"{p:.4f}" for p in table["p"]]
         name = f"{problem.design.response_names[0]} ~ {problem.label(self._subset(criterion))}"
         return Summary(f"The winner: {name}", _scale_of_coefficients(problem), table, _P_VALUES)
 
@@ -227,6 +236,8 @@ class RegressionSelection(Selection[Any]):
         if len(blocks) == 1:
             return [*blocks, self.notes]
         first, notes, winners, *_, leading = blocks
+        if not self._found.complete:  # much of the weight lies in subsets that were passed over
+            leading.frame = leading.frame.drop(columns="weight")
         position, problem = self._winner(None), self._fitter.problem
         if inexact := [name for name in _criteria(self._fitter) if name not in self.exact]:
             notes.append(
@@ -295,7 +306,8 @@ def select_regression(
     fitter = Fitter(problem, problem.weights, icomp_scale == "raw", folds, n_jobs=n_jobs)
     found = search(fitter, _criteria(fitter), budget)
     call = call_text(
-        *(select_regression, repr(formula), "data", *problem.design.weights_argument("weights")),
+        select_regression,
+        *(repr(formula), "data", *problem.design.weights_argument("weights")),
         **{"distribution": problem.distribution, "criterion": criterion, "force": force},
         **{"max_terms": max_terms, "cv": cv, "icomp_scale": icomp_scale, "budget": budget},
         codes=codes,
