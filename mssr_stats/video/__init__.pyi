@@ -17,6 +17,7 @@ from .files import write_video as write_video
 from .scoring import compare_methods as compare_methods
 from .scoring import score_background as score_background
 from .scoring import score_masks as score_masks
+from .segmentation.masks import SegmentSettings as SegmentSettings
 from .segmentation.segmenter import iter_segment as iter_segment
 from .segmentation.segmenter import segment as segment
 from .stabilization import Stabilized as Stabilized

@@ -20,6 +20,7 @@ from mssr_stats.frames.align.blocks import (
     Match,
 )
 from mssr_stats.frames.align.motion import MODELS, Motion, check_reference, transform
+from mssr_stats.frames.align.warp import largest_shift
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class CameraSettings:
 
     min_overlap: float = 0.6  # share of its anchor that a frame must show, or become the anchor
     look_ahead: int = 5  # frames: a shorter break is a flash or something passing, not a cut
+    settled: float = 0.03  # share of the frame that a new scene may move in those frames
+    patience: int = 50  # frames without a match, after which a moving picture is a new scene too
+    glimpses: int = 16  # earlier frames that are kept, to recognise a scene that was covered
 
 
 _SETTINGS = CameraSettings()
@@ -146,6 +150,7 @@ def _follow_camera(clip: Clip, model: str) -> Iterator[Pose]:
     stream = (DetailImage(frame, clip.ignore) for frame in clip)
     ahead: deque[DetailImage] = deque()
     anchor: _Anchor | None = None
+    glimpses: list[tuple[DetailImage, np.ndarray]] = []
     for position in range(len(clip)):
         ahead.extend(islice(stream, _SETTINGS.look_ahead + 1 - len(ahead)))
         runtime.checkpoint()
@@ -157,8 +162,18 @@ def _follow_camera(clip: Clip, model: str) -> Iterator[Pose]:
                 pose = anchor.pose
                 anchor = _Anchor(view, position, pose.shot, pose.matrix, model)
                 anchor.pose = replace(anchor.pose, model=pose.model)
-        elif _is_cut(anchor, view, ahead):
-            anchor = _Anchor(view, position, anchor.pose.shot + 1, np.eye(3), model)
+        elif _is_new_scene(anchor, view, ahead):
+            to_shot = _recognise(view, glimpses, model)
+            if to_shot is None:
+                anchor, glimpses = (
+                    _Anchor(view, position, anchor.pose.shot + 1, np.eye(3), model),
+                    [],
+                )
+            else:
+                anchor = _Anchor(view, position, anchor.pose.shot, to_shot, model)
+        if position % 4 == 0:
+            glimpses = glimpses[:: 1 + (len(glimpses) >= _SETTINGS.glimpses)]
+            glimpses.append((view, anchor.pose.matrix))
         yield anchor.pose
 
 
@@ -171,6 +186,8 @@ class _Anchor:
         self.template, self.to_shot, self.model = BlockTemplate(view), to_shot, model
         self.pose = Pose(to_shot, np.eye(3), position, shot)
         self.latest = view
+        self.lost = 0  # frames since the latest that registered
+        self.sudden = True  # that one was in plain view, so that nothing was covering the scene
         self.spare: tuple[BlockTemplate, np.ndarray] | None = None
 
     def find(self, view: DetailImage) -> Match | None:
@@ -182,7 +199,9 @@ class _Anchor:
         tried = self.template if self.spare is None else self.spare[0]
         if not _is_fair(matches[-1]) and self.latest is not tried.view:
             kept, self.spare = self.spare, (BlockTemplate(self.latest), guess)
-            self.spare[0].distrust_changes(self.template, guess)
+            self.spare[0].distrust_changes(
+                tried, np.linalg.solve(kept[1], guess) if kept else guess
+            )
             matches.append(self._through_spare(view))
             if _choose(matches) is not matches[-1]:
                 self.spare = kept
@@ -192,12 +211,12 @@ class _Anchor:
         """Move `pose` on to a frame, and say whether that registered."""
         match = self.find(view)
         if match is None:
-            self.pose = replace(self.pose, registered=False)
+            self.pose, self.lost = replace(self.pose, registered=False), self.lost + 1
             return False
         matrix = self.to_shot @ match.matrix
         anchor, shot = self.pose.anchor, self.pose.shot
         self.pose = Pose(matrix / matrix[2, 2], match.matrix, anchor, shot, match.model)
-        self.latest = view
+        self.latest, self.lost, self.sudden = view, 0, _is_fair(match)
         return True
 
     def _through_spare(self, view: DetailImage) -> Match | None:
@@ -222,11 +241,31 @@ def _choose(matches: list[Match | None]) -> Match | None:
     return next((match for match in found if match.share >= best / 2), None)
 
 
-def _is_cut(anchor: _Anchor, view: DetailImage, ahead: deque[DetailImage]) -> bool:
-    """A frame starts a shot if the next one matches it, and the old scene does not come back."""
-    if not ahead or BlockTemplate(view).match(ahead[0], np.eye(3), anchor.model) is None:
-        return False
-    return all(anchor.find(later) is None for later in ahead)
+def _is_new_scene(anchor: _Anchor, view: DetailImage, ahead: deque[DetailImage]) -> bool:
+    """Say whether a frame that is lost shows a picture that lasts, and the old one stays away.
+
+    A cut takes the scene away at once. An object covers it bit by bit, and then keeps moving.
+    """
+    template, shape = BlockTemplate(view), np.multiply(view.image.shape, view.factor)
+    match = template.match(ahead[0], np.eye(3), anchor.model) if ahead else None
+    if match is not None and not (anchor.sudden or anchor.lost > _SETTINGS.patience):
+        match = template.match(ahead[-1], match.matrix, anchor.model)
+        if not _is_fair(match) or largest_shift(match.matrix, shape) > _SETTINGS.settled * max(
+            shape
+        ):
+            return False
+    return match is not None and all(anchor.find(later) is None for later in ahead)
+
+
+def _recognise(
+    view: DetailImage, glimpses: list[tuple[DetailImage, np.ndarray]], model: str
+) -> np.ndarray | None:
+    """Return a frame's matrix to the shot, if an earlier frame showed part of it in that place."""
+    for earlier, to_shot in glimpses:
+        match = BlockTemplate(view).match(earlier, np.eye(3), model)
+        if match is not None and _overlap(match.matrix, view.image.shape) > 0.9:
+            return to_shot @ np.linalg.inv(match.matrix)
+    return None
 
 
 def _overlap(matrix: np.ndarray, shape: tuple[int, ...]) -> float:

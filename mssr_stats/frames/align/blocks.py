@@ -55,6 +55,20 @@ class Match:
     share: float
 
 
+def without_hot_pixels(grey: np.ndarray) -> np.ndarray:
+    """Level the pixels that stand far out from all eight neighbours, which no lens could draw.
+
+    Such defects of the sensor stay put when the scene moves, and can outweigh a dim scene.
+
+    >>> without_hot_pixels(np.pad([[99.0]], 3).astype(np.float32)).max().item()
+    0.0
+    """
+    ring = np.array([[1, 1, 1], [1, 0, 1], [1, 1, 1]], np.uint8)
+    low, high = cv2.erode(grey, ring), cv2.dilate(grey, ring)
+    level, spread = grey.clip(low, high), high - low
+    return np.where(np.abs(grey - level) > 2 * spread + spread[::4, ::4].mean(), level, grey)
+
+
 class DetailImage:
     """A frame prepared for matching: grey, band-passed, and free of its units and brightness."""
 
@@ -64,6 +78,7 @@ class DetailImage:
         self.ignore = None if ignore is None else self._reduced(ignore.astype(np.float32)) > 0
         if self.ignore is not None and not self.ignore.all():
             grey = np.where(self.ignore, grey[~self.ignore].mean(), grey)
+        grey = without_hot_pixels(grey)
         self.side = int(np.clip(min(grey.shape) // 12 * 2 + 1, 7, 15))
         detail = cv2.GaussianBlur(grey, (0, 0), 1.0) - cv2.blur(grey, (2 * self.side - 5,) * 2)
         # The floor keeps the rounding error of a flat frame from passing for texture.
@@ -128,12 +143,12 @@ class BlockTemplate:
         self.patches = view.patches(self.centres) if textured.any() else np.empty((0, 0))
 
     def distrust_changes(self, earlier: BlockTemplate, to_earlier: np.ndarray) -> None:
-        """Start the blocks that an earlier frame does not show, as on an object, with few votes."""
+        """Start the blocks that an earlier frame does not show, as on an object, with no vote."""
         if len(self.centres):
             back = np.linalg.inv(rescale(to_earlier, 1 / self.view.factor))
             moved = warp(earlier.view.image, back, interpolation="linear")
             correlation = (self.patches * self.view.patches(self.centres, moved)).sum(axis=1)
-            self.record[correlation <= BLOCKS.min_correlation] = 0.1
+            self.record[correlation <= BLOCKS.min_correlation] = 0
 
     def match(self, view: DetailImage, guess: np.ndarray, model: str) -> Match | None:
         """Return the motion from `view` to the template, or None if too few blocks agree."""

@@ -14,7 +14,7 @@ from mssr_stats.frames.align.motion import check_reference
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.images import white_level
 from mssr_stats.video.background.methods import CRITERION, ONLINE, check_method
-from mssr_stats.video.background.occupancy import OccupancySettings, find_occupancy
+from mssr_stats.video.background.occupancy import NO_BACKGROUND, OccupancySettings, find_occupancy
 from mssr_stats.video.background.pixels import Histories, select_pixels
 from mssr_stats.video.background.result import Background
 from mssr_stats.video.scene.alignment import Canvas, find_motion, runs, steadier
@@ -217,7 +217,13 @@ def _fit_mixtures(
     clean, factor = None, settings.factor(histories.frames.shape[1:])
     if rule == "neighbours":
         small = np.stack([in_levels(t) for t in range(len(histories.frames))])
-        clean = find_occupancy(small, levels.rounding, settings, n_jobs).clean
+        occupancy = find_occupancy(small, levels.rounding, histories.criterion, settings, n_jobs)
+        if occupancy.groundless:
+            warnings.warn(NO_BACKGROUND, stacklevel=3)
+        # The picture shows the commonest state of the scene, wherever that uncovers the ground.
+        common = occupancy.clean & (occupancy.states == 0)[:, None, None]
+        clean = np.zeros(small.shape[:3], bool)
+        clean[occupancy.chosen] = np.where(common.any(axis=0), common, occupancy.clean)
     mixtures = select_pixels(histories, n_jobs, label, clean, factor)
     background.image, background.component = mixtures.image, mixtures.component
     background.n_components, background.family = mixtures.n_components, mixtures.family

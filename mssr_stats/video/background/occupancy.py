@@ -1,7 +1,8 @@
-"""Which samples of each pixel show the background, judged from the pixel's neighbours.
+"""Which samples of each pixel show the background.
 
-One pixel's history cannot tell a parked car from the road. Its neighbours can: objects are
-compact regions that change together, and their outlines are edges.
+A pixel's selected components are the candidates. The background is the one that is still while it
+is seen and that continues its neighbours, however seldom that is. The evidence is regional, so all
+of this runs on a small copy of the frames.
 """
 
 from dataclasses import dataclass, field
@@ -10,25 +11,52 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from mssr_stats.runtime import checkpoint
-from mssr_stats.video.scene.images import brightness, disk, quantile, regions_of
-from mssr_stats.video.scene.light import LightSettings, match_light
+from mssr_stats.mixture.search.small_tables import select_many
+from mssr_stats.runtime import checkpoint, thread_map
+from mssr_stats.video.background.continuity import choose_components
+from mssr_stats.video.scene.images import brightness, disk, is_blank, quantile, regions_of
+from mssr_stats.video.scene.levels import spread
+from mssr_stats.video.scene.light import LightSettings, fit_exposure, match_light
+from mssr_stats.video.scene.stillness import find_steps, light_steps, stir_of
+
+NO_BACKGROUND = (
+    "The frames show no lasting background: most of the picture keeps changing. Objects may fill "
+    "the view throughout, or the camera may move in a way that cannot be followed. Choose a longer "
+    "span, or a region (roi) in which the ground shows."
+)
+_FEWEST_FOR_A_MIXTURE = 8  # with fewer frames, each sample is a candidate by itself
+_PIXELS_AT_ONCE = 2500
 
 
 @dataclass(frozen=True)
 class OccupancySettings:
     """The constants of `find_occupancy`. Lengths are in pixels of the small copy."""
 
-    pixels: int = 24_000  # in the small copy of the frames, which holds the regional evidence
-    quiet_share: float = 0.2  # of the frames, from which a pixel's first value is taken
-    changed: float = 4.0  # multiple of a pixel's usual residual at which it has changed
-    ridge: float = 4.0  # multiple of its surroundings' residual that a thin line may claim
+    pixels: int = 16_000  # in the small copy of the frames
+    even_frames: int = 48  # spread evenly over the clip, to which the mixtures are fitted
+    still_frames: int = 16  # further frames, each the stillest of its stretch of the clip
+    max_components: int = 4  # of a pixel; 1 leaves nothing to choose
+    least_sd: float = 2.0  # of a component, in levels
+    still: float = 1.5  # multiple of the noise up to which all stir is equally still
+    neighbourhood: int = 17  # pixels across the square whose median stir counts
+    stillness: float = 1.0  # cost of a component, for each unit of its log stir
+    rarity: float = 0.1  # cost of a component, for each unit by which its log weight falls
+    seam: float = 2.0  # cost of two neighbouring components that are never seen together
+    outline: float = 2.0  # cost of two that have an object's outline between them
+    contrast: float = 8.0  # levels: a step of colour that counts half in those two costs
+    quiet_share: float = 0.05  # of the frames, in which a place shows its usual residual
+    changed: float = 4.0  # multiple of that residual at which a sample is not background
     margin: int = 2  # around a changed region, whose samples are not clean either
     returns: float = 4  # to one colour, that make it a state of the background; inf: never
-    rounds: int = 5  # of repairing the plate; 1 looks for no ghosts
-    sharper: float = 1.25  # ratio of a ghost's outline in the plate to that in the frame
-    abrupt: float = 0.25  # share of a ghost's contrast that lies in one step at its outline
-    still_share: float = 0.75  # of a ghost's pixels, which must be unchanged in the next frame
+    rounds: int = 2  # of measuring the usual residual and finding the clean samples
+    crowded: float = 0.4  # share of the time for which objects surround the middle of a crowd
+    slack: float = 0.4  # share of a change of light by which a pixel may depart from it
+    drift: float = 3.0  # levels a frame, beyond the noise: no object makes a slower change
+    relighting: float = 5.0  # multiple of a change of the whole picture that a sunlit wall may make
+    hidden: float = 0.5  # share of the picture that never settles, if there is no background
+    max_states: int = 6  # of the whole scene, each with a picture of its own
+    state_sd: float = 1.5  # least sd of a state, in levels at the average pixel
+    state_frames: int = 4  # the fewest frames that make a state
     light: LightSettings = field(default_factory=LightSettings)
 
     def factor(self, shape: tuple[int, ...]) -> int:
@@ -38,97 +66,241 @@ class OccupancySettings:
 
 @dataclass
 class Occupancy:
-    """`clean` (T, h, w) is True where a sample shows the background, whose image is `plate`.
+    """What the small copy of a clip says of its background.
 
-    A `crowded` pixel is never clear of objects, and its clean samples are only the likeliest.
+    Attributes:
+        chosen: The positions of the n frames that were judged.
+        clean: True where one of their samples shows the background. Shape (n, h, w).
+        states: Each one's state of the scene, such as sun or cloud; 0 is the commonest. Shape (n,).
+        still: True where a sample, of any frame, is as still as its place gets. Shape (T, h, w).
+        groundless: Most of the picture shows no lasting background.
     """
 
+    chosen: np.ndarray
     clean: np.ndarray
-    plate: np.ndarray
-    crowded: np.ndarray
+    states: np.ndarray
+    still: np.ndarray
+    groundless: bool
 
 
 def find_occupancy(
-    frames: np.ndarray, rounding: float, settings: OccupancySettings, n_jobs: int = 1
+    frames: np.ndarray, rounding: float, criterion: str, settings: OccupancySettings, n_jobs: int
 ) -> Occupancy:
     """Find the clean samples of aligned frames (T, h, w, channels), in levels, NaN where missing.
 
-    `rounding` is the recording step in levels. The steps are:
-
-    1. Start from each pixel's median over the frames in which its surroundings change least.
-    2. Mark the regions of each frame that differ from this plate by much more than usual.
-    3. Release a region that keeps returning to one place and colour: it blinks or sways.
-    4. A still region whose outline is sharper in the plate than in the frame is a ghost: the
-       object is in the plate, and the frame shows the background. Repair the plate and repeat.
+    `rounding` is the recording step in levels, and `criterion` selects the mixtures.
     """
-    plate = quantile(frames, 0.5, None, n_jobs) if len(frames) > 2 else frames[0]
-    frames = np.stack([match_light(frame, plate, settings.light) for frame in frames])
-    seen = ~np.isnan(frames[..., 0])
-    reach = int(np.sqrt(plate[..., 0].size) / 8) | 1
-    stir = _stir(frames)
-    for turn in range(3):
-        unrest = _pool(stir + _residuals(frames, plate) if turn or len(frames) < 3 else stir, reach)
-        quiet = seen & (unrest <= quantile(unrest, settings.quiet_share, seen, n_jobs))
-        plate = quantile(frames, 0.5, quiet, n_jobs)
+    steps, noise = find_steps(frames, rounding)
+    stir = stir_of(steps)[: len(frames)] / noise
+    still = stir < settings.light.still * quantile(stir, 0.05, None, n_jobs).clip(1, 2)
+    unrest = np.log1p(stir[:, ::4, ::4]).mean(axis=(1, 2))
+    blank = np.array([is_blank(frame) for frame in frames])
+    usable = np.flatnonzero(~blank | blank.all())
+    stretches = np.array_split(usable, min(settings.still_frames, len(usable)))
+    stillest = [stretch[unrest[stretch].argmin()] for stretch in stretches if len(stretch)]
+    chosen = np.union1d(usable[spread(len(usable), settings.even_frames)], stillest)
+    raw, stir = frames[chosen].astype(np.float32), stir[chosen]
 
-    clean, votes = quiet, max(min(3, len(frames) // 4), len(frames) // 16, 1)
+    def under_light_of(picture: np.ndarray) -> np.ndarray:
+        pairs = zip(raw, still[chosen], strict=True)
+        return np.stack(
+            thread_map(lambda p: match_light(p[0], picture, p[1], light), pairs, n_jobs)
+        )
+
+    light = settings.light
+    levelled = under_light_of(raw[unrest[chosen].argmin()])
+    background = _background_samples(levelled, stir, rounding, criterion, settings, n_jobs)
+
+    # A component may be broad, so the picture is taken from its quietest samples.
+    wide = _pool(stir, int(np.sqrt(stir[0].size) / 8) | 1)
+    background &= wide <= 2 * np.fmax(quantile(wide, 0, background, n_jobs), 1)
+    plate, unlit = (quantile(each, 0.5, background, n_jobs) for each in (levelled, raw))
+    matched = under_light_of(plate)
+    errors = _least_errors(matched - plate, raw - unlit)
+    slack = settings.slack * np.fmax(brightness(np.abs(matched - plate - raw + unlit)), 0)
+    drift = noise + settings.drift + settings.relighting * light_steps(frames)
+    spells = _spells(steps > drift[:, None, None], chosen)
+    clean = _clean_samples(errors, slack, wide, spells, background, rounding, settings)
+
+    exposures = [fit_exposure(f, plate, s, light) for f, s in zip(raw, still[chosen], strict=True)]
+    pictures = np.where(
+        clean[..., None], raw, [gain * plate + offset for gain, offset in exposures]
+    )
+    states = _states(brightness(pictures), criterion, settings)
+    return Occupancy(
+        chosen, clean, states, still, _hidden(errors, clean, raw, noise) > settings.hidden
+    )
+
+
+def _spells(abrupt: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Count the abrupt changes near each pixel before each chosen frame, shape (n, h, w).
+
+    Samples with equal counts lie in one spell, in which nothing came or went.
+    """
+    near = [cv2.dilate(each.view(np.uint8), disk(4)) for each in abrupt]
+    return np.cumsum([np.zeros_like(near[0]), *near], axis=0, dtype=np.int16)[chosen]
+
+
+def _background_samples(
+    frames: np.ndarray,
+    stir: np.ndarray,
+    rounding: float,
+    criterion: str,
+    settings: OccupancySettings,
+    n_jobs: int,
+) -> np.ndarray:
+    """Select each pixel's mixture, and return the samples (n, h, w) of its background component."""
+    seen = ~np.isnan(frames[..., 0])
+    if len(frames) < _FEWEST_FOR_A_MIXTURE:
+        members = np.broadcast_to(np.arange(len(frames))[:, None, None], seen.shape)
+    else:
+        sd = max(settings.least_sd, rounding)
+        members = _memberships(
+            frames, sd, ("EII", "VII"), settings.max_components, criterion, n_jobs
+        )
+    members = np.where(seen, members, -1)
+    # The median ignores the thin band of change at the edge of a plain object.
+    codes = (32 * np.log1p(stir.clip(0))).clip(0, 255).astype(np.uint8)
+    stir = np.expm1(np.stack([cv2.medianBlur(each, settings.neighbourhood) for each in codes]) / 32)
+    colours, costs = [], []
+    for k in range(max(members.max(), 0) + 1):
+        own = members == k
+        colours.append(quantile(frames, 0.5, own, n_jobs))
+        unrest = np.log(np.fmax(quantile(stir, 0.2, own, n_jobs), settings.still))
+        rarity = -np.log(np.maximum(own.mean(axis=0), 1e-9))
+        cost = settings.stillness * unrest + settings.rarity * rarity
+        costs.append(np.where(own.any(axis=0), cost, np.inf))
+    weights = settings.contrast, settings.seam, settings.outline
+    return members == choose_components(members, np.stack(colours, 2), np.stack(costs, 2), *weights)
+
+
+def _memberships(
+    samples: np.ndarray,
+    sd: float,
+    families: tuple[str, ...],
+    most: int,
+    criterion: str,
+    n_jobs: int = 1,
+) -> np.ndarray:
+    """Select a spherical mixture for each history in `samples` (n, ..., channels).
+
+    Returns each sample's likeliest component, shape (n, ...). No sd falls below `sd`.
+    """
+    count, d = len(samples), samples.shape[-1]
+
+    def of_part(values: np.ndarray) -> np.ndarray:
+        seen, values = ~np.isnan(values[..., 0]), np.rint(np.nan_to_num(values) / sd)
+        fit = select_many(values, seen, np.ones(d), families, most, criterion)
+        variances = fit.covariances[:, None, :, 0, 0]
+        squares = sum((values[..., c, None] - fit.means[:, None, :, c]) ** 2 for c in range(d))
+        costs = squares / variances + d * np.log(variances)
+        return (costs - 2 * np.log(fit.weights + 1e-300)[:, None]).argmin(axis=2).astype(np.int8)
+
+    histories = samples.reshape(count, -1, d).swapaxes(0, 1)
+    parts = np.array_split(histories, -(-len(histories) // _PIXELS_AT_ONCE))
+    return np.concatenate(thread_map(of_part, parts, n_jobs)).T.reshape(samples.shape[:-1])
+
+
+def _states(pictures: np.ndarray, criterion: str, settings: OccupancySettings) -> np.ndarray:
+    """Return each picture's component in the mixture of their leading principal components."""
+    values = pictures[:, ::2, ::2].reshape(len(pictures), -1).astype(float)
+    values = np.nan_to_num(values - quantile(values[:, None], 0.5))
+    values -= values.mean(axis=0)
+    variances, vectors = np.linalg.eigh(values @ values.T / values.shape[1])
+    scores = (vectors * np.sqrt(variances.clip(0)))[:, -3:]
+    members = _memberships(scores, settings.state_sd, ("EII",), settings.max_states, criterion)
+    sizes = np.bincount(members)
+    kept = np.argsort(-sizes, stable=True)[: max(np.sum(sizes >= settings.state_frames), 1)]
+    centres = np.array([scores[members == k].mean(axis=0) for k in kept])
+    nearest = np.linalg.norm(scores[:, None] - centres, axis=2).argmin(axis=1)
+    return np.unique(nearest, return_inverse=True)[1]
+
+
+def _least_errors(lit: np.ndarray, unlit: np.ndarray) -> np.ndarray:
+    """Return the residuals if each pixel follows the frame's light as far as suits it.
+
+    When a cloud darkens the ground, the sky stays as it was. `lit` are the residuals of pixels
+    that follow the light fully, and `unlit` of those that do not follow it at all.
+    """
+    way = lit - unlit
+    share = -brightness(unlit * way) / (brightness(way * way) + 1e-3)
+    return unlit + share.clip(0, 1.3)[..., None] * way
+
+
+def _clean_samples(
+    errors: np.ndarray,
+    slack: np.ndarray,
+    stir: np.ndarray,
+    spells: np.ndarray,
+    likeliest: np.ndarray,
+    rounding: float,
+    settings: OccupancySettings,
+) -> np.ndarray:
+    """Return the samples outside the compact regions that differ by much more than usual.
+
+    Where that leaves none, the `likeliest` samples are returned.
+    """
+    seen = ~np.isnan(errors[..., 0])
+    sizes = np.fmax(brightness(np.abs(errors)), 0)
+    pooled = _pool(sizes, 3)
+    around = np.log(_pool(sizes, int(np.sqrt(sizes[0].size) / 8) | 1).clip(0) + 1) + np.log(
+        stir.clip(0) + 1
+    )
+    clean = seen & (around <= quantile(around, settings.quiet_share, seen))
     for turn in range(settings.rounds):
         checkpoint()
-        residuals = _residuals(frames, plate)
-        pooled = _pool(residuals, 3)
-        tolerance = _tolerance(quantile(pooled, 0.5, clean, n_jobs), rounding, settings)
-        changed = _regions(pooled / tolerance, settings.changed) & seen
-        changed &= ~_recurring(frames, changed, tolerance, settings.returns)
-        occupied = np.stack([cv2.dilate(c.view(np.uint8), disk(settings.margin)) for c in changed])
-        clean = seen & (occupied == 0)
-        crowded = ~clean.any(axis=0)
-        if crowded.any():
-            around = np.where(seen[:, crowded], _pool(residuals, 7)[:, crowded], np.nan)
-            clean[:, crowded] = around <= quantile(around[:, None], settings.quiet_share / 2)
-        if turn < settings.rounds - 1:
-            ghosts = _ghosts(frames, plate, changed, residuals, tolerance, settings)
-            clean = np.where(ghosts.sum(axis=0) >= votes, ghosts, clean)
-        plate, before = quantile(frames, 0.5, clean, n_jobs), plate
-        if turn and not (brightness(np.abs(plate - before)) > tolerance).any():
-            break
-    return Occupancy(clean, plate, crowded)
+        usual = cv2.blur(np.fmax(quantile(pooled, 0.5, clean), 0), (3, 3))
+        typical = max(float(np.median(usual)), rounding / 2, 0.5)
+        if turn:
+            usual[_crowded(usual > 3 * typical, (seen & ~clean).mean(axis=0), settings.crowded)] = (
+                typical
+            )
+        tolerance = settings.changed * np.maximum(usual, typical)
+        excess = pooled / (tolerance + slack)
+        changed = np.stack([_regions(each, settings.changed) for each in excess]) & seen
+        changed &= ~_recurring(errors, changed, tolerance, settings.returns)
+        clean = seen & (
+            np.stack([cv2.dilate(c.view("u1"), disk(settings.margin)) for c in changed]) == 0
+        )
+        for order in (range(len(clean)), range(len(clean))[::-1]):
+            for last, this in pairwise(order):
+                clean[this] |= clean[last] & (spells[this] == spells[last])
+        clean = np.where(clean.any(axis=0), clean, likeliest)
+    return clean | ~seen
 
 
-def _residuals(frames: np.ndarray, plate: np.ndarray) -> np.ndarray:
-    """Return the mean absolute difference from the plate, (T, h, w), and 0 where missing."""
-    return np.stack([np.fmax(brightness(np.abs(frame - plate)), 0) for frame in frames])
+def _crowded(restless: np.ndarray, occupied: np.ndarray, least: float) -> np.ndarray:
+    """Return the restless regions around which the share `occupied` is above `least`.
+
+    They are the middle of a crowd, and not a tree or water, which lie among clean ground.
+    """
+    count, labels = regions_of(restless)
+    near = cv2.dilate(labels.astype(np.float32), disk(3)).astype(int)[~restless]
+    return restless & (np.bincount(near, occupied[~restless] - least, count) > 0)[labels]
+
+
+def _hidden(errors: np.ndarray, clean: np.ndarray, frames: np.ndarray, noise: float) -> float:
+    """Return the share of the picture whose broad features never settle.
+
+    Noise and ripples average out over a few pixels. Where what is left is still a good part of the
+    frames' own contrast, even the clean samples do not show one picture.
+    """
+    broad = np.abs(_pool(np.nan_to_num(brightness(errors)), 7))
+    usual = quantile(broad, 0.5, clean & ~np.isnan(errors[..., 0]))
+    pictures = _pool(np.nan_to_num(brightness(frames[::4])), 7)
+    contrast = np.abs(pictures - pictures.mean(axis=(1, 2), keepdims=True)).mean()
+    return float(np.sum(usual > max(0.3 * contrast, noise, 4)) / max(np.sum(usual >= 0), 1))
 
 
 def _pool(maps: np.ndarray, width: int) -> np.ndarray:
     return np.stack([cv2.blur(image, (width, width)) for image in maps])
 
 
-def _stir(frames: np.ndarray) -> np.ndarray:
-    """Return each sample's mean difference from the samples before and after it."""
-    steps = [np.fmax(brightness(np.abs(a - b)), 0) for a, b in pairwise(frames)]
-    if not steps:
-        return np.zeros(frames.shape[:3], np.float32)
-    return np.stack([(a + b) / 2 for a, b in pairwise([steps[0], *steps, steps[-1]])])
-
-
-def _tolerance(usual: np.ndarray, rounding: float, settings: OccupancySettings) -> np.ndarray:
-    """Return the difference above which a pixel has changed, given its `usual` one."""
-    usual = np.fmax(usual, 0)
-    usual = np.maximum(usual, max(float(np.median(usual)), rounding / 2, 0.5))
-    # A thin ridge far above its surroundings is a seam in the plate, not a restless place.
-    around = cv2.morphologyEx(usual, cv2.MORPH_OPEN, disk(2))
-    return settings.changed * np.minimum(usual, settings.ridge * around)
-
-
 def _regions(excess: np.ndarray, multiple: float) -> np.ndarray:
-    """Return the compact regions where excess is over 1, or more in a frame that is noisier."""
-    regions = []
-    for ratio in excess:
-        noise = max(1.0, multiple * float(np.quantile(ratio[::4, ::4], 0.3)))
-        above = (ratio > noise).view(np.uint8)
-        above = cv2.morphologyEx(above, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
-        regions.append(cv2.morphologyEx(above, cv2.MORPH_CLOSE, disk(1)))
-    return np.stack(regions).view(bool)
+    """Return the compact regions where `excess` is over 1, or more in a frame that is noisier."""
+    noise = np.clip(multiple * float(np.quantile(excess[::4, ::4], 0.1)), 1, 2)
+    above = cv2.morphologyEx((excess > noise).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), "u1"))
+    return cv2.morphologyEx(above, cv2.MORPH_CLOSE, disk(1)).view(bool)
 
 
 def _recurring(
@@ -152,90 +324,6 @@ def _recurring(
         np.stack([np.bincount(region, row, count) for row in on]) for on in (active, same)
     )
     area, total = np.bincount(region, minlength=count), lit.sum(axis=0)
-    in_place = (2 * (lit**2).sum(axis=0) > area * total) & (2 * alike.sum(axis=0) > total)
+    in_place = (3 * (lit**2).sum(axis=0) > area * total) & (2 * alike.sum(axis=0) > total)
     recurring[:, restless] = same & in_place[region]
     return recurring
-
-
-def _ghosts(
-    frames: np.ndarray,
-    plate: np.ndarray,
-    changed: np.ndarray,
-    residuals: np.ndarray,
-    tolerance: np.ndarray,
-    settings: OccupancySettings,
-) -> np.ndarray:
-    """Return the changed regions that stand still and whose outline belongs to the plate."""
-    ghosts = np.zeros_like(changed)
-    for t in map(int, np.flatnonzero(changed.any(axis=(1, 2)))):
-        cores = _cores(changed[t], residuals[t], tolerance)
-        count, labels = regions_of(cores)
-        inside = labels[cores]
-        steady = np.zeros(count)
-        for other in {max(t - 1, 0), min(t + 1, len(frames) - 1)} - {t}:
-            gap = brightness(np.abs(frames[t][cores] - frames[other][cores]))
-            steady = np.maximum(steady, np.bincount(inside, gap < 2 * tolerance[cores], count))
-        area = np.bincount(inside, minlength=count)
-        still = (area >= 9) & ((steady > settings.still_share * area) | (len(frames) < 3))
-        if still.any():
-            in_frame, in_plate = _outline_contrast(still[labels], labels, count, frames[t], plate)
-            depth = np.bincount(inside, residuals[t][cores], count) / np.maximum(area, 1)
-            sharper = in_plate > settings.sharper * np.abs(in_frame)
-            sharper &= in_plate > settings.abrupt * depth
-            sharper &= ~_same_texture(frames[t], plate, labels, count)
-            found = cv2.dilate((still & sharper)[labels].view(np.uint8), disk(2)).view(bool)
-            ghosts[t] = found & changed[t] & ((still & sharper)[labels] | ~cores)
-    return ghosts
-
-
-def _cores(changed: np.ndarray, residual: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
-    """Return the changed regions without the faint fringes that would hide their outlines."""
-    count, labels = regions_of(changed)
-    region, size = labels[changed], residual[changed]
-    height = np.bincount(region, size**2, count) / (np.bincount(region, size, count) + 1e-6)
-    cores = changed & (residual > np.maximum(tolerance, 0.2 * height[labels]))
-    return cv2.morphologyEx(cores.view(np.uint8), cv2.MORPH_CLOSE, disk(1)).view(bool)
-
-
-def _same_texture(
-    frame: np.ndarray, plate: np.ndarray, labels: np.ndarray, count: int
-) -> np.ndarray:
-    """Say for each region whether both images show one texture, so that only light changed."""
-    inside = labels > 0
-    a, b = (np.nan_to_num(cv2.Laplacian(brightness(i), cv2.CV_32F)[inside]) for i in (frame, plate))
-    ab, aa, bb = (np.bincount(labels[inside], product, count) for product in (a * b, a * a, b * b))
-    return ab > 0.5 * np.sqrt(aa * bb)
-
-
-def _outline_contrast(
-    core: np.ndarray, labels: np.ndarray, count: int, frame: np.ndarray, plate: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return how much of the step at each region's outline lies in the frame, and in the plate.
-
-    Gradients across the outline count only along the region's own change of colour, and with
-    their sign, so that texture averages out.
-    """
-    across_x, across_y = _gradients(core.astype(np.float32))
-    outline = ((across_x != 0) | (across_y != 0))[..., 0]
-    across_x, across_y = across_x[outline], across_y[outline]
-    change = np.nan_to_num(core[..., None] * (frame - plate))
-    change = np.atleast_3d(cv2.blur(change, (5, 5)))[outline]
-    change /= np.linalg.norm(change, axis=1, keepdims=True) + 1e-6
-    region = cv2.dilate(labels.astype(np.float32), disk(2))[outline].astype(int)
-    in_frame, in_plate = (
-        ((dx[outline] * across_x + dy[outline] * across_y) * change).sum(axis=1)
-        for dx, dy in (_gradients(frame), _gradients(plate))
-    )
-    known = ~np.isnan(in_frame + in_plate)
-    region = region[known]
-    unit = np.bincount(region, (across_x**2 + across_y**2)[known, 0], count) + 1e-6
-    unit *= np.sqrt(frame.shape[2])
-    return (
-        np.bincount(region, in_frame[known], count) / unit,
-        -np.bincount(region, in_plate[known], count) / unit,
-    )
-
-
-def _gradients(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    dx, dy = cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)
-    return np.atleast_3d(dx), np.atleast_3d(dy)

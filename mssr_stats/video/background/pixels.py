@@ -9,15 +9,14 @@ import numpy as np
 
 from mssr_stats.mixture.families import CLOSED_FORM, family_names
 from mssr_stats.mixture.search.small_tables import select_many
-from mssr_stats.runtime import job_map, kernel
-from mssr_stats.video.background.components import likeliest, pack
+from mssr_stats.runtime import job_map
+from mssr_stats.video.background.components import average_background, pack
 from mssr_stats.video.scene.images import enlarge
 
 if TYPE_CHECKING:
     from mssr_stats.selection import Selection
 
 _TILE_SAMPLES = 400_000
-_SAME_COLOUR = 25.0  # a squared Mahalanobis distance
 
 
 @dataclass
@@ -31,6 +30,7 @@ class Histories:
     valid: np.ndarray | None
     step: float
     criterion: str
+    max_components: int = 3
 
     @property
     def floor(self) -> np.ndarray:
@@ -131,7 +131,14 @@ def _select_tile(tile: _Tile) -> PixelMixtures:
     samples = np.array(histories.frames.reshape(count, -1, d).swapaxes(0, 1), float, order="C")
     valid = None if histories.valid is None else histories.valid.reshape(count, -1).T
     weights = None if valid is None else valid.astype(float, order="C")
-    fit = select_many(samples, weights, histories.floor, criterion=histories.criterion)
+    fit = select_many(
+        samples,
+        weights,
+        histories.floor,
+        CLOSED_FORM,
+        histories.max_components,
+        histories.criterion,
+    )
     component = np.zeros(len(samples), np.uint8)
     image = np.where(fit.n_components[:, None] > 0, fit.means[:, 0], np.nan)
     if tile.clean is not None:
@@ -145,47 +152,9 @@ def _select_tile(tile: _Tile) -> PixelMixtures:
             fit.covariances / histories.step**2,
         )
         clean = np.ascontiguousarray(clean if valid is None else clean & valid)
-        _average_background(samples, clean, components, histories.step, component, image)
+        average_background(samples, clean, components, histories.step, component, image)
     maps = [fit.n_components, np.array([*fit.families, ""])[fit.family]]
     maps += [values.astype(np.float32) for values in (fit.weights, fit.means, fit.covariances)]
     return PixelMixtures(
         *(m.reshape(height, width, *m.shape[1:]) for m in [*maps, component, image])
     )
-
-
-@kernel
-def _average_background(
-    samples: np.ndarray,
-    clean: np.ndarray,
-    components: np.ndarray,
-    step: float,
-    component: np.ndarray,
-    image: np.ndarray,
-) -> None:
-    """Find the component with most clean samples, and move `image` to the mean of those.
-
-    A criterion often splits skewed noise in two, so the clean samples of the other components
-    count as well where they lie within the chosen one's reach.
-    """
-    n_pixels, count, d = samples.shape
-    colours, owners, support = np.zeros((count, 3)), np.zeros(count, np.intp), np.zeros(3, np.intp)
-    for p in range(n_pixels):
-        support[:] = 0
-        for t in range(count):
-            if clean[p, t]:
-                for c in range(d):
-                    colours[t, c] = (samples[p, t, c] - image[p, c]) / step
-                red, green, blue = colours[t, 0], colours[t, 1], colours[t, 2]
-                owners[t] = likeliest(components[p], red, green, blue, 1.0, 0.0)[0]
-                support[owners[t]] += 1
-        k = component[p] = support.argmax()
-        chosen = components[p, k : k + 1]
-        total = reds = greens = blues = 0.0
-        for t in range(count):
-            red, green, blue = colours[t, 0], colours[t, 1], colours[t, 2]
-            if clean[p, t] and (
-                owners[t] == k or likeliest(chosen, red, green, blue, 1.0, 0.0)[2] < _SAME_COLOUR
-            ):
-                total, reds, greens, blues = total + 1, reds + red, greens + green, blues + blue
-        for c in range(d if total else 0):
-            image[p, c] += step * (reds, greens, blues)[c] / total

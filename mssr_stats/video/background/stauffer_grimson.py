@@ -1,6 +1,6 @@
 """Stauffer and Grimson's online mixture (Mercimek 2013, section 4.2)."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class StaufferGrimson:
         first = self._state[:, :, 0]
         return np.where(first[..., :1] > 0, first[..., 2:] * self.step, np.nan)
 
-    def update(self, frame: np.ndarray) -> np.ndarray:
+    def update(self, frame: np.ndarray, sensitivity: float = 1.0) -> np.ndarray:
         """Learn from a frame, and return where it matched no background component."""
         if not self._count:
             self._state = np.zeros((*frame.shape[:2], _COMPONENTS, 2 + frame.shape[2]))
@@ -52,7 +52,8 @@ class StaufferGrimson:
         foreground = np.zeros(frame.shape[:2], bool)
         rate = max(self.rate, 1 / (2 * self._count))  # the first frames have no past to respect
         values = np.divide(frame, self.step, dtype=float)
-        _update(values, self._state, rate, astuple(self.settings), foreground)
+        settings = replace(self.settings, match=self.settings.match / sensitivity)
+        _update(values, self._state, rate, astuple(settings), foreground)
         return foreground
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from mssr_stats.frames.align.blocks import MIN_SIZE
+from mssr_stats.frames.align.blocks import MIN_SIZE, without_hot_pixels
 from mssr_stats.frames.align.motion import corners, rescale, shift_matrix, transform
 from mssr_stats.frames.align.warp import coverage, largest_shift, warp
 from mssr_stats.frames.io.clip import Clip
@@ -92,7 +92,7 @@ def _is_fixed(clip: Clip) -> bool:
     """
     greys = [brightness(np.atleast_3d(f).astype(np.float32)) for f in clip[spread(len(clip), 9)]]
     usual = quantile(np.stack(greys), 0.5)
-    gradients = np.reshape(np.gradient(usual), (2, -1))
+    gradients = np.reshape(np.gradient(without_hot_pixels(usual)), (2, -1))
     strength = np.abs(gradients) * (1 if clip.ignore is None else ~clip.ignore.ravel())
     at = np.stack([_edge_quarters(each, usual.shape[1]) for each in strength])
     slope, expected = gradients[np.arange(2)[:, None, None], at], usual.ravel()[at]

@@ -24,6 +24,21 @@ def enlarge(blocks: np.ndarray, factor: int, shape: tuple[int, ...]) -> np.ndarr
     return blocks.repeat(factor, -2)[..., : shape[0], :].repeat(factor, -1)[..., : shape[1]]
 
 
+def resized(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a mask stretched or shrunk to a shape."""
+    return cv2.resize(mask.view(np.uint8), shape[1::-1]).view(bool)
+
+
+def at_full_size(small: np.ndarray, factor: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Interpolate a map that `shrink` made of an image of `shape`."""
+    return cv2.resize(small, None, fx=factor, fy=factor)[: shape[0], : shape[1]]
+
+
+def is_blank(frame: np.ndarray) -> bool:
+    """Say whether a frame has one value all over, as when a signal drops out."""
+    return not np.fmax.reduce(frame, axis=None) > np.fmin.reduce(frame, axis=None)
+
+
 def disk(radius: int) -> np.ndarray:
     """Return a round structuring element."""
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1, 2 * radius + 1))

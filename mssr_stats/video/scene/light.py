@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from mssr_stats.video.scene.images import disk, regions_of, shrink
+from mssr_stats.video.scene.images import disk, regions_of, resized, shrink
 from mssr_stats.video.scene.levels import WHITE
 
 _SATURATED = WHITE - 3
@@ -16,31 +16,55 @@ class LightSettings:
     """The constants of `match_light`."""
 
     exposure: bool = True  # fit a gain and an offset to each channel
+    still: float = 4.0  # multiple of a place's least stir, up to which it shows the light
+    majority: float = 0.45  # share of the picture that a change of exposure must explain
     grid_points: int = 1500  # at which the light is measured
     field_rounds: int = 12  # in which the smooth field spreads; 0 fits no field
-    field_step: float = 0.1  # share of the brightness: a larger step between points is an outline
+    field_step: float = 0.14  # share of the brightness: a larger step between points is an outline
     field_width: float = 1.5  # standard deviation of the field's smoothing, in grid points
 
 
+def fit_exposure(
+    frame: np.ndarray, plate: np.ndarray, still: np.ndarray, settings: LightSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each channel's gain and offset in frame = gain * plate + offset.
+
+    They are fitted robustly on a sparse grid, where the map `still` (of any size) is True. A change
+    that explains too little of the picture is an object that fills the view, and is not returned.
+    """
+    stride = _stride(plate, settings)
+    rows, columns = (min(stride // 2, size - 1) for size in plate.shape[:2])
+    grid = np.s_[rows::stride, columns::stride]
+    seen, known = (image[grid].transpose(2, 0, 1).copy() for image in (frame, plate))
+    visible = ((seen < _SATURATED) & (known < _SATURATED)).all(axis=0) & (seen > 0).any(axis=0)
+    usable = visible & resized(still, visible.shape)
+    if settings.exposure and usable.sum() >= max(16, settings.majority * visible.sum()):
+        seen, known = seen[:, usable], known[:, usable]
+        gain, offset = _fit_exposure(seen, known)
+        expected = gain[:, None] * known + offset[:, None]
+        error = (np.abs(expected - seen) - 0.2 * expected).mean(axis=0)
+        if np.sum(error < 8) >= settings.majority * visible.sum():
+            return gain, offset
+    return np.ones(frame.shape[2], np.float32), np.zeros(frame.shape[2], np.float32)
+
+
 def match_light(
-    frame: np.ndarray, plate: np.ndarray, settings: LightSettings, factor: int = 1
+    frame: np.ndarray,
+    plate: np.ndarray,
+    still: np.ndarray,
+    settings: LightSettings,
+    factor: int = 1,
 ) -> np.ndarray:
     """Return the frame as it would be under the light of `plate`, which is `factor` times smaller.
 
-    The model is frame = gain * field * plate + offset, with a gain and an offset for each channel
-    and one smooth field. It is fitted on a sparse grid, robustly, so that objects do not count.
-    Where saturation hides a value and the two images could be equal, they are made equal.
+    The model is frame = gain * field * plate + offset, with `fit_exposure`'s gain and offset and
+    one smooth field. Where saturation hides a value and the two images could be equal, they are
+    made equal.
     """
-    stride = max(1, round(np.sqrt(plate[..., 0].size / settings.grid_points)))
-    rows, columns = (min(stride // 2, size - 1) for size in plate.shape[:2])
-    grid = np.s_[rows::stride, columns::stride]
-    small = shrink(frame, factor)
-    seen, known = (image[grid].transpose(2, 0, 1).copy() for image in (small, plate))
-    usable = ((seen < _SATURATED) & (known < _SATURATED)).all(axis=0) & (seen > 0).any(axis=0)
-    if usable.sum() < 16 or not settings.exposure:
-        return frame
-    gain, offset = _fit_exposure(seen[:, usable], known[:, usable])
+    small, stride = shrink(frame, factor), _stride(plate, settings)
+    gain, offset = fit_exposure(small, plate, still, settings)
     seen, known = (shrink(image, stride).transpose(2, 0, 1).copy() for image in (small, plate))
+    seen[:, ~resized(still, seen.shape[1:])] = np.nan
     field = _fit_field((seen - offset[:, None, None]) / gain[:, None, None], known, settings)
 
     height, width, channels = frame.shape
@@ -55,6 +79,10 @@ def match_light(
     possible = np.where(value < usual, frame.take(hidden), usual) >= _SATURATED
     matched.put(hidden, np.where(possible & ~np.isnan(value), usual, value))
     return matched
+
+
+def _stride(plate: np.ndarray, settings: LightSettings) -> int:
+    return max(1, round(np.sqrt(plate[..., 0].size / settings.grid_points)))
 
 
 def _biweight(error: np.ndarray, reach: float | np.ndarray) -> np.ndarray:
@@ -110,8 +138,9 @@ def _fit_field(seen: np.ndarray, known: np.ndarray, settings: LightSettings) -> 
 
 def _open_ground(ratio: np.ndarray, step: float) -> np.ndarray:
     """Return the grid points that can be reached from unchanged ones without crossing an edge."""
-    smooth = np.abs(cv2.Laplacian(ratio, cv2.CV_32F)) < step / 2
-    smooth &= cv2.morphologyEx(ratio, cv2.MORPH_GRADIENT, disk(1)) < step
+    change = np.log(ratio.clip(0.01))
+    smooth = np.abs(cv2.Laplacian(change, cv2.CV_32F)) < step / 2
+    smooth &= cv2.morphologyEx(change, cv2.MORPH_GRADIENT, disk(1)) < step
     count, labels = regions_of(smooth, connectivity=4)
-    unchanged = smooth & (np.abs(ratio - 1) < step / 4)
+    unchanged = smooth & (np.abs(change) < step / 4)
     return (np.bincount(labels[unchanged], minlength=count) > 0)[labels]

@@ -15,7 +15,7 @@ from mssr_stats.runtime import thread_map
 from mssr_stats.video.camera import CameraMotion
 from mssr_stats.video.scene.alignment import Canvas, find_motion, runs, steadier
 from mssr_stats.video.scene.images import brightness, shrink
-from mssr_stats.video.scene.levels import Levels, spread
+from mssr_stats.video.scene.levels import Levels
 
 MAX_PIXELS = 720 * 576
 """Larger frames are shrunk by a whole factor until they have at most this many pixels."""
@@ -44,17 +44,27 @@ class View:
     shown: np.ndarray
     known: np.ndarray
     canvas: Canvas
+    cut: bool = False  # it begins at a cut
 
-    def samples(self, window: Window, count: int, n_jobs: int = 1) -> np.ndarray:
-        """Return at most `count` frames spread over the view, on its canvas."""
-        chosen = self.known[spread(len(self.known), count)]
-        samples = np.empty((len(chosen), *self.canvas.shape, window.frames.shape[3]), np.float32)
+    def step(self, t: int) -> np.ndarray | None:
+        """Return the camera's motion from frame t - 1 to frame t, or None at a cut."""
+        if self.cut and t == self.shown[0]:
+            return None
+        matrices = self.canvas.matrices
+        return np.eye(3) if matrices is None or not t else np.linalg.solve(*matrices[[t, t - 1]])
+
+    def stack(
+        self, window: Window, chosen: np.ndarray, factor: int = 1, n_jobs: int = 1
+    ) -> np.ndarray:
+        """Return the frames at the positions `chosen` on the canvas, shrunk by `factor`."""
+        shape = (*(-(-size // factor) for size in self.canvas.shape), window.frames.shape[3])
+        frames = np.empty((len(chosen), *shape), np.float32)
 
         def fill(i: int) -> None:
-            samples[i] = self.canvas.align(window.frames[chosen[i]], chosen[i])
+            frames[i] = shrink(self.canvas.align(window.frames[chosen[i]], chosen[i]), factor)
 
         thread_map(fill, range(len(chosen)), n_jobs)
-        return samples
+        return frames
 
 
 def working_factor(shape: tuple[int, ...]) -> int:
@@ -110,7 +120,7 @@ def find_views(window: Window, stabilize: bool | None) -> list[View]:
     views = []
     for shot in runs(motion.shots):
         if not (stabilize or steadier(clip, motion, shot)):
-            views.append(View(shot, shot, still))
+            views.append(View(shot, shot, still, shot[0] > 0))
             continue
         for run in runs(motion.anchors[shot]):
             shown = shot[run]
@@ -120,5 +130,5 @@ def find_views(window: Window, stabilize: bool | None) -> list[View]:
             known = found if len(found) > 1 else known
             to_view = motion.to_anchor[shown[0]] @ np.linalg.inv(motion.matrices[shown[0]])
             canvas = Canvas.around(to_view @ motion.matrices, shown, shape, ignore)
-            views.append(View(shown, known, canvas))
+            views.append(View(shown, known, canvas, shown[0] == shot[0] > 0))
     return views

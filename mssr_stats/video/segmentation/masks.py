@@ -5,77 +5,109 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from mssr_stats.video.scene.images import regions_of
-from mssr_stats.video.scene.light import match_light
-from mssr_stats.video.segmentation.evidence import BackgroundModel, ModelSettings
+from mssr_stats.video.background.model import BackgroundModel, ModelSettings
+from mssr_stats.video.scene.images import disk, is_blank, regions_of
 from mssr_stats.video.segmentation.shadows import ShadowSettings, find_relit
 
 
 @dataclass(frozen=True)
-class MaskSettings:
-    """The constants of `segment`. Evidence is in log odds of an object."""
+class PoolingSettings:
+    """The constants of `pool_evidence`. Evidence is in log odds of an object."""
 
     least: float = -1.75  # no pixel says less: one object pixel in six looks like the background
     most: float = 3.0  # and none says more: one background pixel in twenty does not
-    relit: float = -1.0  # the evidence of a pixel in a shadow
-    unseen: float = -0.5  # and of one that the frame or the background lacks
     coupling: float = 3.0  # the weight of the neighbours' opinion
     sweeps: int = 4  # of pooling with the neighbours
     strong: float = 10.0  # the most that a pixel adds to its region's evidence
     smallest: float = 25  # a region's least evidence, for each square of the pooling width
     fill_holes: bool = True
-    sure: float = 0.9  # the probability given to a filled hole, and taken from a speck
-    shadows: ShadowSettings | None = field(default_factory=ShadowSettings)
+
+
+@dataclass(frozen=True)
+class SegmentSettings:
+    """The constants of `segment`, stage by stage. Evidence is in log odds of an object."""
+
+    play: float = 0.7  # pixels by which an aligned frame may still be off, up to 1
+    patches: int = 5  # pixels across a patch that may be in another state of the scene; 0: none
+    relit: float = -1.0  # the evidence of a pixel in a shadow
+    unseen: float = -0.5  # and of one that the frame or the background lacks
     model: ModelSettings = field(default_factory=ModelSettings)
+    shadows: ShadowSettings | None = field(default_factory=ShadowSettings)
+    pooling: PoolingSettings = field(default_factory=PoolingSettings)
 
 
-def foreground_probability(
-    model: BackgroundModel, frame: np.ndarray, settings: MaskSettings
+def object_probability(
+    model: BackgroundModel,
+    frame: np.ndarray,
+    still: np.ndarray,
+    moved: bool,
+    sensitivity: float,
+    settings: SegmentSettings,
 ) -> np.ndarray:
-    """Return the probability (H, W) that each pixel of an aligned frame shows an object."""
-    if not np.fmax.reduce(frame, axis=None) > np.fmin.reduce(frame, axis=None):  # a blank frame
+    """Return the probability (H, W) that each pixel of a frame on the canvas shows an object.
+
+    `still` marks, on a small copy, where nothing stirs, and `moved` says that it was aligned.
+    """
+    if is_blank(frame):
         return np.zeros(frame.shape[:2], np.float32)
-    frame = match_light(frame, model.plate, settings.model.occupancy.light)
-    noise = model.noise(frame)
-    evidence, misfit = model.score(frame, noise)
+    frame, plate = model.expect(frame, still)
+    if settings.patches and len(model.plates) > 1:
+        plate = model.patchily_lit(frame, plate, settings.patches)
+    if moved and settings.play:
+        plate = _shifted_towards(frame, plate, settings.play)
+    evidence, misfit = model.score(frame, plate, sensitivity)
     changed = evidence > 0
-    if changed.any() and settings.shadows:
-        evidence[find_relit(model, frame, changed, noise, settings.shadows)] = settings.relit
-    evidence[np.isnan(frame[..., 0] + model.plate[..., 0])] = settings.unseen
-    width = float(np.clip(np.sqrt(evidence.size) / 140, 1, 3))
-    probability = _pool(evidence.clip(settings.least, settings.most), width, settings)
-    if probability.max() > 0.5:
-        _drop_specks(probability, evidence.clip(0, settings.strong) * model.calm, width, settings)
-        if settings.fill_holes:
-            _fill_holes(probability, misfit / frame.shape[2], width, settings.sure)
-    return probability
+    if settings.shadows and changed.any():
+        relit = find_relit(model, frame, plate, changed, sensitivity, settings.shadows)
+        evidence[relit] = settings.relit
+    evidence[np.isnan(frame[..., 0] + plate[..., 0])] = settings.unseen
+    return pool_evidence(evidence, misfit / frame.shape[2], model.calm, settings.pooling)
 
 
-def _pool(log_odds: np.ndarray, width: float, settings: MaskSettings) -> np.ndarray:
+def _shifted_towards(frame: np.ndarray, plate: np.ndarray, play: float) -> np.ndarray:
+    """Return the plate's values nearest to the frame's, if it may be off by `play` pixels."""
+    low, high = (
+        np.atleast_3d(cv2.addWeighted(plate, 1 - play, extreme(plate, disk(1)), play, 0))
+        for extreme in (cv2.erode, cv2.dilate)
+    )
+    return np.minimum(np.maximum(frame, low), high)
+
+
+def pool_evidence(
+    evidence: np.ndarray, misfit: np.ndarray, calm: np.ndarray | float, settings: PoolingSettings
+) -> np.ndarray:
     """Return the mean-field probabilities of an Ising prior with Gaussian neighbourhoods.
 
-    s = tanh(log_odds / 2 + coupling * blur(s)), and the probability is (1 + s) / 2.
+    s = tanh(evidence / 2 + coupling * blur(s)), and the probability is (1 + s) / 2.
+
+    Specks are then cleared, with evidence counting for less where `calm` is under 1, and holes are
+    filled. `misfit` is the squared Mahalanobis distance for each channel.
     """
-    size = (2 * round(2.5 * width) + 1,) * 2
+    width = float(np.clip(np.sqrt(evidence.size) / 140, 1, 3))
+    size, log_odds = (2 * round(2.5 * width) + 1,) * 2, evidence.clip(settings.least, settings.most)
     spin = np.tanh(cv2.GaussianBlur(log_odds, size, width))
     for _ in range(settings.sweeps):
         around = cv2.GaussianBlur(spin, size, width)
         spin = np.tanh(cv2.addWeighted(log_odds, 0.5, around, settings.coupling, 0))
-    return (1 + spin) / 2
+    probability = (1 + spin) / 2
+    if probability.max() > 0.5:
+        strength = evidence.clip(0, settings.strong) * calm
+        clear_regions(probability, strength, settings.smallest * width**2)
+        if settings.fill_holes:
+            _fill_holes(probability, misfit, width)
+    return probability
 
 
-def _drop_specks(
-    probability: np.ndarray, evidence: np.ndarray, width: float, settings: MaskSettings
-) -> None:
-    """Clear the regions whose summed evidence is no more than a flutter of leaves gives."""
+def clear_regions(probability: np.ndarray, worth: np.ndarray | None, least: float) -> None:
+    """Clear the regions whose pixels, each of a `worth` or else of 1, sum to under `least`."""
     mask = probability > 0.5
     count, labels = regions_of(mask)
     region = labels[mask]
-    weak = np.bincount(region, evidence[mask], count) < settings.smallest * width**2
-    probability[mask] *= np.where(weak[region], 1 - settings.sure, 1)
+    weak = np.bincount(region, None if worth is None else worth[mask], count) < least
+    probability[mask] *= np.where(weak[region], 0.1, 1)
 
 
-def _fill_holes(probability: np.ndarray, misfit: np.ndarray, width: float, sure: float) -> None:
+def _fill_holes(probability: np.ndarray, misfit: np.ndarray, width: float) -> None:
     """Fill an object's holes, unless they are wide and match the background as well as it does."""
     mask = probability > 0.5
     outlines, family = cv2.findContours(
@@ -91,4 +123,4 @@ def _fill_holes(probability: np.ndarray, misfit: np.ndarray, width: float, sure:
         cv2.drawContours(hole, [outline], 0, 1, cv2.FILLED, offset=(-x, -y))
         inside = hole.view(bool) & ~mask[box]
         if area < (4 * width) ** 2 or np.median(misfit[box][inside]) > 1:
-            probability[box][inside] = sure
+            probability[box][inside] = 0.9

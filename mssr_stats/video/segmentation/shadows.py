@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from mssr_stats.video.background.model import BackgroundModel
 from mssr_stats.video.scene.images import brightness, disk, regions_of
-from mssr_stats.video.segmentation.evidence import BackgroundModel
 
 _SQUARE = np.ones((3, 3), np.uint8)
 
@@ -27,8 +27,9 @@ class ShadowSettings:
 def find_relit(
     model: BackgroundModel,
     frame: np.ndarray,
+    plate: np.ndarray,
     changed: np.ndarray,
-    noise: np.ndarray,
+    sensitivity: float,
     settings: ShadowSettings,
 ) -> np.ndarray:
     """Return the `changed` pixels that show the background under more or less light.
@@ -36,10 +37,10 @@ def find_relit(
     Such a pixel obeys frame = a * plate + noise, with `a` smooth. One pixel is enough for a faint
     change. A deep one needs a whole patch that fits, and spreads from there to its rim.
     """
-    shown, usual = brightness(frame), brightness(model.plate)
+    shown, usual = brightness(frame), brightness(plate)
     ratio = (np.fmax(shown, 0) + settings.dark) / (np.fmax(usual, 0) + settings.dark)
     sharp = cv2.medianBlur(ratio, 5).clip(settings.deepest, 1 / settings.deepest)
-    evidence, misfit = model.score(frame, noise, sharp, changed)
+    evidence, misfit = model.score(frame, plate, sensitivity, sharp, changed)
     fits = changed & (evidence < 0)
     if not fits.any():
         return fits

@@ -11,7 +11,7 @@ from mssr_stats.video.background.baselines import Recursive
 from mssr_stats.video.background.methods import ONLINE
 from mssr_stats.video.background.stauffer_grimson import StaufferGrimson
 from mssr_stats.video.scene.images import quantile
-from mssr_stats.video.scene.levels import WHITE
+from mssr_stats.video.scene.levels import WHITE, spread
 from mssr_stats.video.scene.windows import View, Window
 
 
@@ -35,7 +35,7 @@ class Subtractor:
         self.model = self._new_model()
         self.steady = False
 
-    def shares(self, window: Window, view: View) -> Iterator[np.ndarray]:
+    def shares(self, window: Window, view: View, sensitivity: float) -> Iterator[np.ndarray]:
         """Yield, for each frame of a view, the changed share of every pixel's neighbourhood."""
         canvas, settings = view.canvas, self.settings
         continues = self.steady and canvas.matrices is None and view.shown[0] == 0
@@ -47,12 +47,12 @@ class Subtractor:
             checkpoint()
             frame = canvas.align(window.frames[t], t)
             if isinstance(self.model, StaufferGrimson):
-                changed = self.model.update(frame)
+                changed = self.model.update(frame, sensitivity)
             else:
                 expected = self.model.update(frame) if background is None else background
                 difference = np.maximum.reduce(list(np.abs(frame - expected).transpose(2, 0, 1)))
                 noise = np.median(np.fmax(difference[::4, ::4], 0))
-                changed = difference > max(
+                changed = sensitivity * difference > max(
                     settings.threshold * WHITE, settings.noise_multiple * noise
                 )
             yield cv2.blur(changed.astype(np.float32), (settings.majority,) * 2)
@@ -64,7 +64,8 @@ class Subtractor:
     def _batch_background(self, window: Window, view: View) -> np.ndarray | None:
         """Return the background of the methods that see all the frames at once."""
         if self.method == "median":
-            return quantile(view.samples(window, self.settings.median_frames), 0.5)
+            chosen = view.known[spread(len(view.known), self.settings.median_frames)]
+            return quantile(view.stack(window, chosen), 0.5)
         if self.method == "mean":
             for t in view.known:
                 self.model.update(view.canvas.align(window.frames[t], t))

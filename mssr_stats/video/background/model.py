@@ -1,0 +1,241 @@
+"""The background that frames are scored against: its pictures, and its mixtures of residuals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import permutations
+
+import cv2
+import numpy as np
+
+from mssr_stats.runtime import thread_map
+from mssr_stats.video.background.components import pack, score_frame
+from mssr_stats.video.background.occupancy import Occupancy, OccupancySettings
+from mssr_stats.video.background.pixels import Histories, PixelMixtures, select_pixels
+from mssr_stats.video.scene.images import brightness, enlarge, quantile, resized, shrink
+from mssr_stats.video.scene.levels import WHITE
+from mssr_stats.video.scene.light import LightSettings, match_light
+
+_EVERYWHERE = np.empty((0, 0), bool)
+_UNCHANGED = np.empty((0, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The constants of `BackgroundModel`."""
+
+    cells: int = 8000  # into which the picture is divided, each with one mixture
+    max_components: int = 3  # of that mixture
+    cell_samples: int = 64  # the fewest samples to which a cell's mixture is fitted
+    noise_floor: float = 1.5  # least sd, in recording steps: no history shows a codec's errors
+    flicker: float = 0.02  # sd of the light, as a share of the brightness
+    tint: float = 0.02  # sd of the colour of light gained or lost, as a share of that light
+    frequent: float = 0.2  # weight above which a component's typical sample is always background
+    doubt: float = 4.0  # typical variances, over its number of samples, added to a component
+    occupancy: OccupancySettings = field(default_factory=OccupancySettings)
+
+
+@dataclass
+class BackgroundModel:
+    """What frames are scored against, in levels.
+
+    Attributes:
+        plates: The background's picture in each state of the scene, the commonest first.
+        cell: The side of the squares whose pixels share the mixture selected for their residuals.
+        components: Those mixtures, packed, with costs counted from an object's density.
+        calm: The typical residual over that around each pixel, at most 1.
+    """
+
+    plates: np.ndarray
+    settings: ModelSettings
+    cell: int = field(init=False)
+    components: np.ndarray = field(init=False)
+    calm: np.ndarray = field(init=False)
+
+    @classmethod
+    def fit(
+        cls,
+        frames: np.ndarray,
+        occupancy: Occupancy,
+        rounding: float,
+        criterion: str,
+        settings: ModelSettings,
+        n_jobs: int,
+    ) -> BackgroundModel:
+        """Learn from the aligned frames (n, H, W, channels) that `occupancy` chose.
+
+        They are overwritten.
+        """
+        shape, light = frames.shape[1:3], settings.occupancy.light
+        factor, still = settings.occupancy.factor(shape), occupancy.still[occupancy.chosen]
+        for frame, clean in zip(frames, occupancy.clean, strict=True):
+            frame[~enlarge(clean, factor, shape)] = np.nan
+
+        def plate_of(state: int) -> np.ndarray:
+            members = np.flatnonzero(occupancy.states == state)
+            rough = quantile(np.stack([shrink(frames[t], factor) for t in members]), 0.5)
+            matched = np.empty((len(members), *frames.shape[1:]), np.float16)
+
+            def match(i: int) -> None:
+                matched[i] = match_light(
+                    frames[members[i]], rough, still[members[i]], light, factor
+                )
+
+            thread_map(match, range(len(members)), n_jobs)
+            return quantile(matched, 0.5, n_jobs=n_jobs)
+
+        model = cls(np.stack([plate_of(k) for k in range(occupancy.states.max() + 1)]), settings)
+        _fill_gaps(model.plates, light)
+
+        def subtract(t: int) -> None:
+            frames[t] = np.subtract(*model.expect(frames[t], still[t]))
+
+        thread_map(subtract, range(len(frames)), n_jobs)
+        model._select(frames, model.plates[0], rounding, criterion, n_jobs)
+        return model
+
+    def _select(
+        self, residuals: np.ndarray, plate: np.ndarray, rounding: float, criterion: str, n_jobs: int
+    ) -> None:
+        """Select each cell's mixture for the residuals (n, H, W, channels)."""
+        settings, step = self.settings, max(rounding, 1.0)
+        self.cell = max(4, round(np.sqrt(plate[..., 0].size / settings.cells)))
+        residuals = _cell_samples(residuals, self.cell, settings.cell_samples)
+        known = ~np.isnan(residuals[..., 0])
+        residuals = np.rint(residuals / step) * step  # few distinct values make a quick fit
+        histories = Histories(
+            np.nan_to_num(residuals), known, step, criterion, settings.max_components
+        )
+        colours, floor = np.nan_to_num(shrink(plate, self.cell)), settings.noise_floor * step
+        mixtures = select_pixels(histories, n_jobs)
+        self.components = _components(mixtures, known.sum(axis=0), colours, floor, settings)
+        self.calm = enlarge(_calm(residuals, floor), self.cell, plate.shape)
+
+    def expect(self, frame: np.ndarray, still: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a frame and the background that it should show, under one light.
+
+        That background is the blend of the states' plates that fits the frame best.
+        """
+        plate = self.plates[0]
+        if len(self.plates) > 1:
+            plate = np.tensordot(_blend(frame, self.plates, still), self.plates, 1)
+        return match_light(frame, plate, still, self.settings.occupancy.light), plate
+
+    def patchily_lit(self, frame: np.ndarray, plate: np.ndarray, size: int) -> np.ndarray:
+        """Move each patch of a plate towards the darkest or brightest state, as suits the frame.
+
+        A shadow on a sunny day looks as the whole ground does under a cloud.
+        """
+        way, unit, darkest = self._range
+        share = cv2.medianBlur(np.nan_to_num(brightness((frame - plate) * unit)), size)
+        now = brightness((plate - darkest) * unit)
+        return plate + share.clip(np.minimum(-now, 0), np.maximum(1 - now, 0))[..., None] * way
+
+    @cached_property
+    def _range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        order = np.nan_to_num(self.plates[:, ::4, ::4]).mean(axis=(1, 2, 3)).argsort()
+        darkest, brightest = np.nan_to_num(self.plates[order[[0, -1]]])
+        way = brightest - darkest
+        return way, way / (brightness(way**2)[..., None] + 1), darkest
+
+    def score(
+        self,
+        frame: np.ndarray,
+        plate: np.ndarray,
+        sensitivity: float,
+        light: np.ndarray = _UNCHANGED,
+        where: np.ndarray = _EVERYWHERE,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each pixel's log odds of an object, and its squared Mahalanobis distance.
+
+        Both are for the likeliest component, around `light` times the plate, with differences
+        counted `sensitivity` times. Both are 0 outside `where` and at missing pixels.
+        """
+        evidence, misfit = np.zeros((2, *frame.shape[:2]), np.float32)
+        model = self.components, self.cell, self.settings.tint
+        score_frame(frame, plate, light, where, *model, sensitivity**-2.0, evidence, misfit)
+        return evidence, misfit
+
+
+def _fill_gaps(plates: np.ndarray, settings: LightSettings) -> None:
+    """Where one state never shows the ground, relight another state's picture."""
+    everywhere = np.ones((1, 1), bool)
+    for target, source in permutations(range(len(plates)), 2):
+        if (gaps := np.isnan(plates[target])).any():
+            relit = match_light(plates[source], plates[target], everywhere, settings)
+            plates[target][gaps] = relit[gaps]
+
+
+def _blend(frame: np.ndarray, plates: np.ndarray, still: np.ndarray) -> np.ndarray:
+    """Return the weights, summing to 1, with which the plates best make up a frame.
+
+    They are fitted on a sparse grid, with Cauchy's loss so that objects do not count.
+    """
+    stride = max(1, round(np.sqrt(frame[..., 0].size / 2500)))
+    gaps = brightness(plates[:, ::stride, ::stride] - frame[::stride, ::stride])
+    usable = resized(still, gaps.shape[1:]) & ~np.isnan(gaps).any(axis=0)
+    gaps = gaps[:, usable if usable.mean() > 0.1 else ~np.isnan(gaps).any(axis=0)].astype(float)
+    if not gaps.size:
+        return np.eye(len(plates), dtype=np.float32)[0]
+    weights = np.eye(len(plates))[np.sqrt(np.abs(gaps)).sum(axis=1).argmin()]
+    for _ in range(4):
+        error = np.abs(weights @ gaps)
+        trust = 1 / (1 + (error / (4 * np.quantile(error, 0.3) + 1)) ** 2) ** 2
+        products = (gaps * trust) @ gaps.T / trust.sum() + 0.1 * np.eye(len(plates))
+        weights = np.linalg.solve(products, np.ones(len(plates)))
+        weights = (weights / weights.sum()).clip(-1, 2)
+        weights /= weights.sum()
+    return weights.astype(np.float32)
+
+
+def _calm(residuals: np.ndarray, floor: float) -> np.ndarray:
+    """Return the typical cell's mean residual over that around each cell, at most 1."""
+    size = brightness(np.abs(residuals))
+    unrest = np.nansum(size, axis=0) / np.maximum((size == size).sum(axis=0), 1)
+    unrest = np.maximum(cv2.blur(unrest, (7, 7)), floor)
+    return np.minimum(np.median(unrest) / unrest, 1).astype(np.float32)
+
+
+def _cell_samples(frames: np.ndarray, cell: int, fewest: int) -> np.ndarray:
+    """Return samples (n, rows, columns, channels) that visit each cell's pixels and all frames."""
+    count = max(len(frames), min(fewest, len(frames) * cell**2))
+    places = np.random.default_rng(0).permutation(cell**2)
+    tops, lefts = (np.arange(0, size, cell) for size in frames.shape[1:3])
+    samples = []
+    for i in range(count):
+        down, across = divmod(places[i % len(places)], cell)
+        pixels = np.ix_(
+            np.minimum(tops + down, frames.shape[1] - 1),
+            np.minimum(lefts + across, frames.shape[2] - 1),
+        )
+        samples.append(frames[i * len(frames) // count][pixels])
+    return np.stack(samples)
+
+
+def _components(
+    mixtures: PixelMixtures,
+    counts: np.ndarray,
+    colours: np.ndarray,
+    floor: float,
+    settings: ModelSettings,
+) -> np.ndarray:
+    """Widen the selected mixtures by what a short history cannot show, and pack them."""
+    d = colours.shape[2]
+    fitted = mixtures.n_components > 0
+    weights = np.where(fitted[..., None], mixtures.weights, np.eye(settings.max_components)[0])
+    used = (weights > 0) & fitted[..., None]
+    means = np.where(used[..., None], mixtures.means, 0)
+    covariances = np.where(used[..., None, None], mixtures.covariances, 0).astype(float)
+    typical = np.median(covariances[fitted, 0], axis=0).diagonal() if fitted.any() else np.ones(d)
+    doubt = settings.doubt / (weights * counts[..., None] + 1)
+    covariances += doubt[..., None, None] * np.diag(typical) + floor**2 * np.eye(d)
+    covariances += (settings.flicker**2 * colours[..., :, None] * colours[..., None, :])[:, :, None]
+
+    # An object may have any colour. In a scene with little but noise, that range is unknown.
+    extent = max(WHITE, 32 * float(np.sqrt(typical.max())))
+    packed = pack(weights, means, covariances)
+    packed[..., 0] -= d * np.log(extent)
+    # However broad a frequent component is, its own typical sample must count as background.
+    np.minimum(packed[..., 0], -1 - d / 2, out=packed[..., 0], where=weights > settings.frequent)
+    return packed
