@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "Apply a saved model to the rows of a table.",
     "background": "Estimate the background of a video.",
     "segment": "Find the moving objects in each frame of a video.",
+    "track": "Follow the moving objects of a video, and count them.",
     "stabilize": "Remove camera shake from a video.",
     "superres": "Make one sharp image from several frames.",
     "enhance": "Sharpen a video's moving objects and its background.",

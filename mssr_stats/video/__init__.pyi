@@ -10,10 +10,13 @@ from .enhancement.sliding import enhance_video as enhance_video
 from .enhancement.sliding import iter_enhance as iter_enhance
 from .enhancement.still import enhance as enhance
 from .files import Clip as Clip
+from .files import Feed as Feed
+from .files import FeedError as FeedError
 from .files import open_clip as open_clip
 from .files import read as read
 from .files import write_image as write_image
 from .files import write_video as write_video
+from .live.segmenter import LiveSettings as LiveSettings
 from .scoring import compare_methods as compare_methods
 from .scoring import score_background as score_background
 from .scoring import score_masks as score_masks
@@ -22,3 +25,5 @@ from .segmentation.segmenter import iter_segment as iter_segment
 from .segmentation.segmenter import segment as segment
 from .stabilization import Stabilized as Stabilized
 from .stabilization import stabilize as stabilize
+from .tracking.result import Tracks as Tracks
+from .tracking.tracker import track as track

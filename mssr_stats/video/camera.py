@@ -149,35 +149,35 @@ def _follow_camera(clip: Clip, model: str) -> Iterator[Pose]:
     """
     stream = (DetailImage(frame, clip.ignore) for frame in clip)
     ahead: deque[DetailImage] = deque()
-    anchor: _Anchor | None = None
+    anchor: Anchor | None = None
     glimpses: list[tuple[DetailImage, np.ndarray]] = []
     for position in range(len(clip)):
         ahead.extend(islice(stream, _SETTINGS.look_ahead + 1 - len(ahead)))
         runtime.checkpoint()
         view = ahead.popleft()
         if anchor is None:
-            anchor = _Anchor(view, position, 0, np.eye(3), model)
+            anchor = Anchor(view, position, 0, np.eye(3), model)
         elif anchor.follow(view):
-            if _overlap(anchor.pose.to_anchor, clip.frame_shape) < _SETTINGS.min_overlap:
+            if overlap(anchor.pose.to_anchor, clip.frame_shape) < _SETTINGS.min_overlap:
                 pose = anchor.pose
-                anchor = _Anchor(view, position, pose.shot, pose.matrix, model)
+                anchor = Anchor(view, position, pose.shot, pose.matrix, model)
                 anchor.pose = replace(anchor.pose, model=pose.model)
         elif _is_new_scene(anchor, view, ahead):
             to_shot = _recognise(view, glimpses, model)
             if to_shot is None:
                 anchor, glimpses = (
-                    _Anchor(view, position, anchor.pose.shot + 1, np.eye(3), model),
+                    Anchor(view, position, anchor.pose.shot + 1, np.eye(3), model),
                     [],
                 )
             else:
-                anchor = _Anchor(view, position, anchor.pose.shot, to_shot, model)
+                anchor = Anchor(view, position, anchor.pose.shot, to_shot, model)
         if position % 4 == 0:
             glimpses = glimpses[:: 1 + (len(glimpses) >= _SETTINGS.glimpses)]
             glimpses.append((view, anchor.pose.matrix))
         yield anchor.pose
 
 
-class _Anchor:
+class Anchor:
     """A frame that later ones are matched with, and the pose of the latest of those."""
 
     def __init__(
@@ -241,7 +241,7 @@ def _choose(matches: list[Match | None]) -> Match | None:
     return next((match for match in found if match.share >= best / 2), None)
 
 
-def _is_new_scene(anchor: _Anchor, view: DetailImage, ahead: deque[DetailImage]) -> bool:
+def _is_new_scene(anchor: Anchor, view: DetailImage, ahead: deque[DetailImage]) -> bool:
     """Say whether a frame that is lost shows a picture that lasts, and the old one stays away.
 
     A cut takes the scene away at once. An object covers it bit by bit, and then keeps moving.
@@ -263,12 +263,12 @@ def _recognise(
     """Return a frame's matrix to the shot, if an earlier frame showed part of it in that place."""
     for earlier, to_shot in glimpses:
         match = BlockTemplate(view).match(earlier, np.eye(3), model)
-        if match is not None and _overlap(match.matrix, view.image.shape) > 0.9:
+        if match is not None and overlap(match.matrix, view.image.shape) > 0.9:
             return to_shot @ np.linalg.inv(match.matrix)
     return None
 
 
-def _overlap(matrix: np.ndarray, shape: tuple[int, ...]) -> float:
+def overlap(matrix: np.ndarray, shape: tuple[int, ...]) -> float:
     """Return the share of a frame that its anchor shows, or the reverse if that is smaller."""
     size = np.array(shape[1::-1])
     points = (np.mgrid[:20, :20].reshape(2, -1).T + 0.5) * size / 20

@@ -17,6 +17,7 @@ from mssr_stats.frames.io.images import read_image, to_grey, white_level
 from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.video.background.fitting import fit_background
 from mssr_stats.video.background.methods import METHODS, check_method
+from mssr_stats.video.scene.images import as_mask
 from mssr_stats.video.segmentation.segmenter import iter_segment
 
 _SHADOW, _OBJECT = 50, 255
@@ -125,8 +126,7 @@ def compare_methods(
 def _score_stream(masks: Iterable[np.ndarray], truth: Clip, ignore: np.ndarray | None) -> pd.Series:
     counts = np.zeros(4)
     for mask, labels in zip(masks, truth, strict=True):
-        mask, labels = np.atleast_3d(mask)[..., 0], np.atleast_3d(labels)[..., 0]
-        found = mask > (0.5 if mask.max() <= 1 else 127)
+        found, labels = as_mask(mask), np.atleast_3d(labels)[..., 0]
         present = labels >= _OBJECT if labels.max() > 1 else labels > 0.5
         scored = present | (labels <= _SHADOW)
         if ignore is not None:

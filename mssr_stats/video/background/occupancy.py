@@ -118,8 +118,9 @@ def find_occupancy(
     matched = under_light_of(plate)
     errors = _least_errors(matched - plate, raw - unlit)
     slack = settings.slack * np.fmax(brightness(np.abs(matched - plate - raw + unlit)), 0)
-    drift = noise + settings.drift + settings.relighting * light_steps(frames)
-    spells = _spells(steps > drift[:, None, None], chosen)
+    relighting = settings.relighting * light_steps(frames) * ~(blank[1:] | blank[:-1])
+    drift = noise + settings.drift + relighting
+    spells = _spells(steps[: len(drift)] > drift[:, None, None], chosen)
     clean = _clean_samples(errors, slack, wide, spells, background, rounding, settings)
 
     exposures = [fit_exposure(f, plate, s, light) for f, s in zip(raw, still[chosen], strict=True)]
@@ -138,7 +139,7 @@ def _spells(abrupt: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     Samples with equal counts lie in one spell, in which nothing came or went.
     """
     near = [cv2.dilate(each.view(np.uint8), disk(4)) for each in abrupt]
-    return np.cumsum([np.zeros_like(near[0]), *near], axis=0, dtype=np.int16)[chosen]
+    return np.cumsum([np.zeros(abrupt.shape[1:], np.uint8), *near], axis=0, dtype=np.int16)[chosen]
 
 
 def _background_samples(

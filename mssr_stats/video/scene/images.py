@@ -34,6 +34,12 @@ def at_full_size(small: np.ndarray, factor: int, shape: tuple[int, ...]) -> np.n
     return cv2.resize(small, None, fx=factor, fy=factor)[: shape[0], : shape[1]]
 
 
+def as_mask(picture: np.ndarray) -> np.ndarray:
+    """Return where a mask, or a map of probabilities from 0 to 1 or to 255, shows an object."""
+    values = np.atleast_3d(picture)[..., 0]
+    return values > (0.5 if values.max() <= 1 else 127)
+
+
 def is_blank(frame: np.ndarray) -> bool:
     """Say whether a frame has one value all over, as when a signal drops out."""
     return not np.fmax.reduce(frame, axis=None) > np.fmin.reduce(frame, axis=None)

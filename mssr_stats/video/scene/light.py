@@ -139,8 +139,10 @@ def _fit_field(seen: np.ndarray, known: np.ndarray, settings: LightSettings) -> 
 def _open_ground(ratio: np.ndarray, step: float) -> np.ndarray:
     """Return the grid points that can be reached from unchanged ones without crossing an edge."""
     change = np.log(ratio.clip(0.01))
-    smooth = np.abs(cv2.Laplacian(change, cv2.CV_32F)) < step / 2
+    smooth = np.abs(cv2.Laplacian(cv2.GaussianBlur(change, (3, 3), 0), cv2.CV_32F)) < step / 6
     smooth &= cv2.morphologyEx(change, cv2.MORPH_GRADIENT, disk(1)) < step
+    # The very middle of an outline looks smooth too, but is only one point wide.
+    smooth = cv2.morphologyEx(smooth.view(np.uint8), cv2.MORPH_OPEN, disk(1)).view(bool)
     count, labels = regions_of(smooth, connectivity=4)
     unchanged = smooth & (np.abs(change) < step / 4)
     return (np.bincount(labels[unchanged], minlength=count) > 0)[labels]

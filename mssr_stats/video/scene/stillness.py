@@ -36,7 +36,7 @@ def find_steps(frames: np.ndarray, rounding: float) -> tuple[np.ndarray, float]:
 def light_steps(frames: np.ndarray) -> np.ndarray:
     """Return the change of brightness, from each frame to the next, that most pixels share."""
     if len(frames) < 2:
-        return np.zeros(1)
+        return np.zeros(0)
     changes = np.nan_to_num(np.diff(brightness(frames[:, ::4, ::4]), axis=0))
     low, high = np.quantile(changes, [0.35, 0.65], axis=(1, 2))
     return np.maximum(low, -high).clip(0)

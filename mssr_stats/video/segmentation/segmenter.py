@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from mssr_stats import runtime
-from mssr_stats.frames.io.clip import FrameArray, Frames, open_clip
+from mssr_stats.frames.io.clip import ClipOptions, FrameArray, Frames, open_clip
+from mssr_stats.frames.io.feeds import TIMEOUT, Feed, is_recording
 from mssr_stats.video.background.methods import CRITERION
+from mssr_stats.video.live.segmenter import LiveSettings, segment_live
 from mssr_stats.video.segmentation.recorded import segment_recording
 from mssr_stats.video.segmentation.request import Request
 
@@ -65,7 +67,10 @@ def segment(
     """
     options |= {"sensitivity": sensitivity, "min_size": min_size}
     options |= {"stabilize": stabilize, "criterion": criterion}
-    choice = Request.split({"method": method, **options})[1]
+    if not is_recording(frames):
+        stream = iter_segment(frames, method, probabilities=probabilities, live=live, **options)
+        return np.stack(list(stream)).view(FrameArray)
+    choice = {name: options.pop(name) for name in ClipOptions.__annotations__ if name in options}
     clip = open_clip(frames, min_frames=2, **choice)
     count, height, width = clip.shape[:3]
     dtype = np.dtype(np.float32 if probabilities else bool)
@@ -75,8 +80,7 @@ def segment(
         "Use iter_segment or `mssr segment`, which stream, or choose fewer frames (start, stop, "
         "step or span) or a region (roi).",
     )
-    rest = {name: value for name, value in options.items() if name not in choice}
-    stream = iter_segment(clip, method, probabilities=probabilities, live=live, **rest)
+    stream = iter_segment(clip, method, probabilities=probabilities, live=live, **options)
     masks = np.empty((count, height, width), dtype)
     for t, mask in enumerate(stream):
         masks[t] = mask
@@ -89,9 +93,43 @@ def iter_segment(
     *,
     probabilities: bool = False,
     live: bool = False,
+    timeout: float = TIMEOUT,
     **options: Any,
 ) -> Iterator[np.ndarray]:
-    """Yield the masks of `segment` one by one, in memory that does not grow with the video."""
+    """Yield the masks of `segment` one by one, in memory that does not grow with the video.
+
+    With `live=True`, each frame's mask comes before the next frame is read. `frames` may then also
+    be any iterable of frames, a camera's number, a stream's URL, a pipe (a named one, a binary file
+    object, or `"-"` for the standard input), or a `Feed`. The other arguments are `segment`'s.
+
+    Raises:
+        FeedError: If a camera, stream or pipe breaks off, or sends no frame for `timeout` seconds.
+
+    >>> def feed():
+    ...     for t in range(10):
+    ...         frame = np.random.default_rng(t).integers(98, 103, (40, 80), np.uint8)
+    ...         frame[10:22, 6 * t : 6 * t + 12] += 100 * (t > 6)
+    ...         yield frame
+    >>> [bool(mask.any()) for mask in iter_segment(feed(), live=True)][5:]
+    [False, False, True, True, True]
+    """
+    settings = options.pop("settings", LiveSettings()) if live else None
     request, choice = Request.split({"method": method, **options})
-    results = segment_recording(open_clip(frames, min_frames=2, **choice), request)
-    return (each.chance if probabilities else each.chance > 0.5 for each in results)
+    if not live:
+        if not is_recording(frames):
+            raise ValueError(
+                "A camera, stream, pipe or generator can be read only once, as it comes. Give "
+                "live=True (--live), or save the frames to a file first."
+            )
+        results = segment_recording(open_clip(frames, min_frames=2, **choice), request)
+        maps: Iterator[np.ndarray] = (each.chance for each in results)
+    elif (
+        method != "mixture" or request.motion is not None or not isinstance(settings, LiveSettings)
+    ):
+        raise ValueError(
+            'live=True takes only the method "mixture", no motion, and a LiveSettings as settings.'
+        )
+    else:
+        feed = frames if isinstance(frames, Feed) else Feed(frames, timeout, **choice)
+        maps = segment_live(feed, request, settings)
+    return maps if probabilities else (chance > 0.5 for chance in maps)

@@ -1,0 +1,1 @@
+"""Masks of a live feed: each frame is answered before the next is read."""

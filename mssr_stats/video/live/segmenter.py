@@ -1,0 +1,186 @@
+"""The mask of each frame from the frames up to it, in constant memory."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from mssr_stats.criteria import CRITERIA
+from mssr_stats.frames.align.blocks import MIN_SIZE, DetailImage
+from mssr_stats.frames.align.warp import largest_shift, warp
+from mssr_stats.frames.io.clip import open_clip
+from mssr_stats.video.camera import Anchor, overlap
+from mssr_stats.video.live import mixtures
+from mssr_stats.video.live.mixtures import FIELDS, MEAN, SLOTS, LiveMixtureSettings
+from mssr_stats.video.scene.alignment import Canvas
+from mssr_stats.video.scene.images import at_full_size, disk, regions_of, shrink
+from mssr_stats.video.scene.levels import Levels
+from mssr_stats.video.segmentation.masks import pool_evidence
+from mssr_stats.video.segmentation.request import Request
+
+# From red, green and blue to brightness and two axes of hue, keeping distances.
+_AXES = (np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])).astype(
+    np.float32
+)
+
+
+@dataclass(frozen=True)
+class LiveSettings:
+    """The constants of `segment(live=True)`."""
+
+    pixels: int = 120_000  # larger frames are shrunk by a whole factor
+    still: float = 2.0  # multiple of the noise at which a change between frames halves the credit
+    even: float = 1.3  # ratio within which half of the picture must change, for a change of light
+    ghost_period: int = 4  # frames from one search for ghosts to the next
+    ghost_outline: float = 1.4  # ratio of a ghost's outline in the background to that in the frame
+    ghost_credit: float = 20.0  # that a still frame then gives to the uncovered ground
+    new_scene: float = 0.7  # share of the picture that, changed and then still, means a cut
+    patience: int = 10  # frames for which that must last, or the camera be lost
+    probe_period: int = 10  # frames between the checks of a camera that seems to be fixed
+    shake: float = 1.0  # pixels of motion from which the frames are aligned
+    min_overlap: float = 0.9  # share of the model's view that a frame must show, or it moves on
+    mixtures: LiveMixtureSettings = field(default_factory=LiveMixtureSettings)
+
+
+def segment_live(
+    frames: Iterable[tuple[np.ndarray, np.ndarray | None]], request: Request, settings: LiveSettings
+) -> Iterator[np.ndarray]:
+    """Yield the probabilities of each frame, given with its ignored pixels, before the next."""
+    model = None
+    for frame, ignore in frames:
+        if frame[::4, ::4].min() == frame[::4, ::4].max() and np.ptp(frame.astype(float)) == 0:
+            yield np.zeros(frame.shape[:2], np.float32)  # the signal has dropped out
+            continue
+        model = model or LiveModel(frame, ignore, request, settings)
+        yield request.finish(model.update(frame), ignore)
+
+
+class LiveModel:
+    """The mixtures of a feed's pixels, and what steers them: stillness, light and the camera."""
+
+    def __init__(
+        self, first: np.ndarray, ignore: np.ndarray | None, request: Request, settings: LiveSettings
+    ) -> None:
+        self.request, self.settings = request, settings
+        self.levels = None if first.dtype == np.uint8 else Levels.of(open_clip(first[None]))
+        self.factor = int(np.ceil(np.sqrt(first.shape[0] * first.shape[1] / settings.pixels)))
+        self.shape = self._small(first).shape[:2]
+        if ignore is not None:
+            ignore = shrink(ignore[..., None].astype(np.float32), self.factor)[..., 0] > 0
+        self.ignore, self.aligning = ignore, bool(request.stabilize)
+        self.turn = self.shaken = 0
+        self.noise = 4.0  # of a change between frames. It rises only slowly, so crowds do not count
+        self._restart()
+
+    def _restart(self) -> None:
+        self.state = np.zeros((SLOTS, *self.shape, FIELDS), np.float32)
+        self.notes = np.zeros((*self.shape, 2), np.uint8)
+        self.covered = np.zeros(self.shape, bool)
+        self.before: np.ndarray | None = None
+        self.anchor: Anchor | None = None
+        self.ghosts: np.ndarray | None = None
+        self.changed_for = 0
+
+    def update(self, frame: np.ndarray) -> np.ndarray:
+        """Return the probability (H, W) that each pixel of the next frame shows an object."""
+        small, settings = self._small(frame), self.settings
+        canvas = Canvas(self.shape, self._follow(small), self.ignore)
+        colours = canvas.align(small, 0)
+        if colours.shape[2] == 3:
+            colours = cv2.transform(colours, _AXES)
+        light = np.ascontiguousarray(colours[..., 0])
+        credit = self._stillness(light)
+        if self.ghosts is not None:
+            credit[self.ghosts & (credit > 0.3)] = settings.ghost_credit
+        evidence, misfit = np.empty((2, *self.shape), np.float32)
+        criterion, sensitivity = CRITERIA.index(self.request.criterion), self.request.sensitivity
+        mixtures.update(
+            *(colours, credit, self.covered, self._gain(light), self.turn, criterion),
+            *(float(sensitivity), settings.mixtures, self.state, self.notes, evidence, misfit),
+        )
+        chance = pool_evidence(evidence, misfit, 1.0, self.request.settings.pooling)
+        self.covered, self.turn = chance > 0.5, self.turn + 1
+        self.ghosts = None if self.turn % settings.ghost_period else self._find_ghosts(colours)
+        changed = np.mean(self.covered[::4, ::4] & (credit[::4, ::4] > 0.2)) > settings.new_scene
+        self.changed_for = changed * (self.changed_for + 1)
+        if self.changed_for >= settings.patience:
+            self._restart()
+        return at_full_size(canvas.restore(chance, 0, self.shape), self.factor, frame.shape)
+
+    def _small(self, frame: np.ndarray) -> np.ndarray:
+        return shrink(
+            np.atleast_3d(frame) if self.levels is None else self.levels(frame), self.factor
+        )
+
+    def _follow(self, frame: np.ndarray) -> np.ndarray | None:
+        """Return the frame's matrix (1, 3, 3) to the model's view, or None for a fixed camera."""
+        settings, due = self.settings, self.aligning or self.turn % self.settings.probe_period == 0
+        if self.request.stabilize is False or min(self.shape) < MIN_SIZE or not due:
+            return None
+        view = DetailImage(frame if frame.shape[2] == 3 else frame[..., 0], self.ignore)
+        if self.anchor is None or self.anchor.lost > settings.patience:
+            self.anchor = Anchor(view, 0, 0, np.eye(3), "similarity")
+        registered = self.anchor.follow(view)
+        matrix = self.anchor.pose.to_anchor
+        if not self.aligning:  # two checks in a row must find motion
+            moved = registered and largest_shift(matrix, self.shape) > settings.shake
+            self.shaken = moved * (self.shaken + 1)
+            if self.shaken == 2:
+                self.aligning = True
+            else:
+                return None
+        if overlap(matrix, self.shape) < settings.min_overlap:
+            self._move_view(np.linalg.inv(matrix))
+            self.anchor, matrix = Anchor(view, 0, 0, np.eye(3), "similarity"), np.eye(3)
+        return matrix[None]
+
+    def _move_view(self, matrix: np.ndarray) -> None:
+        """Carry the mixtures over to a new view. Ground that comes into it starts afresh."""
+        places = np.arange(1, self.covered.size + 1, dtype=np.float32).reshape(self.shape)
+        sources = cv2.warpPerspective(places, matrix, self.shape[::-1], flags=cv2.INTER_NEAREST)
+        at = np.unravel_index((sources.astype(int) - 1).clip(0), self.shape)
+        self.state = np.ascontiguousarray(self.state[:, *at] * (sources > 0)[..., None])
+        self.notes, self.covered = self.notes[at], self.covered[at]
+        self.before, self.ghosts = None if self.before is None else warp(self.before, matrix), None
+
+    def _stillness(self, light: np.ndarray) -> np.ndarray:
+        """Return each pixel's credit, from 1 where nothing changes nearby down to 0."""
+        before, self.before = self.before, light
+        if before is None:
+            return np.full(self.shape, 1e-3, np.float32)
+        step = cv2.blur(cv2.patchNaNs(cv2.absdiff(light, before), 0), (7, 7))
+        sample = step[::8, ::8].ravel()
+        noise = float(np.partition(sample, len(sample) // 5)[len(sample) // 5])
+        if sample.mean() < 0.05:  # a repeated frame
+            return np.full(self.shape, 1e-3, np.float32)
+        self.noise = min(noise, 1.02 * self.noise + 0.01)
+        return 1 / (1 + np.square(step * (1 / (self.settings.still * max(self.noise, 1.5)))))
+
+    def _gain(self, light: np.ndarray) -> float:
+        """Return the frame's light over the background's, if most of the picture agrees on it."""
+        ratios = (light[::6, ::6] + 4) / (np.abs(self.state[0, ::6, ::6, MEAN]) + 4)
+        ratios = np.sort(ratios[(self.state[0, ::6, ::6, 0] > 0) & (ratios > 0)])
+        if not len(ratios):
+            return 1.0
+        low, middle, high = ratios[np.arange(1, 4) * len(ratios) // 4]
+        return float(middle) if abs(middle - 1) > 0.01 and high < self.settings.even * low else 1.0
+
+    def _find_ghosts(self, colours: np.ndarray) -> np.ndarray | None:
+        """Return the regions whose outline lies in the background's picture, not in the frame.
+
+        There an object stood at the start and has left, and the frame shows the ground.
+        """
+        if not self.covered.any():
+            return None
+        count, labels = regions_of(self.covered)
+        rim = self.covered & ~cv2.erode(self.covered.view(np.uint8), disk(2)).view(bool)
+        ground = ~self.covered & ~np.isnan(colours[..., 0])
+        sums = np.atleast_3d(cv2.blur(np.where(ground[..., None], colours, 0), (7, 7)))[rim]
+        beside = sums / (cv2.blur(ground.astype(np.float32), (7, 7))[rim, None] + 1e-6)
+        in_frame, in_background = (
+            np.bincount(labels[rim], np.linalg.norm(inside - beside, axis=1), count)
+            for inside in (colours[rim], self.state[0, rim, MEAN : MEAN + colours.shape[2]])
+        )
+        ghosts = in_background > self.settings.ghost_outline * in_frame
+        return ghosts[labels] if ghosts.any() else None

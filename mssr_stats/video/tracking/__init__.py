@@ -1,0 +1,1 @@
+"""Objects followed from mask to mask, with their tables, counts and pictures."""

@@ -1,0 +1,278 @@
+"""Give the regions of consecutive masks steady identities.
+
+Each object is expected where its velocity takes it, and regions are assigned to objects by the
+Hungarian method. Objects that run into one region keep their own sizes and velocities until they
+part. A region becomes an object only once it has lasted and travelled, so specks never do.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from mssr_stats.frames.align.motion import transform
+
+_MOST_REGIONS = 500  # of one frame, the largest first
+_OUTWARDS = np.array([-1, -1, 1, 1])  # from a box's four edges
+
+
+@dataclass(frozen=True)
+class TrackSettings:
+    """The constants of `track`. An object's size is the longer side of its box."""
+
+    min_frames: int = 5  # in which a region must be seen by itself to be an object
+    max_gap: int = 25  # frames for which an object may be hidden and keep its number
+    travel: float = 0.5  # share of its box's shorter side that it must move, from 2 to 10 pixels
+    reach: float = 0.75  # sizes from where it is expected, within which it is looked for
+    first_reach: float = 3.0  # the same, while its velocity is unknown
+    inside: float = 0.5  # share of a box that must lie in another to be part of it
+    piece_gap: float = 0.25  # sizes between two regions that may be pieces of one object
+    minor: float = 0.25  # share of a neighbour's box below which a region may be a piece of it
+    shrinking: float = 0.1  # share of a lost part of its box that an object gives up in a frame
+    agility: float = 0.3  # weight of the latest move in the velocity
+
+
+class Sighting(NamedTuple):
+    """An object in one frame. `move` is its displacement a frame against the ground."""
+
+    position: int
+    centre: np.ndarray
+    box: np.ndarray
+    area: float
+    move: np.ndarray
+    overlapping: bool
+
+
+@dataclass(eq=False)
+class Trail:
+    """The sightings of one region. It gets a `number` once it has proved to be an object."""
+
+    box: np.ndarray  # (x0, y0, x1, y1): where it was last seen, or where it is now expected
+    centre: np.ndarray = field(default_factory=lambda: np.zeros(2))  # likewise
+    sightings: list[Sighting] = field(default_factory=list)
+    velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    travelled: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    number: int | None = None
+    alone: int = 0  # frames in which it was a region by itself
+    missed: int = 0  # frames since it last showed
+    carried: int = 0  # frames in a row for which it has moved as one with another object
+
+
+class Linker:
+    """Follows the regions of masks of one `shape`, frame by frame."""
+
+    def __init__(self, shape: tuple[int, ...], settings: TrackSettings) -> None:
+        self.settings, self.frame = settings, np.array([0, 0, shape[1], shape[0]])
+        self.active: list[Trail] = []
+        self.position, self.count = -1, 0
+
+    def update(self, mask: np.ndarray, step: np.ndarray | None) -> list[tuple[Trail, Sighting]]:
+        """Take the next mask, and return what it shows.
+
+        `step` is the camera's motion from the frame before, or None after a cut.
+        """
+        self.position += 1
+        self._predict(step)
+        boxes, areas, centres = _regions(mask)
+        owners = self._assign(boxes)
+        guests = self._guests(boxes, owners)
+        pieces = self._pieces(boxes, owners, guests)
+        for region in np.setdiff1d(
+            np.arange(len(boxes)), [j for parts in pieces.values() for j in parts]
+        ):
+            trail = Trail(boxes[region].copy())
+            self.active.append(trail)
+            owners[region], pieces[region] = trail, [region]
+        for region, parts in pieces.items():
+            box = np.r_[boxes[parts, :2].min(axis=0), boxes[parts, 2:].max(axis=0)]
+            group = [owners[region], *guests.get(region, [])]
+            if len(group) > 1:
+                group.sort(key=lambda trail: -_area(trail.box))
+                self._share(group, box, mask)
+                if _area(group[1].box) >= self.settings.minor * _area(group[0].box):
+                    continue
+                group[0].sightings.pop()  # so small a guest hardly changes the region
+            centre = areas[parts] @ centres[parts] / areas[parts].sum()
+            self._see(group[0], box, areas[parts].sum(), centre)
+        seen = [t for t in self.active if t.sightings[-1].position == self.position]
+        for trail in seen:
+            trail.missed = 0
+            if trail.number is None:
+                self._confirm(trail, seen)
+        return [(trail, trail.sightings[-1]) for trail in seen]
+
+    def _predict(self, step: np.ndarray | None) -> None:
+        """Move each trail on, and drop those that have left the view or been hidden too long."""
+        for trail in self.active if step is not None else ():
+            points = transform(step, [*trail.box.reshape(2, 2), trail.centre]) + trail.velocity
+            trail.box, trail.centre = points[:2].ravel(), points[2]
+            trail.missed += 1
+        self.active = [
+            trail
+            for trail in self.active
+            if step is not None
+            and trail.missed <= 1 + min(self.settings.max_gap, 2 * trail.alone - 1)
+            and _area(_common(trail.box, self.frame + _OUTWARDS)) > 0
+        ]
+
+    def _assign(self, boxes: np.ndarray) -> dict[int, Trail]:
+        """Return the trail that each region continues, if any."""
+        if not (self.active and len(boxes)):
+            return {}
+        whole = np.array([trail.box for trail in self.active])[:, None]
+        expected, settings = _common(whole, self.frame), self.settings
+        shared = _area(_common(expected, boxes))
+        overlap = shared / (_area(expected) + _area(boxes) - shared)
+        distance = np.linalg.norm(_centre(expected) - _centre(boxes), axis=2) / _size(whole)
+        new = np.array([len(trail.sightings) == 1 for trail in self.active])[:, None]
+        near = distance < np.where(new, settings.first_reach, settings.reach)
+        emerging = np.array([trail.missed > 1 for trail in self.active])[:, None]
+        growth = _area(boxes) / (_area(whole) + 1)
+        near &= (growth < 1 / settings.minor) & ((growth > settings.minor) | emerging)
+        # A region goes to an object in view before one that was hidden, or is not yet proved.
+        doubt = [0.2 * (t.missed > 1) + 0.3 * (t.number is None) for t in self.active]
+        costs = 1 - overlap + 0.3 * np.minimum(distance, 3) + np.array(doubt)[:, None]
+        allowed = near | (shared > 0.3 * np.minimum(_area(expected), _area(boxes)))
+        rows, columns = linear_sum_assignment(np.where(allowed, costs, 3.0))
+        return {j: self.active[i] for i, j in zip(rows, columns, strict=True) if allowed[i, j]}
+
+    def _guests(self, boxes: np.ndarray, owners: dict[int, Trail]) -> dict[int, list[Trail]]:
+        """Return the trails that have run into each region, besides its owner."""
+        guests: dict[int, list[Trail]] = {}
+        taken = list(owners)
+        for trail in self.active:
+            if trail in owners.values() or trail.alone < 2 or not taken:
+                continue
+            expected = _common(trail.box, self.frame)
+            shares = _area(_common(expected, boxes[taken])) / (_area(expected) + 1e-9)
+            region = taken[shares.argmax()]
+            speeds = [
+                np.hypot(*v) for v in (trail.velocity - owners[region].velocity, trail.velocity)
+            ]
+            trail.carried += speeds[0] < max(0.3, 0.1 * speeds[1])
+            patience = 2 * self.settings.max_gap if trail.number else 0
+            if shares.max() >= self.settings.inside and trail.carried <= patience:
+                guests.setdefault(region, []).append(trail)
+        return guests
+
+    def _pieces(
+        self, boxes: np.ndarray, owners: dict[int, Trail], guests: dict[int, list[Trail]]
+    ) -> dict[int, list[int]]:
+        """Return each assigned region with the others that are pieces of its object."""
+        pieces = {region: [region] for region in owners}
+        taken = list(owners)
+        expected = np.array([owners[region].box for region in taken]).reshape(-1, 4)
+        for region in np.setdiff1d(np.arange(len(boxes)), taken) if taken else ():
+            shares = _area(_common(expected, boxes[region])) / _area(boxes[region])
+            shares[
+                _gap(boxes[taken], boxes[region]) > self.settings.piece_gap * _size(expected)
+            ] = 0
+            if shares.max() >= self.settings.inside:
+                pieces[taken[shares.argmax()]].append(region)
+        return pieces
+
+    def _see(self, trail: Trail, box: np.ndarray, area: float, centre: np.ndarray) -> None:
+        """Continue a trail with a region of its own."""
+        move, extent = np.full(2, np.nan), box
+        if trail.sightings:
+            error = self._surprise(trail, box, area, centre)
+            move = trail.velocity + error / max(trail.missed, 1)
+            if self._is_replaced(trail, box, move):
+                self.active[self.active.index(trail)] = trail = Trail(box)
+            else:
+                trail.travelled += move * trail.missed
+                rate = max(self.settings.agility, 1 / len(trail.sightings))
+                trail.velocity += rate * (move - trail.velocity)
+                # An object that seems to shrink may be passing behind something.
+                hidden = (trail.box + np.tile(error, 2) - box) * _OUTWARDS
+                extent = box + (1 - self.settings.shrinking) * hidden.clip(0) * _OUTWARDS
+        trail.box, trail.centre, trail.alone, trail.carried = extent, centre, trail.alone + 1, 0
+        trail.sightings.append(Sighting(self.position, centre, box, area, move, False))
+
+    def _surprise(
+        self, trail: Trail, box: np.ndarray, area: float, centre: np.ndarray
+    ) -> np.ndarray:
+        """Return how far a trail's object is from where it was expected."""
+        last = trail.sightings[-1]
+        cut_off = (box == self.frame) | (last.box == self.frame)
+        whole = np.all(np.abs(np.diff(np.reshape(box - trail.box, (2, 2)), axis=0)) < 1.5)
+        if whole and not (cut_off.any() or last.overlapping) and abs(area / last.area - 1) < 0.05:
+            return centre - trail.centre
+        # An edge of the frame says nothing of motion. Of two edges that disagree, the one nearer
+        # to where it was expected is believed.
+        errors = np.where(cut_off, np.nan, box - trail.box).reshape(2, 2)
+        errors = np.nan_to_num(np.where(np.isnan(errors), errors[::-1], errors))
+        return errors.mean(axis=0) if len(trail.sightings) < 3 else np.median([*errors, [0, 0]], 0)
+
+    def _is_replaced(self, trail: Trail, box: np.ndarray, move: np.ndarray) -> bool:
+        """Say whether a trail that was leaving the view has met one that is coming in."""
+        if len(trail.sightings) < self.settings.min_frames:
+            return False
+        outwards = (box[2:] == self.frame[2:]).astype(int) - (box[:2] == 0)
+        before = np.median([each.move for each in trail.sightings[-4:]], axis=0) * outwards
+        return bool(np.any((before >= 2) & (move * outwards <= -0.3 * before)))
+
+    def _share(self, group: list[Trail], box: np.ndarray, mask: np.ndarray) -> None:
+        """Continue trails that share a region. Each of its edges steers the one nearest to it."""
+        errors = box - np.array([trail.box for trail in group])
+        steers = np.abs(errors) == np.abs(errors).min(axis=0)
+        beyond = errors * _OUTWARDS < 0  # no object can stick out of its region
+        steers = (steers | beyond) & (box != self.frame)
+        for trail, error, own in zip(group, errors, steers, strict=True):
+            limit = 1 + 0.3 * np.hypot(*trail.velocity)
+            error = (error * own).clip(-limit, limit).reshape(2, 2)
+            shift = error.sum(axis=0) / np.maximum(own.reshape(2, 2).sum(axis=0), 1)
+            trail.box = trail.box + np.where(own, error.ravel(), np.tile(shift, 2))
+            move = trail.velocity + shift
+            trail.velocity += self.settings.agility / 3 * shift
+            trail.travelled += move
+            x0, y0, x1, y1 = shown = np.rint(_common(trail.box, self.frame)).astype(int)
+            area = np.count_nonzero(mask[y0:y1, x0:x1])
+            sighting = Sighting(self.position, _centre(shown) - 0.5, shown, area, move, True)
+            trail.sightings.append(sighting)
+
+    def _confirm(self, trail: Trail, seen: list[Trail]) -> None:
+        """Number a trail if it has lasted and travelled, and is not a piece of a neighbour."""
+        settings, sides = self.settings, trail.box[2:] - trail.box[:2]
+        far = np.hypot(*trail.travelled) >= np.clip(settings.travel * sides.min(), 2, 10)
+        if trail.alone < settings.min_frames or not far:
+            return
+        boxes = np.array([other.box for other in seen])
+        larger = settings.minor * _area(boxes) > _area(trail.box)
+        if not np.any(larger & (_gap(boxes, trail.box) < settings.piece_gap / 2 * _size(boxes))):
+            trail.number = self.count = self.count + 1
+
+
+def _regions(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the boxes, areas and centroids of a mask's connected regions, the largest first."""
+    x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+    part = mask[y : y + max(height, 1), x : x + max(width, 1)].astype(np.uint8)
+    _, _, statistics, centres = cv2.connectedComponentsWithStats(part)
+    order = 1 + np.argsort(-statistics[1:, 4], stable=True)[:_MOST_REGIONS]
+    corners = statistics[order, :2] + np.array([x, y], float)
+    boxes = np.hstack([corners, corners + statistics[order, 2:4]])
+    return boxes, statistics[order, 4].astype(float), centres[order] + np.array([x, y])
+
+
+def _common(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    low = np.maximum(first[..., :2], second[..., :2])
+    return np.concatenate([low, np.minimum(first[..., 2:], second[..., 2:]).clip(low)], axis=-1)
+
+
+def _gap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    apart = np.maximum(first[..., :2] - second[..., 2:], second[..., :2] - first[..., 2:])
+    return apart.max(axis=-1)
+
+
+def _area(box: np.ndarray) -> np.ndarray:
+    return (box[..., 2] - box[..., 0]) * (box[..., 3] - box[..., 1])
+
+
+def _size(box: np.ndarray) -> np.ndarray:
+    return np.maximum((box[..., 2:] - box[..., :2]).max(axis=-1), 1)
+
+
+def _centre(box: np.ndarray) -> np.ndarray:
+    return (box[..., :2] + box[..., 2:]) / 2

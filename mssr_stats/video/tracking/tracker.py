@@ -1,0 +1,96 @@
+"""`track`: the objects of a video, each with its path."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mssr_stats.arguments import check_count
+from mssr_stats.frames.io.clip import Clip, Frames, open_clip
+from mssr_stats.video.scene.images import as_mask, regions_of
+from mssr_stats.video.segmentation.recorded import segment_recording
+from mssr_stats.video.segmentation.request import Request
+from mssr_stats.video.tracking.linking import Linker, Sighting, TrackSettings, Trail
+from mssr_stats.video.tracking.result import Tracks
+
+_DELAY = 50  # frames that `tracked_masks` waits for a region to prove itself
+
+
+def track(
+    frames: Frames,
+    *,
+    masks: Frames | None = None,
+    min_frames: int = TrackSettings.min_frames,
+    max_gap: int = TrackSettings.max_gap,
+    **options: Any,
+) -> Tracks:
+    """Follow each moving object through a video, also where it passes behind another.
+
+    Args:
+        frames: An array, a video file, a folder of images or a `Clip`.
+        masks: The objects' masks for the chosen frames, if you have them already. The camera is
+            then taken to be still.
+        min_frames: What is seen by itself in fewer frames, or never moves, is no object. In a clip
+            shorter than twice this, half of its frames are enough.
+        max_gap: The most frames for which an object may be hidden and keep its number.
+        **options: Those of `segment`, such as `sensitivity`, `min_size`, `span`, `roi` and `fps`.
+
+    >>> import mssr_stats as ms
+    >>> scene = ms.datasets.road_scene(20, (48, 96), crossing=True, speed=(3, 4), shake=0)
+    >>> found = ms.video.track(scene.frames, masks=scene.masks)
+    >>> len(found.tracks), found.count((48, 0, 48, 48)).to_dict()
+    (2, {'left': 1, 'right': 1})
+    """
+    settings = TrackSettings(
+        check_count("min_frames", min_frames, 1), check_count("max_gap", max_gap, 0)
+    )
+    request, choice = Request.split(options)
+    clip = open_clip(frames, min_frames=2, **choice)
+    stream = _segmented(clip, request) if masks is None else _given(clip, open_clip(masks))
+    linker = _linker(clip, settings)
+    trails = {trail for pair in stream for trail, _ in linker.update(*pair) if trail.number}
+    return Tracks(clip, sorted(trails, key=lambda trail: trail.number or 0))
+
+
+def tracked_masks(
+    clip: Clip, request: Request
+) -> Iterator[tuple[np.ndarray, dict[int, np.ndarray]]]:
+    """Yield each frame's mask without its specks, and the box of each of `track`'s numbers."""
+    linker = _linker(clip, TrackSettings())
+    waiting: deque[tuple[np.ndarray, list[tuple[Trail, Sighting]]]] = deque()
+
+    def settled() -> tuple[np.ndarray, dict[int, np.ndarray]]:
+        mask, seen = waiting.popleft()
+        boxes = {trail.number: each.box.astype(int) for trail, each in seen if trail.number}
+        count, labels = regions_of(mask)
+        kept = np.zeros(count, bool)
+        for x0, y0, x1, y1 in boxes.values():
+            kept[labels[y0:y1, x0:x1]] = True
+        return mask & kept[labels], boxes
+
+    for mask, step in _segmented(clip, request):
+        waiting.append((mask, linker.update(mask, step)))
+        if len(waiting) > _DELAY:
+            yield settled()
+    while waiting:
+        yield settled()
+
+
+def _linker(clip: Clip, settings: TrackSettings) -> Linker:
+    fewest = min(settings.min_frames, len(clip) // 2)
+    return Linker(clip.frame_shape, replace(settings, min_frames=fewest))
+
+
+def _segmented(clip: Clip, request: Request) -> Iterable[tuple[np.ndarray, np.ndarray | None]]:
+    return ((each.chance > 0.5, each.step) for each in segment_recording(clip, request))
+
+
+def _given(clip: Clip, masks: Clip) -> Iterable[tuple[np.ndarray, np.ndarray | None]]:
+    if masks.shape[:3] != clip.shape[:3]:
+        raise ValueError(
+            f"The masks have shape {masks.shape[:3]}, and the chosen frames {clip.shape[:3]}. "
+            "Give the masks of the same frames and region."
+        )
+    return ((as_mask(mask), np.eye(3)) for mask in masks)
