@@ -97,7 +97,7 @@ class _Tally:
     def of(self, maps: Iterable[tuple[int, np.ndarray]]) -> Iterator[np.ndarray]:
         """Yield the numbered maps as pictures to write."""
         for number, picture in maps:
-            share = np.count_nonzero(picture > 0.5) / picture.size
+            share = float(np.count_nonzero(picture > 0.5) / picture.size)
             self.first, self.last = self.first if self.count else number, number
             self.count, self.busy = self.count + 1, self.busy + (share > 0)
             if share > self.most:

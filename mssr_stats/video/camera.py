@@ -250,9 +250,8 @@ def _is_new_scene(anchor: Anchor, view: DetailImage, ahead: deque[DetailImage]) 
     match = template.match(ahead[0], np.eye(3), anchor.model) if ahead else None
     if match is not None and not (anchor.sudden or anchor.lost > _SETTINGS.patience):
         match = template.match(ahead[-1], match.matrix, anchor.model)
-        if not _is_fair(match) or largest_shift(match.matrix, shape) > _SETTINGS.settled * max(
-            shape
-        ):
+        moved = np.inf if match is None else largest_shift(match.matrix, shape)
+        if not _is_fair(match) or moved > _SETTINGS.settled * max(shape):
             return False
     return match is not None and all(anchor.find(later) is None for later in ahead)
 

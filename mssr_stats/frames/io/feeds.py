@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class Feed:
     """
 
     def __init__(self, source: Any, timeout: float = TIMEOUT, **options: Any) -> None:
-        if not (isinstance(timeout, Real) and 0 < timeout < np.inf):
+        if not (isinstance(timeout, int | float) and 0 < timeout < np.inf):
             raise ValueError(f"timeout is {timeout!r}. Give a positive number of seconds.")
         self.source, self.timeout, self.options = source, float(timeout), options
         self.number, self.fps, self.name = -1, options.get("fps"), _name(source)

@@ -290,7 +290,7 @@ def _hidden(errors: np.ndarray, clean: np.ndarray, frames: np.ndarray, noise: fl
     usual = quantile(broad, 0.5, clean & ~np.isnan(errors[..., 0]))
     pictures = _pool(np.nan_to_num(brightness(frames[::4])), 7)
     contrast = np.abs(pictures - pictures.mean(axis=(1, 2), keepdims=True)).mean()
-    return float(np.sum(usual > max(0.3 * contrast, noise, 4)) / max(np.sum(usual >= 0), 1))
+    return float(np.sum(usual > max(0.3 * contrast, noise, 4)) / np.sum(usual >= 0).clip(1))
 
 
 def _pool(maps: np.ndarray, width: int) -> np.ndarray:

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import linear_sum_assignment
 
 from mssr_stats import runtime
-from mssr_stats.frames.align.motion import transform
 from mssr_stats.frames.io.clip import Clip, Frames
 from mssr_stats.frames.io.depths import output_white
 from mssr_stats.frames.io.write import write_video
@@ -27,7 +27,8 @@ from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
 from mssr_stats.video.enhancement.layers import LayerOptions, background_layer, fit_for_objects
 from mssr_stats.video.enhancement.objects import moving_objects, object_rows, object_table
 from mssr_stats.video.enhancement.still import background_frames, prepare
-from mssr_stats.video.segmentation.segmenter import iter_segment
+from mssr_stats.video.segmentation.request import Request
+from mssr_stats.video.tracking.tracker import tracked_masks
 
 
 @dataclass(eq=False, repr=False)
@@ -43,7 +44,7 @@ class EnhancedFrame:
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row an object. An object keeps its number from frame to frame."""
+        """A row an object. An object has the number that `track` gives it."""
         return object_table(self.rows)
 
 
@@ -85,13 +86,19 @@ def enhance_video(
 
 def _stream(clip: Clip, recipe: LayerOptions, progress: bool) -> Iterator[EnhancedFrame]:
     motion = camera_motion(clip, progress=progress)
-    masks = iter_segment(clip, motion=motion, n_jobs=recipe.n_jobs, progress=False)
-    windows = excerpts(clip, masks, motion, clip.ignore, range(len(clip)), recipe.settings)
+    request = Request(motion=motion, n_jobs=recipe.n_jobs, progress=False)
+    boxes: deque[dict[int, np.ndarray]] = deque()  # of the frames that are under way
+
+    def masks() -> Iterator[np.ndarray]:
+        for mask, numbered in tracked_masks(clip, request):
+            boxes.append(numbered)
+            yield mask
+
+    windows = excerpts(clip, masks(), motion, clip.ignore, range(len(clip)), recipe.settings)
     results = runtime.job_stream(_enlarge, _jobs(clip, windows, motion, recipe), recipe.n_jobs)
-    numbering = _Numbering(recipe.settings.memory)
     label = "Enhancing" if progress else None
-    for position, frame in enumerate(runtime.progress(results, label, len(clip), "frame")):
-        numbering.assign(frame.rows, position, motion)
+    for frame in runtime.progress(results, label, len(clip), "frame"):
+        _number(frame.rows, boxes.popleft())
         yield frame
 
 
@@ -154,30 +161,13 @@ def _enlarge(job: _Job) -> EnhancedFrame:
     return EnhancedFrame(composite.image, number, rows)
 
 
-class _Numbering:
-    """Gives an object the number of the one that was heading for its place at its speed."""
-
-    def __init__(self, memory: int) -> None:
-        self.count, self.memory = 0, memory
-        self.recent: dict[int, tuple[int, np.ndarray, np.ndarray]] = {}
-
-    def assign(self, rows: list[list[Any]], position: int, motion: CameraMotion) -> None:
-        self.recent = {
-            label: seen
-            for label, seen in self.recent.items()
-            if position - seen[0] <= self.memory and motion.shots[seen[0]] == motion.shots[position]
-        }
-        free = dict(self.recent)
-        for row in rows:
-            box, velocity = np.reshape(row[2:6], (2, 2)), np.nan_to_num(row[7:9])
-            centre = transform(motion.matrices[position], box.mean(axis=0)[None])[0]
-            gaps = {
-                label: np.hypot(*(place + speed * (position - then) - centre))
-                + 4 * np.hypot(*(speed - velocity))
-                for label, (then, place, speed) in free.items()
-            }
-            label = min(gaps, key=gaps.__getitem__, default=0)
-            if not gaps or gaps[label] > 0.75 * np.hypot(*(box[1] - box[0])):
-                label = self.count = self.count + 1
-            free.pop(label, None)
-            row[1], self.recent[label] = label, (position, centre, velocity)
+def _number(rows: list[list[Any]], boxes: dict[int, np.ndarray]) -> None:
+    """Give each object the number of the track whose box is most like its own."""
+    if rows:
+        own, tracked = np.array([row[2:6] for row in rows]), np.array(list(boxes.values()))
+        gaps = np.abs(own[:, None] - tracked).sum(axis=2)
+        nearest = gaps.argmin(axis=1)  # parts of one track that move differently share its number
+        paired, with_track = linear_sum_assignment(gaps)
+        nearest[paired] = with_track
+        for row, position in zip(rows, nearest, strict=True):
+            row[1] = list(boxes)[position]

@@ -15,7 +15,8 @@ from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
 from mssr_stats.video.enhancement.layers import LayerOptions, background_layer
 from mssr_stats.video.enhancement.result import Enhanced
 from mssr_stats.video.enhancement.settings import EnhanceSettings
-from mssr_stats.video.segmentation.segmenter import iter_segment
+from mssr_stats.video.segmentation.request import Request
+from mssr_stats.video.tracking.tracker import tracked_masks
 
 _HELD_BYTES = 400e6  # a context that is no larger is decoded only once
 
@@ -66,7 +67,8 @@ def enhance(
         context = context.holding(context.read())
 
     motion = camera_motion(context, progress=progress)
-    masks = iter_segment(context, motion=motion, n_jobs=n_jobs, progress=progress)
+    request = Request(motion=motion, n_jobs=n_jobs, progress=progress)
+    masks = (mask for mask, _ in tracked_masks(context, request))
     excerpt = next(
         excerpts(context, masks, motion, clip.ignore, [reference - first], settings, first)
     )

@@ -103,7 +103,7 @@ class LiveModel:
         self.covered, self.turn = chance > 0.5, self.turn + 1
         self.ghosts = None if self.turn % settings.ghost_period else self._find_ghosts(colours)
         changed = np.mean(self.covered[::4, ::4] & (credit[::4, ::4] > 0.2)) > settings.new_scene
-        self.changed_for = changed * (self.changed_for + 1)
+        self.changed_for = self.changed_for + 1 if changed else 0
         if self.changed_for >= settings.patience:
             self._restart()
         return at_full_size(canvas.restore(chance, 0, self.shape), self.factor, frame.shape)

@@ -77,7 +77,7 @@ def segment_recording(clip: Clip, request: Request) -> Iterator[Segmented]:
                 if each.groundless and not lacking:
                     warnings.warn(f"From frame {number} on: {NO_BACKGROUND}", stacklevel=3)
                 lacking += each.groundless
-                found = found or not each.groundless or np.mean(chance > 0.5) > 0.05
+                found = found or not each.groundless or float(np.mean(chance > 0.5)) > 0.05
                 bar.update(1 - _READING_SHARE)
                 yield Segmented(chance, None if each.step is None else rescale(each.step, factor))
         if not found:

@@ -1,7 +1,6 @@
 """The options of a segmentation, declared once for masks and for tracks."""
 
 from dataclasses import dataclass, field, fields, replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -39,7 +38,10 @@ class Request:
             raise TypeError(f"There is no option {min(unknown)!r}. The options are {known}.")
         given = cls(**{name: options[name] for name in names if name in options})
         check_method(given.method, given.stabilize, given.learning_rate)
-        if not (isinstance(given.sensitivity, Real) and 0.05 <= given.sensitivity <= 20):
+        if not (
+            isinstance(given.sensitivity, int | float | np.number)
+            and 0.05 <= given.sensitivity <= 20
+        ):
             raise ValueError(
                 f"sensitivity is {given.sensitivity!r}. Give a number from 0.05 to 20: the default "
                 "is 1, 2 finds fainter objects, and 0.5 raises fewer false alarms."

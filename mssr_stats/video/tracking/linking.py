@@ -105,15 +105,17 @@ class Linker:
 
     def _predict(self, step: np.ndarray | None) -> None:
         """Move each trail on, and drop those that have left the view or been hidden too long."""
-        for trail in self.active if step is not None else ():
+        if step is None:
+            self.active = []
+            return
+        for trail in self.active:
             points = transform(step, [*trail.box.reshape(2, 2), trail.centre]) + trail.velocity
             trail.box, trail.centre = points[:2].ravel(), points[2]
             trail.missed += 1
         self.active = [
             trail
             for trail in self.active
-            if step is not None
-            and trail.missed <= 1 + min(self.settings.max_gap, 2 * trail.alone - 1)
+            if trail.missed <= 1 + min(self.settings.max_gap, 2 * trail.alone - 1)
             and _area(_common(trail.box, self.frame + _OUTWARDS)) > 0
         ]
 
@@ -229,7 +231,7 @@ class Linker:
             trail.velocity += self.settings.agility / 3 * shift
             trail.travelled += move
             x0, y0, x1, y1 = shown = np.rint(_common(trail.box, self.frame)).astype(int)
-            area = np.count_nonzero(mask[y0:y1, x0:x1])
+            area = float(np.count_nonzero(mask[y0:y1, x0:x1]))
             sighting = Sighting(self.position, _centre(shown) - 0.5, shown, area, move, True)
             trail.sightings.append(sighting)
 

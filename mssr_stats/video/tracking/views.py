@@ -56,7 +56,9 @@ def overlay_frames(
     for number, frame in zip(clip.numbers, clip, strict=True):
         picture = _for_display(frame, levels)
         if ends is not None:
-            cv2.line(picture, *(ends - origin).round().astype(int).tolist(), (255,) * 3, thick)
+            cv2.polylines(
+                picture, [np.rint(ends - origin).astype(np.int32)], False, (255,) * 3, thick
+            )
         for row in values[slice(*numbers.searchsorted([number, number + 1]))]:
             label, (centre, low, high) = row[0], row[1:].reshape(3, 2) - origin
             colour = _COLOURS[(label - 1) % len(_COLOURS)].tolist()
