@@ -68,7 +68,7 @@ def enhance(
 
     motion = camera_motion(context, progress=progress)
     request = Request(motion=motion, n_jobs=n_jobs, progress=progress)
-    masks = (mask for mask, _ in tracked_masks(context, request))
+    masks = (mask for mask, _ in tracked_masks(context, request, large=0.01))
     excerpt = next(
         excerpts(context, masks, motion, clip.ignore, [reference - first], settings, first)
     )

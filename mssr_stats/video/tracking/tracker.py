@@ -55,9 +55,12 @@ def track(
 
 
 def tracked_masks(
-    clip: Clip, request: Request
+    clip: Clip, request: Request, large: float = np.inf
 ) -> Iterator[tuple[np.ndarray, dict[int, np.ndarray]]]:
-    """Yield each frame's mask without its specks, and the box of each of `track`'s numbers."""
+    """Yield each frame's mask without its specks, and the box of each of `track`'s numbers.
+
+    A region that covers the share `large` of the picture is no speck, however briefly it shows.
+    """
     linker = _linker(clip, TrackSettings())
     waiting: deque[tuple[np.ndarray, list[tuple[Trail, Sighting]]]] = deque()
 
@@ -65,7 +68,7 @@ def tracked_masks(
         mask, seen = waiting.popleft()
         boxes = {trail.number: each.box.astype(int) for trail, each in seen if trail.number}
         count, labels = regions_of(mask)
-        kept = np.zeros(count, bool)
+        kept = np.bincount(labels[mask], minlength=count) >= large * mask.size
         for x0, y0, x1, y1 in boxes.values():
             kept[labels[y0:y1, x0:x1]] = True
         return mask & kept[labels], boxes
