@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import statsmodels.api as sm
-from statsmodels.discrete.discrete_model import NegativeBinomialResultsWrapper
-from statsmodels.genmod.generalized_linear_model import GLMResultsWrapper
-from statsmodels.regression.linear_model import RegressionResultsWrapper
+from statsmodels.discrete.discrete_model import NegativeBinomial, NegativeBinomialResultsWrapper
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM, GLMResultsWrapper
+from statsmodels.regression.linear_model import OLS, RegressionResultsWrapper
 from statsmodels.tools.sm_exceptions import ModelWarning
 
 from mssr_stats.regression.fitting import Fitter
@@ -61,7 +61,7 @@ class _ReadsTables:
         matrix, offset = self.new_rows.read(table)
         if offset is None:
             return matrix, 0.0
-        if isinstance(self._results.model, sm.OLS):
+        if isinstance(self._results.model, OLS):
             return matrix, offset
         options.setdefault("offset", offset)
         return matrix, 0.0
@@ -96,18 +96,18 @@ def fit_statsmodels(fitter: Fitter, subset: np.ndarray) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ModelWarning)  # the selection's notes name such causes
         if problem.distribution == "gaussian" and made.weights is None:
-            model = sm.OLS(y if offset is None else y - offset, X)
+            model = OLS(y if offset is None else y - offset, X)
             result: Any = LinearResults(model.fit(method="qr")._results)
             result.added_offset = offset
         elif problem.distribution == "negative_binomial" and made.weights is None and alpha:
-            model = sm.NegativeBinomial(y, X, offset=offset)
+            model = NegativeBinomial(y, X, offset=offset)
             fitted = model.fit(np.r_[start, alpha], method="newton", maxiter=5, disp=False)
             result = NegativeBinomialResults(fitted._results)
         else:
             if made.trials is not None:
                 y = pd.DataFrame({name: y, "failures": made.trials[used] - y})
             weights = None if made.weights is None else made.weights[used]
-            model = sm.GLM(y, X, _family(problem.distribution, alpha), offset, freq_weights=weights)
+            model = GLM(y, X, _family(problem.distribution, alpha), offset, freq_weights=weights)
             result = GeneralisedResults(model.fit(start)._results)
     standard = Fitter(problem, fitter.weights).fit(subset[None])
     result.terms = [term for term, inside in zip(problem.terms, subset, strict=True) if inside]
@@ -118,5 +118,5 @@ def fit_statsmodels(fitter: Fitter, subset: np.ndarray) -> Any:
 
 def _family(distribution: str, alpha: float) -> Any:
     if distribution == "negative_binomial":
-        return sm.families.NegativeBinomial(alpha=alpha) if alpha else sm.families.Poisson()
-    return getattr(sm.families, distribution.capitalize())()
+        return families.NegativeBinomial(alpha=alpha) if alpha else families.Poisson()
+    return getattr(families, distribution.capitalize())()
