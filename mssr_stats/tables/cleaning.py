@@ -16,7 +16,8 @@ from mssr_stats.tables.table_file import TableFile
 
 _LONG_INTEGER = r"[0-9]{16,}"  # which a float would round
 _CODE = rf"0[0-9]+(?:[.,][0-9]+)?|\+[0-9]+|[0-9]+[eE][0-9]+|{_LONG_INTEGER}"
-_MAY_BE_NUMBER = "[-+\u2212]?[0-9.,' \xa0\u202f]+(?:[eE][-+]?[0-9]+)?"
+_SAMPLE = 5000  # cells, spread over a column, among which numbers are looked for
+_MAY_BE_NUMBER = "[<>≤≥]?=? *[-+\u2212]?[0-9.,' \xa0\u202f]+(?:[eE][-+]?[0-9]+)?"
 
 
 @dataclass
@@ -87,7 +88,8 @@ def _clean(column: pd.Series, decimal: str) -> pd.Series:
         return column
     if isinstance(column.dtype, pd.StringDtype):  # most text needs nothing, and this is quick
         filled = column.dropna()
-        if filled.str.strip().equals(filled) and not filled.str.fullmatch(_MAY_BE_NUMBER).any():
+        some = filled.iloc[:: len(filled) // _SAMPLE + 1]
+        if not some.str.fullmatch(_MAY_BE_NUMBER).any() and filled.str.strip().equals(filled):
             return column if len(filled) else column.astype(np.float64)
     codes, entries = pd.factorize(column)
     number = re.compile(f"([<>≤≥]=? *)?({layout.number_pattern(decimal)})")

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import re
 import warnings
 from collections.abc import Iterator
@@ -41,6 +42,18 @@ class _TextFile:
             yield stream
 
 
+class _Watched(io.TextIOBase):
+    """Passes text on to the parser, and notes what would otherwise take a search of every cell."""
+
+    def __init__(self, stream: IO[str], seen: set[str]) -> None:
+        self.stream, self.seen = stream, seen
+
+    def read(self, size: int | None = -1) -> str:
+        text = self.stream.read(-1 if size is None else size)
+        self.seen.update(mark for mark in "\"'" if mark in text)
+        return text
+
+
 def read_delimited(file: Path, options: ReadOptions) -> Cells:
     """Read CSV, TSV, other delimited text, or a GSLIB file."""
     text = _TextFile(file, options.encoding or "utf-8")
@@ -62,16 +75,17 @@ def read_delimited(file: Path, options: ReadOptions) -> Cells:
     names = [*map(unescape, _align_names(names, sample, ends[last + 1 :], sep))]
     padded = layout.has_padded_quotes(lines[text.n_above :], sep)
 
+    seen = set[str]()
+
     def parse(**parsing: Any) -> pd.DataFrame:
+        parsing |= {"names": range(max(map(len, [names, *sample]))), "skipinitialspace": padded}
         with text.open() as stream:
-            columns = range(max(map(len, [names, *sample])))
-            return pd.read_csv(
-                stream, sep=sep, names=columns, skipinitialspace=padded, low_memory=False, **parsing
-            )
+            cells = pd.read_csv(_Watched(stream, seen), sep=sep, low_memory=False, **parsing)
+        return _unescaped(cells) if "'" in seen else cells
 
     body = parse(decimal=decimal, na_values=layout.MISSING, keep_default_na=False)
     broken = []  # the cells that hold a line break, as typed
-    if sep != layout.SPACES and _holding(body, "\n").any():
+    if sep != layout.SPACES and '"' in seen and _holding(body, "\n").any():
         broken = list(_broken_cells(text, body, len(names), sep, padded))
 
     @cache
@@ -81,13 +95,15 @@ def read_delimited(file: Path, options: ReadOptions) -> Cells:
             values, marked = cells.to_numpy(dtype=object), _holding(cells, "\n")
             values[marked] = broken if len(broken) == marked.sum() else values[marked]
             cells = pd.DataFrame(values)
-        return _unescaped(cells)
+        return cells
 
-    blank = body.isna().all(axis=1).to_numpy(copy=True)
+    blank = np.ones(len(body), bool)
+    for j in body:
+        blank = blank & body[j].isna().to_numpy() if blank.any() else blank
     if blank.any():  # a row of NA is an observation, but a row of bare separators is not
         blank[blank] = [not "".join(row).strip() for row in typed()[blank].to_numpy()]
         body = body[~blank]
-    return Cells(_gslib_gaps(body) if gslib else _unescaped(body), names, typed, decimal)
+    return Cells(_gslib_gaps(body) if gslib else body, names, typed, decimal)
 
 
 def _first_lines(text: _TextFile, skip: int) -> list[str]:
@@ -172,7 +188,7 @@ def _broken_cells(
                     f'{len(own):,}. Remove the stray quotes, or write such a cell as """".'
                 )
             n_read = reader.line_num
-            yield from (cell for cell in row if "\n" in cell or "\r" in cell)
+            yield from (unescape(cell) for cell in row if "\n" in cell or "\r" in cell)
 
 
 def _gslib_names(lines: list[str]) -> list[str] | None:

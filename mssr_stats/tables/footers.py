@@ -102,7 +102,7 @@ def _is_note(body: pd.DataFrame, i: int, clean: Callable[[pd.Series], pd.Series]
     words = _words(row.to_numpy(dtype=object))
     if not words or len(words) < len(row) or len(row) >= body.shape[1]:
         return False
-    if _NOTE.match(words[0]) and " " in words[0]:
+    if words == ["```"] or (_NOTE.match(words[0]) and " " in words[0]):
         return True
     above = clean(body[row.index[0]].iloc[: min(i, 1000)])
     return " " in words[0] and pd.to_numeric(above, errors="coerce").notna().mean() > 0.5

@@ -64,6 +64,10 @@ class _Body:
 
     def is_described_by(self, row: list[str]) -> bool:
         """Tell whether a row gives the numeric columns' units, or a survey's questions."""
+        if self.numeric and all(
+            re.fullmatch("[-=_:]*", cell) for cell in row
+        ):  # a rule, or no units
+            return True
         cells = [(j, cell) for j, cell in _cells(row) if j in self.numeric and cell != "-"]
         if self.share_of_numbers(row) or self.entries & set(cells):
             return False

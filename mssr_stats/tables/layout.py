@@ -69,8 +69,8 @@ def find_separator(lines: list[str]) -> str:
 
 def has_padded_quotes(lines: list[str], sep: str) -> bool:
     """Say whether spaces stand between a separator and a quoted cell, as in `1, "a"`."""
-    if sep == SPACES:
-        return True
+    if sep == SPACES or not any(' "' in line for line in lines):
+        return sep == SPACES
     tight = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=sep)]
     return tight != split_rows(lines, sep)[0]
 

@@ -25,7 +25,7 @@ def read_sheet(file: Path, options: ReadOptions) -> Cells:
     """Read one sheet's values."""
     try:
         values = _sheet_values(file, options.sheet)
-    except (zipfile.BadZipFile, KeyError, ParseError, OSError) as error:
+    except (zipfile.BadZipFile, LookupError, TypeError, ParseError, OSError) as error:
         raise ValueError(
             "it is not an xlsx workbook, or is damaged or locked with a password. Save it again "
             "as xlsx or CSV."

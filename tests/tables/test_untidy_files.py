@@ -103,7 +103,12 @@ def test_an_observation_called_max_is_kept(read):
 
 @pytest.mark.parametrize(
     "footer",
-    ["Source: a survey of 2024\n", "\nExported by the lab\n", "{},{}\n".format(*DATA.sum())],
+    [
+        "Source: a survey of 2024\n",
+        "\nExported by the lab\n",
+        "```\n",
+        "{},{}\n".format(*DATA.sum()),
+    ],
 )
 def test_notes_and_bare_totals_are_left_out(read, footer):
     with pytest.warns(UserWarning, match="left out"):
@@ -116,6 +121,7 @@ def test_notes_and_bare_totals_are_left_out(read, footer):
         ("mm,mg/kg\n", {}),
         ("(cm),[°C]\n", {}),
         (",µg m-3\n", {}),
+        ("-,-\n", {}),
         ("%,s\n", {"skip": 0}),
         ("How calm were you?,Hours of sleep last night\n", {}),
         ('Calm,Sleep\n"{""ImportId"":""QID1""}","{""ImportId"":""QID2""}"\n', {}),
