@@ -22,6 +22,15 @@ def mssr(*words):
         assert cli.main(words) == 0, words
 
 
+def refuses_cut(read, name):
+    """Older releases of some libraries read a cut file, or fail on it with another error."""
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(content[: len(content) * 2 // 3])
+    with contextlib.suppress(ValueError):
+        read(name)
+        raise AssertionError(f"{name} is cut, and was read.")
+
+
 def imports():
     for module in pkgutil.walk_packages(ms.__path__, "mssr_stats."):
         if not module.name.endswith("__main__"):
@@ -42,6 +51,7 @@ def tables():
     iris = ms.datasets.load("iris").iloc[:, :2].set_axis(["a", "b"], axis=1)
     pyreadstat.write_sav(iris, "t.sav")
     ms.formula.design("~ a + b", pyarrow.table(ms.read_table("t.sav")))
+    refuses_cut(ms.read_table, "t.sav")
 
 
 def mixtures():
@@ -80,6 +90,9 @@ def video():
     first, *others = map(Image.fromarray, np.uint8(frames))
     first.save("a.png", save_all=True, append_images=others)
     assert (ms.video.read("lzw.ome.tif") == frames).all() and len(ms.video.read("a.png")) == 6
+    ms.video.write_image("a.jpg", picture)
+    for name in ("a.jpg", "a.png", "v.tif"):
+        refuses_cut(ms.video.read, name)
     mssr("stabilize", "v.mkv", "--out", "steady.mkv")
     mssr("segment", "v.mkv", "--out", "masks")
     mssr("superres", "v.mkv", "--out", "sharp.png")

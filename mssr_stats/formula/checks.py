@@ -66,8 +66,8 @@ def check_independent(matrix: Floats, names: Sequence[str]) -> None:
     unexplained, size = np.abs(np.diag(triangle)), np.linalg.norm(triangle, axis=0)
     if len(dependent := np.flatnonzero(unexplained <= 1e-10 * size)):
         raise ValueError(
-            f"Column {names[dependent[0]]!r} is zero, or collinear with the terms before it, and "
-            "adds no information. Remove it from the formula."
+            f"Column {names[int(dependent[0])]!r} is zero, or collinear with the terms before it, "
+            "and adds no information. Remove it from the formula."
         )
 
 

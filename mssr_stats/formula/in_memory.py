@@ -34,7 +34,7 @@ def settled(data: Any) -> Any:
         if not np.ma.is_masked(data):
             return data.data
         if data.dtype.kind in "iuf":
-            return data.astype(np.result_type(data.dtype, 1.0)).filled(np.nan)
+            return np.ma.filled(data.astype(np.result_type(data.dtype, 1.0)), np.nan)
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
     if isinstance(data, list | tuple) and np.ma.MaskedArray in set(map(type, data)):
         return [settled(row) for row in data]

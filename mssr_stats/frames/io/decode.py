@@ -11,7 +11,7 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from mssr_stats.frames.io.integrity import (
     checked_packets,
@@ -265,7 +265,7 @@ class VideoFile(Source):
             converted = reformatter.reformat(
                 frame,
                 format=self._format,
-                src_colorspace="ITU709" if hd and not frame.format.is_rgb else None,
+                src_colorspace=Colorspace.ITU709 if hd and not frame.format.is_rgb else None,
                 interpolation=_CONVERSION,
                 dst_color_range="JPEG",
             )

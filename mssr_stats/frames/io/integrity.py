@@ -72,7 +72,9 @@ def scan_packets(
     clock = last_byte = previous = None
     try:
         for packet, broken in checked_packets(container, stream):
-            skipped = may_skip and last_byte and (packet.pos or 0) > last_byte + _MOST_OVERHEAD
+            skipped = bool(
+                may_skip and last_byte and (packet.pos or 0) > last_byte + _MOST_OVERHEAD
+            )
             skipped = skipped or (count < len(listed) and (packet.pos or 0) > listed[count] + 8)
             if broken or skipped:  # the damage may begin in the packet before
                 spoilt = checksums and previous is not None and not passes_checksum(previous)

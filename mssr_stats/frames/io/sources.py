@@ -67,8 +67,8 @@ class OneColour(Source):
     def __init__(self, source: Source, channel: int) -> None:
         check_channel(channel, 3 if source.frame_shape[2:] else 1, source.name)
         self.source, self.channel, self.frame_shape = source, channel, source.frame_shape[:2]
-        for name in ("name", "dtype", "times", "damage", "white"):
-            setattr(self, name, getattr(source, name, None))
+        self.name, self.dtype, self.white = source.name, source.dtype, source.white
+        self.times, self.damage = source.times, source.damage
 
     def __len__(self) -> int:
         return len(self.source)
