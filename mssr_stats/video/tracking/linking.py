@@ -29,7 +29,7 @@ class TrackSettings:
     first_reach: float = 3.0  # the same, while its velocity is unknown
     inside: float = 0.5  # share of a box that must lie in another to be part of it
     piece_gap: float = 0.25  # sizes between two regions that may be pieces of one object
-    minor: float = 0.25  # share of a neighbour's box below which a region may be a piece of it
+    minor: float = 0.25  # share of a neighbour's area below which a region is a scrap of it
     shrinking: float = 0.1  # share of a lost part of its box that an object gives up in a frame
     agility: float = 0.3  # weight of the latest move in the velocity
 
@@ -75,7 +75,7 @@ class Linker:
         """
         self.position += 1
         self._predict(step)
-        boxes, areas, centres = _regions(mask)
+        boxes, areas, centres = self._joined(*_regions(mask))
         owners = self._assign(boxes)
         guests = self._guests(boxes, owners)
         pieces = self._pieces(boxes, owners, guests)
@@ -100,7 +100,7 @@ class Linker:
         for trail in seen:
             trail.missed = 0
             if trail.number is None:
-                self._confirm(trail, seen)
+                self._confirm(trail)
         return [(trail, trail.sightings[-1]) for trail in seen]
 
     def _predict(self, step: np.ndarray | None) -> None:
@@ -119,6 +119,22 @@ class Linker:
             and _area(_common(trail.box, self.frame + _OUTWARDS)) > 0
         ]
 
+    def _joined(
+        self, boxes: np.ndarray, areas: np.ndarray, centres: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Join each scrap to the much larger region beside it, unless an object is due there."""
+        settings, kept = self.settings, np.ones(len(boxes), bool)
+        known = np.array([t.box for t in self.active if t.alone >= 3]).reshape(-1, 1, 4)
+        due = (_overlap(known, boxes) > 0.3).any(axis=0)
+        gaps = _gap(boxes[:, None], boxes) / _size(boxes)
+        gaps[(areas[:, None] >= settings.minor * areas) | due[:, None]] = np.inf
+        for scrap in np.flatnonzero((gaps < settings.piece_gap / 2).any(axis=1))[::-1]:
+            pair = [scrap, host := gaps[scrap].argmin()]
+            boxes[host] = *boxes[pair, :2].min(axis=0), *boxes[pair, 2:].max(axis=0)
+            centres[host] = areas[pair] @ centres[pair] / areas[pair].sum()
+            areas[host], kept[scrap] = areas[pair].sum(), False
+        return boxes[kept], areas[kept], centres[kept]
+
     def _assign(self, boxes: np.ndarray) -> dict[int, Trail]:
         """Return the trail that each region continues, if any."""
         if not (self.active and len(boxes)):
@@ -126,7 +142,6 @@ class Linker:
         whole = np.array([trail.box for trail in self.active])[:, None]
         expected, settings = _common(whole, self.frame), self.settings
         shared = _area(_common(expected, boxes))
-        overlap = shared / (_area(expected) + _area(boxes) - shared)
         distance = np.linalg.norm(_centre(expected) - _centre(boxes), axis=2) / _size(whole)
         new = np.array([len(trail.sightings) == 1 for trail in self.active])[:, None]
         near = distance < np.where(new, settings.first_reach, settings.reach)
@@ -135,8 +150,12 @@ class Linker:
         near &= (growth < 1 / settings.minor) & ((growth > settings.minor) | emerging)
         # A region goes to an object in view before one that was hidden, or is not yet proved.
         doubt = [0.2 * (t.missed > 1) + 0.3 * (t.number is None) for t in self.active]
-        costs = 1 - overlap + 0.3 * np.minimum(distance, 3) + np.array(doubt)[:, None]
+        costs = (
+            1 - _overlap(expected, boxes) + 0.3 * np.minimum(distance, 3) + np.array(doubt)[:, None]
+        )
         allowed = near | (shared > 0.3 * np.minimum(_area(expected), _area(boxes)))
+        covered = (shared > settings.inside * _area(expected)).any(axis=1, keepdims=True)
+        allowed &= ~covered | (_area(boxes) > settings.minor * _area(expected))
         rows, columns = linear_sum_assignment(np.where(allowed, costs, 3.0))
         return {j: self.active[i] for i, j in zip(rows, columns, strict=True) if allowed[i, j]}
 
@@ -235,15 +254,11 @@ class Linker:
             sighting = Sighting(self.position, _centre(shown) - 0.5, shown, area, move, True)
             trail.sightings.append(sighting)
 
-    def _confirm(self, trail: Trail, seen: list[Trail]) -> None:
-        """Number a trail if it has lasted and travelled, and is not a piece of a neighbour."""
+    def _confirm(self, trail: Trail) -> None:
+        """Number a trail if it has lasted and travelled."""
         settings, sides = self.settings, trail.box[2:] - trail.box[:2]
         far = np.hypot(*trail.travelled) >= np.clip(settings.travel * sides.min(), 2, 10)
-        if trail.alone < settings.min_frames or not far:
-            return
-        boxes = np.array([other.box for other in seen])
-        larger = settings.minor * _area(boxes) > _area(trail.box)
-        if not np.any(larger & (_gap(boxes, trail.box) < settings.piece_gap / 2 * _size(boxes))):
+        if trail.alone >= settings.min_frames and far:
             trail.number = self.count = self.count + 1
 
 
@@ -261,6 +276,11 @@ def _regions(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _common(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     low = np.maximum(first[..., :2], second[..., :2])
     return np.concatenate([low, np.minimum(first[..., 2:], second[..., 2:]).clip(low)], axis=-1)
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    shared = _area(_common(first, second))
+    return shared / (_area(first) + _area(second) - shared)
 
 
 def _gap(first: np.ndarray, second: np.ndarray) -> np.ndarray:
