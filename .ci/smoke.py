@@ -14,6 +14,7 @@ import numpy as np
 
 import mssr_stats as ms
 from mssr_stats import cli
+from mssr_stats.formula import design
 from mssr_stats.tables import write_table
 
 
@@ -50,7 +51,7 @@ def tables():
         assert ms.read_table(name, as_typed=True).to_dict("list") == typed.to_dict("list")
     iris = ms.datasets.load("iris").iloc[:, :2].set_axis(["a", "b"], axis=1)
     pyreadstat.write_sav(iris, "t.sav")
-    ms.formula.design("~ a + b", pyarrow.table(ms.read_table("t.sav")))
+    design("~ a + b", pyarrow.table(ms.read_table("t.sav")))
     refuses_cut(ms.read_table, "t.sav")
 
 
@@ -104,7 +105,8 @@ def cluster():
 
     from mssr_stats.runtime import job_map
 
-    with Client(processes=False, dashboard_address=None), joblib.parallel_config(backend="dask"):
+    local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with Client(processes=False, **local), joblib.parallel_config(backend="dask"):
         assert job_map(abs, [-1, 2], label="Jobs") == [1, 2]
 
 

@@ -66,17 +66,19 @@ def tidy(cells: Cells, keep_codes: bool) -> TableFile:
     if labels is not None and labels.dtype.kind == "f":
         labels = labels.astype(np.int64) if (labels % 1 == 0).all() else None
 
-    def named(table: pd.DataFrame, row_names: pd.Series | None) -> pd.DataFrame:
+    def named(table: pd.DataFrame, row_names: pd.Series | None, titles: list[str]) -> pd.DataFrame:
         columns = kept if row_names is None else kept[1:]
         index = pd.RangeIndex(len(table)) if row_names is None else pd.Index(row_names.to_numpy())
         table = table[columns].set_axis(index, axis=0)
-        return table.set_axis([names[j] or f"column{j + 1}" for j in columns], axis=1)
+        return table.set_axis(
+            [titles[j] if names[j] else f"column{j + 1}" for j in columns], axis=1
+        )
 
     def as_typed() -> pd.DataFrame:
         table = cells.typed().loc[body.index]
-        return named(table, None if labels is None else table[kept[0]])
+        return named(table, None if labels is None else table[kept[0]], cells.names)
 
-    return TableFile(named(body, labels), as_typed, cells.decimal)
+    return TableFile(named(body, labels, names), as_typed, cells.decimal)
 
 
 def _clean(column: pd.Series, decimal: str) -> pd.Series:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class TableFile:
         used: Iterable[str] = (),
         inputs: Iterable[object] = (),
         rows: Any = slice(None),
-        columns: Any = slice(None),
+        columns: Sequence[str] | None = None,
     ) -> None:
         """Write the table as it was typed, with its row names, and `results` to its right.
 
@@ -54,7 +54,7 @@ class TableFile:
         table, used = self.typed().copy(deep=False), set(used)
         named_rows = not isinstance(table.index, pd.RangeIndex) or table.index.name is not None
         has_types = Path(path).suffix.lower() not in SEPARATORS
-        for j, name in enumerate(table.columns if has_types or self.decimal != "." else []):
+        for j, name in enumerate(self.data.columns if has_types or self.decimal != "." else []):
             cells, parsed = table.iloc[:, j], self.data.iloc[:, j]
             if cells.dtype.kind != "O" or isinstance(cells.dtype, pd.CategoricalDtype):
                 continue
@@ -62,7 +62,9 @@ class TableFile:
                 table.isetitem(j, parsed.array)
             elif has_types and parsed.dtype.kind in "iuf" and infer_dtype(cells) == "string":
                 table.isetitem(j, _plain_numbers(cells).array)
-        table = table.iloc[rows].loc[:, columns]
+        table = table.iloc[
+            rows, slice(None) if columns is None else self.data.columns.get_indexer_for(columns)
+        ]
         for name in results:
             spare = name
             while spare in table:

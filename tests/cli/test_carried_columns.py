@@ -18,7 +18,7 @@ CARRIED = pd.DataFrame(
     {
         "person": [f"{7 * i:05d}" for i in range(24)],
         "record": ["", *(str(1790000000000000001 + i) for i in range(23))],
-        "item": ["3.1", "3.10", "1E2"] * 8,
+        "item  (v2)": ["3.1", "3.10", "1E2"] * 8,
         "country": ["NA", "ZA", "null", " TRUE "] * 6,
     }
 )
