@@ -1,6 +1,6 @@
 """Binomial, Poisson and negative binomial regressions as parts of a mixture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -75,6 +75,12 @@ class CountRegression(Regression):
     def start_values(self, table: Table) -> np.ndarray:
         """Return the responses on the scale of the link, where the components are lines."""
         return self.on_link_scale(table, self.columns)
+
+    def per_unit(self, table: Table) -> tuple[np.ndarray, Table, str]:
+        """Return the counts as rates, where there is an offset."""
+        exposure = np.exp(np.reshape(table.extras.get("offset", 0.0), (-1, 1)))
+        words = " over exp(offset)" * ("offset" in table.extras)
+        return table.response[:, self.columns] / exposure, replace(table, extras={}), words
 
     def distribution(self, family: str) -> str:
         """Return a fit's distribution. Beside Gaussian columns, `family` is theirs."""
@@ -219,6 +225,12 @@ class BinomialRegression(CountRegression):
         """Return the empirical log odds, less the offset."""
         failures = _trials(table) - table.response[:, columns]
         return super().on_link_scale(table, columns) - np.log(failures + 0.5)
+
+    def per_unit(self, table: Table) -> tuple[np.ndarray, Table, str]:
+        """Return the successes as shares of their trials."""
+        trials, kept = _trials(table), {k: v for k, v in table.extras.items() if k != "trials"}
+        shares = table.response[:, self.columns] / np.where(trials > 0, trials, np.nan)
+        return shares, replace(table, extras=kept), ", as a share" * ("trials" in table.extras)
 
     def obstacle(self, table: Table, family: str, n_components: int) -> str | None:
         """One trial a row gives just one probability for each distinct row of the predictors."""

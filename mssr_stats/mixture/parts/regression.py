@@ -12,6 +12,7 @@ from mssr_stats.mixture.parts.coordinates import Basis, has_intercept
 from mssr_stats.mixture.table import Samples, Table
 
 _STEP = 1e-3  # of the numerical derivatives in a row's linear predictor and log dispersion
+_UNSETTLED = 10.0  # a standard error, on the scale of the link, for one sd of a predictor
 _STENCIL = np.array([(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1)])
 
 
@@ -48,13 +49,12 @@ class Regression(Part):
                 "prior=True regularises covariances, which this regression lacks. Leave it out."
             )
         assert table.predictors is not None
-        free = [j for j in range(table.predictors.shape[1]) if j not in table.shared]
-        order = np.array([*free, *table.shared])
+        order = _shared_last(table)
         turned, back = Basis.of(table.predictors[:, order], table.weights), np.argsort(order)
         return {
             "columns": columns,
             "basis": Basis(turned.centre[back], turned.matrix[back]),
-            "n_free": len(free),
+            "n_free": len(order) - len(table.shared),
             "constant": np.average(turned(table.predictors[:, order]), 0, table.weights),
             "raw_icomp": options.icomp_scale == "raw",
         }
@@ -139,17 +139,40 @@ class Regression(Part):
         self, estimates: Estimates, table: Table, owned: np.ndarray
     ) -> tuple[int, float, float]:
         """Summarise the blocks of the standardised design's coefficients and of the dispersions."""
+        root, _ = self._inverse_root(estimates, table, owned, self.raw_icomp)
+        return len(root), float((root**2).sum()), 2 * np.linalg.slogdet(root)[1]
+
+    def unsettled(self, estimates: Estimates, table: Table, owned: np.ndarray) -> np.ndarray:
+        """Mark the coefficients (K, responses, terms) that not even known components would fix."""
+        root, places = self._inverse_root(estimates, table, owned, raw=False)
+        marked = np.linalg.norm(root, axis=1)[places[..., :-1]] > _UNSETTLED
+        return marked[..., np.argsort(_shared_last(table))]
+
+    def per_unit(self, table: Table) -> tuple[np.ndarray, Table, str]:
+        """Return the responses without what their trials or offsets explain, for a plot.
+
+        With them come the table whose `means` they are to be set against, and words for an axis.
+        """
+        bare, offset = replace(table, extras={}), "offset" in table.extras
+        return self.start_values(table), bare, ", less the offset" * offset
+
+    @abstractmethod
+    def start_values(self, table: Table) -> np.ndarray:
+        """Return the responses on the scale of the link, less the offset."""
+
+    def _inverse_root(
+        self, estimates: Estimates, table: Table, owned: np.ndarray, raw: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return R, where R R' is ICOMP's inverse information, and the parameters' `places`."""
         derivatives = self.derivatives(estimates)
         for component, own in enumerate(owned):
             derivatives.add_rows(table, component, own)
         places, size = derivatives.places, derivatives.size
-        units = self.unit if self.raw_icomp else np.ones(len(self.unit))
-        measured = self.basis.to_icomp(
-            table.centring, has_intercept(table.predictors), self.raw_icomp
-        )
-        order = [j for j in range(len(measured)) if j not in table.shared] + list(table.shared)
-        measured, slopes = measured[order], self.icomp_slopes(estimates["dispersion"] * units)
+        units = self.unit if raw else np.ones(len(self.unit))
+        measured = self.basis.to_icomp(table.centring, has_intercept(table.predictors), raw)
+        measured = measured[_shared_last(table)]
         measured[self.n_free :, : self.n_free] = 0.0  # a shared coefficient is one parameter
+        slopes = self.icomp_slopes(estimates["dispersion"] * units)
         jacobian = np.zeros((size + 1, size + 1))  # the last place takes what is not a parameter
         for (k, j), last in np.ndenumerate(places[..., -1]):
             jacobian[np.ix_(places[k, j, :-1], places[k, j, :-1])] = measured * units[j]
@@ -157,14 +180,18 @@ class Regression(Part):
         is_dispersion = np.isin(np.arange(size), places[..., -1])
         information = derivatives.information() * (is_dispersion[:, None] == is_dispersion)
         sizes, axes = np.linalg.eigh(information)
-        sizes, jacobian = np.maximum(sizes, 1e-8), jacobian[:-1, :-1]
-        trace = ((jacobian @ axes) ** 2).sum(axis=0) @ (1 / sizes)
-        return size, trace, 2 * np.linalg.slogdet(jacobian)[1] - np.log(sizes).sum()
+        return jacobian[:-1, :-1] @ axes / np.sqrt(np.maximum(sizes, 1e-8)), places
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `to_state`."""
         return replace(cls(**state), basis=Basis(**state["basis"]))
+
+
+def _shared_last(table: Table) -> np.ndarray:
+    """Return the order of the terms in a regression's basis."""
+    assert table.predictors is not None
+    return np.argsort(np.isin(np.arange(table.predictors.shape[1]), table.shared), kind="stable")
 
 
 class RegressionDerivatives(Derivatives):

@@ -28,11 +28,11 @@ def usual(mixture: Mixture, data: ModelData) -> dict[str, str]:
 
 def _of_responses(mixture: Mixture, data: ModelData) -> dict[str, str]:
     n_rows, d = len(data.table.weights), data.table.n_gaussian
-    if not d:
-        return {}
     some = f" A sample of {MAX_POINTS:,} rows is drawn." * (n_rows > MAX_POINTS)
     if data.table.predictors is not None:
         return {"classification": "Rows by their likeliest component, and its regression." + some}
+    if not d:
+        return {}
     if d == 1:
         return {
             "density": "The data, the mixture's density and each component's part of it.",

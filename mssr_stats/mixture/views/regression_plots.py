@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from mssr_stats.mixture.parts.coordinates import has_intercept
+from mssr_stats.mixture.parts.regression import Regression
 from mssr_stats.mixture.views.groups import variable_positions
 from mssr_stats.mixture.views.scene import Scene
 from mssr_stats.report import new_figure, plain, series_style
 
 _MAX_PANELS = 6
+_MAX_LINES = 150  # groups whose rows are joined
 
 
 def plot_regression(scene: Scene, variables: Any, ax: Any) -> Any:
@@ -27,18 +29,20 @@ def plot_regression(scene: Scene, variables: Any, ax: Any) -> Any:
         predictors, names = np.column_stack([np.ones(len(predictors)), predictors]), ["", *names]
     along, cells = _layout(predictors, names, ax)
     panels = list(product(chosen, cells))[: 2 * _MAX_PANELS if ax is None else 1]
-    axes, means = _axes(len(panels), ax), scene.mixture.row_means(scene.shown)
+    axes, (values, means, titles) = _axes(len(panels), ax), _comparable(scene)
     for (j, cell), ax in zip(panels, axes, strict=True):
-        observed = scene.shown.response[:, j]
+        observed = values[:, j]
         if along is None:
             own = means[np.maximum(scene.labels, 0), np.arange(len(observed)), j]
             scene.scatter(ax, own, observed)
             ax.axline((own.mean(), own.mean()), slope=1, color="0.3", linewidth=1)
-            ax.set(xlabel="fitted by the row's component", ylabel=scene.names[j])
+            ax.set(xlabel="fitted by the row's component", ylabel=titles[j])
             continue
         x, rows = predictors[:, along], np.flatnonzero(cells[cell])
         rows = rows[np.argsort(x[rows])]
         scene.scatter(ax, np.where(cells[cell], x, np.nan), observed)
+        if scene.shown.groups is not None:
+            _join_groups(scene, ax, rows, x, observed)
         for k, fitted in enumerate(means[:, rows, j]):
             # A line is solid over the span of the rows that it wins.
             won, colour = np.flatnonzero(scene.labels[rows] == k), series_style(k)["color"]
@@ -47,9 +51,30 @@ def plot_regression(scene: Scene, variables: Any, ax: Any) -> Any:
             ax.plot(x[rows][span], fitted[span], color=colour)
         low, high = np.nanmin(observed), np.nanmax(observed)
         ax.set_ylim(low - 0.06 * (high - low), high + 0.06 * (high - low))
-        ax.set(xlabel=plain(names[along]), ylabel=scene.names[j], title=cell)
+        ax.set(xlabel=plain(names[along]), ylabel=titles[j], title=cell)
     axes[0].legend(title="component", fontsize="small")
     return axes[0].figure
+
+
+def _comparable(scene: Scene) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Return the responses, each component's means and the axes' titles, a trial or unit each."""
+    values, titles = scene.shown.response.copy(), list(scene.names)
+    means = scene.mixture.row_means(scene.shown)
+    for part, estimates in scene.mixture.each_part():
+        if isinstance(part, Regression):
+            values[:, part.columns], bare, words = part.per_unit(scene.shown)
+            means[..., part.columns] = part.means(estimates, bare)
+            titles = [title + words * (j in part.columns) for j, title in enumerate(titles)]
+    return values, means, titles
+
+
+def _join_groups(scene: Scene, ax: Any, rows: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+    """Draw a faint line through each group's rows, which are in the order of `x`."""
+    groups = scene.shown.units.of_row[rows]
+    for group in np.unique(groups)[:_MAX_LINES]:
+        own = rows[groups == group]
+        colour = series_style(max(scene.labels[own[0]], 0))["color"]
+        ax.plot(x[own], y[own], color=colour, alpha=0.2, linewidth=0.7, zorder=0)
 
 
 def plot_mixing(scene: Scene, ax: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import NOISE, Mixture
-from mssr_stats.mixture.views.groups import drawn_rows, variable_positions
+from mssr_stats.mixture.views.groups import MAX_POINTS, drawn_rows, variable_positions
 from mssr_stats.mixture.views.separation import separating
 from mssr_stats.report import plain, series_style
 
@@ -21,10 +21,17 @@ class Scene:
     kind: str
 
     def __post_init__(self) -> None:
-        self.shown = self.data.table.take(drawn_rows(self.data.table.weights))
+        self.shown = self.data.table.take_units(self._drawn())
         shares, _ = self.mixture.posterior(self.shown)
         self.labels, self.doubt = self.mixture.labels(shares), 1 - shares.max(axis=1)
         self.names = [plain(name) for name in self.data.design.response_names]
+
+    def _drawn(self) -> np.ndarray:
+        """Return the rows to draw or, where they come in groups, whole groups of about as many."""
+        table = self.data.table
+        units = drawn_rows(table.unit_weights)
+        each = len(table.weights) / len(table.unit_weights)
+        return units[:: int(np.ceil(len(units) * each / MAX_POINTS))]
 
     def scatter(self, ax: Any, x: np.ndarray, y: np.ndarray) -> None:
         """Draw the rows by their likeliest component."""

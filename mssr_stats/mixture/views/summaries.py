@@ -10,6 +10,7 @@ from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import KEYS, estimate_names, own_values
 from mssr_stats.mixture.parts.regression import Regression
+from mssr_stats.mixture.views.regression_cautions import regression_cautions
 from mssr_stats.mixture.views.shapes import shape_blocks, shape_words
 from mssr_stats.report import Table
 
@@ -152,7 +153,9 @@ def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
         rest = own[~regression]
         labels = [quantity(*key) for key in rest[KEYS[1:]].itertuples(index=False)]
         if labels:
-            caption = f"Component {k}" + ": residuals" * bool(regression.any())
+            caption = f"Component {k}" + ": residuals" * bool(
+                regression.any() and "sd" in rest["parameter"].values
+            )
             tables.append(styled(rest, labels, caption))
     for k, rows in errors[kind == "mixing"].groupby("component", sort=False):
         name = "noise" if k == NOISE else f"component {k}"
@@ -182,7 +185,7 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
         Table(fit, "Fit (smaller criteria are better)", decimals=2),
         Table(sizes, "Components (size counts the rows that each one wins)"),
         *(errors or parameter_tables(mixture, data)),
-        _cautions(mixture) + data.design.notes,
+        _cautions(mixture) + regression_cautions(mixture, data) + data.design.notes,
     ]
 
 
