@@ -15,7 +15,7 @@ from mssr_stats.mixture.table import Samples, Table
 from mssr_stats.runtime.lanes import TILE
 
 _FIRST_STEPS, _EXACT_STEPS = 3, 50  # of Newton's, in a first M-step
-_BLUR = 0.05  # of each row that a start gives to all components, so that none begins separated
+_BLUR = 0.05  # of a start's component is spread over all rows, so that it begins unseparated
 _LEAST_THETA, _POISSON_THETA = 1e-3, 1e5  # the latter in units of the mean count
 _NEARLY_POISSON = 0.02  # the share of the variance that is extra
 _DECIDED = 0.02  # a separated component leaves less than this share of its outcomes' variance
@@ -156,7 +156,11 @@ class CountRegression(Regression):
     ) -> Estimates:
         """Take several Newton steps."""
         if not exact:
-            owned = owned + _BLUR * (owned.mean(axis=1, keepdims=True) - owned)
+            sizes, weights = (
+                owned.sum(axis=2, keepdims=True) + 0.5,
+                owned.sum(axis=1, keepdims=True),
+            )
+            owned = owned + _BLUR * weights * sizes / sizes.sum(axis=1, keepdims=True)
         for _ in range(_EXACT_STEPS if exact else _FIRST_STEPS):
             estimates = self.m_step(data, owned, estimates)
         return estimates

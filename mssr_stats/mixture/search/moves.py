@@ -19,6 +19,13 @@ _KEPT = 3  # leaders that enter the race with covariates
 # The other starts there: k-means on the covariates, and on the responses at these scales.
 _RESPONSE_SCALES = np.array([0.0, 0.0, 0.5, 1.0, 2.0])
 _LLOYD_ROUNDS = 8
+_SEED_ROUNDS = 2
+# The rows that seed a small component: above the mean, below it or either; the share of the table
+# that fits worst; and the part of those that is drawn.
+_SEEDS = (
+    *((1, 0.01, 1), (-1, 0.01, 1), (1, 0.05, 1), (-1, 0.1, 1)),
+    *((1, 0.05, 0.3), (1, 0.1, 0.2), (0, 0.1, 0.3), (0, 0.3, 0.1)),
+)
 
 
 def rearrange(problem: Problem, race: Fits, entries: np.ndarray, batch: int) -> None:
@@ -59,6 +66,38 @@ def rearrange(problem: Problem, race: Fits, entries: np.ndarray, batch: int) -> 
         idle = 0 if rivals.loglik[winner] - rivals.loglik[0] > _WORTH else idle + 1
         if idle == len(moves):
             return
+
+
+def seed_small(problem: Problem, race: Fits, entries: np.ndarray, batch: int) -> None:
+    """Improve the leader among `entries` in place, by giving one component to its worst rows.
+
+    A count's variance is tied to its mean, so a few extreme rows often deserve a component of
+    their own. Starts of even sizes seldom find it.
+    """
+    k, sample, pace = race.n_components, problem.sample, problem.pace
+    units, weights = sample.table.units, sample.table.unit_weights
+    rng = np.random.default_rng([problem.starts.seed, k, batch, 2])
+    best, sizes = race.ranking(entries)[:1], units.sum(np.ones(len(sample.table.weights)))
+    level = units.sum(problem.starts.response[:, 0])
+    for _ in range(_SEED_ROUNDS):
+        leader = race.take(best)
+        shares, density = (values[0][..., units.first] for values in leader.posterior(sample))
+        others = np.maximum(1 - shares[:k], 1e-12)
+        gone = np.argsort(np.round(-np.log(np.maximum(others, 1e-4)) @ weights, 8))[0]
+        labels = np.where(np.arange(len(shares))[:, None] == gone, -1.0, shares).argmax(axis=0)
+        misfit = -np.round(density * np.sqrt(sizes) + np.log(others[gone]) / np.sqrt(sizes), 8)
+        partitions = np.tile(labels, (LANES, 1))
+        for partition, (side, share, kept) in zip(partitions, _SEEDS, strict=True):
+            order = np.argsort(-np.where(side * level >= 0, misfit, -np.inf), kind="stable")
+            worst = order[: 1 + np.searchsorted(np.cumsum(weights[order]), share * weights.sum())]
+            partition[rng.permutation(worst)[: 1 + int(kept * len(worst))]] = gone
+        rivals = _started(problem, leader.families, k, partitions[:, units.of_row], False)
+        rivals.run(sample, pace.race_tol, pace.race_iter)
+        winner = rivals.ranking(np.arange(LANES))[:1]
+        gain = rivals.loglik[winner] - leader.loglik
+        if not rivals.sound[winner] or (leader.sound and gain < 1e-3):
+            return
+        race.put(best, rivals.take(winner))
 
 
 def race_gates(problem: Problem, race: Fits, entries: np.ndarray, batch: int) -> Fits:

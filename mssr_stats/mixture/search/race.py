@@ -13,8 +13,9 @@ from mssr_stats.mixture.mixing import gate_information
 from mssr_stats.mixture.parts.base import block_summary
 from mssr_stats.mixture.parts.coordinates import has_intercept
 from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.parts.glm import CountRegression
 from mssr_stats.mixture.search.em import Fits
-from mssr_stats.mixture.search.moves import race_gates, rearrange
+from mssr_stats.mixture.search.moves import race_gates, rearrange, seed_small
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.table import Table
 from mssr_stats.runtime.lanes import LANES
@@ -130,6 +131,8 @@ def _contest(
     entries = np.arange(len(race)).reshape(-1, size)
     for own in entries if problem.starts.regression else ():
         rearrange(problem, race, own, batches[0])
+    for own in entries if isinstance(problem.parts[0], CountRegression) else ():
+        seed_small(problem, race, own, batches[0])
     if problem.gate_basis is not None:
         race = race_gates(problem, race, entries, batches[0])
         entries = np.arange(len(race)).reshape(-1, LANES)
