@@ -52,6 +52,7 @@ class Part(ABC):
         title: What a summary calls it.
         positive: The estimates that are positive, whose errors are found on the log scale.
         families: The candidates that it offers where no column has a covariance family.
+        runs_groups: Whether its `run_alone` can take rows that come in groups.
         pace: That of the search, where this part is the only one.
     """
 
@@ -59,6 +60,7 @@ class Part(ABC):
     title: ClassVar[str] = "other"
     positive: ClassVar[tuple[str, ...]] = ()
     families: ClassVar[tuple[str, ...]] = ()
+    runs_groups: ClassVar[bool] = False
     pace: ClassVar[Pace] = Pace()
 
     @classmethod

@@ -1,48 +1,43 @@
 """Binomial, Poisson and negative binomial regressions as parts of a mixture."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
 
-from mssr_stats.mixture.engine.fits import SEPARATED, pack_pooled
+from mssr_stats.mixture.engine.fits import SEPARATED, pack_pooled, unpack
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts import regression_kernels as kernels
 from mssr_stats.mixture.parts.base import Estimates
 from mssr_stats.mixture.parts.regression import Regression
+from mssr_stats.mixture.parts.regression_em import iterate
 from mssr_stats.mixture.table import Samples, Table
+from mssr_stats.runtime import checkpoint
 from mssr_stats.runtime.lanes import TILE
 
 _FIRST_STEPS, _EXACT_STEPS = 3, 50  # of Newton's, in a first M-step
 _BLUR = 0.05  # of a start's component is spread over all rows, so that it begins unseparated
-_LEAST_THETA, _POISSON_THETA = 1e-3, 1e5  # the latter in units of the mean count
-_NEARLY_POISSON = 0.02  # the share of the variance that is extra
+_POISSON_THETA = 1e5  # in units of the mean count
+_CALL_CELLS = 3e7  # rows x components x iterations in one call of a kernel: a fraction of a second
+_MOVING = ("coefficients", "dispersion")
 _DECIDED = 0.02  # a separated component leaves less than this share of its outcomes' variance
 
 
-class Column(NamedTuple):
-    """One response, as the kernels take it.
+class Prepared(NamedTuple):
+    """A table as the kernels take it.
 
     Attributes:
-        rows: The response, its trials and its offset, in tiles.
+        design: The orthonormal design.
+        columns: Each response.
         constant: The terms of each row's log density (1 or B, 1, n) that have no parameter.
-        distinct: The distinct responses, with 0 for a gap.
-        codes: Each row's position among them, shape (1 or B, n).
+        table: The table itself.
     """
 
-    rows: np.ndarray
-    constant: np.ndarray
-    distinct: np.ndarray
-    codes: np.ndarray
-
-
-class Prepared(NamedTuple):
-    """The design, plain and in tiles, and the responses."""
-
     design: np.ndarray
-    tiles: np.ndarray
-    columns: list[Column]
+    columns: list[kernels.Column]
+    constant: np.ndarray
+    table: Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +51,7 @@ class CountRegression(Regression):
     families = ("poisson", "negative_binomial")
     dispersion_name = "theta"
     positive = ("theta",)
+    runs_groups = True
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:
@@ -99,57 +95,72 @@ class CountRegression(Regression):
 
     def prepare(self, samples: Samples) -> Prepared:
         """Pack the rows. A gap becomes no successes in no trials, which has the log density 0."""
-        table, columns = samples.table, []
+        table, columns, constant = samples.table, [], np.zeros((1, 1, 1))
         design = np.nan_to_num(self.design(table))
+        tiles = pack_pooled(list(design.T))[0]
         offset = np.nan_to_num(table.extras.get("offset", np.zeros(len(design))))
-        for j in self.columns:
+        for j, most in zip(self.columns, self._most_theta.tolist(), strict=True):
             seen = ~np.isnan(samples.response[..., j] + table.extras.get("trials", 1.0))
             y = np.where(seen, samples.response[..., j], 0.0)
             trials = np.where(seen, table.extras.get("trials", 1.0), 0.0)
-            rows = pack_pooled([y, trials, np.broadcast_to(offset, y.shape)])
-            distinct, codes = np.unique(y, return_inverse=True)
-            constant = self._log_coefficient(y, trials)[:, None]
-            columns.append(Column(rows, constant, distinct, codes.reshape(y.shape)))
-        return Prepared(design, pack_pooled(list(design.T))[0], columns)
+            rows, (distinct, codes) = pack_pooled([y, trials, offset]), np.unique(y, False, True)
+            codes = codes.reshape(y.shape)
+            columns.append(kernels.Column(tiles, rows, distinct, codes, self.n_free, most))
+            constant = constant + self._log_coefficient(y, trials)[:, None]
+        return Prepared(design, columns, constant, table)
 
     def log_density(self, data: Prepared, estimates: Estimates) -> np.ndarray:
         """Return the log probabilities."""
-        shape, total = estimates["family"].shape, None
-        out = np.empty((*shape, len(data.tiles), TILE))
+        total = data.constant
+        out = np.empty((*estimates["family"].shape, len(data.columns[0].design) * TILE))
         for j, column in enumerate(data.columns):
-            coefficients, theta = _of_column(estimates, j)
-            kernels.log_densities(data.tiles, column.rows, coefficients, theta, out)
-            own = out.reshape(*shape, -1)[..., : len(data.design)] + column.constant
-            if (fits := _overdispersed(theta)) is not None:
-                size, codes = theta[fits, :, None], _of_fits(column.codes, fits)
-                rising = scipy.special.gammaln(column.distinct + size) - scipy.special.gammaln(size)
-                shared = len(codes) == 1
-                own[fits] += (
-                    rising.take(codes[0], 2)
-                    if shared
-                    else np.take_along_axis(rising, codes[:, None], 2)
-                )
-            total = own if total is None else total + own
-        assert total is not None
+            for b, arguments in enumerate(zip(*_of_column(estimates, j), out, strict=True)):
+                kernels.log_density(column, b, *arguments)
+            total = total + out[..., : len(data.design)]
         return total
 
     def m_step(self, data: Prepared, owned: np.ndarray, estimates: Estimates) -> Estimates:
         """Take one Newton step in the coefficients, and one in theta."""
-        owned = np.ascontiguousarray(owned)
-        new = {name: estimates[name].copy() for name in ("coefficients", "dispersion")}
+        new, owned = {name: estimates[name].copy() for name in _MOVING}, _padded(owned)
         for j, column in enumerate(data.columns):
             coefficients, theta = _of_column(estimates, j)
-            arguments = (data.tiles, column.rows, coefficients, theta, owned)
-            systems, sums = kernels.newton_systems(*arguments)
-            if (fits := _overdispersed(theta)) is not None:
-                codes = _of_fits(column.codes, fits)
-                counts = kernels.tallies(owned[fits], codes, len(column.distinct))
-                better = _improved_theta(theta[fits], sums[fits], counts, column)
-                new["dispersion"][fits, :, j] = better.clip(_LEAST_THETA, self._most_theta[j])
-            steps = kernels.newton_steps(systems, self.n_free)
-            kernels.shorten(data.tiles, steps, self.n_free < steps.shape[2])
-            new["coefficients"][:, :, j] += steps
+            for b, arguments in enumerate(zip(coefficients, theta, owned, strict=True)):
+                kernels.m_step(column, b, *arguments)
+            new["coefficients"][:, :, j], new["dispersion"][:, :, j] = coefficients, theta
         return estimates | new
+
+    def run_alone(
+        self,
+        data: Prepared,
+        weights: np.ndarray,
+        estimates: Estimates,
+        shares: np.ndarray,
+        *limits: Any,
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Iterate in a kernel, if there is one response."""
+        if len(data.columns) > 1:
+            return None
+        (tol, left), units, groups = limits, data.table.units, np.arange(0)
+        if data.table.groups is None:
+            weights = _padded(weights)
+        else:
+            weights, groups = np.ascontiguousarray(weights[:, units.first]), units.of_row
+        with np.errstate(divide="ignore"):
+            logs = np.log([estimates["dispersion"][..., 0], np.maximum(shares, 1e-200)])
+        points = np.dstack([estimates["coefficients"][:, :, 0], *logs])
+        at_once = 3 * max(int(_CALL_CELLS / (3 * shares.shape[1] * len(data.design))), 4)
+        iterations, converged = np.zeros(len(shares), int), np.zeros(len(shares), bool)
+        for b, point in enumerate(points):
+            own = weights[b % len(weights)][None]
+            while not converged[b] and (limit := min(int(left[b]) - iterations[b], at_once)) > 0:
+                checkpoint()
+                arguments = (point, groups, own, tol * own.sum(), int(limit))
+                done, converged[b] = iterate(data.columns[0], b, *arguments)
+                iterations[b] += done
+        estimates["coefficients"] = points[:, :, None, :-2].copy()
+        estimates["dispersion"] = np.exp(points[..., -2:-1])
+        shares[...] = scipy.special.softmax(points[..., -1], axis=1)
+        return iterations, converged
 
     def start(
         self, data: Prepared, owned: np.ndarray, estimates: Estimates, exact: bool
@@ -188,7 +199,7 @@ class CountRegression(Regression):
 
     def icomp_slopes(self, dispersion: np.ndarray) -> np.ndarray:
         """ICOMP measures 1 / theta, which stays finite as the counts become Poisson."""
-        return 1 / np.maximum(dispersion, _LEAST_THETA)
+        return 1 / np.maximum(dispersion, kernels.LEAST_THETA)
 
     def at_bound(self, estimates: Estimates) -> tuple[np.ndarray, str]:
         """Mark the thetas of components that are as good as Poisson."""
@@ -253,13 +264,15 @@ class BinomialRegression(CountRegression):
 
         Their slopes grow without end. One with only successes, or only failures, is sound.
         """
-        found, owned = super().spurious(data, owned, estimates, shares), np.ascontiguousarray(owned)
+        found = super().spurious(data, owned, estimates, shares)
+        offset = data.table.extras.get("offset", 0.0)
         for j, column in enumerate(data.columns):
-            arguments = (data.tiles, column.rows, *_of_column(estimates, j), owned)
-            left = kernels.newton_systems(*arguments)[1][..., -1]  # the sum of n p (1 - p)
-            outcomes = column.rows[:, :, :2].swapaxes(2, 3).reshape(len(column.rows), -1, 2)
-            won, trials = np.moveaxis(owned @ outcomes[:, : owned.shape[2]], 2, 0)
-            variance = won * (1 - won / trials)
+            p = scipy.special.expit(estimates["coefficients"][:, :, j] @ data.design.T + offset)
+            y, trials, _ = unpack(column.rows, len(data.design), pooled=True).swapaxes(0, 1)[
+                :, :, None
+            ]
+            won, tried, left = ((owned * v).sum(axis=2) for v in (y, trials, trials * p * (1 - p)))
+            variance = won * (1 - won / tried)
             found[((left < _DECIDED * variance) & (variance > 0.45)).any(axis=1)] = SEPARATED
         return found
 
@@ -288,39 +301,14 @@ def _trials(table: Table) -> np.ndarray:
     return np.reshape(table.extras.get("trials", 1.0), (-1, 1))
 
 
-def _of_column(estimates: Estimates, j: int) -> tuple[np.ndarray, np.ndarray]:
-    coefficients, theta = estimates["coefficients"][:, :, j], estimates["dispersion"][:, :, j]
-    return np.ascontiguousarray(coefficients), np.ascontiguousarray(theta)
+def _of_column(estimates: Estimates, j: int) -> list[np.ndarray]:
+    """Return a copy of one response's coefficients (B, K, terms) and thetas (B, K)."""
+    return [estimates[name][:, :, j].copy() for name in _MOVING]
 
 
-def _overdispersed(theta: np.ndarray) -> slice | np.ndarray | None:
-    """Return an index of the negative binomial fits, if there are any."""
-    marked = [0 < value < np.inf for value in theta[:, 0].tolist()]
-    return slice(None) if all(marked) else np.flatnonzero(marked) if any(marked) else None
-
-
-def _of_fits(codes: np.ndarray, fits: slice | np.ndarray) -> np.ndarray:
-    return codes if len(codes) == 1 else codes[fits]
-
-
-def _improved_theta(
-    theta: np.ndarray, sums: np.ndarray, counts: np.ndarray, column: Column
-) -> np.ndarray:
-    """Take a Newton step in log theta.
-
-    Near the Poisson the likelihood is flat in that, so there the step is Fisher's in 1 / theta.
-    """
-    shifted = column.distinct + theta[..., None]
-    first = (
-        counts * (scipy.special.digamma(shifted) - scipy.special.digamma(theta)[..., None])
-    ).sum(axis=2)
-    second = (
-        counts * (scipy.special.zeta(2, shifted) - scipy.special.zeta(2, theta)[..., None])
-    ).sum(axis=2)
-    softplus, extra, squares, score, information = np.moveaxis(sums, 2, 0)
-    common = theta * (first - softplus)
-    slope = common - score
-    bend = common + theta**2 * second + 2 * theta * extra - information
-    newton = (bend < 0) & (extra > _NEARLY_POISSON * counts.sum(axis=2))
-    fisher = theta / np.maximum(1 - 2 * slope / (squares + 1e-300), 0.05)
-    return np.where(newton, theta * np.exp((-slope / bend).clip(-1, 1)), fisher)
+def _padded(weights: np.ndarray) -> np.ndarray:
+    """Add rows of no weight, up to a whole number of tiles."""
+    n = weights.shape[-1]
+    padded = np.zeros((*weights.shape[:-1], n + -n % TILE))
+    padded[..., :n] = weights
+    return padded

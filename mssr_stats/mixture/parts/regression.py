@@ -246,7 +246,8 @@ class RegressionDerivatives(Derivatives):
         own, part = select(self.estimates, component), self.part
         line = np.c_[np.ones(len(design)), design @ own["coefficients"][j]]
         identity = Basis(np.zeros(2), np.eye(2))
-        part = replace(part, columns=part.columns[[j]], basis=identity, unit=part.unit[[j]])
+        one = {name: getattr(part, name)[[j]] for name in ("columns", "unit", "level")}
+        part = replace(part, basis=identity, **one)
         moved = {
             "family": np.full((len(_STENCIL), 1), own["family"]),
             "coefficients": np.c_[_STEP * _STENCIL[:, 0], np.ones(len(_STENCIL))][:, None, None],

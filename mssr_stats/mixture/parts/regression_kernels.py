@@ -6,12 +6,12 @@ With eta = x'b + offset, a row's log density is, apart from terms without b,
     binomial            y eta - trials log(1 + exp(eta))
     negative binomial   the binomial's, with eta - log(theta) for eta and y + theta for the trials.
 
-`design` has the shape (tiles, terms, TILE), and `rows` (1 or B, tiles, 3, TILE), for y, the
-trials (1 for a count, 0 for a gap) and the offset. `theta` (B, K) is infinite for a Poisson
-component and 0 for a binomial one.
+The kernels take one response as a `Column`, and one fit's `coefficients` (K, terms) and `theta`
+(K,). That is infinite for a Poisson fit, and 0 for a binomial one.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from mssr_stats.runtime.lanes import (
     LANES,
     TILE,
     absolute,
+    across,
     add_products,
     exp,
     log,
@@ -29,13 +30,37 @@ from mssr_stats.runtime.lanes import (
     tile,
     where,
 )
+from mssr_stats.runtime.special import digamma, trigamma
 
-N_SUMS = 5
-"""What `newton_systems` adds up besides: log(1 + mu / theta), mu / (mu + theta) and its square,
-and the score and the information of eta itself."""
-
+LEAST_THETA = 1e-3
+_NEARLY_POISSON = 0.02  # the share of the variance that is extra
+# Sums over the rows, with p = mu / (mu + theta): of -log(1 - p), p and p^2, of eta's score and
+# information, and of the weights.
+_LOG, _P, _SQUARE, _SCORE, _INFORMATION, _WEIGHT = range(6)
+_N_SUMS = 6
 _SAFE_STEP = 1.5  # a Newton step that moves no row's eta further than this cannot lose
 _RIDGE = 1e-10  # of a component's weight; it halts a coefficient that has no finite maximum
+
+
+class Column(NamedTuple):
+    """One response, for each of V versions of a table.
+
+    Attributes:
+        design: The orthonormal design, shape (tiles, terms, TILE).
+        rows: The response, its trials (1 for a count, 0 for a gap) and its offset, shape
+            (V, tiles, 3, TILE).
+        distinct: The distinct responses, with 0 for a gap.
+        codes: Each row's position among them, shape (V, n).
+        n_free: The number of terms that are not shared.
+        most_theta: The theta beyond which a component is as good as Poisson.
+    """
+
+    design: np.ndarray
+    rows: np.ndarray
+    distinct: np.ndarray
+    codes: np.ndarray
+    n_free: int
+    most_theta: float
 
 
 @kernel(inline="always")
@@ -47,84 +72,95 @@ def _linear(x: Any, t: int, coefficients: np.ndarray) -> Any:
 
 
 @kernel
-def log_densities(
-    design: np.ndarray, rows: np.ndarray, coefficients: np.ndarray, theta: np.ndarray, out: Any
+def log_density(
+    column: Column, fit: int, coefficients: np.ndarray, theta: np.ndarray, out: np.ndarray
 ) -> None:
-    """Write the terms of the log densities that depend on b into `out` (B, K, tiles, TILE)."""
-    x = as_tiles(design)
-    for b in range(len(coefficients)):
-        row, own = as_tiles(rows[b % len(rows)]), as_tiles(out[b])
-        for k in range(coefficients.shape[1]):
-            slopes, size = coefficients[b, k], theta[b, k]
-            shift = np.log(size) if 0 < size < np.inf else 0.0
-            for t in range(len(design)):
-                eta, y, trials = _linear(x, t, slopes) + row[t, 2] - shift, row[t, 0], row[t, 1]
-                if size == np.inf:
-                    own[k, t] = y * eta - trials * exp(minimum(eta, 300.0))
-                else:
-                    trials = trials * (y + size) if size else trials
-                    softplus = maximum(eta, 0.0) + log(1.0 + exp(0.0 - absolute(eta)))
-                    own[k, t] = y * eta - trials * softplus
+    """Write the terms of the log densities that have a parameter into `out` (K, tiles * TILE)."""
+    version, n_tiles = fit % len(column.rows), len(column.design)
+    x, row, codes = as_tiles(column.design), as_tiles(column.rows[version]), column.codes[version]
+    own, rising = as_tiles(out.reshape((len(out), n_tiles, TILE))), np.empty(len(column.distinct))
+    for k in range(len(coefficients)):
+        slopes, size = coefficients[k], theta[k]
+        shift = math.log(size) if 0 < size < np.inf else 0.0
+        for t in range(n_tiles):
+            eta, y, trials = _linear(x, t, slopes) + row[t, 2] - shift, row[t, 0], row[t, 1]
+            if size == np.inf:
+                own[k, t] = y * eta - trials * exp(minimum(eta, 300.0))
+            else:
+                trials = trials * (y + size) if size else trials
+                softplus = maximum(eta, 0.0) + log(1.0 + exp(0.0 - absolute(eta)))
+                own[k, t] = y * eta - trials * softplus
+        if 0 < size < np.inf:
+            for v in range(len(rising)):
+                rising[v] = math.lgamma(column.distinct[v] + size) - math.lgamma(size)
+            for i in range(len(codes)):
+                out[k, i] += rising[codes[i]]
 
 
 @kernel
-def newton_systems(
-    design: np.ndarray,
-    rows: np.ndarray,
-    coefficients: np.ndarray,
-    theta: np.ndarray,
-    owned: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each component's [information | score] (B, K, q, q + 1), and its other sums."""
-    n_fits, n_components, q = coefficients.shape
-    systems, sums = np.empty((n_fits, n_components, q, q + 1)), np.empty((*theta.shape, N_SUMS))
-    padded, totals = np.zeros((len(design), TILE)), np.empty((q + 1, q + N_SUMS, LANES))
-    x, weights, total, flat = as_tiles(design), as_tiles(padded), as_lanes(totals), padded.ravel()
-    for b in range(n_fits):
-        row = as_tiles(rows[b % len(rows)])
-        for k in range(n_components):
-            slopes, size, source, count = coefficients[b, k], theta[b, k], owned[b, k], 0.0
-            shift = np.log(size) if 0 < size < np.inf else 0.0
-            for i in range(len(source)):
-                flat[i] = source[i]
-            totals[:] = 0.0
-            for t in range(len(design)):
-                eta, y, trials = _linear(x, t, slopes) + row[t, 2] - shift, row[t, 0], row[t, 1]
-                weight = weights[t]
-                total[q, N_SUMS] = add_products(total[q, N_SUMS], weight, 1.0)
-                if size == np.inf:
-                    mean = variance = trials * exp(minimum(eta, 300.0))
-                else:
-                    odds = exp(0.0 - absolute(eta))
-                    larger = 1.0 / (1.0 + odds)
-                    p = where(eta > 0.0, larger, odds * larger)
-                    if size:
-                        seen, trials = weight * trials, trials * (y + size)
-                        softplus = maximum(eta, 0.0) + log(1.0 + odds)
-                        total[q, 0] = add_products(total[q, 0], seen, softplus)
-                        total[q, 1] = add_products(total[q, 1], seen, p)
-                        total[q, 2] = add_products(total[q, 2], seen, p * p)
-                    mean, variance = trials * p, trials * odds * larger * larger
-                residual, variance = weight * (y - mean), weight * variance
-                total[q, 3] = add_products(total[q, 3], residual, 1.0)
-                total[q, 4] = add_products(total[q, 4], variance, 1.0)
-                for i in range(q):
-                    total[i, q] = add_products(total[i, q], residual, x[t, i])
-                    scaled = variance * x[t, i]
-                    for j in range(i, q):
-                        total[i, j] = add_products(total[i, j], scaled, x[t, j])
-            for lane in range(LANES):
-                count += totals[q, N_SUMS, lane]
-            for i in range(q + 1):
-                for j in range(i, q + 1) if i < q else range(N_SUMS):
-                    value = 0.0
-                    for lane in range(LANES):
-                        value += totals[i, j, lane]
-                    if i < q:
-                        systems[b, k, i, j] = value + _RIDGE * count * (i == j)
-                    else:
-                        sums[b, k, j] = value
-    return systems, sums
+def _add_up(
+    column: Column, fit: int, slopes: np.ndarray, size: float, owned: np.ndarray, totals: np.ndarray
+) -> None:
+    """Write one component's [information | score] and, in the last row, its other sums."""
+    q, n_tiles = len(slopes), len(column.design)
+    x, row = as_tiles(column.design), as_tiles(column.rows[fit % len(column.rows)])
+    weights, total = as_tiles(owned.reshape((n_tiles, TILE))), as_lanes(totals)
+    shift = math.log(size) if 0 < size < np.inf else 0.0
+    totals[:] = 0.0
+    for t in range(n_tiles):
+        eta, y, trials = _linear(x, t, slopes) + row[t, 2] - shift, row[t, 0], row[t, 1]
+        weight = weights[t]
+        if size == np.inf:
+            mean = variance = trials * exp(minimum(eta, 300.0))
+        else:
+            odds = exp(0.0 - absolute(eta))
+            larger = 1.0 / (1.0 + odds)
+            p = where(eta > 0.0, larger, odds * larger)
+            if size:
+                seen, trials = weight * trials, trials * (y + size)
+                softplus = maximum(eta, 0.0) + log(1.0 + odds)
+                total[q, _LOG] = add_products(total[q, _LOG], seen, softplus)
+                total[q, _P] = add_products(total[q, _P], seen, p)
+                total[q, _SQUARE] = add_products(total[q, _SQUARE], seen, p * p)
+            mean, variance = trials * p, trials * odds * larger * larger
+        residual, variance = weight * (y - mean), weight * variance
+        total[q, _SCORE] = add_products(total[q, _SCORE], residual, 1.0)
+        total[q, _INFORMATION] = add_products(total[q, _INFORMATION], variance, 1.0)
+        total[q, _WEIGHT] = add_products(total[q, _WEIGHT], weight, 1.0)
+        for i in range(q):
+            total[i, q] = add_products(total[i, q], residual, x[t, i])
+            scaled = variance * x[t, i]
+            for j in range(i, q):
+                total[i, j] = add_products(total[i, j], scaled, x[t, j])
+    for i in range(q + 1):
+        for j in range(totals.shape[1]):
+            total[i, j] = across(total[i, j])
+
+
+@kernel
+def _improved_theta(
+    column: Column, fit: int, theta: float, owned: np.ndarray, sums: np.ndarray
+) -> float:
+    """Take a Newton step in log theta.
+
+    Near the Poisson the likelihood is flat in that, so there the step is Fisher's in 1 / theta.
+    """
+    codes, counts = column.codes[fit % len(column.rows)], np.zeros(len(column.distinct))
+    for i in range(len(codes)):
+        counts[codes[i]] += owned[i]
+    first = second = 0.0
+    at_zero = digamma(theta), trigamma(theta)
+    for v in range(len(counts)):
+        first += counts[v] * (digamma(column.distinct[v] + theta) - at_zero[0])
+        second += counts[v] * (trigamma(column.distinct[v] + theta) - at_zero[1])
+    common = theta * (first - sums[_LOG, 0])
+    slope = common - sums[_SCORE, 0]
+    bend = common + theta * theta * second + 2 * theta * sums[_P, 0] - sums[_INFORMATION, 0]
+    if bend < 0 and sums[_P, 0] > _NEARLY_POISSON * sums[_WEIGHT, 0]:
+        theta *= math.exp(min(max(-slope / bend, -1.0), 1.0))
+    else:
+        theta /= max(1 - 2 * slope / (sums[_SQUARE, 0] + 1e-300), 0.05)
+    return min(max(theta, LEAST_THETA), column.most_theta)
 
 
 @kernel
@@ -139,63 +175,65 @@ def _eliminate(system: np.ndarray, first: int, last: int) -> None:
 
 
 @kernel
-def newton_steps(systems: np.ndarray, n_free: int) -> np.ndarray:
-    """Solve `systems`, in place, for steps (B, K, q) whose terms after `n_free` are shared.
+def newton_step(systems: np.ndarray, n_free: int) -> np.ndarray:
+    """Solve `systems` (K, q, q + 1), in place, for a step whose terms after `n_free` are shared.
 
     Each component's own terms are eliminated first, so the work grows only linearly with K.
     """
-    n_fits, n_components, q, _ = systems.shape
-    steps, pooled = np.empty((n_fits, n_components, q)), np.empty((q, q + 1))
-    for b in range(n_fits):
-        pooled[:] = 0.0
-        for k in range(n_components):
-            _eliminate(systems[b, k], 0, n_free)
-            for i in range(n_free, q):
-                for j in range(i, q + 1):
-                    pooled[i, j] += systems[b, k, i, j]
-        _eliminate(pooled, n_free, q)
-        for k in range(n_components):
-            for i in range(q - 1, -1, -1):
-                row = systems[b, k, i] if i < n_free else pooled[i]
-                rest = row[q]
-                for j in range(i + 1, q):
-                    rest -= row[j] * steps[b, k, j]
-                steps[b, k, i] = rest / row[i]
-    return steps
+    n_components, q, _ = systems.shape
+    step, pooled = np.empty((n_components, q)), np.zeros((q, q + 1))
+    for k in range(n_components):
+        _eliminate(systems[k], np.intp(0), n_free)
+        for i in range(n_free, q):
+            for j in range(i, q + 1):
+                pooled[i, j] += systems[k, i, j]
+    _eliminate(pooled, n_free, q)
+    for k in range(n_components):
+        for i in range(q - 1, -1, -1):
+            row = systems[k, i] if i < n_free else pooled[i]
+            rest = row[q]
+            for j in range(i + 1, q):
+                rest -= row[j] * step[k, j]
+            step[k, i] = rest / row[i]
+    return step
 
 
 @kernel
-def shorten(design: np.ndarray, steps: np.ndarray, together: bool) -> None:
-    """Shorten Newton's steps in place so that they gain, all of a fit's alike if `together`.
+def _reach(design: np.ndarray, step: np.ndarray) -> float:
+    """Return the largest change that a step makes in any row's eta."""
+    x, reach, widest, largest = as_tiles(design), tile(0.0), np.empty((1, TILE)), 0.0
+    for t in range(len(design)):
+        reach = maximum(absolute(_linear(x, t, step)), reach)
+    as_tiles(widest)[0] = reach
+    for i in range(TILE):
+        largest = max(largest, widest[0, i])
+    return largest
+
+
+@kernel
+def m_step(
+    column: Column, fit: int, coefficients: np.ndarray, theta: np.ndarray, owned: np.ndarray
+) -> None:
+    """Take one Newton step in place, given each row's weight `owned` (K, tiles * TILE).
 
     A change r in eta multiplies these curvatures by at most exp(r). So where a step moves eta by
     at most r, the share log(1 + r) / r of it is sure to gain, and no trial is needed.
     """
-    reaches, widest = np.zeros(steps.shape[1]), np.empty((1, TILE))
-    x, view = as_tiles(design), as_tiles(widest)
-    for b in range(len(steps)):
-        for k in range(len(reaches)):
-            reach = tile(0.0)
-            for t in range(len(design)):
-                reach = maximum(absolute(_linear(x, t, steps[b, k])), reach)
-            view[0], reaches[k] = reach, 0.0
-            for i in range(TILE):
-                reaches[k] = max(reaches[k], widest[0, i])
-        for k in range(len(reaches)):
-            r = reaches[k]
-            for other in range(len(reaches) if together else 0):
-                r = max(r, reaches[other])
-            for j in range(steps.shape[2] if r > _SAFE_STEP else 0):
-                steps[b, k, j] *= np.log1p(r) / r
-
-
-@kernel
-def tallies(owned: np.ndarray, codes: np.ndarray, n_values: int) -> np.ndarray:
-    """Return each component's weight (B, K, values) on the distinct values `codes` (1 or B, n)."""
-    out = np.zeros((owned.shape[0], owned.shape[1], n_values))
-    for b in range(len(owned)):
-        own = codes[b % len(codes)]
-        for k in range(owned.shape[1]):
-            for i in range(len(own)):
-                out[b, k, own[i]] += owned[b, k, i]
-    return out
+    n_components, q = coefficients.shape
+    systems, totals = np.empty((n_components, q, q + 1)), np.empty((q + 1, q + _N_SUMS, LANES))
+    for k in range(n_components):
+        _add_up(column, fit, coefficients[k], theta[k], owned[k], totals)
+        for i in range(q):
+            for j in range(q + 1):
+                systems[k, i, j] = totals[i, j, 0] + _RIDGE * totals[q, _WEIGHT, 0] * (i == j)
+        if 0 < theta[k] < np.inf:
+            theta[k] = _improved_theta(column, fit, theta[k], owned[k], totals[q])
+    step, reaches, widest = newton_step(systems, column.n_free), np.empty(n_components), 0.0
+    for k in range(n_components):
+        reaches[k] = _reach(column.design, step[k])
+        widest = max(widest, reaches[k])
+    for k in range(n_components):
+        reach = reaches[k] if column.n_free == q else widest  # shared terms must move alike
+        share = math.log1p(reach) / reach if reach > _SAFE_STEP else 1.0
+        for j in range(q):
+            coefficients[k, j] += share * step[k, j]

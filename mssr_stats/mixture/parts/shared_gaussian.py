@@ -10,7 +10,7 @@ from mssr_stats.mixture.engine.em import FLAT, TOO_SMALL
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Estimates
 from mssr_stats.mixture.parts.regression import Regression
-from mssr_stats.mixture.parts.regression_kernels import newton_steps
+from mssr_stats.mixture.parts.regression_kernels import newton_step
 from mssr_stats.mixture.table import Samples, Table
 
 Prepared = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -89,7 +89,7 @@ class SharedGaussian(Regression):
             system[..., :q] = (design.T * own[:, None]) @ design
         systems[..., :q] += 1e-10 * (counts / sd**2)[..., None] * np.eye(q)
         systems[..., q] = (owned * z / sd) @ design
-        steps = newton_steps(systems, self.n_free)
+        steps = np.array([newton_step(system, self.n_free) for system in systems])
         squares = (z * sd - steps @ design.T) ** 2 + variance * sd**2
         squares = (owned * squares).sum(axis=2, keepdims=True)
         pooled = squares.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)

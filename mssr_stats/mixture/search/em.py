@@ -196,7 +196,7 @@ class Fits:
         self, samples: Samples, tol: float, max_iter: int
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Let the only part iterate in its own kernel, if nothing else is being fitted."""
-        plain = self.gates is None and samples.table.groups is None
+        plain = self.gates is None and (samples.table.groups is None or self.parts[0].runs_groups)
         if len(self.parts) > 1 or not plain or self.shares.shape[1] > self.n_components:
             return None
         [(part, data, estimates)] = self._each_part(samples)

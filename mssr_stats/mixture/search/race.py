@@ -128,10 +128,13 @@ def _contest(
         min(problem.pace.race_iter, options.max_iter),
         tick=tick,
     )
-    entries = np.arange(len(race)).reshape(-1, size)
-    for own in entries if problem.starts.regression else ():
+    entries, grouped = (
+        np.arange(len(race)).reshape(-1, size),
+        problem.whole.table.groups is not None,
+    )
+    for own in entries if problem.starts.regression and not grouped else ():
         rearrange(problem, race, own, batches[0])
-    for own in entries if isinstance(problem.parts[0], CountRegression) else ():
+    for own in entries if grouped or isinstance(problem.parts[0], CountRegression) else ():
         seed_small(problem, race, own, batches[0])
     if problem.gate_basis is not None:
         race = race_gates(problem, race, entries, batches[0])

@@ -8,7 +8,7 @@ from mssr_stats.runtime.lanes import TILE, exp, log, maximum, tile, where
 
 
 @kernel
-def _weigh(
+def weigh_rows(
     joint: np.ndarray,
     log_shares: np.ndarray,
     weights: np.ndarray,
@@ -70,5 +70,5 @@ def weigh(
         np.ascontiguousarray(a, float) for a in (joint, log_shares, weights)
     )
     density, totals = np.empty((n_fits, n)), aligned_zeros(n_fits, 2 + 2 * n_shares, TILE)
-    _weigh(joint, log_shares, weights, density, aligned_zeros(n_shares + 1, TILE), totals)
+    weigh_rows(joint, log_shares, weights, density, aligned_zeros(n_shares + 1, TILE), totals)
     return joint, density, totals.sum(axis=2)
