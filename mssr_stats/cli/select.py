@@ -2,11 +2,13 @@
 
 import argparse
 import re
+import warnings
 from typing import Any
 
 from mssr_stats.cli.options import add_run_options, add_table_options, open_data
 
 _METHODS = ("nonparametric", "parametric", "weighted")
+_DISTRIBUTIONS = ("auto", "gaussian", "binomial", "poisson", "negative_binomial")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--icomp-scale", choices=("standardized", "raw"), default="standardized")
     add("--cv", type=int, metavar="FOLDS", help="add the cross-validated score")
     add("--starts", type=int, default=8, metavar="N", help="starts a candidate (default: 8)")
+    add("--finish", choices=("leader", "all"), default="leader", help="which starts converge")
+    add = parser.add_argument_group("regressions").add_argument
+    add("--distribution", choices=_DISTRIBUTIONS, default="auto", help="of the response")
+    add("--shared", metavar="FORMULA", help='terms that all components share, such as "~ age"')
+    add = parser.add_argument_group("latent class studies").add_argument
+    add("--enumeration", metavar="CLASSES.tex", help="write the table of K (or .md, .csv, .xlsx)")
+    add(
+        "--distal", nargs="+", default=[], metavar="COLUMN", help="compare outcomes between classes"
+    )
+    add("--membership", metavar="FORMULA", help='predictors of the class, such as "~ age + sex"')
     add = parser.add_argument_group("inference on the winner").add_argument
     add("--bootstrap", type=int, metavar="N", help="standard errors from N replicates, such as 999")
     add("--bootstrap-method", choices=_METHODS, default=_METHODS[0])
@@ -50,14 +62,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Fit the grid, print the comparison and the winner, and write the files asked for."""
     from mssr_stats.mixture import select_mixture
+    from mssr_stats.report import included
     from mssr_stats.runtime import check_outputs
     from mssr_stats.tables import write_table
 
-    tables = [args.table, args.labels, args.estimates]
+    tables = [args.table, args.labels, args.estimates, args.enumeration]
     check_outputs([args.data], table=tables, report=args.report, model=args.save)
     _check_inference(args)
     source = open_data(args.data, args)
-    passed = ("weights", "weight_type", "missing", "noise", "prior", "mixing", "icomp_scale", "cv")
+    passed: tuple[str, ...] = (
+        "weights",
+        "weight_type",
+        "missing",
+        "noise",
+        "prior",
+        "mixing",
+        "icomp_scale",
+        "cv",
+    )
+    passed += ("distribution", "shared", "finish")
     selection = select_mixture(
         args.formula,
         source.data,
@@ -73,6 +96,9 @@ def run(args: argparse.Namespace) -> None:
         **{name: getattr(args, name) for name in passed},
     )
     errors, test = _inference(selection, args)
+    study = _latent_study(selection, source.data, args)
+    if args.enumeration:
+        write_table(study[0], args.enumeration)
     if args.estimates:
         write_table(errors.table, args.estimates)
     if args.table:
@@ -85,9 +111,11 @@ def run(args: argparse.Namespace) -> None:
         selection.best().save(args.save)
     if args.report:
         call = f"{args.call}\n\n# or, in Python, with the same table as `data`:\n{selection.call}"
-        selection.report(args.report, [result for result in (errors, test) if result], call=call)
+        selection.report(
+            args.report, [*(result for result in (errors, test) if result), *study], call=call
+        )
     summaries = [selection.summary(), selection.winner_summary(inference=errors)]
-    print(*summaries, *([test.summary()] if test else []), sep="\n\n")
+    print(*summaries, *([test.summary()] if test else []), *included(study), sep="\n\n")
 
 
 def _check_inference(args: argparse.Namespace) -> None:
@@ -112,6 +140,27 @@ def _inference(selection: Any, args: argparse.Namespace) -> tuple[Any, Any]:
         level = round(1 - args.level, 12)
         test = selection.likelihood_ratio_test(None, args.ratio_test, level=level, **running)
     return errors, test
+
+
+def _latent_study(selection: Any, data: Any, args: argparse.Namespace) -> list[Any]:
+    """Return the tables and results that were asked for, with the enumeration first."""
+    found = []
+    if args.enumeration:
+        running = {"random_state": args.random_state, "n_jobs": args.n_jobs}
+        found.append(selection.enumeration(n_replicates=args.ratio_test, **running))
+    if args.enumeration or args.distal or args.membership:
+        fit = selection.best()
+        found.append(fit.average_probabilities())
+        if len(fit.mixture_.shares) == 1 and (args.distal or args.membership):
+            warnings.warn(
+                "The winner has one class, so there are no classes to compare.", stacklevel=1
+            )
+            return found
+        found += [fit.distal(outcome, data, level=args.level) for outcome in args.distal]
+        found += (
+            [fit.membership(args.membership, data, level=args.level)] if args.membership else []
+        )
+    return found
 
 
 def _sizes(text: str) -> list[int] | str:

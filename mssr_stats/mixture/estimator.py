@@ -30,6 +30,14 @@ class NoRowsError(ValueError, AttributeError):
     """A call or an attribute needs the training rows, which a saved model does not hold."""
 
 
+class Probabilities(pd.DataFrame):
+    """A DataFrame that also takes an array's `[:, 1]`, as scikit-learn's scorers index it."""
+
+    def __getitem__(self, key: Any) -> Any:
+        positional = isinstance(key, tuple) and len(key) == 2 and isinstance(key[0], slice)
+        return self.to_numpy()[key] if positional else super().__getitem__(key)
+
+
 class AlsoAParameter:
     """Marks a method whose name is a parameter's too, which would otherwise hide it.
 
@@ -165,7 +173,7 @@ class MixtureEstimator(Saveable, Reported, BaseEstimator):
             return values
         if values.ndim == 1:
             return pd.Series(values, as_frame(X).index, name=names)
-        return pd.DataFrame(values, as_frame(X).index, names)
+        return Probabilities(values, as_frame(X).index, names)
 
     def _adopt(self, mixture: Mixture, data: ModelData, options: Options) -> Self:
         """Set the fitted attributes that both estimators have."""

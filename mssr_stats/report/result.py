@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence, ValuesView
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from mssr_stats.report.blocks import Picture, Section, Summary
 from mssr_stats.report.page import write_page
 
@@ -47,7 +49,7 @@ class Reported(ABC):
         """Write one self-contained HTML page, and return its path.
 
         Args:
-            include: Further results, such as a bootstrap or a test, to add as sections.
+            include: Further results, such as a bootstrap or a DataFrame, to add as sections.
             call: The code to show as reproducing the result, in place of its own.
             inputs: Further files that the page must not replace.
             shown: Options of the result's `sections`.
@@ -86,9 +88,15 @@ def included(results: Any) -> list[Section]:
         list(results) if isinstance(results, list | tuple | Iterator | ValuesView) else [results]
     )
     for result in results:
-        if not hasattr(result, "sections"):
+        if not (isinstance(result, pd.DataFrame) or hasattr(result, "sections")):
             raise ValueError(
-                f"A report cannot include a {type(result).__name__}. Give results that have "
+                f"A report cannot include a {type(result).__name__}. Give tables, or results with "
                 "reports of their own, such as fit.bootstrap()."
             )
-    return [part for result in results for part in result.sections()]
+    return [part for result in results for part in _sections_of(result)]
+
+
+def _sections_of(result: Any) -> list[Section]:
+    if isinstance(result, pd.DataFrame):
+        return [Section(result.attrs.get("title", "Table"), result)]
+    return result.sections()

@@ -190,6 +190,8 @@ def test_draws_reach_arviz():
     odds = posterior["mixing"].sel(share="noise", covariate="z")
     np.testing.assert_array_equal(odds[0], result.draws[-1, "mixing", "", "z"].to_numpy())
     assert len(arviz.summary(result.to_arviz(), var_names=["weight"], kind="stats")) == 2
+    assert "variable" not in posterior.dims  # ArviZ 1.x keeps that name for itself
+    assert "coefficient[1, y, x]" in arviz.summary(result.to_arviz(), kind="stats").index
 
 
 @pytest.mark.parametrize(

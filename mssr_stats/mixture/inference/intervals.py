@@ -34,10 +34,11 @@ _MAX_PANELS = 16
 _COLUMNS = 4
 _DIMENSIONS = {
     "weight": ["component"],
-    "mean": ["component", "variable"],
-    "coefficient": ["component", "variable", "term"],
-    "sd": ["component", "variable"],
-    "covariance": ["component", "variable", "other"],
+    "mean": ["component", "column"],
+    "coefficient": ["component", "column", "term"],
+    "sd": ["component", "column"],
+    "theta": ["component", "column"],
+    "covariance": ["component", "column", "other"],
     "mixing": ["share", "covariate"],
 }
 
@@ -225,13 +226,16 @@ class Bootstrap(Inference):
         """Return the draws for ArviZ, as one chain in the group `posterior`.
 
         The variables are `weight`, `mean` or `coefficient`, `sd`, `covariance`, and where they
-        exist `noise_weight`, `mixing` and the parameters of other kinds of column.
+        exist `noise_weight`, `mixing` and the parameters of other kinds of column. The dimension
+        `column` is labelled by `variable` too, as in `table`.
         """
         from mssr_stats.report.draws import to_arviz
 
         mixture, design, mixing = self._mixture, self._data.design, self._data.mixing
         k, kind = mixture.n_components, self.table["parameter"]
         names = mixture.gaussian.own(design.response_names)
+        if not names and design.right is not None:
+            names = design.response_names
 
         def part(parameter: str, *shape: int) -> np.ndarray:
             return self._draws[:, (kind == parameter).to_numpy()].reshape(
@@ -242,10 +246,10 @@ class Bootstrap(Inference):
         posterior = {"weight": weights[..., :k]}
         if mixture.has_noise:
             posterior["noise_weight"] = weights[..., k]
-        coords = {"variable": names, "other": names, "term": design.predictor_names}
+        coords = {"column": names, "other": names, "term": design.predictor_names}
         for name in kind[~kind.isin(["weight", "mixing"])].unique():
             posterior[name], rows = part(name, k, -1), self.table[kind == name]
-            if not (name in _DIMENSIONS and set(rows["variable"]) <= set(names)):
+            if not (name in _DIMENSIONS and list(rows["variable"].unique()) == names):
                 first = rows[rows["component"] == 0]
                 dimensions[name] = ["component", f"{name}_of"]
                 coords[f"{name}_of"] = list((first["variable"] + " " + first["term"]).str.strip())
@@ -260,7 +264,7 @@ class Bootstrap(Inference):
             posterior["mixing"] = part("mixing", -1, len(mixing.predictor_names))
             shares = [*map(str, range(1, k)), "noise"][: len(mixture.shares) - 1]
             coords |= {"share": shares, "covariate": mixing.predictor_names}
-        return to_arviz({"posterior": posterior}, dimensions, coords)
+        return to_arviz({"posterior": posterior}, dimensions, coords, {"column": "variable"})
 
     def _limits(self, names: pd.DataFrame, level: float) -> np.ndarray:
         # The order statistics (B + 1) p: with 999 draws, the 25th and the 975th.

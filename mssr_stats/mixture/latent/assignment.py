@@ -58,9 +58,9 @@ def average_probabilities(mixture: Mixture, table: Table) -> pd.DataFrame:
     assigned = np.eye(len(labels))[probabilities.argmax(axis=1)].T * table.unit_weights
     with np.errstate(invalid="ignore"):
         means = assigned @ probabilities / assigned.sum(axis=1, keepdims=True)
-    return pd.DataFrame(
-        means, pd.Index(labels, name="assigned"), pd.Index(labels, name="component")
-    )
+    frame = pd.DataFrame(means, labels, labels).rename_axis(index="assigned", columns="component")
+    frame.attrs["title"] = "Average posterior probabilities, by the class assigned"
+    return frame
 
 
 @dataclass(frozen=True)

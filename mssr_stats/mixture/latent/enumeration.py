@@ -49,7 +49,9 @@ def enumeration(
     columns = pd.DataFrame.from_dict(added, "index").reindex(table.index)
     table = table.join(columns.astype({name: "Int64" for name in columns if "starts" in name}))
     status = table.pop("status")
-    return table if len(sound) == len(table) else table.assign(status=status)
+    table = table if len(sound) == len(table) else table.assign(status=status)
+    table.attrs["title"] = "The number of classes"
+    return table
 
 
 def _classification(mixture: Mixture, data: ModelData) -> dict[str, Any]:

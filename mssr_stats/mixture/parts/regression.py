@@ -9,6 +9,7 @@ import numpy as np
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Derivatives, Estimates, Name, Pace, Part, select
 from mssr_stats.mixture.parts.coordinates import Basis, has_intercept
+from mssr_stats.mixture.parts.gaussian_information import row_products
 from mssr_stats.mixture.table import Samples, Table
 
 _STEP = 1e-3  # of the numerical derivatives in a row's linear predictor and log dispersion
@@ -89,8 +90,7 @@ class Regression(Part):
 
     def note_grams(self, design: np.ndarray, owned: np.ndarray, estimates: Estimates) -> None:
         """Record which terms each component's rows inform, which the bootstrap checks."""
-        free = design[:, : self.n_free]
-        estimates["grams"] = np.array([(free.T * own[:, None]) @ free for own in owned])
+        estimates["grams"] = weighted_grams(design[:, : self.n_free], owned)
 
     def linear_predictors(self, estimates: Estimates, table: Table) -> np.ndarray:
         """Return one fit's x'b + offset, shape (K, n, responses)."""
@@ -186,6 +186,15 @@ class Regression(Part):
     def from_state(cls, state: dict[str, Any]) -> Self:
         """Undo `to_state`."""
         return replace(cls(**state), basis=Basis(**state["basis"]))
+
+
+def weighted_grams(design: np.ndarray, owned: np.ndarray) -> np.ndarray:
+    """Return X' diag(w) X for each w of `owned` (B, K, n), shape (B, K, terms, terms)."""
+    n, q = design.shape
+    total, step = np.zeros((*owned.shape[:2], q * q)), max(2**20 // (q * q + 1), 1)
+    for rows in (slice(start, start + step) for start in range(0, n, step)):
+        total += owned[..., rows] @ row_products(design[rows], design[rows])
+    return total.reshape(*owned.shape[:2], q, q)
 
 
 def _shared_last(table: Table) -> np.ndarray:

@@ -9,7 +9,7 @@ import scipy
 from mssr_stats.mixture.engine.em import FLAT, TOO_SMALL
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.base import Estimates
-from mssr_stats.mixture.parts.regression import Regression
+from mssr_stats.mixture.parts.regression import Regression, weighted_grams
 from mssr_stats.mixture.parts.regression_kernels import newton_step
 from mssr_stats.mixture.table import Samples, Table
 
@@ -75,23 +75,24 @@ class SharedGaussian(Regression):
         z, sd = self._standardised(data, estimates), estimates["dispersion"]
         if self.step > _COARSE:
             return (self._interval(z, sd)[0] - np.log(self.step * self.unit)) * data[2]
-        return (-0.5 * z**2 - (np.log(sd * self.unit) + _LOG_ROOT_TAU)) * data[2]
+        z *= -0.5 * z
+        z -= np.log(sd * self.unit) + _LOG_ROOT_TAU
+        return z if data[2].all() else z * data[2]
 
     def m_step(self, data: Prepared, owned: np.ndarray, estimates: Estimates) -> Estimates:
         """Update the coefficients by weighted least squares, and then the variances."""
         design, z, sd = data[0], self._standardised(data, estimates), estimates["dispersion"]
-        owned, variance, q = owned * data[2], 0.0, design.shape[1]
+        owned, within, q = owned if data[2].all() else owned * data[2], 0.0, design.shape[1]
         if self.step > _COARSE:
             _, z, variance = self._interval(z, sd)
-        weights, counts = owned / sd**2, owned.sum(axis=2, keepdims=True)
-        systems = np.empty((*sd.shape[:2], q, q + 1))
-        for own, system in zip(weights, systems, strict=True):
-            system[..., :q] = (design.T * own[:, None]) @ design
-        systems[..., :q] += 1e-10 * (counts / sd**2)[..., None] * np.eye(q)
-        systems[..., q] = (owned * z / sd) @ design
+            within = (owned * variance).sum(axis=2, keepdims=True)
+        counts, pulls = owned.sum(axis=2, keepdims=True), owned * z
+        grams, scores = weighted_grams(design, owned), pulls @ design * sd
+        ridge = 1e-10 * counts[..., None] * np.eye(q)
+        systems = np.concatenate([grams + ridge, scores[..., None]], axis=3) / sd[..., None] ** 2
         steps = np.array([newton_step(system, self.n_free) for system in systems])
-        squares = (z * sd - steps @ design.T) ** 2 + variance * sd**2
-        squares = (owned * squares).sum(axis=2, keepdims=True)
+        squares = (np.einsum("bkn,bkn->bk", pulls, z)[..., None] + within) * sd**2
+        squares += (steps * ((grams @ steps[..., None])[..., 0] - 2 * scores)).sum(2, keepdims=True)
         pooled = squares.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
         variances = np.where(estimates["family"][..., None] == "E", pooled, squares / counts)
         return estimates | {

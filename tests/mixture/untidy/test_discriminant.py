@@ -254,3 +254,12 @@ def test_mistakes_are_named(iris, formula, options, message):
     table = iris.assign(one="a", mixed=[1, "a"] * 75, gappy=gappy)
     with pytest.raises(ValueError, match=message):
         ms.select_discriminant(formula, table, **options)
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss"])
+def test_scikit_learns_scorers_see_the_same_with_a_formula(iris, scoring):
+    two = iris.iloc[50:]
+    X, y = two.iloc[:, :4], two["Species"].astype(str)
+    expected = cross_val_score(ms.MixtureClassifier(1, "EEE"), X, y, scoring=scoring, cv=3)
+    model = ms.MixtureClassifier(1, "EEE", formula="Species ~ .")
+    np.testing.assert_allclose(cross_val_score(model, two, y, scoring=scoring, cv=3), expected)
