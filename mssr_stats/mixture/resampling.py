@@ -48,7 +48,7 @@ class Observations:
 
     def weights(self, counts: np.ndarray) -> np.ndarray:
         """Return the row weights of so many observations from each row."""
-        return (counts * (self.table.unit_weights / self.counts))[self.table.units.of_row]
+        return (counts * (self.table.unit_weights / self.counts))[..., self.table.units.of_row]
 
     def take(self, counts: np.ndarray) -> "Observations":
         """Return so many observations from each row, without the rows that have none."""

@@ -172,10 +172,9 @@ def test_shifting_or_rescaling_a_predictor_changes_no_score(shift, scale, left):
 )
 def test_one_components_icomp_is_the_plain_regressions(formula, distribution, scale):
     data, options = panel(), {"distribution": distribution, "icomp_scale": scale}
-    plain = ms.compare([formula], data, **options).table.iloc[0]
-    models = [fitted(formula, data, 1, **options)]
-    models.append(fitted(formula, data, 1, shared="~ x", **options))
-    for fit in models if "x *" not in formula or scale == "raw" else models[:1]:
+    plain = ms.select_regression(formula, data, **options).table.sort_values("n_params").iloc[-1]
+    for shared in (None, "~ x"):
+        fit = fitted(formula, data, 1, shared=shared, **options)
         assert fit.criteria_["ICOMP_IFIM"] == pytest.approx(plain["ICOMP_IFIM"], abs=1e-3)
 
 

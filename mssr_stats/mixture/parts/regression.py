@@ -171,7 +171,8 @@ class Regression(Part):
         units = self.unit if raw else np.ones(len(self.unit))
         measured = self.basis.to_icomp(table.centring, has_intercept(table.predictors), raw)
         measured = measured[_shared_last(table)]
-        measured[self.n_free :, : self.n_free] = 0.0  # a shared coefficient is one parameter
+        if len(places) > 1:  # a shared coefficient must stay one parameter
+            measured[self.n_free :, : self.n_free] = 0.0
         slopes = self.icomp_slopes(estimates["dispersion"] * units)
         jacobian = np.zeros((size + 1, size + 1))  # the last place takes what is not a parameter
         for (k, j), last in np.ndenumerate(places[..., -1]):
@@ -271,7 +272,7 @@ class RegressionDerivatives(Derivatives):
         changes = {
             "family": self.estimates["family"][None].repeat(len(moves), axis=0),
             "coefficients": along[..., :-1],
-            "dispersion": along[..., -1] * self.estimates["dispersion"],
+            "dispersion": along[..., -1] * np.nan_to_num(self.estimates["dispersion"], posinf=0.0),
         }
         return self.part.values(changes)
 
