@@ -26,7 +26,7 @@ markdown_extensions: [tables, pymdownx.superfences, { toc: { permalink: true } }
 
 nav:
   - index.md
-  - Coming from mclust, gstat or scikit-learn: coming-from.md
+  - Coming from another package: coming-from.md
   - Data:
       - formulas.md
       - tables.md
@@ -38,6 +38,7 @@ nav:
       - criterion-studies.md
       - inference.md
       - regression.md
+      - latent-class-studies.md
       - untidy-data.md
       - discriminant.md
       - after-the-fit.md

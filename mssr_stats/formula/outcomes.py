@@ -75,7 +75,8 @@ def with_distribution(
     if distribution == "gaussian":
         return variable
     if has_trials or distribution in ("poisson", "negative_binomial") or variable.kind == "count":
-        named = variable.kind if distribution == "auto" else distribution
+        own = variable.arguments.get("distribution", variable.kind)
+        named = own if distribution == "auto" else distribution
         variable = replace(variable, kind="binomial" if has_trials else named, is_factor=False)
         check_counts(variable.name, variable.numbers(frame), frame.index)
         if has_trials or variable.kind != "binomial":

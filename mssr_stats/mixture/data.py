@@ -75,8 +75,10 @@ class ModelData:
     def describe(self) -> list[str]:
         """Return sentences on the rows, columns and weights."""
         sentences = self.design.describe()
-        sentences.insert(1, describe_columns(self.design, self.table))
-        sentences += describe_regression(self.design, self.n)
+        modelled = describe_regression(self.design, self.n)
+        if not all(kind.endswith("regression") for kind in self.table.kinds or [""]):
+            modelled.insert(0, describe_columns(self.design, self.table))
+        sentences[1:1] = modelled
         if self.mixing is not None:
             sentences.append(f"The mixing weights follow {self.mixing.formula}.")
         if self.design.weighted:

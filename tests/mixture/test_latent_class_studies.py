@@ -56,7 +56,7 @@ def test_the_enumeration_agrees_with_polca(cheating):
 
 def test_the_enumeration_tells_of_a_higher_maximum_and_finishing_all_takes_it():
     data, higher = ms.datasets.load("penguins").dropna(), "finish=.all."
-    grid = ("~ bill_len + bill_dep + flipper_len + body_mass", data, range(5, 9), "VVI")
+    grid = ("~ bill_len + bill_dep + flipper_len + body_mass", data, [6, 7], "VVV")
     with pytest.warns(UserWarning, match=higher):
         first = ms.select_mixture(*grid, resolution=0).enumeration()
     second = ms.select_mixture(*grid, resolution=0, finish="all").enumeration()

@@ -60,7 +60,7 @@ class CountRegression(Regression):
         counted = np.where(np.isnan(values), 0.0, table.weights[:, None])
         level = np.average(np.nan_to_num(values), axis=0, weights=counted)
         shared = cls.shared_fields(table, columns, options)
-        return cls(**shared, unit=np.ones(len(columns)), level=level)
+        return cls(**shared, unit=np.ones(len(columns)), spread=np.ones(len(columns)), level=level)
 
     @classmethod
     def on_link_scale(cls, table: Table, columns: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ class Regression(Part):
         basis: Makes the design orthonormal, with the shared terms last.
         n_free: The number of terms whose coefficients each component has for itself.
         unit: What 1 in each response's linear predictor stands for.
+        spread: The unit in which ICOMP measures that predictor: for a Gaussian, the response's sd.
         level: The linear predictors from which the fits start.
         constant: The coefficients that come nearest to a linear predictor of 1.
         raw_icomp: Whether ICOMP sees the variables in their own units.
@@ -36,6 +37,7 @@ class Regression(Part):
     basis: Basis
     n_free: int
     unit: np.ndarray
+    spread: np.ndarray
     level: np.ndarray
     constant: np.ndarray
     raw_icomp: bool
@@ -168,7 +170,7 @@ class Regression(Part):
         for component, own in enumerate(owned):
             derivatives.add_rows(table, component, own)
         places, size = derivatives.places, derivatives.size
-        units = self.unit if raw else np.ones(len(self.unit))
+        units = self.unit if raw else self.unit / self.spread
         measured = self.basis.to_icomp(table.centring, has_intercept(table.predictors), raw)
         measured = measured[_shared_last(table)]
         if len(places) > 1:  # a shared coefficient must stay one parameter

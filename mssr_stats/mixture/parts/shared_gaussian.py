@@ -52,9 +52,10 @@ class SharedGaussian(Regression):
         )
         root, mean = np.sqrt(weights / weights.sum()), np.average(y, weights=weights)
         slopes = np.linalg.lstsq(design * root[:, None], y * root)[0]
-        spreads = np.linalg.norm([(y - design @ slopes) * root, 1e-6 * (y - mean) * root], axis=1)
-        unit = spreads.max(keepdims=True)
-        return cls(**shared, unit=unit, level=mean / unit, step=table.steps[columns[0]] / unit[0])
+        spread = np.linalg.norm((y - mean) * root, keepdims=True)
+        unit = np.maximum(np.linalg.norm((y - design @ slopes) * root), 1e-6 * spread)
+        step = table.steps[columns[0]] / unit[0]
+        return cls(**shared, unit=unit, spread=spread, level=mean / unit, step=step)
 
     def start_values(self, table: Table) -> np.ndarray:
         """Return the response less its offset."""
