@@ -107,62 +107,12 @@ def _check_rank(
         )
 
 
-def column_notes(name: str, distinct: Floats, counts: Floats) -> list[str]:
-    """Return sentences on a binary column, a ceiling, a floor or a pile at one value.
-
-    A pile is three times as frequent as the values beside it, beyond chance. At an end of the
-    range, where a tail should fall, half as much will do, and far from the rest any repeat does.
-    """
-    if len(distinct) == 2:
-        return [
-            f"{name!r} is binary ({distinct[0]:g} or {distinct[1]:g}), which no Gaussian "
-            "describes; components may only reproduce its two values."
-        ]
-    notes, total, last = [], counts.sum(), len(distinct) - 1
+def identifier_note(name: str, distinct: Floats, counts: Floats) -> list[str]:
+    """Return a sentence if a column looks like shuffled row numbers."""
+    last = len(distinct) - 1
     if last >= 20 and counts.max() == 1 and np.ptp(distinct) < 1.5 * last and not any(distinct % 1):
         return [
             f"{name!r} has a different whole number in each row, nearly consecutive. If it is an "
             "identifier, remove it from the formula."
         ]
-    if (filled := _filled_with_mean(distinct, counts)) is not None:
-        notes.append(
-            f"{name!r} has a pile at its mean, {distinct[filled]:.6g}, with "
-            f"{100 * counts[filled] / total:.3g}% of the rows; a component may describe only that "
-            'value. If those were gaps, leave them empty and use missing="em".'
-        )
-    for i in sorted({0, last, *np.flatnonzero(counts >= max(5, 0.02 * total))} - {filled}):
-        at_end = i in (0, last)
-        reach, times = (3, 1.5) if at_end else (5, 3)
-        beside = np.concatenate([counts[max(i - reach, 0) : i], counts[i + 1 : i + 1 + reach]])
-        usual = times * beside.max(initial=0)
-        what, advice = "a pile", ""
-        if at_end and counts[i] >= 3 and _stands_apart(distinct if i == 0 else -distinct[::-1]):
-            advice = " If it is a code for a missing value, mark it as missing."
-        elif counts[i] < max(5, 0.005 * total, usual + 2 * np.sqrt(usual)):
-            continue
-        elif at_end and distinct[i] != 0:
-            what = "a ceiling" if i else "a floor"
-        notes.append(
-            f"{name!r} has {what} at {distinct[i]:.10g}, with {100 * counts[i] / total:.3g}% "
-            f"of the rows; a component may describe only that value.{advice}"
-        )
-    return notes
-
-
-def _filled_with_mean(distinct: Floats, counts: Floats) -> int | None:
-    """Return the position of a frequent value that is the mean, and not midway in a lattice."""
-    offsets = distinct - distinct[0]
-    misses = np.abs(offsets - offsets @ counts / counts.sum())
-    i = int(misses.argmin())
-    if not 0 < i < len(distinct) - 1 or counts[i] < max(5, 0.02 * counts.sum()):
-        return None
-    below, above = np.diff(distinct[i - 1 : i + 2])
-    return i if misses[i] < 1e-6 * offsets[-1] < abs(above - below) else None
-
-
-def _stands_apart(distinct: Floats) -> bool:
-    """Tell whether the first of these rising values lies far below the others."""
-    if len(distinct) < 3:
-        return False
-    gap, others = distinct[1] - distinct[0], distinct[1:]
-    return bool(gap > 0.25 * np.ptp(others) and gap > 5 * np.median(np.diff(others)))
+    return []

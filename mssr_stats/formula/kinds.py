@@ -209,6 +209,10 @@ def settle_kinds(
             and len(variable.categories(frame).categories) == 2
         ):
             variable.kind = "factor"  # one threshold leaves the latent variable's scale open
+        if variable.kind == "ordered" and len(variable.categories(frame).categories) == 2:
+            raise ValueError(
+                f"{variable.name!r} has two levels. Leave out ordered(), for a binomial regression."
+            )
         if variable.kind == "factor" and regression:
             raise ValueError(
                 f"{variable.name!r} has unordered categories, which a mixture of regressions "

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from mssr_stats.formula.checks import column_notes
+from mssr_stats.formula.checks import identifier_note
 from mssr_stats.formula.columns import Floats, kind_of, listing, to_numbers
 from mssr_stats.formula.kinds import LEVELLED
 from mssr_stats.formula.outcomes import COUNTED
@@ -34,7 +34,7 @@ def steps_and_notes(
     for name in columns:
         values = to_numbers(frame[name])
         ties = tally(values, repeats)
-        notes += column_notes(name, *ties)
+        notes += identifier_note(name, *ties)
         if name in given:
             raw[name] = given[name]
             continue
@@ -65,13 +65,7 @@ def _widened(
 ) -> float:
     """Return the step, or a wider one that the spacing of ties calls for, and note which."""
     wider = tied_step(*ties, 0.0 if carried else step)
-    if wider <= (1.1 if carried else 1.5) * step:
-        return step
-    if blurs_a_cluster(*ties, wider):
-        notes.append(
-            f"{name!r} has widely spaced ties in one part of its range and a narrow cluster in "
-            "another. No one step suits both, so a component may describe only one tied value."
-        )
+    if wider <= (1.1 if carried else 1.5) * step or blurs_a_cluster(*ties, wider):
         return step
     notes.append(
         f"{name!r} has widely spaced ties. To keep components off single values, its recording "

@@ -1,38 +1,280 @@
-"""Decide from its values how each modelled column was recorded, and say so in words."""
+"""Decide from its values how each modelled column was recorded: rounded, censored or piled."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from mssr_stats.formula import DesignSpec
+import numpy as np
+
+from mssr_stats.formula import Design
+from mssr_stats.formula.kinds import ABOVE, BELOW, CODE, LEVELLED
 from mssr_stats.formula.variables import Variable
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.recording import Recording
 from mssr_stats.mixture.table import Table
+from mssr_stats.piles import MAX_LEVELS, Pile, find_piles
+from mssr_stats.resolution import tally
 
-_NAMED = 12  # columns of one sort; the rest are counted
+_COARSE = 0.3  # a step of this many standard deviations adds 0.75% to the variance
+_NARROW = 2.0  # squared steps; a floored component this narrow in a column needs its intervals
+_SHORT_SCALE = 7  # points
+_STRAY = 0.15  # of both neighbours' counts: such a value gets no cell of its own
+_WIDEST = 2.5  # times both neighbouring gaps: a wider one holds an empty cell
 
 
-def declared(variable: Variable) -> Recording:
+def response_steps(table: Table, made: Design, options: Options) -> np.ndarray:
+    """Return the steps, with a regression's refined until every value is on their lattice.
+
+    A few odd numbers among even ones do not set a column's step, but they do bear on its slopes.
+    """
+    steps = table.steps.copy()
+    for j, variable in enumerate(made.left.variables if table.predictors is not None else ()):
+        distinct, counts = tally(table.response[:, j], table.weights)
+        if steps[j] and not variable.kind and _given_step(options, variable) is None:
+            offsets = (distinct - distinct[counts.argmax()]) / steps[j]
+            off = [np.abs(offsets * k - np.round(offsets * k)) > 1e-6 for k in range(1, 6)]
+            if counts[off[0]].sum() <= 0.1 * counts.sum():
+                steps[j] /= next((k + 1 for k, own in enumerate(off) if not own.any()), 1)
+    return steps
+
+
+def read_recordings(table: Table, made: Design, options: Options) -> tuple[Recording, ...]:
+    """Return what each column's values mean, from the formula and from the values themselves."""
+    repeats = table.weights
+    if options.weight_type == "survey" or (repeats % 1).any():  # a heavy row is not a pile of rows
+        repeats = (repeats > 0).astype(float)
+    recordings = []
+    for j, variable in enumerate(made.left.variables):
+        own, values = _declared(variable), table.response[:, j]
+        if table.kinds[j] == "" and not own.levels:
+            marks = np.zeros(len(values)) if made.marks is None else made.marks[:, j]
+            own, inside = _with_limits(own, values, marks), np.where(marks == 0, values, np.nan)
+            if _given_step(options, variable) != 0:
+                piles = [
+                    p for p in find_piles(*tally(inside, repeats)) if _counts(p, table, j, made)
+                ]
+                own = _with_piles(own, piles, table.steps[j], classes=made.labels is not None)
+            if _is_coarse(own, table, j):
+                own = rounded(own, table, j, _given_step(options, variable) is not None)
+        recordings.append(own)
+    return tuple(recordings)
+
+
+def _declared(variable: Variable) -> Recording:
     """Return what the formula says of a variable."""
-    levelled = variable.kind in ("factor", "ordered") and variable.levels is not None
-    levels = tuple(map(str, variable.levels)) if levelled else ()  # type: ignore[arg-type]
-    return Recording(levels, variable.arguments.get("distribution", ""))
+    if variable.kind not in LEVELLED or variable.levels is None:
+        return Recording(distribution=variable.arguments.get("distribution", ""))
+    levels = tuple(map(str, variable.levels))
+    if variable.kind == "factor":
+        return Recording(levels)
+    edges, last = np.arange(len(levels) + 1) + 0.5, float(len(levels))
+    return Recording(levels, "", True, edges, edges[:-1] + 0.5, 1.5, last - 0.5, (1.0, last))
 
 
-def describe_columns(design: DesignSpec, table: Table) -> str:
-    """Return one sentence on how each column is modelled."""
-    sorts: dict[str, list[str]] = {}
-    for j, variable in enumerate(design.left.variables):
-        sorts.setdefault(_sort(variable, table.recording(j)), []).append(variable.name)
-    return f"Modelled as {'; '.join(f'{sort}: {_some(names)}' for sort, names in sorts.items())}."
+def _given_step(options: Options, variable: Variable) -> float | None:
+    """Return the step that the user gave for a variable or its column, if any."""
+    if not isinstance(options.resolution, dict):
+        return options.resolution  # type: ignore[return-value]
+    given = {str(name): step for name, step in options.resolution.items()}
+    return next((given[name] for name in (variable.name, *variable.columns) if name in given), None)
 
 
-def _sort(variable: Variable, recording: Recording) -> str:
-    if variable.kind in ("count", "poisson", "negative_binomial"):
-        named = recording.distribution.replace("_", " ").replace("poisson", "Poisson")
-        return f"{named} counts" if named else "counts"
-    sorts = {"": "exact numbers", "factor": "categories", "ordered": "ordered levels"}
-    return sorts.get(variable.kind, variable.kind.replace("_", " "))
+def _with_limits(own: Recording, values: np.ndarray, marks: np.ndarray) -> Recording:
+    """Take a limit for the whole column where it has just one, and else leave it to the rows."""
+    for side, name in ((BELOW, "floor"), (ABOVE, "ceiling")):
+        if len(limits := np.unique(values[marks == side])):
+            if len(limits) > 1 or np.any(side * values[marks == 0] >= side * limits[0]):
+                own = replace(own, censored=True)
+            else:
+                own = _ended(own, name, float(limits[0]), float(limits[0]))
+    return own
 
 
-def _some(names: Sequence[str]) -> str:
-    rest = len(names) - _NAMED
-    return ", ".join(names) if rest < 3 else f"{', '.join(names[:_NAMED])} and {rest:,} more"
+def _ended(own: Recording, side: str, limit: float, written: float) -> Recording:
+    if side == "floor":
+        return replace(own, floor=limit, ends=(written, own.ends[1]))
+    return replace(own, ceiling=limit, ends=(own.ends[0], written))
+
+
+def _counts(pile: Pile, table: Table, j: int, made: Design) -> bool:
+    """Tell whether a pile is the column's own, and not that of one row which is repeated."""
+    rows = np.flatnonzero(table.response[:, j] == pile.value)[:10_000]
+    alike = np.nan_to_num(np.hstack(table.take(rows).row_arrays))
+    lone = alike.shape[1] == 1 or np.all(table.response[rows] == pile.value)
+    return bool(lone or pile.value == 0 or len(np.unique(alike, axis=0)) >= 3)
+
+
+def _with_piles(own: Recording, piles: list[Pile], step: float, classes: bool) -> Recording:
+    """Add floors, ceilings and piles. Among known classes a pile at an end is taken for a limit."""
+    for pile in piles:
+        if pile.kind not in ("floor", "ceiling"):
+            if not classes or pile.kind != "pile":
+                own = replace(own, piles=(*own.piles, pile.value))
+        elif np.isinf(getattr(own, pile.kind)) and not own.censored:
+            inwards = step / 2 if pile.kind == "floor" else -step / 2
+            own = _ended(
+                own, pile.kind, pile.limit + inwards * (pile.limit == pile.value), pile.value
+            )
+    return own
+
+
+def _is_coarse(own: Recording, table: Table, j: int) -> bool:
+    """Tell whether a column is a scale, or its step is large beside its residual spread."""
+    values, step = table.response[:, j], table.steps[j]
+    used = ~np.isnan(values) & (table.weights > 0) & ~np.isin(values, own.piles)
+    if not step or used.sum() < 2:
+        return False
+    values, shares = values[used], table.weights[used] / table.weights[used].sum()
+    residuals = values - shares @ values
+    if step > _COARSE * np.sqrt(shares @ residuals**2):
+        return True
+    if len(np.unique(values[:200])) <= MAX_LEVELS:
+        n_levels = len(np.unique(values))
+        if n_levels <= MAX_LEVELS and table.weights[used].sum() >= 10 * n_levels:
+            return True
+    if table.predictors is None:
+        return False
+    design = table.predictors[used] * np.sqrt(shares)[:, None]
+    design = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)
+    scaled = values * np.sqrt(shares)
+    return bool(
+        step > _COARSE * np.linalg.norm(scaled - design @ np.linalg.lstsq(design, scaled)[0])
+    )
+
+
+def rounded(own: Recording, table: Table, j: int, given: bool) -> Recording:
+    """Return a column's recording as rounded: its cells, and whether those at the ends are open.
+
+    An end is open where a scale seems to stop: the cell beside it is in use, and the scale is short
+    or the end is crowded. In a regression the values must rise towards a crowded end.
+    """
+    values, step = table.response[:, j], table.steps[j]
+    distinct, counts = tally(np.where(np.isin(values, own.piles), np.nan, values), table.weights)
+    own = replace(own, rounded=True, centres=distinct[[counts.argmax()]])
+    offsets = (distinct - own.centres[0]) / step
+    off = counts[np.abs(offsets - np.round(offsets)) > 1e-3].sum() > 0.1 * counts.sum()
+    sparse = len(distinct) > 2 and np.diff(distinct).min() > 1.5 * step
+    if (off or sparse) and not given and 3 * len(distinct) <= counts.sum():
+        own = replace(own, **_uneven_cells(distinct, counts, step))
+    lower, upper = own.cells(distinct, step)
+    for side, end, beside, inner, outer in (
+        ("floor", 0, 1, upper, lower),
+        ("ceiling", -1, -2, lower, upper),
+    ):
+        if len(distinct) < 3 or own.censored or abs(outer[beside] - inner[end]) > 0.1 * step:
+            continue
+        expected = counts.sum() * (upper - lower)[end] * _normal_density(distinct, counts)[end]
+        crowded = counts[end] > expected + 3 * np.sqrt(expected + 1)
+        if table.predictors is None:
+            stops = crowded or (len(distinct) <= _SHORT_SCALE and counts[end] >= 3)
+        else:
+            stops = crowded and counts[end] >= counts[beside]
+        if distinct[end] == own.ends[end] or (stops and np.isinf(own.ends[end])):
+            own = _ended(own, side, float(inner[end]), float(distinct[end]))
+    return own
+
+
+def _normal_density(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    squares = (distinct - np.average(distinct, weights=counts)) ** 2
+    variance = np.average(squares, weights=counts)
+    return np.exp(-squares / (2 * variance)) / np.sqrt(2 * np.pi * variance)
+
+
+def _uneven_cells(distinct: np.ndarray, counts: np.ndarray, step: float) -> dict[str, np.ndarray]:
+    """Return the `edges` and `centres` of cells for tied values on no lattice of `step`."""
+    gaps, commonest = np.diff(distinct), distinct[counts.argmax()]
+    if np.quantile(gaps, 0.9, weights=counts[1:], method="inverted_cdf") < step / 1.9:  # heaps
+        return {"edges": commonest + step * np.array([-0.5, 0.5]), "centres": np.array([commonest])}
+    kept = np.r_[True, counts[1:-1] > _STRAY * np.minimum(counts[:-2], counts[2:]), True]
+    values = distinct[kept]
+    gaps = np.diff(values)
+    before, after = np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]]
+    empty = gaps > _WIDEST * np.maximum(np.r_[0.0, gaps[:-1]], np.r_[gaps[1:], 0.0]).clip(
+        min=gaps.min()
+    )
+    lower = values - np.where(np.r_[False, empty], np.minimum(after, before), before) / 2
+    upper = values + np.where(np.r_[empty, False], np.minimum(after, before), after) / 2
+    edges = np.sort(np.r_[lower, upper[:-1][empty], upper[-1]])
+    return {"edges": edges, "centres": np.sort(np.r_[values, (lower[1:] + upper[:-1])[empty] / 2])}
+
+
+def with_narrow_columns_rounded(
+    table: Table, fits: list[Mixture], options: Options
+) -> Table | None:
+    """Return the table with the columns rounded whose step limits one of the fits.
+
+    A column can be fine beside its whole spread, and yet coarse beside a component's. None means
+    that no fit rests on the floor of a column that is still taken as exact.
+    """
+    narrow: set[int] = set()
+    for fit in fits:
+        columns = fit.gaussian.columns
+        exact = np.array([not table.recording(j).rounded and table.steps[j] > 0 for j in columns])
+        plain = fit.shape == "gaussian" and fit.n_factors is None
+        for factor in fit.parameters.factors[fit.floored] if plain and exact.any() else ():
+            conditional = 1 / (np.linalg.inv(factor) ** 2).sum(axis=0)
+            ratios = conditional[exact] / table.steps[columns[exact]] ** 2
+            narrow.update(columns[exact][ratios <= _NARROW].tolist())
+    if not narrow or not table.recordings:
+        return None
+    given = options.resolution is not None
+    recordings = [
+        rounded(own, table, j, given) if j in narrow else own
+        for j, own in enumerate(table.recordings)
+    ]
+    return replace(table, recordings=tuple(recordings))
+
+
+def constant_rows(table: Table) -> tuple[float, ...]:
+    """Return each value that fills whole rows, far more often than it fills all but one column."""
+    values = table.response[:, table.columns_of("")]
+    d = values.shape[1]
+    same = (values == values[:, :1]).all(axis=1) if d > 2 else np.zeros(len(values), bool)
+    found = []
+    for value, count in zip(
+        *tally(values[same, :1], table.weights[same].clip(max=1e9)), strict=True
+    ):
+        recordings = [table.recording(j) for j in table.columns_of("")]
+        limited = [own for own in recordings if value <= own.floor or value >= own.ceiling]
+        if (
+            count < 5
+            or any(own.levels for own in recordings)
+            or any(not own.rounded for own in limited)
+        ):
+            continue
+        nearly = table.weights[(values == value).sum(axis=1) == d - 1].sum()
+        if count > (12 if limited else 5) * (nearly + np.sqrt(nearly)):
+            found.append(float(value))
+    return tuple(found)
+
+
+def marked(table: Table, marks: np.ndarray | None, constants: tuple[float, ...]) -> Table:
+    """Return rows with their piles as gaps, and with the extras that say what was there.
+
+    "hidden" holds each pile's value, an infinity for a code, and otherwise NaN. "below" and
+    "above" hold each row's limits; one that is not censored has the nearest limit that it clears.
+    """
+    response, extras = table.response, dict(table.extras)
+    hidden = np.zeros(response.shape, bool) if marks is None else marks == CODE
+    for j, own in enumerate(table.recordings):
+        if own.piles:
+            hidden[:, j] |= np.isin(response[:, j], own.piles)
+    numbers = table.columns_of("")
+    for value in constants:
+        hidden[np.ix_((response[:, numbers] == value).all(axis=1), numbers)] = True
+    if hidden.any():
+        extras["hidden"] = np.where(hidden, np.nan_to_num(response, nan=np.inf), np.nan)
+        response = np.where(hidden, np.nan, response)
+    if marks is not None and np.isin(marks, (BELOW, ABOVE)).any():
+        for name, side in (("below", BELOW), ("above", ABOVE)):
+            extras[name] = np.column_stack(
+                [
+                    -side * _limits(-side * v, m == side)
+                    for v, m in zip(response.T, marks.T, strict=True)
+                ]
+            )
+    return replace(table, response=response, extras=extras)
+
+
+def _limits(values: np.ndarray, censored: np.ndarray) -> np.ndarray:
+    known = np.r_[-np.inf, np.unique(values[censored])]
+    return np.where(censored, values, known[np.searchsorted(known, np.nan_to_num(values)) - 1])

@@ -8,9 +8,12 @@ import pandas as pd
 
 from mssr_stats.formula import Design, DesignSpec, design
 from mssr_stats.formula.columns import level_name
-from mssr_stats.mixture.columns import declared, describe_columns
+from mssr_stats.mixture import columns
+from mssr_stats.mixture.column_notes import describe_columns, pile_notes, repeats_note
+from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.registry import PARTS
+from mssr_stats.mixture.pile_patterns import PilePatterns
 from mssr_stats.mixture.regression_data import check_groups, describe_regression, regression_kinds
 from mssr_stats.mixture.table import Table
 
@@ -29,6 +32,8 @@ class ModelData:
         n: The sum of their weights, or of their groups'.
         survey: Whether those are survey weights.
         keeps_gaps: Whether a row counts although it lacks some of the modelled variables.
+        piles: The patterns of the values that lie on piles, if any do.
+        repeats: A sentence on rows that are repeated beyond chance, if they are.
     """
 
     design: DesignSpec
@@ -38,29 +43,47 @@ class ModelData:
     n: float
     survey: bool = False
     keeps_gaps: bool = False
+    piles: PilePatterns | None = None
+    repeats: str = ""
 
     @classmethod
-    def of(cls, made: Design, options: Options) -> "ModelData":
-        """Return the data of a formula's matrices."""
+    def of(cls, made: Design, options: Options, checked: bool = True) -> "ModelData":
+        """Return the data of a formula's matrices. Unless `checked`, all values are exact."""
         survey = options.weight_type == "survey"
         covariates = None if made.mixing is None else made.mixing.predictors
+        kinds = regression_kinds(made, options.distribution)
         table = Table(
             made.response,
             np.ones(len(made.rows)) if made.weights is None else made.weights,
             made.steps,
             made.predictors,
             covariates,
-            regression_kinds(made, options.distribution),
+            tuple("" if kind == "ordered" else kind for kind in kinds),
             {name: v for name in _ROW_EXTRAS if (v := getattr(made, name)) is not None},
             made.groups,
             tuple(made.shared),
             made.centring,
-            tuple(map(declared, made.left.variables)),
         )
         check_groups(table, made)
         table = _counted(table, survey)
-        n = float(table.unit_weights.sum())
-        return cls(made.spec, table, made.rows, made.index, n, survey, options.missing == "em")
+        n, spec, constants = float(table.unit_weights.sum()), made.spec, ()
+        if checked:
+            spec.steps = columns.response_steps(table, made, options)
+            table = replace(table, steps=spec.steps)
+            table = replace(table, recordings=columns.read_recordings(table, made, options))
+            if made.labels is None and np.all(options.resolution != 0):
+                constants = columns.constant_rows(table)
+            table = columns.marked(table, made.marks, constants)
+        if piles := PilePatterns.of(table, constants):
+            table = piles.scored(table)
+        spec.notes = [*spec.notes, *pile_notes(spec, table, piles)]
+        about = (n, survey, options.missing == "em", piles, repeats_note(table) if checked else "")
+        return cls(spec, table, made.rows, made.index, *about)
+
+    def narrowed(self, fits: list[Mixture], options: Options) -> "ModelData | None":
+        """Return the data with the columns rounded whose step limits one of the fits, or None."""
+        table = columns.with_narrow_columns_rounded(self.table, fits, options)
+        return None if table is None else replace(self, table=table)
 
     @property
     def mixing(self) -> DesignSpec | None:
@@ -75,6 +98,7 @@ class ModelData:
     def describe(self) -> list[str]:
         """Return sentences on the rows, columns and weights."""
         sentences = self.design.describe()
+        sentences[0] = f"{sentences[0]} {self.repeats}".strip()
         modelled = describe_regression(self.design, self.n)
         if not all(kind.endswith("regression") for kind in self.table.kinds or [""]):
             modelled.insert(0, describe_columns(self.design, self.table))
@@ -88,7 +112,7 @@ class ModelData:
 
     def frame(self) -> pd.DataFrame:
         """Return the modelled variables of the rows used."""
-        return self.labelled(self.table.response, self.index)
+        return self.labelled(self.table.with_piles(self.table.response), self.index)
 
     def labelled(self, values: np.ndarray, index: pd.Index | None = None) -> pd.DataFrame:
         """Return modelled values under their names, with levels in place of their codes."""
@@ -106,17 +130,19 @@ class ModelData:
         n_rows, d = len(new), self.table.response.shape[1]
         extras = self.design.auxiliary_arrays(new, with_response)
         groups = extras.pop("groups", None)
+        blank = np.full((n_rows, d), np.nan), None
+        response, marks = self.design.marked_response(new) if with_response else blank
         table = replace(
             self.table,
-            response=self.design.new_response(new)
-            if with_response
-            else np.full((n_rows, d), np.nan),
+            response=response,
             weights=np.ones(n_rows),
             predictors=self.design.new_predictors(new),
             covariates=None if self.mixing is None else self.mixing.new_predictors(new),
             extras=extras,
             groups=groups,
         )
+        table = columns.marked(table, marks, self.piles.constants if self.piles else ())
+        table = self.piles.scored(table) if self.piles else table
         if groups is None:
             return table
         alone = self.unusable(table) | (groups < 0)  # so that they do not enter their group's sum
@@ -124,7 +150,7 @@ class ModelData:
 
     def unusable(self, table: Table) -> np.ndarray:
         """Mark the new rows that lack too much for a prediction."""
-        gaps = np.isnan(table.response)
+        gaps = np.isnan(table.response) & np.isnan(table.extras.get("hidden", np.nan))
         unusable = gaps.all(axis=1) if self.keeps_gaps else gaps.any(axis=1)
         for needed in (table.predictors, table.covariates, *map(table.extras.get, _ROW_EXTRAS)):
             if needed is not None:
@@ -142,13 +168,15 @@ class ModelData:
         none = np.arange(0)
         kept = {"table": self.table.take(none), "rows": none, "index": pd.RangeIndex(0)}
         data = self if rows else replace(self, **kept)
-        return vars(data) | {"design": data.design.to_state(), "table": data.table.to_state()}
+        own = {"design": data.design.to_state(), "table": data.table.to_state()}
+        return vars(data) | own | {"piles": data.piles and vars(data.piles)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "ModelData":
         """Restore what `to_state` returned."""
         spec, table = DesignSpec.from_state(state["design"]), Table.from_state(state["table"])
-        return cls(**dict[str, Any](state, design=spec, table=table))
+        piles = PilePatterns(**state["piles"]) if state.get("piles") else None
+        return cls(**dict[str, Any](state, design=spec, table=table, piles=piles))
 
 
 def model_data(
@@ -159,7 +187,8 @@ def model_data(
     reading = {name: getattr(options, name) for name in ("missing", "mixing", "resolution")}
     if role == "mixture":
         reading |= {"distribution": options.distribution, "shared": options.shared}
-    made = design(formula, data, role=role, weights=weights, survey=survey, kinds=PARTS, **reading)
+    kinds = (*PARTS, "ordered", "censored")
+    made = design(formula, data, role=role, weights=weights, survey=survey, kinds=kinds, **reading)
     if made.weights is not None and not survey and made.weights.sum() < 2:
         raise ValueError(
             f"The weights sum to {made.weights.sum():.3g}, and frequency weights count rows. "

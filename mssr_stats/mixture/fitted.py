@@ -13,6 +13,7 @@ from mssr_stats.mixture.parts.base import Estimates, Part, select
 from mssr_stats.mixture.parts.coordinates import Basis, Coordinates
 from mssr_stats.mixture.parts.covariances import Parameters
 from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.parts.intervals import Intervals
 from mssr_stats.mixture.parts.registry import PARTS, kind_of_part
 from mssr_stats.mixture.parts.regression import Regression
 from mssr_stats.mixture.search.em import Fits
@@ -72,7 +73,7 @@ class Mixture:
             estimates,
             fits.shares[position],
             n,
-            count_all_parameters(fits.parts, family, *shape) + chosen,
+            count_all_parameters(fits.parts, family, *shape) + chosen + fits.fixed_parameters,
             loglik,
             float(fits.entropy[position]),
             float(fits.complexity[position]),
@@ -186,6 +187,12 @@ class Mixture:
         """Return each part with its estimates."""
         return list(zip(self.parts, self.estimates, strict=True))
 
+    def unrecorded(self) -> "Mixture":
+        """Return the mixture of the values as they were before rounding or censoring."""
+        if not isinstance(part := self.parts[0], Intervals):
+            return self
+        return replace(self, parts=(Gaussian(part.columns, part.coordinates), *self.parts[1:]))
+
     def renamed(self, family: str) -> "Mixture":
         """Return the mixture under another family that, with one component, is the same model."""
         named = {"family": np.full(self.n_components, family)}
@@ -240,6 +247,7 @@ class Mixture:
             span = slice(start, start + step)
             shares, density = fits.posterior(Samples.of(table.take(span)))
             out[span, :-1], out[span, -1] = shares[0].T, density[0]
+        out[:, -1] += table.extras.get("pile_logs", 0.0)
         for design in (table.predictors, table.covariates):
             if design is not None:
                 out[np.isnan(design).any(axis=1)] = np.nan

@@ -2,7 +2,7 @@
 
 import warnings
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -102,24 +102,28 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         k = check_components(self.n_components)
         data, options = self._read(X, sample_weight)
         family = families_of(data.table, str(self.family), options.factors)[0]
-        problem = Problem(data.table, options, searched=self.init is None)
-        if reason := obstacle(problem, family, k):
-            raise ValueError(
-                f"{family} with {k} component(s) cannot be fitted to {problem.n:g} rows of "
-                f"{len(data.table.steps)} variable(s): {reason}. {_ADVICE}"
-            )
-        if self.init is None:
-            with progress(label="EM") as bar:
-                mixture: Any = search(problem, k, [family], self.n_jobs, bar.update)[0]
-        else:
-            start = _start_responsibilities(self.init, data, k + bool(options.noise))
-            mixture = fit_from(problem, family, start, self.n_jobs)
+        mixture = self._search(data, options, family, k)
+        while narrowed := data.narrowed([mixture], options):
+            data, mixture = narrowed, self._search(narrowed, options, family, k)
         self._adopt(mixture.by_weight(), data, options)
         if mixture.status == "ok":
             self._warn_unless_converged()
         else:
             warnings.warn(f"No sound fit was found ({mixture.status}). {_ADVICE}", stacklevel=2)
         return self
+
+    def _search(self, data: ModelData, options: Options, family: str, k: int) -> Mixture:
+        problem = Problem(data.table, options, searched=self.init is None)
+        if reason := obstacle(problem, family, k):
+            raise ValueError(
+                f"{family} with {k} component(s) cannot be fitted to {problem.n:g} rows of "
+                f"{len(data.table.steps)} variable(s): {reason}. {_ADVICE}"
+            )
+        if self.init is not None:
+            start = _start_responsibilities(self.init, data, k + bool(options.noise))
+            return fit_from(problem, family, start, self.n_jobs)
+        with progress(label="EM") as bar:
+            return cast(Mixture, search(problem, k, [family], self.n_jobs, bar.update)[0])
 
     @classmethod
     def from_mixture(cls, mixture: Mixture, data: ModelData, options: Options) -> Self:
@@ -192,6 +196,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
             check_choice("component", component, tuple(range(len(self.weights_))))
         means = self.mixture_.row_means(table)
         expected = means[component] if component is not None else self.mixture_.expected(table)
+        expected = self.data_.piles.expected(expected) if self.data_.piles else expected
         return pd.DataFrame(expected, as_frame(X).index, self.data_.design.response_names)
 
     def impute(self, X: Any = None) -> pd.DataFrame:
@@ -204,7 +209,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
             table, index = data.table, data.index
         else:
             table, index = self._table(X, gaps=True), as_frame(X).index
-        return self.data_.labelled(self.mixture_.imputed(table), index)
+        return self.data_.labelled(table.with_piles(self.mixture_.imputed(table)), index)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, data: Any = None
@@ -224,6 +229,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         weights = table.unit_weights
         drawn = table.take_units(rng.choice(len(weights), size, p=weights / weights.sum()))
         values, components = self.mixture_.simulate(drawn.take(slice(size)), rng)
+        values = used.piles.put_into(values, rng) if used.piles else values
         levelled = any(recording.levels for recording in table.recordings)
         return used.labelled(values) if levelled else values, components
 

@@ -1,8 +1,10 @@
 """How one modelled column was recorded: as levels, or as numbers that stand for intervals."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+_MOST_CELLS = 400  # over which a mean is summed; among more, rounding does not move it
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,36 @@ class Recording:
             values = self.centres[0] + step * np.round((latent - self.centres[0]) / step)
         values = np.where(latent <= self.floor, self.ends[0], values)
         return np.where(latent >= self.ceiling, self.ends[1], values)
+
+    def expected(self, means: np.ndarray, sds: np.ndarray, step: float) -> np.ndarray:
+        """Return the mean of what would be written down for Gaussian values."""
+        from scipy.special import ndtr
+
+        if self.exact:
+            return means
+        if self.rounded and np.ptp(means) + 16 * np.max(sds) < _MOST_CELLS * step:
+            low, high = np.min(means - 8 * sds), np.max(means + 8 * sds)
+            cuts = np.r_[self.cells(np.arange(low, high, step / 2), step)[1], self.edges]
+            if not len(self.edges):
+                cuts = (
+                    np.unique(replace(self, floor=-np.inf, ceiling=np.inf).recorded(cuts, step))
+                    + step / 2
+                )
+            cuts = np.unique(np.clip(cuts, self.floor, self.ceiling))
+            values = self.recorded(np.r_[cuts[0] - 1e-6 * step, cuts + 1e-6 * step], step)
+            rises = zip(cuts, np.diff(values), strict=True)
+            return values[0] + sum(rise * ndtr((means - cut) / sds) for cut, rise in rises)
+        total = means.copy()
+        for sign, limit, written in (
+            (1, self.floor, self.ends[0]),
+            (-1, self.ceiling, self.ends[1]),
+        ):
+            if np.isfinite(limit):
+                z = sign * (limit - means) / sds
+                total += (written - means) * ndtr(z) + sign * sds * np.exp(-z * z / 2) / np.sqrt(
+                    2 * np.pi
+                )
+        return total
 
 
 def _extended(x: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from mssr_stats.mixture.model import MixtureModel
 
 _NAMED_IN_TITLE = 6  # variables, in place of a formula's dot
+_CLOSE = 2.0  # a candidate within this of the best score is as good as it
 _NOISE = "Every candidate has a uniform noise component, which n_components does not count."
 
 
@@ -223,11 +224,18 @@ def select_mixture(
     used = model_data(formula, data, shared, weights)
     sizes = component_range(n_components, used.n)
     variants = variants_of(used.table, shared, families, shapes, factors)
-    tables, fits = zip(*fit_variants(used.table, variants, sizes, n_jobs), strict=True)
+    while True:  # once, unless a leading fit is as narrow as a column's recording step
+        tables, fits = zip(*fit_variants(used.table, variants, sizes, n_jobs), strict=True)
+        mixtures = [fit for own in fits for fit in own]
+        score = pd.concat(tables, ignore_index=True)["SBC" if criterion == "CV" else criterion]
+        leading = [mixtures[at] for at in score.index[score <= score.min() + _CLOSE]]
+        if (narrowed := used.narrowed(leading, shared)) is None:
+            break
+        used = narrowed
     for table, variant in zip(tables, variants, strict=True) if cv is not None else ():
         add_cross_validation(table, Observations.of(used), variant.options, cv, n_jobs)
     table = with_keys(tables, variants, shapes is not None)
-    mixtures, names = [fit for own in fits for fit in own], table["family"].unique().tolist()
+    names = table["family"].unique().tolist()
     span = range(sizes[0], sizes[-1] + 1)
     grid = [f"n_components={span if sizes == list(span) else sizes}"]
     grid += [f"families={list(names)}"] * (families is not None) + [f"{criterion=}"]

@@ -78,5 +78,5 @@ def select_one(
     table = score_table(keys, [count_parameters(*key, d) for key in keys], mixtures)
     names = names or [f"x{j + 1}" for j in range(d)]
     design = Design.from_array(np.asarray(samples, float), names, weights, np.sqrt(2 * floor))
-    data = ModelData.of(design, Options())
+    data = ModelData.of(design, Options(), checked=False)
     return MixtureSelection(table, mixtures, data, Options(), criterion, title=title)

@@ -30,6 +30,7 @@ class Table:
         centring: Turns the predictors, but for the intercept, into those that the same terms make
             of centred variables. None where they are the same.
         recordings: What each column's values mean. None at all mean exact numbers.
+        pile_parameters: The number behind the extra "pile_logs"; see `PilePatterns`.
     """
 
     response: np.ndarray
@@ -43,6 +44,7 @@ class Table:
     shared: tuple[int, ...] = ()
     centring: np.ndarray | None = None
     recordings: tuple[Recording, ...] = ()
+    pile_parameters: int = 0
 
     def recording(self, column: int) -> Recording:
         """Return what one column's values mean."""
@@ -99,6 +101,11 @@ class Table:
     def unit_weights(self) -> np.ndarray:
         """The weight of each group, or of each row if there are no groups."""
         return self.weights[self.units.first]
+
+    def with_piles(self, values: np.ndarray) -> np.ndarray:
+        """Return values for these rows, with each pile's own value back in its cells."""
+        hidden = self.extras.get("hidden")
+        return values if hidden is None else np.where(np.isfinite(hidden), hidden, values)
 
     def with_response(self, response: np.ndarray) -> "Table":
         """Return other rows of the same columns, without predictors or covariates."""

@@ -1,4 +1,4 @@
-"""Recording steps, through transforms too, and the notes on piles."""
+"""Recording steps, through transforms too."""
 
 import numpy as np
 import pytest
@@ -75,23 +75,9 @@ def test_resolution_overrides():
     assert steps({"I(2 * waiting)": 5}).tolist() == [0.001, 5]
 
 
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        (lambda x: np.append(x.round(), [x.round().mean()] * 40), "a pile at its mean"),
-        (lambda x: np.argsort(x)[:280], "If it is an identifier"),
-        (lambda x: x > 4, "binary (0 or 1)"),
-        (lambda x: np.minimum(x, 5), "a ceiling at 5"),
-        (lambda x: np.minimum(x.round(1), 5), "a ceiling at 5"),
-        (lambda x: np.maximum(x - 3, 0), "a pile at 0"),
-        (lambda x: np.append(x - 4, np.zeros(30)), "a pile at 0"),
-        (lambda x: np.append(x.round(), [-99] * 3), "a pile at -99"),
-    ],
-)
-def test_notes_name_the_feature(change, words):
-    (note,) = design("~ score", {"score": change(rounded(300, 0, 1))}).notes
-    assert note.startswith("'score'")
-    assert words in note
+def test_a_note_names_an_identifier():
+    (note,) = design("~ score", {"score": np.argsort(rounded(300, 0, 1))[:280]}).notes
+    assert note.startswith("'score'") and "If it is an identifier" in note
 
 
 def test_plain_rounding_gets_no_note():

@@ -40,9 +40,9 @@ def test_a_narrow_cluster_elsewhere_is_not_blurred():
     x = np.r_[1 + rng.poisson(2, 300), rng.poisson(50, 300), rng.poisson(100, 300)]
     selection = select_mixture("~ log(x)", {"x": x})
     fit = selection.best()
-    assert np.exp(fit.means_[0, 0]) == pytest.approx(100, rel=0.02)
-    assert fit.covariances_[0, 0, 0] ** 0.5 == pytest.approx(0.1, rel=0.1)
-    assert any("No one step suits both" in note for note in selection.notes)
+    top = fit.means_[:, 0].argmax()
+    assert fit.n_components == 3 and np.exp(fit.means_[top, 0]) == pytest.approx(100, rel=0.02)
+    assert fit.covariances_[top, 0, 0] ** 0.5 == pytest.approx(0.1, rel=0.1)
 
 
 @pytest.mark.parametrize("n", [30, 300, 3000])

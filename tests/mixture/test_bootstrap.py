@@ -209,7 +209,9 @@ def test_bad_settings_are_named(faithful, settings, message):
 
 
 def test_huge_counts_can_be_resampled_but_not_simulated():
-    fit = ms.MixtureModel().fit(np.arange(10.0)[:, None], sample_weight=np.full(10, 1e9))
+    fit = ms.MixtureModel(resolution=0).fit(
+        np.arange(10.0)[:, None], sample_weight=np.full(10, 1e9)
+    )
     assert fit.bootstrap().table["std_error"][1] == pytest.approx(np.sqrt(8.25e-10), rel=0.07)
     with pytest.raises(TooLargeError, match="survey"):
         fit.bootstrap(method="parametric")

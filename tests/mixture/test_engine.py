@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,11 @@ from scipy.cluster import hierarchy
 
 import mssr_stats as ms
 from mssr_stats.mixture.families import FAMILIES, count_parameters
+from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.search.hierarchy import cut_tree, merge_tree
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import fit_from, search
+from mssr_stats.mixture.table import Table
 
 REFERENCE = Path(__file__).parent / "reference"
 MCLUST = json.loads((REFERENCE / "iris_mclust.json").read_text())
@@ -26,6 +31,13 @@ def log_joint(fit, rows):
     return np.array(
         [np.log(w) + stats.multivariate_normal(m, c).logpdf(rows) for w, m, c in parts]
     ).T
+
+
+def as_model(mixture):
+    """The floor holds for values that are taken as exact, such as those of a video's pixels."""
+    own = mixture.by_weight()
+    fields = {"weights_": own.shares, "means_": own.means, "floored_": own.floored}
+    return SimpleNamespace(**fields, covariances_=own.parameters.covariances, loglik_=own.loglik)
 
 
 def in_order_of(fit, means):
@@ -83,8 +95,7 @@ def test_a_floored_fit_stays_in_its_family_and_above_the_floor(family, d, k, see
     steps = rng.choice([0.25, 0.5, 1.0], d)
     rows = rng.normal(size=(200, d)) @ (np.eye(d) + rng.normal(size=(d, d)) * 0.3) * 0.6
     rows = np.round((rows + rng.integers(3, size=(200, 1)) * 2) / steps) * steps
-    resolution = {f"x{j + 1}": step for j, step in enumerate(steps)}
-    fit = ms.MixtureModel(k, family, resolution=resolution).fit(rows)
+    fit = as_model(search(Problem(Table(rows, np.ones(200), steps), Options()), k, [family])[0])
     assert np.linalg.eigvalsh(fit.covariances_ / np.outer(steps, steps)).min() > 0.5 - 1e-9
     assert_in_family(fit.covariances_, family)
     assert fit.loglik_ == pytest.approx(special.logsumexp(log_joint(fit, rows), axis=1).sum())
@@ -95,7 +106,8 @@ def test_the_floored_m_step_is_the_constrained_maximum(family):
     rng = np.random.default_rng(3)
     labels = np.repeat([0, 1, 2], [60, 90, 50])
     rows = rng.normal(size=(200, 3)) * np.array([[0.1, 1, 3], [2, 0.2, 0.3], [0.5, 2, 1]])[labels]
-    fit = ms.MixtureModel(3, family, init=labels, max_iter=0, resolution=1.0).fit(rows)
+    problem = Problem(Table(rows, np.ones(200), np.ones(3)), Options(max_iter=0), searched=False)
+    fit = as_model(fit_from(problem, family, np.eye(3)[labels]))
     counts = np.bincount(labels)[:, None]
     scatter = np.array([rows[labels == k].var(axis=0) for k in range(3)]) * counts
 

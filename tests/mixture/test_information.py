@@ -212,7 +212,7 @@ def test_a_level_that_a_component_lacks_has_no_error():
 
 def test_a_floored_variance_has_no_error():
     values = np.r_[np.zeros(80), np.random.default_rng(0).normal(20, 4, 200).round()]
-    result = ms.MixtureModel(2).fit(values[:, None]).information()
+    result = ms.MixtureModel(2, resolution=0).fit(values[:, None]).information()
     unknown = result.table[result.table["std_error"].isna()]
     assert unknown[["component", "parameter"]].values.tolist() == [[1, "sd"], [1, "covariance"]]
     assert "rounding floor" in result.summary()

@@ -106,7 +106,7 @@ def test_a_summary_shows_correlations(data):
 @pytest.mark.parametrize("code", [1e12, -1e20, 9.97e36])
 def test_noise_absorbs_a_fill_value(code):
     x = np.random.default_rng(0).normal(np.repeat([0, 6, 12], [150, 120, 90]))
-    fit = ms.select_mixture("~ .", np.append(x, code), range(1, 5), noise=True).best()
+    fit = ms.select_mixture("~ .", np.append(x, code), range(1, 5), noise=True, resolution=0).best()
     assert fit.means_[:, 0] == pytest.approx([0, 6, 12], abs=0.3)
     assert fit.labels_[-1] == -1
 

@@ -124,12 +124,12 @@ def test_a_few_close_rows_are_no_cluster_but_a_narrow_sound_one_is():
         assert tiny == (expected == 2)
 
 
-def test_the_summary_names_an_edge_a_ceiling_and_the_floor():
+def test_the_summary_names_an_edge_and_a_ceiling():
     assert "edge of the grid" in ms.select_mixture("~ .", FAITHFUL, [1, 2]).summary()
     capped = np.random.default_rng(0).normal(90, 10, 500).round().clip(max=100)
     selection = ms.select_mixture("~ score", {"score": capped})
     assert "ceiling at 100" in selection.summary()
-    assert "rounding floor" in selection.best().summary()
+    assert selection.best().n_components == 1
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):

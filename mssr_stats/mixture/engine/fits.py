@@ -7,7 +7,7 @@ to a long table they hold the same parameters and take every eighth row each (`R
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
@@ -94,6 +94,11 @@ class Rows:
     tiles: np.ndarray
     pooled: bool = False
     incomplete: bool = False
+
+    @property
+    def n_bounds(self) -> int:
+        """The further columns that stand before the noise's."""
+        return 0
 
 
 @lru_cache(maxsize=256)
@@ -268,11 +273,15 @@ class LaneFits:
         return out
 
     def _expect(self, rows: Rows, offsets: np.ndarray, flags: int) -> np.ndarray:
-        k, q, d = self.sizes
-        _, n_tiles, width, _ = rows.tiles.shape
-        out = aligned_zeros(len(self.values), n_tiles, k + width - q - d, TILE)
+        out = self._space_for(rows)
         self._call(self.values.copy(), self.rules, rows, rows.tiles, offsets, out, flags)
         return out
+
+    def _space_for(self, rows: Rows) -> np.ndarray:
+        """Return room for a number for each share and one more, for every row."""
+        k, q, d = self.sizes
+        _, n_tiles, width, _ = rows.tiles.shape
+        return aligned_zeros(len(self.values), n_tiles, k + width - q - d - rows.n_bounds, TILE)
 
     def _arguments(self, values: np.ndarray) -> tuple[np.ndarray, ...]:
         fit_layout, _, work_layout, work_size = layouts(*self.sizes)
@@ -325,7 +334,8 @@ class LaneFits:
             while not finished:
                 if in_spans:
                     own = offsets[first % len(offsets)][None] if len(offsets) else offsets
-                    self._expect_in_spans(values, rules, rows, own, flags | EXPECT, n_jobs)
+                    table = replace(rows, tiles=rows.tiles[first % len(rows.tiles)][None])
+                    self._expect_in_spans(values, rules, table, own, flags | EXPECT, n_jobs)
                 arguments = (values, rules, rows, rows.tiles, offsets, NO_TILES, work, steps, tol)
                 finished = self._call(*arguments) or once
                 if tick is not None:

@@ -9,8 +9,8 @@ from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.inference.estimates import own_values, values
 from mssr_stats.mixture.inference.replicates import Replicator
 from mssr_stats.mixture.parts.covariances import factors_of
-from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.search.em import Fits
+from mssr_stats.mixture.search.fused import FUSED
 from mssr_stats.mixture.table import Samples
 from mssr_stats.runtime import job_map, require_memory
 
@@ -74,7 +74,7 @@ def _aligned(fit: Replicator, grams: np.ndarray, fits: Fits) -> np.ndarray:
     Gaussian components are matched by their parameters, and others by the rows that they share.
     """
     mixture, k, own = fit.mixture, fits.n_components, fits.estimates[0]
-    if [type(part) for part in fits.parts] == [Gaussian]:
+    if len(fits.parts) == 1 and type(fits.parts[0]) in FUSED:
         factors = factors_of(own)
         covariances = factors @ factors.swapaxes(2, 3)
         return matching(mixture, grams, fits.shares, own["coefficients"], covariances)

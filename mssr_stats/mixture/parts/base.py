@@ -24,11 +24,15 @@ _STEP = 1e-4  # of the numerical derivatives
 
 
 class Pace(NamedTuple):
-    """How far the starts race, and the multiple of `tol` to which their leader is finished."""
+    """How far the starts race, and how their leader is finished.
+
+    It runs to `tol_factor` times the user's `tol`, and then for up to `polish_iter` more steps.
+    """
 
     race_tol: float = 3e-4
     race_iter: int = 24
     tol_factor: float = 1.0
+    polish_iter: int = 8
 
 
 class Profile(NamedTuple):

@@ -35,6 +35,7 @@ class Gaussian(Part):
     coordinates: Coordinates
     prior_scale: np.ndarray | None = None
     raw_icomp: bool = False
+    engine: ClassVar[type[LaneFits]] = LaneFits
     title = "Gaussian"
     positive: ClassVar[tuple[str, ...]] = ("sd",)
 
@@ -51,17 +52,21 @@ class Gaussian(Part):
         scale = prior_scale(response, table, self.coordinates) if options.prior else None
         return replace(self, prior_scale=scale, raw_icomp=options.icomp_scale == "raw")
 
-    def engine_columns(self, samples: Samples) -> tuple[list[np.ndarray], bool]:
-        """Return the columns of the engine's `Rows`, and whether values are missing."""
+    def engine_columns(self, samples: Samples) -> tuple[list[np.ndarray], dict[str, Any]]:
+        """Return the columns of the engine's `Rows`, and its other fields."""
         response = _own(samples.response, self.columns)
         columns = self.coordinates.columns(response, samples.table.predictors, samples.weights)
-        return columns, bool(np.isnan(response).any())
+        return columns, {"incomplete": bool(np.isnan(response).any())}
+
+    def rows(self, tiles: np.ndarray, pooled: bool, about: dict[str, Any]) -> Rows:
+        """Return packed columns as the engine takes them."""
+        return Rows(tiles, pooled, **about)
 
     def prepare(self, samples: Samples) -> tuple[Rows, int]:
         """Return the rows packed for pooled fits, and their number."""
-        columns, incomplete = self.engine_columns(samples)
+        columns, about = self.engine_columns(samples)
         columns[0] = columns[0][0]  # the weights, which only a fit of this part alone reads
-        return Rows(pack_pooled(columns), True, incomplete), len(columns[0])
+        return self.rows(pack_pooled(columns), True, about), len(columns[0])
 
     def initial(self, families: np.ndarray, n_components: int) -> Estimates:
         """Return components that are all alike, with the data's own variances."""
@@ -85,7 +90,7 @@ class Gaussian(Part):
         """Return the estimates in the engine's form, `lanes` fits (1 or 8) to a row."""
         space, k = self.coordinates, estimates["family"].shape[1]
         families = estimates["family"][::lanes, 0].tolist()
-        fits = LaneFits(families, k, space.floor, self.icomp_units, space.n_terms)
+        fits = self.engine(families, k, space.floor, self.icomp_units, space.n_terms)
         for name in ("coefficients", "axes", "variances", "floored"):
             fits.write(name, estimates[name])
         fits.write("unit", estimates["unit"][:, 0])

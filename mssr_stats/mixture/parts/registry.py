@@ -15,6 +15,8 @@ from mssr_stats.mixture.parts.glm import (
     NegativeBinomialRegression,
     PoissonRegression,
 )
+from mssr_stats.mixture.parts.intervals import Intervals
+from mssr_stats.mixture.parts.ordered import Ordered
 from mssr_stats.mixture.parts.power import Power, unskewed_part
 from mssr_stats.mixture.parts.shared_gaussian import SharedGaussian
 from mssr_stats.mixture.parts.student import Student
@@ -22,6 +24,8 @@ from mssr_stats.mixture.table import Table
 
 PARTS: dict[str, type[Part]] = {
     "": Gaussian,
+    "interval bounds": Intervals,
+    "ordered bounds": Ordered,
     "count": Counts,
     "factor": Categorical,
     "binomial regression": BinomialRegression,
@@ -74,9 +78,11 @@ def families_of(
 def parts_of(table: Table, options: Options) -> tuple[Part, ...]:
     """Return a part for each kind of column in a table, the Gaussian one first."""
     kinds = [kind for kind in PARTS if len(table.columns_of(kind))]
-    models = PARTS
+    models, numbers = PARTS, [table.recording(j) for j in table.columns_of("")]
     if options.shape != "gaussian" or options.factors is not None:
         models = PARTS | {"": _shaped(table, options)}
+    elif not all(own.exact for own in numbers):
+        models = PARTS | {"": Ordered if any(len(own.levels) > 3 for own in numbers) else Intervals}
     return tuple(models[kind].of(table, table.columns_of(kind), options) for kind in kinds)
 
 

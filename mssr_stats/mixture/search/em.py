@@ -14,7 +14,7 @@ from mssr_stats.mixture.parts.coordinates import Basis
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.power import Power
 from mssr_stats.mixture.parts.student import Student
-from mssr_stats.mixture.search.fused import Fused
+from mssr_stats.mixture.search.fused import FUSED, Fused
 from mssr_stats.mixture.search.powers import Transformed, fit_powers
 from mssr_stats.mixture.search.responsibilities import weigh
 from mssr_stats.mixture.table import Samples
@@ -41,6 +41,7 @@ class Fits:
         gates: Coefficients (B, terms, shares) that give each row its own mixing weights.
         gate_basis: The basis of their covariates.
         racing: Whether these are starts in a race, where a transform keeps its first powers.
+        fixed_parameters: Those of the piles, which EM need not touch.
     """
 
     parts: tuple[Part, ...]
@@ -59,6 +60,7 @@ class Fits:
     gates: np.ndarray | None = None
     gate_basis: Basis | None = None
     racing: bool = False
+    fixed_parameters: int = 0
 
     @classmethod
     def new(
@@ -182,7 +184,20 @@ class Fits:
         if fused := self._fused(samples):
             course = {"previous": self.previous, "iterations": self.iterations}
             vars(self).update(fused.run(course, ties, tol, max_iter, n_jobs=n_jobs, tick=tick))
-            return
+        else:
+            self._run_parts(samples, tol, max_iter, ties, tick)
+        self.fixed_parameters = samples.table.pile_parameters
+        if (logs := samples.table.extras.get("pile_logs")) is not None:
+            self.loglik = self.loglik + samples.weights @ logs
+
+    def _run_parts(
+        self,
+        samples: Samples,
+        tol: float,
+        max_iter: int,
+        ties: np.ndarray | None,
+        tick: Callable[[], object] | None,
+    ) -> None:
         converged = None
         if ties is None and (alone := self._run_alone(samples, tol, max_iter)) is not None:
             self.iterations, converged, max_iter = self.iterations + alone[0], alone[1], 0
@@ -225,7 +240,7 @@ class Fits:
 
     def _fused(self, samples: Samples) -> Fused | None:
         part, *others = self.parts
-        if others or type(part) not in (Gaussian, Student) or self.gates is not None:
+        if others or type(part) not in (*FUSED, Student) or self.gates is not None:
             return None
         grouped = samples.table.groups is not None
         return (

@@ -7,8 +7,12 @@ import numpy as np
 from mssr_stats.mixture.engine.fits import NO_TILES, Rows, pack, pack_pooled, unpack
 from mssr_stats.mixture.parts.base import Estimates, select
 from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.parts.intervals import Intervals
 from mssr_stats.mixture.table import Samples
 from mssr_stats.runtime.lanes import LANES
+
+FUSED = (Gaussian, Intervals)
+"""The parts that can iterate here."""
 
 _SCALARS = ("loglik", "entropy", "complexity", "previous", "iterations", "converged", "spurious")
 
@@ -90,12 +94,12 @@ class Fused:
             return samples.remember(part, lambda: part.prepare(samples))[0]
 
         def packed() -> Rows:
-            columns, incomplete = part.engine_columns(samples)
+            columns, about = part.engine_columns(samples)
             if skipping:
                 drawn = np.argsort(weights == 0, axis=1, kind="stable")[:, :longest]
                 rest = (column.ravel()[drawn] for column in columns[1:])
                 columns = [np.take_along_axis(weights, drawn, 1), *rest]
             values = np.stack(np.broadcast_arrays(*columns), axis=1)
-            return Rows(self._pack(values), self.pooled, incomplete)
+            return part.rows(self._pack(values), self.pooled, about)
 
         return samples.remember((part, self.pooled, skipping), packed)

@@ -1,7 +1,9 @@
 """A table made ready for the search, once for all the candidates of a grid."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from mssr_stats.mixture.options import MAX_FACTOR_VARIABLES, MAX_TERMS, MAX_VARI
 from mssr_stats.mixture.parts.base import Pace, Part
 from mssr_stats.mixture.parts.coordinates import Basis, Coordinates
 from mssr_stats.mixture.parts.gaussian import Gaussian
+from mssr_stats.mixture.parts.intervals import Intervals
 from mssr_stats.mixture.parts.registry import parts_of
 from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.regression_starts import factor_levels
@@ -18,6 +21,7 @@ from mssr_stats.runtime import TooLargeError, require_memory
 
 _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _SAMPLE_GROUPS = 300  # or, if that is more, on this many groups of rows
+_FEW_ROWS = 64
 _SEEN_LEVELS = 10  # of a category, by the starts
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size
 
@@ -81,6 +85,30 @@ class Problem:
         self.levels = np.array(
             [] if sample.predictors is None else [*factor_levels(sample.predictors)]
         )
+
+    @cached_property
+    def scout(self) -> "Problem":
+        """The problem on which the starts race: a quicker stand-in for one with intervals.
+
+        Where rows repeat much, they are few enough for the race to use their own likelihood.
+        """
+        first, *others = self.parts
+        table, scout = self.sample.table, copy.copy(self)
+        few = len(table.weights) <= max(_FEW_ROWS, min(table.weights.sum(), _SAMPLE_ROWS) / 4)
+        if not isinstance(first, Intervals) or (few and type(first) is Intervals):
+            return self
+        plain, exact = first.scout(table, np.random.default_rng([self.options.seed, 2]))
+        scout.parts, scout.sample = (plain, *others), Samples.of(exact)
+        return scout
+
+    def from_scout(self, leaders: Fits) -> Fits:
+        """Return fits of this problem that start where fits of its `scout` stand."""
+        if self.scout is self:
+            return leaders
+        fits = self.new_fits(leaders.families, leaders.n_components)
+        fits.start(self.sample, leaders.posterior(self.scout.sample)[0])
+        fits.gates = leaders.gates
+        return fits
 
     @property
     def pace(self) -> Pace:

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mssr_stats.criteria import complexity
+from mssr_stats.mixture.engine.em import FLAT
 from mssr_stats.mixture.families import scale_free, simplest
 from mssr_stats.mixture.fitted import Mixture, count_all_parameters
 from mssr_stats.mixture.mixing import gate_information
 from mssr_stats.mixture.parts.base import block_summary
 from mssr_stats.mixture.parts.coordinates import has_intercept
+from mssr_stats.mixture.parts.covariances import factors_of
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.glm import CountRegression
+from mssr_stats.mixture.parts.intervals import Intervals
 from mssr_stats.mixture.search.em import Fits
+from mssr_stats.mixture.search.fused import FUSED
 from mssr_stats.mixture.search.moves import race_gates, rearrange, seed_small
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.table import Table
@@ -23,14 +27,18 @@ from mssr_stats.runtime.lanes import LANES
 _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
 _FINALISTS = 3  # finished in turn, while the leaders end as spurious maxima
 _ROWS_TO_SPARE = 3  # a component and column: with so many, a family without a fit gets more starts
-_POLISH_GAIN, _POLISH_ITER = 2e-4, 8
+_POLISH_GAIN = 2e-4
+_COLLAPSED = 1e-9  # of a column's standard deviation: only the guard against zero is left
 _LAST_GAIN, _LEAST_TOL = 1e-5, 1e-9  # at which starts that are all finished stop: in all, and a row
 
 
 def n_parameters(problem: Problem, family: str, n_components: int) -> int:
     """Return a candidate's number of free parameters."""
     n_shares = n_components + bool(problem.options.noise)
-    return count_all_parameters(problem.parts, family, n_components, n_shares, problem.gate_basis)
+    return (
+        count_all_parameters(problem.parts, family, n_components, n_shares, problem.gate_basis)
+        + problem.whole.table.pile_parameters
+    )
 
 
 def obstacle(problem: Problem, family: str, n_components: int) -> str | None:
@@ -119,25 +127,21 @@ def _contest(
         free: np.vstack([problem.starts.labels(n_components, batch, free) for batch in batches])
         for free in {scale_free(family) for family in families}
     }
-    race = problem.new_fits(np.repeat(families, size), n_components)
+    scout, pace = problem.scout, problem.scout.pace
+    race = scout.new_fits(np.repeat(families, size), n_components)
     race.racing = True
-    race.start(problem.sample, np.vstack([labels[scale_free(family)] for family in families]))
-    race.run(
-        problem.sample,
-        max(problem.pace.race_tol, options.tol),
-        min(problem.pace.race_iter, options.max_iter),
-        tick=tick,
-    )
-    entries, grouped = (
-        np.arange(len(race)).reshape(-1, size),
-        problem.whole.table.groups is not None,
-    )
+    race.start(scout.sample, np.vstack([labels[scale_free(family)] for family in families]))
+    limits = (max(pace.race_tol, options.tol), min(pace.race_iter, options.max_iter))
+    race.run(scout.sample, *limits, tick=tick)
+    _reject_collapsed(problem, race)
+    entries = np.arange(len(race)).reshape(-1, size)
+    grouped = problem.whole.table.groups is not None
     for own in entries if problem.starts.regression and not grouped else ():
-        rearrange(problem, race, own, batches[0])
+        rearrange(scout, race, own, batches[0])
     for own in entries if grouped or isinstance(problem.parts[0], CountRegression) else ():
-        seed_small(problem, race, own, batches[0])
+        seed_small(scout, race, own, batches[0])
     if problem.gate_basis is not None:
-        race = race_gates(problem, race, entries, batches[0])
+        race = race_gates(scout, race, entries, batches[0])
         entries = np.arange(len(race)).reshape(-1, LANES)
     ranking, pending = race.ranking(entries), np.arange(len(families))
     for place in range(_FINALISTS):
@@ -145,7 +149,7 @@ def _contest(
         leaders = leaders[(race.spurious[leaders] == 0) | problem.sampled | (place == 0)]
         if not len(leaders):
             break
-        fits = race.take(leaders)
+        fits = problem.from_scout(race.take(leaders))
         for stage in problem.stages if fits.gates is None else ():
             fits.run(stage, 10 * options.tol, options.max_iter // 2, tick=tick)
         finished = _finish(problem, fits, n_jobs, tick)
@@ -153,7 +157,7 @@ def _contest(
         sound = [mixture.family for mixture in finished if mixture.status == "ok"]
         pending = np.array([at for at in pending if families[at] not in sound], np.intp)
     if options.finish == "all":
-        _finish_all(problem, race.take(entries.ravel()), found, n_jobs, tick)
+        _finish_all(problem, problem.from_scout(race.take(entries.ravel())), found, n_jobs, tick)
 
 
 def _enter(finished: list[Mixture], found: dict[str, Mixture]) -> None:
@@ -193,14 +197,17 @@ def _finish(
     incomplete = table.n_seen.min() < table.weights.sum() * (1 - 1e-12)
     fits.open_gates()
     fits.racing = False
-    # One Gaussian is otherwise exact, so with gaps it is also taken to several more digits.
-    single = fits.shares.shape[1] == 1 and incomplete and fits.gates is None
+    # One Gaussian is otherwise exact, so with gaps or intervals it is taken to several more digits.
+    intervals = isinstance(problem.parts[0], Intervals)
+    single = fits.shares.shape[1] == 1 and (incomplete or intervals) and fits.gates is None
     tol = options.tol * (1e-5 if single else problem.pace.tol_factor)
     fits.run(problem.whole, tol, options.max_iter, n_jobs=n_jobs, tick=tick)
     if tol * problem.n > 10 * _POLISH_GAIN and fits.gates is None:
         _polish(problem, fits, n_jobs)
+    _reject_collapsed(problem, fits)
     mixtures = [Mixture.of(fits, position, problem.n) for position in range(len(fits))]
-    gaussian = [type(part) for part in problem.parts] == [Gaussian]
+    gaussian = len(problem.parts) == 1 and type(problem.parts[0]) in FUSED
+    incomplete = incomplete and not intervals
     extras = (table.predictors, table.covariates, table.groups)
     if not (options.noise or incomplete or any(x is not None for x in extras)):
         if gaussian:
@@ -210,16 +217,32 @@ def _finish(
     return [replace(one, complexity=_complexity(problem, one, gaussian)) for one in mixtures]
 
 
+def _reject_collapsed(problem: Problem, fits: Fits) -> None:
+    """Call a fit spurious if a component has no width, as on a row that is repeated many times.
+
+    An exact line in a regression is no accident, and `resolution=0` asks for values as they are.
+    """
+    part, own, table = fits.parts[0], fits.estimates[0], problem.whole.table
+    asked = np.all(problem.options.resolution == 0) or table.predictors is not None
+    if type(part) in FUSED and fits.n_components > 1 and not asked and own["floored"].any():
+        sds = np.linalg.norm(factors_of(own), axis=3) / cast(Gaussian, part).coordinates.spread
+        collapsed = (sds.min(axis=2) < _COLLAPSED) & own["floored"]
+        fits.spurious = np.where(
+            collapsed.any(axis=1), np.maximum(fits.spurious, FLAT), fits.spurious
+        )
+
+
 def _polish(problem: Problem, fits: Fits, n_jobs: int | None) -> None:
     """Take converged fits a few iterations further.
 
     A tolerance for each row leaves a long table's fit short of its maximum. A well-determined
     one closes that gap quickly, and an overfitted one is not worth following.
     """
+    limit = problem.pace.polish_iter
     iterations, converged = fits.iterations, fits.converged.copy()
-    left = np.minimum(problem.options.max_iter - iterations, _POLISH_ITER)
-    fits.iterations = (spent := _POLISH_ITER - converged * left).copy()
-    fits.run(problem.whole, _POLISH_GAIN / problem.n, _POLISH_ITER, resume=True, n_jobs=n_jobs)
+    left = np.minimum(problem.options.max_iter - iterations, limit)
+    fits.iterations = (spent := limit - converged * left).copy()
+    fits.run(problem.whole, _POLISH_GAIN / problem.n, limit, resume=True, n_jobs=n_jobs)
     fits.iterations, fits.converged = fits.iterations + iterations - spent, converged
 
 

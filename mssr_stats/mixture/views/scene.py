@@ -67,5 +67,5 @@ class Scene:
         response = np.full((size, len(self.names)), np.nan)
         for j, values in at.items():
             response[:, j] = values.ravel()
-        shares, density = self.mixture.posterior(self.shown.with_response(response))
+        shares, density = self.mixture.unrecorded().posterior(self.shown.with_response(response))
         return shares, np.exp(density)

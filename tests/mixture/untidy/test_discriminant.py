@@ -170,7 +170,7 @@ def test_units_and_threads_change_nothing(iris):
 def test_incomplete_rows(iris):
     iris.loc[::4, "Petal.Length"] = iris.loc[1::4, "Sepal.Width"] = np.nan
     fit = ms.MixtureClassifier(1, "VVV", formula="Species ~ .", missing="em", tol=1e-12).fit(iris)
-    alone = ms.MixtureModel(missing="em", tol=1e-12).fit(iris.iloc[50:100, :4])
+    alone = ms.MixtureModel(missing="em", tol=1e-12, resolution=0).fit(iris.iloc[50:100, :4])
     np.testing.assert_allclose(fit.covariances_[1], alone.covariances_[0], atol=1e-5)
     assert fit.score(iris) > 0.95 and fit.predict(iris).notna().all()
     strict = ms.MixtureClassifier(1, formula="Species ~ .").fit(iris.dropna())

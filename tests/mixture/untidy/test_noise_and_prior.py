@@ -5,6 +5,10 @@ from scipy.linalg import block_diag
 
 import mssr_stats as ms
 from mssr_stats.criteria import CRITERIA, matrix_complexity
+from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import search
+from mssr_stats.mixture.table import Table
 
 EXACT = {"tol": 1e-13, "max_iter": 20_000, "resolution": 0}
 SETS = ("iris", "faithful", "penguins", "waiting")
@@ -71,8 +75,9 @@ def test_the_prior_keeps_small_components_regular():
 
 
 def test_the_rounding_floor_does_not_undo_the_prior(iris):
-    fit = ms.select_mixture("~ .", iris.iloc[::13], 3, "VVV", prior=True).best()
-    assert fit.floored_.any() and fit.mixture_.status == "ok"
+    table = Table(iris.iloc[::13, :4].to_numpy(), np.ones(12), np.full(4, 0.1))
+    (fit,) = search(Problem(table, Options(prior=True)), 3, ["VVV"])
+    assert fit.floored.any() and fit.status == "ok"
 
 
 def test_selection_with_noise_agrees_with_mclust(mclust, scattered):
