@@ -65,7 +65,7 @@ def _kriging_options(model: Any, args: argparse.Namespace) -> dict[str, Any]:
         if name not in inspect.signature(model.predict).parameters:
             option = name.replace("_", "-")
             raise ValueError(
-                f"--{option} does not apply to a {type(model).__name__}. Leave it out."
+                f"--{option} does not apply to this model, only to Kriging. Leave it out."
             )
     return given
 

@@ -17,6 +17,7 @@ Floats = NDArray[np.float64]
 
 # Meant as a quantity, though not a number: "<0.5", "1,5", "12%", "$1,200.50".
 _QUANTITY = r"[<>≤≥~]?=?\s*[-+\u2212]?[$€£]?\s*(?:\d+(?:[ ,.']\d{3})*(?:[.,]\d+)?|[.,]\d+)\s*[%€*]?"
+_BAND = "[0-9][0-9.,]* *(?:-|\u2013|to) *[0-9][0-9.,]* *[a-z]*"  # such as 25-29
 _SAMPLE = 20_000  # entries that tell text from numbers
 
 
@@ -84,6 +85,8 @@ def kind_of(column: pd.Series) -> str:
     )
     entries = counts.index.to_series()
     numbers = (_parse(entries).notna() | entries.str.fullmatch(_QUANTITY)).to_numpy(dtype=bool)
+    if entries.str.fullmatch(_BAND).any():  # then "<25" is a band too, and no censored number
+        numbers = _parse(entries).notna().to_numpy(dtype=bool)
     mostly = 2 * counts[numbers].sum() >= counts.sum()
     return "numeric" if mostly or numbers.sum() > max(2, (~numbers).sum()) else "text"
 

@@ -214,6 +214,8 @@ class Predictors:
 
 def _reason_to_skip(column: pd.Series, factors: bool) -> str | None:
     kind = kind_of(column)
+    if factors and column.iloc[:100].nunique() < 2 and column.nunique() == 1:
+        return "constant"
     if kind == "numeric":
         return "row numbers" if is_row_number(column) else None
     if factors and kind in _FACTOR_KINDS:

@@ -1,6 +1,5 @@
 """`compare`: one criterion table for formulas, or for models that are fitted already."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -56,7 +55,7 @@ def compare(
         raise ValueError('Give a list of models, as in compare(["y ~ a", "y ~ a + b"], data).')
     formulas = [at for at, model in enumerate(given) if isinstance(model, str)]
     records = {at: fitted_model(model) for at, model in enumerate(given) if at not in formulas}
-    fits: dict[int, tuple[Fitter, str]] = {}
+    fits: dict[int, Fitter] = {}
     sentences: list[str] = []
     if formulas:
         problems, frame = _read_formulas(
@@ -64,9 +63,8 @@ def compare(
         )
         sentences += [_rows_sentence(problems[0])]
         for at, problem in zip(formulas, problems, strict=True):
-            fitter = Fitter(problem, problem.weights)
-            records[at], status = _fit_formula(fitter, problems, frame)
-            fits[at] = fitter, status
+            fits[at] = Fitter(problem, problem.weights)
+            records[at] = _fit_formula(fits[at], problems, frame)
     elif data is not None:
         raise ValueError("Fitted models bring their own rows, so leave out `data`.")
     listed = [records[at] for at in range(len(given))]
@@ -80,12 +78,12 @@ def compare(
             (record.name,),
             int(record.statistics.n_params),
             record.statistics._replace(loglik=record.statistics.loglik + correction),
-            status=fits[at][1] if at in fits else "ok",
+            status=record.status,
         )
-        for at, (record, correction) in enumerate(zip(listed, corrections, strict=True))
+        for record, correction in zip(listed, corrections, strict=True)
     ]
     alike = len({record.kind for record in listed}) == 1
-    alike &= all(np.isfinite(c.statistics.complexity) for c in candidates if c.status == "ok")  # type: ignore[union-attr]
+    alike &= all(np.isfinite(r.statistics.complexity) for r in listed if r.status == "ok")
     criteria = CRITERIA if alike else CRITERIA[:3]
     scale = ", ".join(reference.responses.columns)
     sentences = sentences or [f"All the models describe the same {len(reference.weights):,} rows."]
@@ -98,7 +96,7 @@ def compare(
     options = {"distribution": distribution, "criterion": criterion, "codes": codes}
     return Comparison(
         candidate_table(candidates, ["model"], criteria),
-        [fits[at][0] if at in fits else model for at, model in enumerate(given)],
+        [fits.get(at, model) for at, model in enumerate(given)],
         keys=["model"],
         criteria=criteria,
         criterion=criterion_name(criterion, criteria),
@@ -152,9 +150,7 @@ def _rows_sentence(problem: Problem) -> str:
     return " ".join([rows, "Every formula is fitted to those rows.", *codes])
 
 
-def _fit_formula(
-    fitter: Fitter, problems: list[Problem], frame: pd.DataFrame
-) -> tuple[FittedModel, str]:
+def _fit_formula(fitter: Fitter, problems: list[Problem], frame: pd.DataFrame) -> FittedModel:
     """Fit a formula. If the formulas' responses differ, take it to their common column's scale."""
     problem, made = fitter.problem, fitter.problem.design
     fit, response = fitter.fit(np.ones((1, len(problem.terms)), bool)), made.left.variables[0]
@@ -165,23 +161,24 @@ def _fit_formula(
     if support == "continuous" and common and len({v.name for v in others}) > 1:
         name, values = common[0], to_numbers(frame[common[0]])
         log_jacobian = jacobian_of_term(response, name, frame)
-    mixed = len({other.distribution for other in problems}) > 1
     used = problem.weights > 0
-    record = FittedModel(
-        made.formula + f" ({DISTRIBUTIONS[problem.distribution].lower()})" * mixed,
+    return FittedModel(
+        made.formula,
         "regression",
         Statistics(fit.loglik[0], fit.n_params[0], fitter.n, fit.complexity[0]),
         pd.DataFrame({name: values}, made.index)[used],
         problem.weights[used],
         support,
         log_jacobian=log_jacobian[used],
+        method=DISTRIBUTIONS[problem.distribution].lower(),
+        status=STATUSES[fit.status[0]],
     )
-    return record, STATUSES[fit.status[0]]
 
 
 def _distinct_names(records: list[FittedModel]) -> list[str]:
-    counts = Counter(record.name for record in records)
-    return [r.name + f" [{at + 1}]" * (counts[r.name] > 1) for at, r in enumerate(records)]
+    mixed = len({record.method for record in records}) > 1
+    names = [r.name + f" ({r.method})" * bool(mixed and r.method) for r in records]
+    return [name + f" [{at + 1}]" * (names.count(name) > 1) for at, name in enumerate(names)]
 
 
 def _plainness(names: Sequence[str]) -> tuple[int, int]:
@@ -193,11 +190,12 @@ def _check_likelihoods(records: list[FittedModel]) -> None:
     first = records[0]
     for record in records[1:]:
         pair = f"{first.name!r} and {record.name!r}"
-        if (first.support == "binomial") != (record.support == "binomial"):
-            raise ValueError(
-                f"Of {pair}, only one is binomial. Its probabilities cannot be compared with the "
-                "other's density. Give both the same distribution."
-            )
+        for support, words in (("binomial", "binomial"), ("classes", "a model of classes")):
+            if (first.support == support) != (record.support == support):
+                raise ValueError(
+                    f"Of {pair}, only one is {words}. Its probabilities cannot be compared with "
+                    "the other's likelihood. Give both the same kind of distribution."
+                )
         if (first.trend is None) != (record.trend is None) or (
             first.trend is not None and not _same_trend(first, record)
         ):
@@ -264,7 +262,9 @@ def _jacobian(own: pd.Series, base: pd.Series, record: FittedModel, names: str) 
         return 0.0
     if record.support == "binomial":  # either of two values may be called the success
         return 0.0 if np.array_equal(z, 1 - y) else None
-    found = jacobian_of_values(z[known], y[known], names) if record.support != "counts" else None
+    found = (
+        jacobian_of_values(z[known], y[known], names) if record.support == "continuous" else None
+    )
     if found is None:
         return None
     total = np.zeros(len(z))
@@ -272,9 +272,9 @@ def _jacobian(own: pd.Series, base: pd.Series, record: FittedModel, names: str) 
     return total
 
 
-def _call(models: Any, fits: dict[int, Any], **keywords: Any) -> str:
-    made = next(iter(fits.values()))[0].problem.design
-    texts = [fitter.problem.design.formula for fitter, _ in fits.values()]
+def _call(models: Any, fits: dict[int, Fitter], **keywords: Any) -> str:
+    made = next(iter(fits.values())).problem.design
+    texts = [fitter.problem.design.formula for fitter in fits.values()]
     shown = (
         dict(zip(map(str, models), texts, strict=True)) if isinstance(models, Mapping) else texts
     )

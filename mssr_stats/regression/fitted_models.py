@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize_scalar
 
 from mssr_stats.criteria import Statistics, matrix_complexity
 from mssr_stats.formula import design
@@ -23,9 +24,11 @@ class FittedModel:
         kind: ICOMP's complexity is comparable only within one kind.
         responses: The values that it describes, on the rows' index.
         weights: How often each row counts.
-        support: "binomial", "counts" or "continuous".
+        support: "binomial", "classes", "counts" or "continuous".
         trend: For a restricted likelihood (REML), the design that it is restricted by.
         log_jacobian: What carries the likelihood to the scale of `responses`, row by row.
+        method: What tells it from another model of the same formula.
+        status: "ok", or why it cannot win.
     """
 
     name: str
@@ -36,6 +39,8 @@ class FittedModel:
     support: str = "continuous"
     trend: Floats | None = None
     log_jacobian: Any = 0.0
+    method: str = ""
+    status: str = "ok"
 
 
 def fitted_model(model: Any) -> FittedModel:
@@ -98,47 +103,78 @@ def _variogram(fit: Any, survey: Any) -> FittedModel:
 
 def _statsmodels(result: Any) -> FittedModel:
     import statsmodels.api as sm
-    from statsmodels.discrete.discrete_model import CountModel, DiscreteModel
 
-    model, loglik = result.model, np.nan
-    with contextlib.suppress(AttributeError, NotImplementedError):
-        loglik = float(result.llf)
-    if not np.isfinite(loglik) or isinstance(model, sm.GEE | sm.QuantReg):
-        raise ValueError(
-            f"A fit of {type(model).__name__} has no likelihood, so no criterion can score it."
-        )
-    family = getattr(model, "family", None)
-    support, values = "continuous", np.asarray(model.endog, float)
-    if isinstance(model, CountModel) or isinstance(
-        family, sm.families.Poisson | sm.families.NegativeBinomial
-    ):
-        support = "counts"
-    elif isinstance(model, DiscreteModel) or isinstance(family, sm.families.Binomial):
-        support, values = "binomial", np.round(values * getattr(model, "n_trials", 1), 6)
-    if getattr(result, "added_offset", None) is not None:
-        values = values + result.added_offset
+    model, support = result.model, _support(result.model)
+    values, chosen = np.asarray(model.endog, float), getattr(model.data, "chosen", None)
+    if support == "binomial":
+        values = np.round(values * getattr(model, "n_trials", 1), 6)
+    if chosen is not None and chosen.subtracted is not None:
+        values = values + chosen.subtracted
     # A variance is a parameter too, though statsmodels' own AIC does not count it.
     scaled = isinstance(model, sm.WLS | sm.GLS | sm.GLM | sm.MixedLM) and support == "continuous"
-    n_params = np.size(result.params) + scaled
+    loglik, n_params = _loglik(result, scaled), np.size(result.params) + scaled
     if isinstance(model, sm.WLS | sm.GLS | sm.GLM):
         n_params -= model.exog.shape[1] - np.linalg.matrix_rank(model.exog)
     weights = np.asarray(getattr(model, "freq_weights", np.ones(len(values))), float)
     names = [str(name) for name in np.atleast_1d(model.endog_names)][: np.size(values[0])]
     name = getattr(model, "formula", None)
     if not isinstance(name, str):
-        terms = getattr(result, "terms", None) if hasattr(result, "new_rows") else model.exog_names
-        name = f"{names[0]} ~ {' + '.join(terms or ['1'])}"
-    own = hasattr(result, "new_rows")  # a winner of select_regression
-    complexity = result.complexity if own else _complexity(result, scaled)
+        columns = 0 if model.exog is None else model.exog.shape[1]
+        terms = chosen.variables if chosen else (model.exog_names or [])[:columns]
+        name = f"{names[0]} ~ {' + '.join(terms) or '1'}"
+    fitting = getattr(result, "mle_retvals", None) or {}
+    converged = fitting.get("converged", getattr(result, "converged", True))
+    complexity = chosen.complexity if chosen else _complexity(result, scaled)
     return FittedModel(
         name,
         "regression",
-        Statistics(loglik, result.n_params if own else int(n_params), weights.sum(), complexity),
+        Statistics(loglik, chosen.n_params if chosen else int(n_params), weights.sum(), complexity),
         pd.DataFrame(values, model.data.row_labels, names),
         weights,
         support,
         model.exog if getattr(model, "reml", False) else None,
+        method=type(getattr(model, "family", model)).__name__,
+        status="ok" if converged or chosen else "the fit did not converge",
     )
+
+
+def _support(model: Any) -> str:
+    import statsmodels.api as sm
+    from statsmodels.discrete.discrete_model import BinaryModel, CountModel
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    family = getattr(model, "family", None)
+    if isinstance(model, sm.MNLogit | OrderedModel):
+        return "classes" if len(np.unique(model.endog)) > 2 else "binomial"
+    if isinstance(model, BinaryModel) or isinstance(family, sm.families.Binomial):
+        return "binomial"
+    counting = isinstance(family, sm.families.Poisson | sm.families.NegativeBinomial)
+    return "counts" if counting or isinstance(model, CountModel) else "continuous"
+
+
+def _loglik(result: Any, scaled: bool) -> float:
+    """Return the maximum of the likelihood, or refuse a fit that has none."""
+    import statsmodels.api as sm
+
+    model, loglik = result.model, np.nan
+    with contextlib.suppress(AttributeError, NotImplementedError):
+        loglik = float(result.llf)
+    if isinstance(model, sm.GLM) and not scaled and result.scale != 1:
+        raise ValueError(
+            "A quasi-likelihood fit (scale=...) has no likelihood, so no criterion can score it. "
+            "For overdispersed counts, fit a negative binomial."
+        )
+    if not np.isfinite(loglik) or isinstance(model, sm.GEE | sm.QuantReg):
+        raise ValueError(
+            f"A fit of {type(model).__name__} has no likelihood, so no criterion can score it."
+        )
+    if isinstance(model, sm.GLM) and scaled:  # statsmodels takes the scale from the residuals
+        start = np.log(result.scale)
+        found = minimize_scalar(
+            lambda log_scale: -model.loglike(result.params, np.exp(log_scale)), (start - 0.1, start)
+        )
+        return -float(found.fun)
+    return loglik
 
 
 def _complexity(result: Any, scaled: bool) -> float:
@@ -147,7 +183,9 @@ def _complexity(result: Any, scaled: bool) -> float:
 
     model, X = result.model, result.model.exog
     plain = (sm.OLS, sm.GLM, sm.Logit, sm.Probit, sm.Poisson, sm.NegativeBinomial)
-    if type(model) not in plain or np.linalg.matrix_rank(X) < X.shape[1]:
+    if type(model) not in plain or result.normalized_cov_params is None:
+        return np.nan
+    if np.linalg.matrix_rank(X) < X.shape[1]:
         return np.nan
     to_standard = np.eye(np.size(result.params))
     to_standard[: X.shape[1], : X.shape[1]] = np.linalg.lstsq(_standardised(model), X)[0]

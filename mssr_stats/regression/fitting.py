@@ -10,6 +10,7 @@ from scipy.special import gammaln
 from mssr_stats.criteria import FORMULAS, Statistics, complexity
 from mssr_stats.formula.columns import Floats
 from mssr_stats.regression import newton
+from mssr_stats.regression.folds import Folds
 from mssr_stats.regression.least_squares import fit_least_squares
 from mssr_stats.regression.problem import Problem, tiled
 from mssr_stats.runtime import thread_map
@@ -77,7 +78,7 @@ class Fitter:
     Attributes:
         weights: How often each row counts.
         raw: Whether ICOMP is measured on the formula's own columns, and not standardised ones.
-        folds: Each row's fold of cross-validation, if there is one.
+        folds: Those of cross-validation, if there is one.
         held: The weights of the rows that score a fold's fits.
         resampled: Whether the rows are a bootstrap sample. It may lack a rare level, whose
             column is then ignored.
@@ -86,7 +87,7 @@ class Fitter:
     problem: Problem
     weights: Floats
     raw: bool = False
-    folds: np.ndarray | None = None
+    folds: Folds | None = None
     held: Floats | None = None
     resampled: bool = False
     n_jobs: int | None = -1
@@ -207,10 +208,9 @@ class Fitter:
 
     @cached_property
     def _by_fold(self) -> list[Self]:
-        inside = [] if self.folds is None else [self.folds == k for k in np.unique(self.folds)]
         return [
-            replace(self, weights=self.weights * ~own, held=self.weights * own, folds=None)
-            for own in inside
+            replace(self, weights=self.weights * (1 - own), held=self.weights * own, folds=None)
+            for own in (self.folds.shares() if self.folds else ())
         ]
 
     @cached_property

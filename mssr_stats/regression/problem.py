@@ -1,5 +1,6 @@
 """From a formula and a table to the arrays on which subsets are fitted."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,9 @@ from scipy.special import expit
 from mssr_stats.arguments import check_count
 from mssr_stats.formula import Design, design
 from mssr_stats.formula.centring import CentredTerms
-from mssr_stats.formula.columns import Floats, listing
+from mssr_stats.formula.columns import Floats, kind_of, listing
 from mssr_stats.formula.in_memory import as_frame
-from mssr_stats.formula.syntax import sides, split
+from mssr_stats.formula.syntax import arguments, sides, spell, split
 from mssr_stats.formula.terms import Predictors
 from mssr_stats.regression.sweep import sweep
 from mssr_stats.runtime import TooLargeError
@@ -80,7 +81,12 @@ class Problem:
         complete: Sequence[str] = (),
     ) -> "Problem":
         """Read a table, as `select_regression` says. A row also needs the `complete` columns."""
-        frame = as_frame(data)
+        frame, left = as_frame(data), sides(formula)[0]
+        distribution = re.sub("[ -]", "_", str(distribution).lower())
+        if distribution == "auto" and len(arguments(left, "cbind") or ()) == 2:
+            distribution = "binomial"  # there is one response, so these are successes and failures
+        if distribution == "auto" and len(left) == 1 and left[0].column in frame:
+            _check_levels(frame[left[0].column])
         made = design(
             formula,
             frame,
@@ -89,7 +95,7 @@ class Problem:
             complete=complete,
             resolution=None if codes else 0,
             kinds=["count"],
-            distribution=_spelt(distribution),
+            distribution=distribution,
         )
         assert made.right is not None and made.predictors is not None
         if "group" in made.auxiliary:
@@ -233,7 +239,8 @@ def terms_named(names: str | Iterable[str], predictors: Predictors) -> np.ndarra
         if listed and key(text) not in known:
             terms = split(sides("~" + text.strip().removeprefix("~"))[1], "+")
             listed = ["".join(token.text for token in tokens) for _, tokens in terms]
-        for term in listed:
+        crossed = [part for term in listed for part in _crossings(term, key(term) in known)]
+        for term in crossed:
             if key(term) not in known:
                 raise ValueError(
                     f"{term!r} is not a term of the formula. Its terms are "
@@ -243,8 +250,20 @@ def terms_named(names: str | Iterable[str], predictors: Predictors) -> np.ndarra
     return marked
 
 
-def _spelt(distribution: Any) -> str:
-    return re.sub("[ -]", "_", str(distribution).lower())
+def _crossings(term: str, known: bool) -> list[str]:
+    """Return "a", "b" and "a:b" for "a * b"."""
+    parts = [term] if known else [spell(tokens) for _, tokens in split(sides("~" + term)[1], "*")]
+    sizes = range(1, len(parts) + 1)
+    return [":".join(some) for size in sizes for some in itertools.combinations(parts, size)]
+
+
+def _check_levels(response: Any) -> None:
+    if kind_of(response) in ("text", "categorical") and (count := response.nunique()) > 2:
+        name, level = response.name, response.dropna().iloc[0]
+        raise ValueError(
+            f"The response {name!r} has {count:,} classes, and a regression takes two. Set one "
+            f"against the rest, as in I({name} == '{level}'), or use select_discriminant."
+        )
 
 
 def _independent_columns(

@@ -11,10 +11,11 @@ import pandas as pd
 
 from mssr_stats.arguments import check_choice, check_count, seed_of
 from mssr_stats.criteria import Statistics, criterion_name
-from mssr_stats.regression import plots
+from mssr_stats.regression import notes, plots
 from mssr_stats.regression.averaging import AveragedRegression, subset_weights
 from mssr_stats.regression.diagnostics import Diagnostics
 from mssr_stats.regression.fitting import OK, STATUSES, Fits, Fitter
+from mssr_stats.regression.folds import Folds
 from mssr_stats.regression.problem import DISTRIBUTIONS, Problem, terms_named
 from mssr_stats.regression.search import Found, search
 from mssr_stats.regression.stability import TermStability, term_stability
@@ -73,8 +74,8 @@ class RegressionSelection(Selection[Any]):
             criteria=criteria,
             criterion=criterion,
             title=f"{DISTRIBUTIONS[problem.distribution]} regressions: {problem.design.formula}",
-            description=_description(fitter, found, len(fits)),
-            notes=_obstacles(problem, found.fits) + _codes(problem),
+            description=notes.describe_search(fitter, found, len(fits)),
+            notes=notes.cautions(problem, found.fits),
             call=call,
         )
 
@@ -151,7 +152,9 @@ class RegressionSelection(Selection[Any]):
         problem, table = self._fitter.problem, self.coefficients(criterion)
         table["p"] = ["<0.0001" if p < 1e-4 else f"{p:.4f}" for p in table["p"]]
         name = f"{problem.design.response_names[0]} ~ {problem.label(self._subset(criterion))}"
-        return Summary(f"The winner: {name}", _scale_of_coefficients(problem), table, _P_VALUES)
+        return Summary(
+            f"The winner: {name}", notes.scale_of_coefficients(problem), table, _P_VALUES
+        )
 
     def summary(self) -> Summary:
         """Return every criterion's winner, the runners-up, and the data and search used."""
@@ -235,19 +238,16 @@ class RegressionSelection(Selection[Any]):
         blocks = super()._verdict()
         if len(blocks) == 1:
             return [*blocks, self.notes]
-        first, notes, winners, *_, leading = blocks
+        first, said, winners, *_, leading = blocks
         if not self._found.complete:  # much of the weight lies in subsets that were passed over
             leading.frame = leading.frame.drop(columns="weight")
-        position, problem = self._winner(None), self._fitter.problem
         if inexact := [name for name in _criteria(self._fitter) if name not in self.exact]:
-            notes.append(
+            said.append(
                 f"The search is not exact under {', '.join(inexact)}: those winners are the best "
                 "that adding, dropping and exchanging terms found. A larger budget may prove them."
             )
-        if self._fits.unbounded[position]:
-            notes.append(_partial_separation(problem, self._found.fits, self._subset(None)))
-        notes += Diagnostics.of(self._fitter, self._subset(None)).notes()
-        return [first, notes, winners, ICOMP_NOTE, leading]
+        said += Diagnostics.of(self._fitter, self._subset(None)).notes()
+        return [first, said, winners, ICOMP_NOTE, leading]
 
 
 def select_regression(
@@ -302,7 +302,7 @@ def select_regression(
     problem = Problem.read(formula, data, distribution, weights, force, max_terms, codes)
     folds = None
     if cv is not None or criterion == "CV":
-        folds = _folds(problem, _FOLDS if cv is None else check_count("cv", cv, 2), seed)
+        folds = Folds.of(problem, _FOLDS if cv is None else check_count("cv", cv, 2), seed)
     fitter = Fitter(problem, problem.weights, icomp_scale == "raw", folds, n_jobs=n_jobs)
     found = search(fitter, _criteria(fitter), budget)
     call = call_text(
@@ -321,23 +321,6 @@ def _criteria(fitter: Fitter) -> tuple[str, ...]:
     return CRITERIA + ("CV",) * (fitter.folds is not None)
 
 
-def _folds(problem: Problem, count: int, seed: int) -> np.ndarray:
-    """Deal the rows out in the order of the response, so that each fold spans its range."""
-    rng = np.random.default_rng(seed)
-    # Sorting by the values first makes the folds independent of the order of the rows.
-    order = np.lexsort(np.round([*problem.standardised.T], 9))[
-        rng.permutation(len(problem.weights))
-    ]
-    shares = problem.response / np.maximum(problem.trials, 1)
-    order = order[np.argsort(shares[order], kind="stable")]
-    order = order[np.argsort(problem.weights[order] == 0, kind="stable")]
-    count = min(count, len(order))
-    rounds = np.tile(np.arange(count), (-(-len(order) // count), 1))
-    folds = np.empty(len(order), np.intp)
-    folds[order] = rng.permuted(rounds, axis=1).ravel()[: len(order)]
-    return folds
-
-
 def _listed(found: Found, fitter: Fitter, criterion: str) -> Fits:
     """Return the rows of the table, best first: all subsets, or the leaders overall and by size."""
     fits = found.fits
@@ -348,68 +331,3 @@ def _listed(found: Found, fitter: Fitter, criterion: str) -> Fits:
             kept += [order[:_LEADING], order[np.unique(fits.n_params[order], return_index=True)[1]]]
         fits = fits[np.unique(np.concatenate(kept))]
     return fits[np.lexsort((fits.n_params, fits.scores(criterion, fitter.n).round(6)))]
-
-
-def _description(fitter: Fitter, found: Found, n_listed: int) -> list[str]:
-    problem = fitter.problem
-    said = ("Recording steps", "Taken as codes")  # no use here; among the notes
-    sentences = [text for text in problem.design.describe() if not text.startswith(said)]
-    if problem.design.weighted:
-        sentences.append(f"Frequency weights make N = {problem.n:,.6g}.")
-    if redundant := [name for name in problem.design.predictor_names if name not in problem.names]:
-        sentences.append(f"No rows can estimate {', '.join(redundant)}, so it is left out.")
-    if problem.forced.any():
-        sentences.append(f"Every subset has {problem.label(problem.forced)}.")
-    if problem.max_terms < len(problem.terms):
-        sentences.append(f"No subset has over {problem.max_terms} terms.")
-    if found.complete:
-        sentences.append(f"All {len(found.fits):,} subsets were fitted, so the search is exact.")
-    else:
-        proof = f" Branch and bound makes the search exact under {', '.join(found.exact)}."
-        sentences.append("There are too many subsets to fit them all." + proof * bool(found.exact))
-        sentences.append("Inclusion weights and averages come from a Gibbs sample of the subsets.")
-    if n_listed < len(found.fits):
-        sentences.append(f"The table lists the {n_listed:,} leading subsets.")
-    if fitter.folds is not None:
-        count = len(np.unique(fitter.folds))
-        sentences.append(f"CV is minus twice the held-out log-likelihood of {count:,} folds.")
-    return sentences
-
-
-def _obstacles(problem: Problem, fits: Fits) -> list[str]:
-    """Name, for each reason that bars subsets from winning, the smallest subset that it bars."""
-    notes = []
-    for status in np.unique(fits.status[fits.status != OK]):
-        barred = fits[fits.status == status]
-        smallest = problem.label(barred.subsets[barred.n_params.argmin()])
-        notes.append(
-            f"Some subsets cannot win, such as {smallest} ({STATUSES[status]}). The winner is the "
-            "best of the others."
-        )
-    return notes
-
-
-def _codes(problem: Problem) -> list[str]:
-    found = [text for text in problem.design.describe() if text.startswith("Taken as codes")]
-    return [f"{text} If those are measurements, pass codes=False." for text in found]
-
-
-def _partial_separation(problem: Problem, fits: Fits, winner: np.ndarray) -> str:
-    within = fits[fits.unbounded & ~(fits.subsets & ~winner).any(axis=1)]
-    return (
-        f"Under {problem.label(within.subsets[within.n_params.argmin()])}, some rows are predicted "
-        "with certainty (partial separation), as when a level has no events. The likelihood is "
-        "sound, but a coefficient is infinite, so ignore its size and error. ICOMP is undefined."
-    )
-
-
-def _scale_of_coefficients(problem: Problem) -> str:
-    response = problem.design.left.variables[0]
-    if problem.distribution == "binomial":
-        event = (
-            "a success" if response.levels is None else f"{response.name} = {response.levels[1]}"
-        )
-        return f"The coefficients are on the scale of the log odds of {event}."
-    return "The coefficients are on the scale of the log mean." * (
-        problem.distribution != "gaussian"
-    )

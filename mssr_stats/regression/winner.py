@@ -1,53 +1,95 @@
-"""One subset as a result of statsmodels."""
+"""One subset as a result of statsmodels.
+
+statsmodels would read new tables by running the formula as Python. These thin subclasses read them
+by our formula instead, in refits too, and tell `anova_lm` which columns make up each term.
+"""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.discrete.discrete_model import NegativeBinomial, NegativeBinomialResultsWrapper
-from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM, GLMResultsWrapper
-from statsmodels.regression.linear_model import OLS, RegressionResultsWrapper
+import patsy
+from statsmodels.base.data import PandasData
+from statsmodels.discrete import discrete_model
+from statsmodels.genmod import families, generalized_linear_model
+from statsmodels.regression import linear_model
 from statsmodels.tools.sm_exceptions import ModelWarning
 
 from mssr_stats.regression.fitting import Fitter
 from mssr_stats.regression.new_rows import NewRows
 
 
-class _ReadsTables:
-    """Lets a result predict from a table, by our formula and not by one that statsmodels runs.
+@dataclass(frozen=True)
+class ChosenTerms:
+    """What a model of statsmodels is told of its subset.
 
     Attributes:
-        terms: The names of its terms.
-        new_rows: What reads a new table.
-        n_params: Its parameters, as the criteria count them.
+        variables: For each term's name, the names of its variables.
+        owners: The position of each column's term, or -1 for the intercept.
+        n_params: The parameters, as the criteria count them.
         complexity: ICOMP's C1 on the standardised design.
-        added_offset: The offset that a linear model's response was reduced by.
+        subtracted: The offset that a linear model's response was reduced by, if any.
     """
 
-    terms: list[str]
     new_rows: NewRows
+    variables: dict[str, list[str]]
+    owners: np.ndarray
     n_params: int
     complexity: float
-    added_offset: Any = None
+    subtracted: np.ndarray | None
+
+
+class _TermData(PandasData):
+    """A model's data, with the description of its terms that a formula would have left."""
+
+    chosen: ChosenTerms
+
+    @property
+    def design_info(self) -> Any:
+        info, owners = patsy.DesignInfo(self.chosen.new_rows.names), self.chosen.owners
+        variables = [*self.chosen.variables.values(), []]  # the intercept has none
+        info.term_slices = {}
+        for owner in dict.fromkeys(owners):
+            term = patsy.Term([patsy.LookupFactor(name) for name in variables[owner]])
+            columns = np.flatnonzero(owners == owner).tolist()
+            info.term_slices[term] = slice(columns[0], columns[-1] + 1)
+        info.term_name_slices = {term.name(): span for term, span in info.term_slices.items()}
+        return info
+
+    model_spec = design_info  # its name from statsmodels 0.15 on
+
+
+class _ReadsTables:
+    """The results of a subset's model, which predict from a table."""
+
     _results: Any
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the model's terms."""
+        return list(self._chosen.variables)
+
+    @property
+    def _chosen(self) -> ChosenTerms:
+        return self._results.model.data.chosen
 
     def predict(self, exog: Any = None, **options: Any) -> Any:
         """Return the expected response for each row of a table, or for the rows of the fit."""
         if exog is None:
-            fitted = pd.Series(
-                self._results.predict(**options), self._results.model.data.row_labels
+            rows, offset = self._results.model.data.row_labels, self._chosen.subtracted
+            return pd.Series(self._results.predict(**options), rows) + (
+                0.0 if offset is None else offset
             )
-            return fitted if self.added_offset is None else fitted + self.added_offset
         matrix, offset = self._arguments(exog, options)
         return self._results.predict(matrix, **options) + offset
 
     def get_prediction(self, exog: Any = None, **options: Any) -> Any:
         """Return predictions with their errors and intervals; see its `summary_frame`."""
-        if exog is None:
-            return self._results.get_prediction(**options)
-        matrix, offset = self._arguments(exog, options)
+        matrix, offset = None, self._chosen.subtracted
+        if exog is not None:
+            matrix, offset = self._arguments(exog, options)
         found = self._results.get_prediction(matrix, **options)
         if np.any(offset):
             found.predicted = found.predicted + offset
@@ -55,28 +97,61 @@ class _ReadsTables:
 
     def _arguments(self, table: Any, options: dict[str, Any]) -> tuple[Any, Any]:
         """Return the design, and an offset that the model cannot take among its `options`."""
-        names = self.new_rows.names
-        if isinstance(table, np.ndarray) and table.shape[-1] == len(names):
+        new_rows = self._chosen.new_rows
+        if isinstance(table, np.ndarray) and table.shape[-1] == len(new_rows.names):
             return table, 0.0  # the design itself, as statsmodels' own functions pass it
-        matrix, offset = self.new_rows.read(table)
-        if offset is None:
-            return matrix, 0.0
-        if isinstance(self._results.model, OLS):
+        matrix, offset = new_rows.read(table)
+        if self._chosen.subtracted is not None:
             return matrix, offset
-        options.setdefault("offset", offset)
+        if offset is not None:
+            options.setdefault("offset", offset)
         return matrix, 0.0
 
 
-class LinearResults(_ReadsTables, RegressionResultsWrapper):
-    """The results of `statsmodels.OLS`."""
+class LinearResults(_ReadsTables, linear_model.RegressionResultsWrapper):
+    """The results of `OLS`."""
+
+    def get_robustcov_results(self, *arguments: Any, **options: Any) -> "LinearResults":
+        """Return the results with a robust covariance."""
+        return LinearResults(self._results.get_robustcov_results(*arguments, **options))
 
 
-class GeneralisedResults(_ReadsTables, GLMResultsWrapper):
-    """The results of `statsmodels.GLM`."""
+class GeneralisedResults(_ReadsTables, generalized_linear_model.GLMResultsWrapper):
+    """The results of `GLM`."""
 
 
-class NegativeBinomialResults(_ReadsTables, NegativeBinomialResultsWrapper):
-    """The results of `statsmodels.NegativeBinomial`."""
+class NegativeBinomialResults(_ReadsTables, discrete_model.NegativeBinomialResultsWrapper):
+    """The results of `NegativeBinomial`."""
+
+
+class _Refits:
+    """A model whose every fit predicts from a table."""
+
+    wrapper: type
+    data: Any
+
+    def fit(self, *arguments: Any, **options: Any) -> Any:
+        """Fit the model, as statsmodels does."""
+        fitted = super().fit(*arguments, **options)  # type: ignore[misc]
+        return self.wrapper(fitted._results) if isinstance(self.data, _TermData) else fitted
+
+
+class OLS(_Refits, linear_model.OLS):
+    """Ordinary least squares."""
+
+    wrapper = LinearResults
+
+
+class GLM(_Refits, generalized_linear_model.GLM):
+    """A generalised linear model."""
+
+    wrapper = GeneralisedResults
+
+
+class NegativeBinomial(_Refits, discrete_model.NegativeBinomial):
+    """A negative binomial regression with a fitted dispersion."""
+
+    wrapper = NegativeBinomialResults
 
 
 def fit_statsmodels(fitter: Fitter, subset: np.ndarray) -> Any:
@@ -90,30 +165,37 @@ def fit_statsmodels(fitter: Fitter, subset: np.ndarray) -> Any:
     index, name = made.index[used], made.response_names[0]
     X = pd.DataFrame(made.predictors[np.ix_(used, problem.columns[chosen])], index, new_rows.names)
     y: Any = pd.Series(problem.response[used], index, name=name)
-    offset = None if made.offset is None else made.offset[used]
+    offset, subtracted = None if made.offset is None else made.offset[used], None
     coefficients, _, (alpha,) = fitter.estimates(subset[None])
     start = (problem.to_plain @ coefficients[0])[chosen]
+    model: Any
+    if problem.distribution == "gaussian" and made.weights is None:
+        model, subtracted = OLS(y if offset is None else y - offset, X), offset
+        options: dict[str, Any] = {"method": "qr"}
+    elif problem.distribution == "negative_binomial" and made.weights is None and alpha:
+        model = NegativeBinomial(y, X, offset=offset)
+        options = {"start_params": np.r_[start, alpha], "method": "newton", "disp": False}
+    else:
+        if made.trials is not None:
+            y = pd.DataFrame({name: y, "failures": made.trials[used] - y})
+        weights = None if made.weights is None else made.weights[used]
+        model = GLM(y, X, _family(problem.distribution, alpha), offset, freq_weights=weights)
+        options = {"start_params": start}
+    standard, right = Fitter(problem, fitter.weights).fit(subset[None]), new_rows.spec.right
+    assert right is not None
+    variables = [[right.variables[alias].name for alias in t.split(":")] for t in right.terms]
+    model.data.__class__ = _TermData
+    model.data.chosen = ChosenTerms(
+        new_rows,
+        dict(zip(right.term_names, variables, strict=True)),
+        np.r_[np.cumsum(subset) - 1, -1][problem.owners[chosen]],
+        int(standard.n_params[0]),
+        float(standard.complexity[0]),
+        subtracted,
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ModelWarning)  # the selection's notes name such causes
-        if problem.distribution == "gaussian" and made.weights is None:
-            model = OLS(y if offset is None else y - offset, X)
-            result: Any = LinearResults(model.fit(method="qr")._results)
-            result.added_offset = offset
-        elif problem.distribution == "negative_binomial" and made.weights is None and alpha:
-            model = NegativeBinomial(y, X, offset=offset)
-            fitted = model.fit(np.r_[start, alpha], method="newton", maxiter=5, disp=False)
-            result = NegativeBinomialResults(fitted._results)
-        else:
-            if made.trials is not None:
-                y = pd.DataFrame({name: y, "failures": made.trials[used] - y})
-            weights = None if made.weights is None else made.weights[used]
-            model = GLM(y, X, _family(problem.distribution, alpha), offset, freq_weights=weights)
-            result = GeneralisedResults(model.fit(start)._results)
-    standard = Fitter(problem, fitter.weights).fit(subset[None])
-    result.terms = [term for term, inside in zip(problem.terms, subset, strict=True) if inside]
-    result.new_rows, result.n_params = new_rows, int(standard.n_params[0])
-    result.complexity = float(standard.complexity[0])
-    return result
+        return model.fit(**options)
 
 
 def _family(distribution: str, alpha: float) -> Any:

@@ -26,9 +26,9 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
 
 def write_table(
-    frame: pd.DataFrame,
+    frame: pd.DataFrame | pd.Series,
     path: str | os.PathLike[str],
-    index: bool = False,
+    index: bool | None = None,
     inputs: Iterable[object] = (),
 ) -> None:
     """Write CSV, TSV, xlsx, Parquet, LaTeX or Markdown, by the suffix, whole or not at all.
@@ -36,8 +36,10 @@ def write_table(
     Text such as `=1+1` stays text: xlsx cells are typed as text, and in CSV and TSV it gets a
     leading apostrophe, which `read_table` removes. No file among `inputs` is overwritten.
     LaTeX (`.tex`) and Markdown (`.md`) are for readers, so their numbers are rounded.
+    The index is written if it has a name, as the terms of a table of estimates do.
     """
-    suffix = Path(path).suffix.lower()
+    suffix, frame = Path(path).suffix.lower(), pd.DataFrame(frame)
+    index = any(frame.index.names) if index is None else index
     names = [" ".join(map(str, n)).strip() if isinstance(n, tuple) else str(n) for n in frame]
     frame = frame.set_axis(names, axis=1)
     if index and suffix != ".parquet":

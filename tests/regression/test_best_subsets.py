@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -121,7 +122,7 @@ def test_cross_validation_equals_refitting(distribution):
     name = RESPONSES[distribution]
     sel = ms.select_regression(f"{name} ~ a + g", TABLE, distribution, cv=3)
     X, y, total = design(TABLE, ["a", "g"], False), TABLE[name].to_numpy(float), 0
-    for held in (sel._fitter.folds == fold for fold in range(3)):
+    for held in (share > 0 for share in sel._fitter.folds.shares()):
         params = by_statsmodels(distribution, y[~held], X[~held]).params
         total += by_statsmodels(distribution, y[held], X[held]).model.loglike(params)
     assert sel.table.set_index("terms").loc["a + g", "CV"] == pytest.approx(-2 * total)
@@ -203,7 +204,7 @@ def test_frequency_weights_equal_repeated_rows(distribution):
 
 
 def test_successes_of_several_trials_are_binomial():
-    sel = ms.select_regression("cbind(won, 6 - won + 0 * t) ~ a + b", TABLE)
+    sel = ms.select_regression("cbind(won, lost) ~ a + b", TABLE.assign(lost=6 - TABLE["won"]))
     direct = by_statsmodels(
         "binomial", np.c_[TABLE["won"], 6 - TABLE["won"]], design(TABLE, "a", 0)
     )
@@ -229,6 +230,31 @@ def test_the_winner_predicts_from_its_own_columns():
     line = ms.select_regression("y ~ a + offset(t)", TABLE)["a"]
     assert_allclose(line.predict(new), line.params @ np.c_[[1, 1], new["a"]].T + new["t"])
     assert_allclose(line.get_prediction(new).summary_frame()["mean"], line.predict(new))
+
+
+def test_the_winner_serves_statsmodels_own_functions():
+    fit = ms.select_regression("y ~ a * g + log(t)", TABLE)["a * g + log(t)"]
+    direct = smf.ols("y ~ a * g + np.log(t)", TABLE).fit()
+    assert_allclose(*(sorted(sm.stats.anova_lm(f, typ=2)["sum_sq"]) for f in (fit, direct)))
+    assert_allclose(*(sorted(f.wald_test_terms(scalar=True).statistic) for f in (fit, direct)))
+    for robust in (fit.model.fit(cov_type="HC3"), fit.get_robustcov_results("HC3")):
+        assert_allclose(robust.predict(TABLE), direct.predict(TABLE))
+        assert robust.bse["a"] == pytest.approx(direct.HC3_se["a"])
+
+
+def test_cross_validation_splits_the_copies_of_a_weighted_row():
+    cells = TABLE.value_counts(["yes", "g"]).reset_index()
+    weighted = ms.select_regression("yes ~ g", cells, weights="count", cv=len(TABLE))
+    assert_allclose(
+        weighted.table["CV"], ms.select_regression("yes ~ g", TABLE, cv=150).table["CV"]
+    )
+
+
+def test_the_dot_takes_bands_as_a_factor_and_passes_over_a_constant():
+    bands = TABLE["g"].map({"u": "<25", "v": "25-29", "w": ">29"})
+    sel = ms.select_regression("n ~ .", TABLE[["n"]].assign(age=bands, site=1.0))
+    assert sel.terms == ["age"] and sel.table["n_params"].max() == 4
+    assert "write count(n)" in sel.summary()
 
 
 def test_forced_terms_bring_their_margins_and_all_subsets_share_their_rows():
@@ -303,7 +329,8 @@ def test_more_terms_than_rows_need_a_limit():
         ("y ~ a", {"distribution": "gamma"}, "distribution is 'gamma'"),
         ("y ~ a + I(0 * b)", {}, "is constant"),
         ("y ~ a | g", {}, "select_mixture"),
-        ("cbind(y, b) ~ a", {}, "one response"),
+        ("y + b ~ a", {}, "one response"),
+        ("g ~ a", {}, "3 classes"),
         ("y ~ a + b", {"force": "a + b", "max_terms": 1}, "Raise max_terms"),
     ],
 )

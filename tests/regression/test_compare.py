@@ -66,6 +66,20 @@ def test_different_observations_are_refused(other, rows, cause):
         ms.compare([first, smf.ols(other, MEUSE.iloc[rows][:154]).fit()])
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_only_maxima_of_likelihoods_compete():
+    gamma = smf.glm("zinc ~ 1", MEUSE, family=sm.families.Gamma(sm.families.links.Log())).fit()
+    direct = stats.gamma.logpdf(MEUSE["zinc"], *stats.gamma.fit(MEUSE["zinc"], floc=0)).sum()
+    assert ms.compare([gamma]).table["loglik"][0] == pytest.approx(direct)
+    poisson = smf.glm("ftv ~ age", BIRTHS, family=sm.families.Poisson())
+    early = smf.negativebinomial("ftv ~ age", BIRTHS).fit(maxiter=1, disp=False)
+    table = ms.compare([poisson.fit(), early]).table
+    assert table["status"].tolist() == ["ok", "the fit did not converge"]
+    assert table["model"].tolist() == ["ftv ~ age (Poisson)", "ftv ~ age (NegativeBinomial)"]
+    with pytest.raises(ValueError, match="quasi-likelihood"):
+        ms.compare([poisson.fit(scale="X2")])
+
+
 def test_the_order_of_the_rows_does_not_matter():
     fits = [smf.ols("zinc ~ dist", table).fit() for table in (MEUSE, MEUSE[::-1])]
     assert_allclose(*ms.compare(fits).table["SBC"])
@@ -83,7 +97,7 @@ def test_densities_without_a_common_scale_are_refused():
 @pytest.mark.filterwarnings("ignore")
 def test_reml_fits_need_the_same_trend():
     def mixed(formula, reml):
-        return smf.mixedlm(formula, BIRTHS, groups=BIRTHS["race"]).fit(reml=reml)
+        return smf.mixedlm(formula, BIRTHS, groups=BIRTHS["race"]).fit(reml=reml, method="powell")
 
     with pytest.raises(ValueError, match="REML"):
         ms.compare([mixed("bwt ~ 1", True), mixed("bwt ~ lwt", True)])

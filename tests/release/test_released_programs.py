@@ -60,7 +60,8 @@ def readers_files(code, monkeypatch, request):
     if "tcp://scheduler" in code:
         import distributed
 
-        client = distributed.Client(processes=False, host="127.0.0.1", dashboard_address=None)
+        local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+        client = distributed.Client(processes=False, **local)
         request.addfinalizer(client.close)
         monkeypatch.setattr(distributed, "Client", lambda address: client)
     return given
