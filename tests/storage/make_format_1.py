@@ -19,7 +19,12 @@ def zinc(data):
     return ms.kriging("log(zinc) ~ sqrt(dist)", data, coords=("x", "y"), model=["Exponential"])
 
 
+def low_weights(data):
+    return ms.select_regression("low ~ log(lwt) + race * smoke", data, criterion="AIC").average()
+
+
 MODELS = {
+    "average": Case(low_weights, lambda: ms.datasets.load("birthwt")),
     "mixture": CASES["noise_and_gaps"],
     "regression": CASES["transforms"],
     "mixing": CASES["mixing"],
