@@ -60,7 +60,11 @@ def variants_of(
 
 
 def fit_variants(
-    table: Table, variants: Sequence[Variant], sizes: Sequence[int], n_jobs: int | None
+    table: Table,
+    variants: Sequence[Variant],
+    sizes: Sequence[int],
+    n_jobs: int | None,
+    label: str | None = "Candidates",
 ) -> list[tuple[pd.DataFrame, list[Mixture | str]]]:
     """Return each block's table of candidates and their fits, as `fit_grid` does.
 
@@ -70,7 +74,7 @@ def fit_variants(
     problems = [Problem(table, variant.options) for variant in variants]  # which may refuse
     for variant, problem in zip(variants, problems, strict=True):
         shape, factors = variant.options.shape, variant.options.factors
-        scores, fits = fit_grid(problem, sizes, variant.families, n_jobs, "Candidates")
+        scores, fits = fit_grid(problem, sizes, variant.families, n_jobs, label)
         for simpler in _SIMPLER.get(shape, ()):
             if (simpler, factors) in found:
                 pairs = zip(fits, found[simpler, factors][1], strict=True)

@@ -154,3 +154,13 @@ def test_bad_input_names_its_cause(selection):
         ms.criterion_stability(selection, method="jackknife")
     with pytest.raises(ValueError, match="n_replicates"):
         ms.criterion_stability(selection, 0)
+
+
+def test_shapes_are_counted_apart():
+    rng = np.random.default_rng(0)
+    data = {"x": np.r_[rng.standard_t(2.5, 300), 15 + rng.standard_t(2.5, 200)]}
+    sel = ms.select_mixture("~ x", data, [1, 2], "V", shapes=["gaussian", "t"], cv=2)
+    winner = ms.criterion_stability(sel, 50).table.loc["SBC"]
+    assert winner["family"] != "V" and winner["same_model"] > 0.9
+    study = ms.criterion_study(sel, n_replicates=2)
+    assert study.family == winner["family"] and study.table.loc[(500, "SBC"), "right_model"] == 1

@@ -8,6 +8,7 @@ an estimate, whose sum of squares is the estimate's variance.
 """
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,7 @@ class Assignment:
     """The n units of a fit (its rows, or their groups) with their K classes.
 
     Attributes:
+        classes: The components' numbers, and the noise's if it holds any rows.
         method: "modal" gives a unit to its likeliest class, "proportional" to each in proportion.
         probabilities: Shape (n, K).
         assigned: Each unit's share in each class, shape (n, K).
@@ -79,6 +81,7 @@ class Assignment:
         notes: Cautions, as sentences.
     """
 
+    classes: list[int]
     method: str
     probabilities: np.ndarray
     assigned: np.ndarray
@@ -95,14 +98,15 @@ class Assignment:
     ) -> "Assignment":
         """Assign the units of a fit, whose rows all have a positive weight."""
         check_choice("assignment", method, ASSIGNMENTS)
-        if len(mixture.shares) < 2 or mixture.status != "ok":
+        if mixture.n_components < 2 or mixture.status != "ok":
             cause = (
                 "has one component" if mixture.status == "ok" else f"is unsound: {mixture.status}"
             )
             raise ValueError(f"This fit {cause}. Comparing classes needs a sound fit with several.")
         table, notes = data.table, []
         probabilities, weights = unit_probabilities(mixture, table), table.unit_weights
-        assigned, k = probabilities, probabilities.shape[1]
+        k = len(mixture.shares) - (mixture.has_noise and weights @ probabilities[:, -1] < 0.5)
+        assigned = probabilities = probabilities[:, :k]
         if method == "modal":
             assigned = np.eye(k)[probabilities.argmax(axis=1)]
         if (entropy := relative_entropy(probabilities, weights)) < _POOR_ENTROPY:
@@ -120,7 +124,7 @@ class Assignment:
                 "estimates as known, and are somewhat too small."
             )
         fields = (probabilities, assigned, weights, included, data.survey, slopes, influence)
-        found = cls(method, *fields, notes)
+        found = cls(class_labels(mixture)[:k], method, *fields, notes)
         sizes = found.joint.sum(axis=1, keepdims=True)
         if (
             np.linalg.svd(found.joint / np.maximum(sizes, 1e-300))[1][-1] < _DISTINCT
@@ -157,9 +161,13 @@ class Assignment:
 
     def describe(self) -> str:
         """Return a sentence on the assignment and on the errors."""
-        how = "its likeliest class" if self.method == "modal" else "each class by its probability"
+        how = (
+            "the likeliest class"
+            if self.method == "modal"
+            else "all classes by their probabilities"
+        )
         return (
-            f"Each row is assigned to {how}, and the entropy is "
+            f"Everybody is assigned to {how}, and the entropy is "
             f"{relative_entropy(self.probabilities, self.weights):.2f}. The estimates are "
             "corrected for wrong assignments, and their standard errors also allow for the "
             "mixture having been estimated."
@@ -204,7 +212,7 @@ def _first_step(fit: Replicator, assigned: np.ndarray) -> tuple[np.ndarray, np.n
     require_memory(24 * n * curvature.size, "The first step's influence", "Use fewer rows.")
     scores, slopes = np.zeros((n, curvature.size)), np.zeros((k, k, curvature.size))
     probabilities = []
-    for c, (places, score, own) in enumerate(curvature.component_scores(fit.table)):
+    for c, (places, score, own) in enumerate(islice(curvature.component_scores(fit.table), k)):
         scores[:, places] += own[:, None] * score
         slopes[c][:, places] = (assigned.T * own) @ score
         probabilities.append(own)

@@ -38,11 +38,10 @@ class Distal(Result):
         values: np.ndarray,
         levels: list[str] | None,
         assignment: Assignment,
-        classes: list[int],
         level: float,
         call: str,
     ) -> None:
-        self.outcome, self.level, self.call = outcome, level, call
+        self.outcome, self.level, self.call, classes = outcome, level, call, assignment.classes
         self.notes, self._method = list(assignment.notes), assignment.describe()
         if n_missing := np.count_nonzero(~assignment.included):
             self.notes.append(f"{outcome!r} is missing for {n_missing:,}, who are left out.")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from mssr_stats.arguments import check_choice
 from mssr_stats.mixture.latent.assignment import Assignment, wald_test
 from mssr_stats.mixture.mixing import log_shares
 from mssr_stats.mixture.parts.coordinates import Basis
@@ -38,11 +39,11 @@ class Membership(Result):
         names: list[str],
         terms: dict[str, np.ndarray],
         assignment: Assignment,
-        classes: list[int],
         reference: int,
         level: float,
         call: str,
     ) -> None:
+        check_choice("reference", reference, classes := assignment.classes)
         self.reference, self.level, self.call = reference, level, call
         self.notes, self._method = list(assignment.notes), assignment.describe()
         if n_missing := np.count_nonzero(~assignment.included):

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mssr_stats.arguments import check_choice, check_level
+from mssr_stats.arguments import check_level
 from mssr_stats.formula import design, syntax
 from mssr_stats.formula.columns import listing
 from mssr_stats.formula.variables import Variable, columns_of
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.latent.assignment import Assignment, class_labels, per_unit
+from mssr_stats.mixture.latent.assignment import Assignment, per_unit
 from mssr_stats.mixture.latent.distal import Distal, outcome_values
 from mssr_stats.mixture.latent.membership import Membership
 from mssr_stats.mixture.options import Options
@@ -37,7 +37,7 @@ def distal(fit: Fitted, outcome: Any, frame: pd.DataFrame, method: str, level: f
     values = per_unit(values, data.table, repr(outcome))
     assignment = Assignment.of(mixture, data, options, method, ~np.isnan(values[:, 0]))
     call = f"fit.distal({outcome!r}, data, assignment={method!r}, level={check_level(level)})"
-    return Distal(outcome, values, levels, assignment, class_labels(mixture), level, call)
+    return Distal(outcome, values, levels, assignment, level, call)
 
 
 def membership(
@@ -50,7 +50,6 @@ def membership(
             f"This fit's classes already follow {data.mixing.formula}, and its summary has their "
             "log odds. For a three-step analysis, fit it without `mixing`."
         )
-    check_choice("reference", reference, classes := class_labels(mixture))
     data, frame = _counted_rows(data, frame)
     inside = [*columns_of(data.design.left.variables), *data.design.predictor_columns]
     if "." in [token.text for token in syntax.sides(formula)[1]]:
@@ -68,7 +67,7 @@ def membership(
     terms = {name: owners == position for position, name in enumerate(made.right.term_names)}
     settings = f"{reference=}, assignment={method!r}, level={check_level(level)}"
     call = f"fit.membership({formula!r}, data, {settings})"
-    about = (made.predictor_names, terms, assignment, classes, reference, level, call)
+    about = (made.predictor_names, terms, assignment, reference, level, call)
     return Membership(covariates, *about)
 
 

@@ -11,11 +11,13 @@ from mssr_stats.arguments import check_choice, seed_of
 from mssr_stats.mixture.cross_validation import Fold, fit_folds, log_density
 from mssr_stats.mixture.resampling import Observations, estimable, without_replacement
 from mssr_stats.mixture.select import MixtureSelection
+from mssr_stats.mixture.shape_grid import options_of
 from mssr_stats.mixture.studies.winners import (
     CandidateGrid,
     ReplicateWinners,
     agreement,
     check_replicates,
+    family_label,
     percentages,
     standard_error,
 )
@@ -54,10 +56,11 @@ class CriterionStability(ReplicateWinners):
         self.grid, self.inputs = CandidateGrid.of(selection), selection.inputs
         self.n_replicates = choices["replicate"].nunique()
         self.title = f"Stability of the winners: {selection.data.design.formula}"
-        rows = {
-            name: self._row(choices[choices["criterion"] == name], family, size)
-            for name, family, size in selection.winners[["family", "n_components"]].itertuples()
-        }
+        rows = {}
+        for name, winner in selection.winners.iterrows():
+            family = family_label(options_of(winner, selection.options), winner["family"])
+            own = choices[choices["criterion"] == name]
+            rows[name] = self._row(own, family, winner["n_components"])
         table = pd.DataFrame.from_dict(rows, "index").rename_axis("criterion")
         self.table = table.astype({"rival_n_components": "Int64"})
 
@@ -208,8 +211,13 @@ def _rescored(
     n_params = selection.table["n_params"].to_numpy()[usable]
     folds = []
     if grid.cv is not None:
-        fitted = fit_folds(data, grid.options, grid.sizes, grid.families, grid.cv, n_jobs)
-        folds = [Fold(fold.held, [fold.mixtures[at] for at in usable]) for fold in fitted]
+        blocks = [
+            fit_folds(data, v.options, grid.sizes, v.families, grid.cv, n_jobs)
+            for v in grid.variants
+        ]
+        for own in zip(*blocks, strict=True):  # every block is dealt the same folds
+            fitted = [mixture for fold in own for mixture in fold.mixtures]
+            folds.append(Fold(own[0].held, [fitted[at] for at in usable]))
     mixtures = [selection.mixtures[at] for at in usable]
     # A multinomial draw splits into the totals of blocks of rows, and a draw within each block.
     starts = np.arange(0, len(data.counts), _JOB_ROWS)

@@ -14,10 +14,10 @@ from mssr_stats.mixture.candidates import component_range, listed
 from mssr_stats.mixture.cross_validation import log_density
 from mssr_stats.mixture.families import describe_family, simplest
 from mssr_stats.mixture.options import MAX_COMPONENTS
-from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import fit_call
 from mssr_stats.mixture.resampling import Observations, estimable
 from mssr_stats.mixture.select import MixtureSelection
+from mssr_stats.mixture.shape_grid import variants_of
 from mssr_stats.mixture.studies import plots as study_plots
 from mssr_stats.mixture.studies.truth import Truth
 from mssr_stats.mixture.studies.winners import (
@@ -25,9 +25,11 @@ from mssr_stats.mixture.studies.winners import (
     ReplicateWinners,
     agreement,
     check_replicates,
+    family_label,
     percentages,
     standard_error,
 )
+from mssr_stats.mixture.views.summaries import parameter_tables
 from mssr_stats.report import Picture, Section, Summary, Table, call_text
 from mssr_stats.runtime import job_map, require_memory
 
@@ -53,7 +55,8 @@ class CriterionStudy(ReplicateWinners):
 
     def __init__(self, choices: pd.DataFrame, truth: Truth, grid: CandidateGrid, call: str) -> None:
         self.choices, self.truth, self.grid, self.call = choices, truth, grid, call
-        self.family, self.n_components = truth.family, truth.mixture.n_components
+        self.family = family_label(truth.options, truth.family)
+        self.n_components = truth.mixture.n_components
         self.n_replicates = choices["replicate"].nunique()
         plural = "s" * (self.n_components > 1)
         self.title = f"Criterion study: {self.family} with {self.n_components} component{plural}"
@@ -152,7 +155,7 @@ class CriterionStudy(ReplicateWinners):
     def _design(self) -> list[str]:
         space, k = self.truth.mixture.coordinates, self.n_components
         sentences = [
-            f"The truth is {self.family} ({describe_family(self.family)}) with K = {k}"
+            f"The truth is {self.family} ({describe_family(self.truth.family)}) with K = {k}"
             f"{' and noise' * (space.noise is not None)}, in {len(self.truth.names)} variable(s).",
             f"{self.n_replicates:,} samples were drawn at each size.",
             self.grid.describe(),
@@ -185,8 +188,13 @@ class CriterionStudy(ReplicateWinners):
         found = f"At n = {n}, the true model is found most often by {first} ({shares.max():.0%})."
         return found if best.sum() == len(self.grid.criteria) else f"{found} {rest}"
 
-    def _truth_tables(self) -> list[Table]:
+    def _truth_tables(self) -> list[Any]:
         mixture, names = self.truth.mixture, self.truth.names
+        if (data := self.truth.data) is not None and (
+            any(data.table.kinds) or self.family != mixture.family
+        ):
+            weights = pd.DataFrame({"weight": mixture.shares}).rename_axis("component")
+            return [Table(weights, "Weights"), *parameter_tables(mixture, data)]
         components = pd.RangeIndex(self.n_components, name="component")
         means = pd.DataFrame(mixture.means, components, [f"mean {name}" for name in names])
         means.insert(0, "weight", mixture.shares[: self.n_components])
@@ -245,10 +253,12 @@ def criterion_study(
     given = {"noise": noise, "prior": prior, "icomp_scale": icomp_scale, "n_init": n_init}
     settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     largest = min(known.mixture.n_components + _SPARE_COMPONENTS, MAX_COMPONENTS)
+    tried = [known.options]
     if lent is not None:
         n_components = lent.sizes if n_components is None else n_components
-        families = lent.families if families is None else families
-        cv = lent.cv if cv is None else cv
+        families = truth.table["family"].unique().tolist() if families is None else families
+        cv, tried = lent.cv if cv is None else cv, [variant.options for variant in lent.variants]
+    shapes, factors = {own.shape for own in tried}, {own.factors for own in tried} - {None}
     sizes = known.n if sample_sizes is None else sample_sizes
     if not (lengths := sorted({check_count("A sample size", size, 2) for size in listed(sizes)})):
         raise ValueError(f"sample_sizes is {sizes!r}. Give a number of rows, or several.")
@@ -258,8 +268,9 @@ def criterion_study(
         component_range(
             range(1, largest + 1) if n_components is None else n_components, lengths[0]
         ),
-        list(families_of(known.table, families)),
-        replace(known.options, **settings),
+        variants_of(
+            known.table, replace(known.options, **settings), families, shapes, factors or None
+        ),
         cv if cv is None else check_count("cv", cv, 2),
     )
     count, seed = check_replicates(n_replicates), seed_of(random_state)
@@ -270,9 +281,10 @@ def criterion_study(
         winners, divergences = map(np.array, zip(*results[position :: len(lengths)], strict=True))
         parts.append(grid.choices(winners).assign(divergence=divergences.ravel()))
         parts[-1].insert(0, "n", n)
+    codes = [name for variant in grid.variants for name in variant.families]
     named: dict[str, Any] = {
         "n_components": grid.sizes,
-        "families": None if families is None else grid.families,
+        "families": None if families is None else list(dict.fromkeys(codes)),
     }
     named |= {"true_family": true_family, "cv": cv, **settings, "random_state": seed}
     call = "study = " + call_text(criterion_study, "truth", str(lengths), str(count), **named)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import EQUAL, IDENTITY, count_parameters, family_names, rules
 from mssr_stats.mixture.fitted import Mixture, gaussian_mixture
 from mssr_stats.mixture.options import Options, check_components
@@ -28,6 +29,7 @@ class Truth:
         options: The settings of the fit that gave it, or the defaults.
         n: The size of that fit's sample; None for a mixture given by its parameters.
         names: The variables.
+        data: The rows and columns of the fit, if there was one.
     """
 
     mixture: Mixture
@@ -36,6 +38,7 @@ class Truth:
     options: Options
     n: int | None
     names: list[str]
+    data: ModelData | None = None
 
     @classmethod
     def of(cls, source: Any, family: str | None = None) -> "Truth":
@@ -43,7 +46,9 @@ class Truth:
         if hasattr(source, "mixture_"):
             fit, data = source.mixture_, source.data_
             names = data.design.response_names
-            truth = cls(fit, fit.family, data.table, source.options_, round(fit.n), names)
+            if not data.has_rows:
+                raise ValueError("A saved model has no rows to study. Give fit.with_data(data).")
+            truth = cls(fit, fit.family, data.table, source.options_, round(fit.n), names, data)
         else:
             weights, means, covariances = _parameters(source)
             d = means.shape[1]
@@ -53,7 +58,9 @@ class Truth:
             truth = cls(mixture, family_of(covariances), table, Options(), None, names)
         if family is None:
             return truth
-        return replace(truth, family=families_of(truth.table, str(family))[0])
+        return replace(
+            truth, family=families_of(truth.table, str(family), truth.options.factors)[0]
+        )
 
     def sample(self, size: int, rng: np.random.Generator) -> Table:
         """Return complete, unweighted rows, unrounded unless the model has them rounded."""

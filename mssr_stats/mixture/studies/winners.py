@@ -1,6 +1,7 @@
 """What the criterion study and the bootstrap of the winners share: a grid, and its tallies."""
 
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,14 @@ import pandas as pd
 
 from mssr_stats.arguments import check_choice, check_count
 from mssr_stats.criteria import CRITERIA
-from mssr_stats.mixture.candidates import fit_grid
 from mssr_stats.mixture.cross_validation import add_cross_validation
 from mssr_stats.mixture.families import simplest
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.resampling import Observations
-from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.select import MixtureSelection
+from mssr_stats.mixture.shape_grid import Variant, fit_variants, options_of
+from mssr_stats.mixture.views.shapes import variant_name
 from mssr_stats.report import Result, Table
 from mssr_stats.runtime import TooLargeError
 from mssr_stats.selection import winning
@@ -28,15 +29,22 @@ class CandidateGrid:
     """The candidates, family by family, and how they are fitted and scored."""
 
     sizes: list[int]
-    families: list[str]
-    options: Options
+    variants: list[Variant]
     cv: int | None
 
     @classmethod
     def of(cls, selection: MixtureSelection) -> "CandidateGrid":
         """Return the grid that a selection searched."""
-        sizes, families = (selection.table[key].unique() for key in ("n_components", "family"))
-        return cls(sizes.tolist(), list(families), selection.options, selection.cv)
+        sizes = selection.table["n_components"].unique().tolist()
+        rows = [row for _, row in selection.table.iloc[:: len(sizes)].iterrows()]
+        blocks = groupby(rows, lambda row: options_of(row, selection.options))
+        variants = [Variant(own, tuple(row["family"] for row in block)) for own, block in blocks]
+        return cls(sizes, variants, selection.cv)
+
+    @property
+    def families(self) -> list[str]:
+        """The families' names, with their shape and factors where they have any."""
+        return [family_label(v.options, family) for v in self.variants for family in v.families]
 
     @property
     def criteria(self) -> tuple[str, ...]:
@@ -45,9 +53,13 @@ class CandidateGrid:
 
     def choose(self, sample: Observations) -> tuple[np.ndarray, list[Mixture | str]]:
         """Fit every candidate; return the position of each criterion's winner, and the fits."""
-        table, mixtures = fit_grid(Problem(sample.table, self.options), self.sizes, self.families)
-        if self.cv is not None:
-            add_cross_validation(table, sample, self.options, self.cv, 1)
+        tables, fits = zip(
+            *fit_variants(sample.table, self.variants, self.sizes, 1, None), strict=True
+        )
+        for own, variant in zip(tables, self.variants, strict=True):
+            if self.cv is not None:
+                add_cross_validation(own, sample, variant.options, self.cv, 1)
+        table, mixtures = pd.concat(tables), [fit for block in fits for fit in block]
         scores = table[list(self.criteria)].to_numpy().T
         return winning(scores, table["n_params"].to_numpy()), mixtures
 
@@ -71,6 +83,12 @@ class CandidateGrid:
             sizes = f"{self.sizes[0]} to {self.sizes[-1]}"
         folds = "" if self.cv is None else f" CV uses {self.cv} folds."
         return f"The candidates are {', '.join(self.families)} with K = {sizes}.{folds}"
+
+
+def family_label(options: Options, family: str) -> str:
+    """Return the name under which a study counts a family."""
+    plain = options.shape == "gaussian" and options.factors is None
+    return family if plain else variant_name(options.shape, options.factors, family)
 
 
 def check_replicates(count: Any) -> int:
