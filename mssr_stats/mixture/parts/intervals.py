@@ -19,6 +19,8 @@ from mssr_stats.mixture.table import Samples, Table
 _GUARD = 1 / 8  # steps; a narrower component lies wholly in one cell, and so does this one
 _SCOUT_FLOOR = 1 / 4  # squared steps: the least variance in a race on the recorded values
 _NOISE_BEYOND = 0.1  # the probability that noise is censored at a limit
+_FEW_GAPS = 0.02  # of the cells
+_CHEAP, _LOOSEST = 1e5, 150.0  # operations in an iteration, and the largest multiple of `tol`
 _QUANTILES = 20_000  # over which a mean on the observed scale is taken
 
 
@@ -37,7 +39,7 @@ class Intervals(Gaussian):
     recordings: tuple[Recording, ...]
     steps: np.ndarray
     engine = IntervalFits
-    pace = Pace(tol_factor=30.0, polish_iter=16)
+    pace = Pace(polish_iter=12)
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:
@@ -51,6 +53,14 @@ class Intervals(Gaussian):
         space = Coordinates.of(table.response[:, columns], *arguments)
         space = replace(space, spread=np.maximum(space.spread, steps / 2))
         return cls(columns, space, recordings=recordings, steps=steps).with_options(table, options)
+
+    def tol_factor(self, n_rows: int, n_components: int) -> float:
+        """Return a larger multiple of `tol` the dearer an iteration is, up to mclust's precision.
+
+        A well-determined fit converges regardless. An overfitted one creeps, and is not followed.
+        """
+        m = sum(not own.exact for own in self.recordings)
+        return float(np.clip(n_rows * n_components * (m**3 / 2 + 100 * m) / _CHEAP, 1, _LOOSEST))
 
     def bounds(self, response: np.ndarray, table: Table, j: int) -> tuple[np.ndarray, ...]:
         """Return the bounds of the values in its column `j`, and their cells' log widths."""
@@ -101,7 +111,8 @@ class Intervals(Gaussian):
     def scout(self, table: Table, rng: np.random.Generator) -> tuple[Gaussian, Table]:
         """Return a plain Gaussian part and exact values for it, on which starts race quickly.
 
-        A rounded value stays, above a floor. One beyond a limit is drawn from a tail there.
+        A rounded value stays, above a floor. One beyond a limit is drawn from a tail there. Gaps
+        slow the race, so a few are filled in.
         """
         space, response = self.coordinates, table.response.copy()
         floor = space.floor.copy()
@@ -112,6 +123,9 @@ class Intervals(Gaussian):
                 if (rows := np.isinf(beyond) & np.isfinite(edges)).any() and not own.rounded:
                     depths = 0.7 * space.spread[j] * np.abs(rng.standard_normal(rows.sum()))
                     response[rows, self.columns[j]] = edges[rows] + sign * depths
+        if (gaps := np.isnan(values := response[:, self.columns])).mean() < _FEW_GAPS:
+            drawn = space.centre + 0.5 * space.spread * rng.standard_normal(values.shape)
+            response[:, self.columns] = np.where(gaps, drawn, values)
         plain = Gaussian(
             self.columns, replace(space, floor=floor), self.prior_scale, self.raw_icomp
         )
