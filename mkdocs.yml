@@ -46,6 +46,9 @@ nav:
   - Maps:
       - variograms.md
       - kriging.md
+      - kriging-joint.md
+      - kriging-maps.md
+      - kriging-methods.md
   - Video:
       - video.md
       - stabilization.md

@@ -5,47 +5,67 @@ import re
 from pathlib import Path
 from typing import Any
 
+from mssr_stats.cli.kriging_outputs import Rows, add_prediction_options, prediction_options
 from mssr_stats.cli.options import add_run_options, add_table_options, open_data
 
 _GEOTIFF = (".tif", ".tiff")
-_GRID_OPTIONS = ("resolution", "bounds", "like")
+_GRID_OPTIONS = ("resolution", "bounds", "like", "mask", "times")
 _READING = ("sep", "decimal", "encoding", "skip", "header_rows", "sheet")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
-    add("data", metavar="DATA", help="a CSV, TSV or xlsx file, or a bundled name")
-    add("formula", metavar="FORMULA", help="such as 'log(zinc) ~ 1'")
+    add("data", metavar="DATA", help="a table, a .gpkg or .shp of points, or a bundled name")
+    add("formula", metavar="FORMULA", help="such as 'zinc ~ 1', or 'cbind(Cd, Zn) ~ 1'")
     add("--coords", nargs="+", default=["x", "y"], metavar="COLUMN", help="default: x y")
     add("--latlon", action=switch, help="coords are longitude and latitude; distances are in km")
-    add("--out", metavar="FILE", help="predictions: .csv, .tsv, .xlsx, .nc or .tif")
+    add("--time", metavar="COLUMN", help="the dates, for Kriging in space and time")
+    add("--errors", metavar="COLUMN", help="the measurements' standard deviations, or one number")
+    add("--layer", metavar="NAME", help="the layer of DATA, if it has several")
+    add(
+        "--out", metavar="FILE", help="predictions: a table, .gpkg or .shp; a grid also .nc or .tif"
+    )
     add("--report", metavar="PAGE", help="write an HTML report")
     add("--table", metavar="FILE", help="write the candidates' scores")
     add("--validation", metavar="FILE", help="write the leave-one-out results")
     add("--save", metavar="MODEL", help="write the model as .mssr, for mssr predict")
 
     add = parser.add_argument_group("where to predict (default: a grid over the data)").add_argument
-    add("--at", metavar="POINTS", help="a table of targets, with any covariates")
+    add(
+        "--at",
+        metavar="TARGETS",
+        help="a table of targets, or a .gpkg or .shp of points or polygons",
+    )
+    add("--at-layer", metavar="NAME", help="its layer, if it has several")
     add("--resolution", type=float, nargs="+", metavar="SIDE", help="the grid's cell size")
     add("--bounds", type=float, nargs="+", metavar="LIMIT", help="xmin ymin xmax ymax")
     add("--like", metavar="GEOTIFF", help="use this raster's grid")
+    add("--mask", metavar="POLYGONS", help="map only the inside of this .gpkg or .shp")
+    add("--times", nargs="+", metavar="TIME", help="the grid's dates (default: the last)")
     add("--raster", action="append", default=[], metavar="NAME=GEOTIFF", help="a covariate")
     add("--crs", help="the reference system of the coords, such as EPSG:28992")
 
     add = parser.add_argument_group("the model").add_argument
-    add("--model", nargs="+", metavar="NAME", help="the candidates, such as spherical matern")
+    add(
+        "--model",
+        nargs="+",
+        metavar="NAME",
+        help="the candidates, such as spherical matern sph+exp",
+    )
+    add("--transform", type=transform, default="auto", help="auto, none, log, sqrt or a power")
+    add("--select-trend", action="store_true", help="choose among the formula's terms")
+    add("--average", action=switch, default=True, help="average close candidates (default)")
     add("--method", choices=["reml", "ml", "wls"], default="reml", help="default: reml")
     add("--criterion", help="AIC (default), SBC, ICOMP_IFIM, ICOMP_PEU or CV; with wls, WSSE or CV")
     add("--anisotropy", action=switch, help="try anisotropic models")
+    add("--free-anisotropy", dest="anisotropy", action="store_const", const="free", help="unshrunk")
 
     add = parser.add_argument_group("the prediction").add_argument
     add("--neighbors", type=count_or_all, metavar="N", help="the nearest sites to use, or 'all'")
     add("--radius", type=float, help="use only the sites within this distance")
     add("--mean", type=float, nargs="+", help="the known mean, for simple Kriging")
-    add("--block", type=float, nargs="+", metavar="SIDE", help="predict means over such blocks")
-    add("--original-scale", action="store_true", help="for log(y), add y's mean and interval")
-    add("--level", type=float, default=0.95, help="that interval's coverage (default: 0.95)")
+    add_prediction_options(add)
     add_table_options(parser)
     add = parser.add_argument_group("reading the table of --at").add_argument
     for name in _READING[:3]:
@@ -61,39 +81,57 @@ def count_or_all(text: str) -> int | str:
     return text if text == "all" else int(text)
 
 
+def transform(text: str) -> str | float | None:
+    """Read the value of `--transform`."""
+    return None if text.lower() == "none" else _number_or_name(text.lower())
+
+
+def _number_or_name(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 def run(args: argparse.Namespace) -> None:
     """Fit, write what was asked for, and print the summary."""
+    from mssr_stats.geostat.data.vectors import companions
+
     rasters = dict(_named_file(text) for text in args.raster)
-    inputs = [args.data, args.at, args.like, *rasters.values()]
+    named = [args.data, args.at, args.like, args.mask, *rasters.values()]
+    inputs = [path for each in named for path in companions(each)]
     _check_outputs(args, inputs)
+
+    import numpy as np
 
     from mssr_stats.geostat import kriging
     from mssr_stats.tables import write_table
 
-    source = open_data(args.data, args)
-    targets = None if args.at is None else _open_targets(args)
-    at = targets and targets.data
+    source = Rows(args.data, args.layer, lambda: open_data(args.data, args))
+    targets = args.at and Rows(args.at, args.at_layer, lambda: _open_targets(args))
     result = kriging(
         args.formula, source.data, args.coords, args.model, args.neighbors,
+        transform=args.transform, errors=args.errors and _number_or_name(args.errors),
+        time=args.time, select_trend=args.select_trend, average=args.average,
         radius=args.radius, mean=args.mean, method=args.method, criterion=args.criterion,
         anisotropy=args.anisotropy, latlon=args.latlon, rasters=rasters or None, crs=args.crs,
         random_state=args.random_state, n_jobs=args.n_jobs,
     )  # fmt: skip
-    result.call, result.inputs = args.call, inputs
-    options = {"block": args.block, "original_scale": args.original_scale, "level": args.level}
-    design = result.survey.design
-    assert design is not None
+    result.call, result.inputs, at = args.call, inputs, targets.data if targets else None
+    options = prediction_options(args)
     if targets and args.out:
-        targets.write_beside(result.predict(at, **options), args.out, design.used, inputs)
+        targets.write_beside(result.predict(at, **options), args.out, result, inputs)
     elif at is None and (args.out or (args.report and _has_grid_options(args))):
-        at = result.predict_grid(args.resolution, bounds=args.bounds, like=args.like, **options)
+        at = result.predict_grid(**{name: getattr(args, name) for name in _GRID_OPTIONS}, **options)
         if args.out:
             _write_grid(at, args.out, inputs)
     if args.table and result.selection is not None:
         write_table(result.selection.table, args.table, inputs=inputs)
     if args.validation:
-        shown = {"rows": design.rows, "columns": args.coords}
-        source.write_beside(result.cross_validate(), args.validation, design.used, inputs, **shown)
+        table, designs = result.cross_validate(), result.survey.designs
+        table = table.reset_index("response") if len(designs) > 1 else table
+        rows = np.concatenate([design.rows for design in designs])
+        source.write_beside(table, args.validation, result, inputs, rows)
     if args.save:
         result.save(args.save, inputs)
     if args.report:
@@ -125,16 +163,24 @@ def _has_grid_options(args: argparse.Namespace) -> bool:
 
 def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
     """Refuse, before any work, outputs that could not be written."""
-    from mssr_stats.runtime import check_outputs
+    from mssr_stats.geostat.data.vectors import is_vector_file
+    from mssr_stats.runtime import check_outputs, require_extra
 
-    tables, grid = [args.table, args.validation], args.out
-    if args.at or (grid and len(args.coords) != 2 and Path(grid).suffix.lower() in _GEOTIFF):
-        tables, grid = [*tables, args.out], None  # a GeoTIFF has two axes
-    check_outputs(inputs, grid=grid, table=tables, report=args.report, model=args.save)
+    is_flat = len(args.coords) == 2 and len(args.times or ()) < 2
+    tables, grid, located = [args.table], args.out, [args.validation]
+    if args.at or (grid and not is_flat and Path(grid).suffix.lower() in _GEOTIFF):
+        located, grid = [*located, args.out], None  # a GeoTIFF has two axes
+    shapes = [path for path in located if is_vector_file(path)]
+    tables += [path for path in located if path not in shapes]
+    check_outputs(
+        inputs, grid=grid, table=tables, vector=shapes, report=args.report, model=args.save
+    )
+    for path in shapes:
+        require_extra("geopandas", "geo", f"Writing {path}")
     if args.at and _has_grid_options(args):
-        raise ValueError("--at gives the targets, so leave out --resolution, --bounds and --like.")
-    if not args.out and (args.original_scale or args.block):
-        raise ValueError("--original-scale and --block shape the predictions, so add --out FILE.")
+        raise ValueError(f"--at gives the targets, so leave out --{', --'.join(_GRID_OPTIONS)}.")
+    for name in () if args.out else prediction_options(args).keys() - {"extrapolate"}:
+        raise ValueError(f"--{name.replace('_', '-')} shapes the predictions, so add --out FILE.")
     if not (args.out or args.report) and (args.at or _has_grid_options(args)):
         raise ValueError("The predictions have nowhere to go. Add --out FILE or --report PAGE.")
     if args.out and Path(args.out).suffix.lower() in _GEOTIFF:
@@ -144,16 +190,14 @@ def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
 
 
 def _write_grid(grid: Any, path: str, inputs: list[Any]) -> None:
-    from mssr_stats.geostat import write_geotiff
-    from mssr_stats.runtime import atomic_output
+    from mssr_stats.geostat import write_geotiff, write_netcdf
     from mssr_stats.tables import write_table
 
     suffix = Path(path).suffix.lower()
     if suffix in _GEOTIFF:
         write_geotiff(grid, path, inputs)
     elif suffix == ".nc":
-        with atomic_output(path, inputs) as draft:
-            grid.to_netcdf(draft, engine="h5netcdf")
+        write_netcdf(grid, path, inputs)
     else:
         table = grid.to_dataframe(grid["mean"].dims).reset_index()
         write_table(table[[*grid["mean"].dims[::-1], *grid.data_vars]], path, inputs=inputs)

@@ -4,6 +4,7 @@ import argparse
 import inspect
 from typing import Any
 
+from mssr_stats.cli.kriging_outputs import Rows, add_prediction_options, prediction_options
 from mssr_stats.cli.options import add_table_options, open_data
 
 
@@ -13,10 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a file that --save or save() wrote")
     add("data", metavar="DATA", help="a table with the model's columns, or a bundled set")
     add("--out", required=True, metavar="FILE", help="write the rows with their predictions")
-    add = parser.add_argument_group("Kriging").add_argument
-    add("--block", type=float, nargs="+", metavar="SIDE", help="predict means over such blocks")
-    add("--original-scale", action="store_true", help="for log(y), add y's mean and interval")
-    add("--level", type=float, help="that interval's coverage (default: 0.95)")
+    add = parser.add_argument_group(
+        "Kriging (DATA and FILE may also be .gpkg or .shp)"
+    ).add_argument
+    add("--layer", metavar="NAME", help="the layer of DATA, if it has several")
+    add_prediction_options(add)
     add_table_options(parser)
 
 
@@ -27,6 +29,8 @@ def run(args: argparse.Namespace) -> None:
     model = _open_model(args.model)
     options = _kriging_options(model, args)
     inputs = [args.model, args.data, *model.inputs]
+    if hasattr(model, "survey"):
+        return _krige(model, args, options)
     check_outputs(inputs, table=args.out)
     source = open_data(args.data, args)
     if hasattr(model, "mixture_"):
@@ -34,6 +38,22 @@ def run(args: argparse.Namespace) -> None:
     elif (results := model.predict(source.data, **options)).ndim == 1:
         results = results.to_frame(".fitted")
     source.write_beside(results, args.out, _columns_read(model), inputs)
+    _tell(results, args)
+
+
+def _krige(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> None:
+    from mssr_stats.geostat.data.vectors import companions, is_vector_file
+    from mssr_stats.runtime import check_outputs
+
+    inputs = [args.model, *companions(args.data), *model.inputs]
+    check_outputs(inputs, **{"vector" if is_vector_file(args.out) else "table": args.out})
+    targets = Rows(args.data, args.layer, lambda: open_data(args.data, args))
+    results = model.predict(targets.data, **options).drop(columns="geometry", errors="ignore")
+    targets.write_beside(results, args.out, model, inputs)
+    _tell(results, args)
+
+
+def _tell(results: Any, args: argparse.Namespace) -> None:
     print(f"Wrote {', '.join(results)} for {len(results):,} rows to {args.out}.")
     if lacking := int(results.isna().all(axis=1).sum()):
         print(f"Rows that lack a value which the model needs, and get no prediction: {lacking:,}.")
@@ -55,12 +75,7 @@ def _open_model(path: str) -> Any:
 
 def _kriging_options(model: Any, args: argparse.Namespace) -> dict[str, Any]:
     """Return the keywords of `predict` that were given, and refuse those that it lacks."""
-    given = {
-        "block": args.block,
-        "original_scale": args.original_scale or None,
-        "level": args.level,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
+    given = prediction_options(args)
     for name in given:
         if name not in inspect.signature(model.predict).parameters:
             option = name.replace("_", "-")
@@ -71,7 +86,7 @@ def _kriging_options(model: Any, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _columns_read(model: Any) -> list[str]:
-    return getattr(model, "survey", getattr(model, "data_", model)).design.used
+    return getattr(model, "data_", model).design.used
 
 
 def _mixture_columns(model: Any, data: Any) -> Any:

@@ -13,10 +13,12 @@ _FACTORS = {  # each data set, with the columns that are factors in R
     "epilepsy": ["trt"],
     "faithful": [],
     "iris": ["Species"],
+    "jura": ["Landuse", "Rock"],
     "meuse": ["ffreq", "soil", "lime", "landuse"],
     "meuse_grid": ["soil", "ffreq"],
     "npreg": ["class", "id1", "id2"],
     "penguins": ["species", "island", "sex"],
+    "pm10": ["station"],
     "uscrime": [],
 }
 

@@ -1,8 +1,13 @@
 from .arrays import krige as krige
 from .arrays import select_variogram as select_variogram
+from .data.grids import write_netcdf as write_netcdf
 from .data.rasters import write_geotiff as write_geotiff
 from .kriging_model import Kriging as Kriging
 from .kriging_model import kriging as kriging
+from .models import Coregionalization as Coregionalization
+from .models import Metric as Metric
+from .models import ProductSum as ProductSum
+from .models import Separable as Separable
 from .prediction.validation import validation_scores as validation_scores
 from .variography.fits import VariogramFit as VariogramFit
 from .variography.variograms import Variogram as Variogram

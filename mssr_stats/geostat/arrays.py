@@ -6,7 +6,8 @@ import numpy as np
 
 from mssr_stats.formula.in_memory import as_floats
 from mssr_stats.geostat.data.survey import Survey, as_coordinates
-from mssr_stats.geostat.prediction.solver import KrigingSolver
+from mssr_stats.geostat.models import covariance_of
+from mssr_stats.geostat.prediction.solver import KrigingSolver, Neighborhood
 from mssr_stats.geostat.variography.empirical import bin_edges
 from mssr_stats.geostat.variography.fits import VariogramSelection
 from mssr_stats.geostat.variography.variograms import Variogram
@@ -61,8 +62,10 @@ def krige(
         raise ValueError(
             f"The targets have the shape {targets.shape}, but the data {survey.coordinates.shape}."
         )
-    covariance = survey.space.covariance(model)
-    solver = KrigingSolver(covariance, survey.sites, survey.values, survey.drift, neighbors, radius)
+    covariance = covariance_of(model, survey.space)
+    solver = KrigingSolver(
+        covariance, survey.sites, survey.values, survey.drift, None, Neighborhood(neighbors, radius)
+    )
     supports, drift = survey.space.embed(targets)[:, None], np.ones((len(targets), 1))
     fields = survey.sites.average(values.reshape(len(values), -1))
     mean, variance = solver.interpolate(fields, supports, drift, nugget, n_jobs)

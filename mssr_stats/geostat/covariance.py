@@ -8,18 +8,12 @@ number of cells in every octave. The bits of a float are then the index of its c
 takes no root, exponential or Bessel function, and a model written by the user is as fast as any.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from mssr_stats.runtime import kernel
-
-if TYPE_CHECKING:
-    from gstools import CovModel
 
 _LOWEST, _HIGHEST = -56, 32  # octaves of the squared distance; the table is constant beyond them
 _NODES = np.array([0.0, 0.25, 0.75, 1.0])
@@ -27,6 +21,7 @@ _TO_COEFFICIENTS = np.linalg.inv(np.vander(_NODES, increasing=True)).T
 _TOLERANCE = 1e-9
 FIT_BITS = 5  # 32 cells an octave: good to about 1e-9 for the usual models
 _MOST_BITS = 11
+_POINTS = np.empty((0, 0))  # the spreads of sites that are no clusters
 
 Structures = tuple[np.ndarray, int, np.ndarray, float]
 
@@ -50,15 +45,22 @@ def tabulate(correlation: Callable[[np.ndarray], np.ndarray], bits: int = FIT_BI
     return np.vstack([[1.0, 0, 0, 0], cubics, [values[-1], 0, 0, 0]])
 
 
-def _tabulate_closely(correlation: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, int]:
-    """Refine the table until it is right between its nodes; kinks and waves need more cells."""
+def bits_needed(correlation: Callable[[np.ndarray], np.ndarray]) -> int:
+    """Refine a table until it is right between its nodes; kinks and waves need more cells."""
     for bits in range(FIT_BITS + 1, _MOST_BITS + 1, 2):
-        table = tabulate(correlation, bits)
         with np.errstate(all="ignore"):
             truth = correlation(np.sqrt(_squared_lags(bits, np.array([0.5])).ravel()))
-        if np.abs(table[1:-1] @ 0.5 ** np.arange(4) - truth).max() < _TOLERANCE:
+        middles = tabulate(correlation, bits)[1:-1] @ 0.5 ** np.arange(4)
+        if np.abs(middles - truth).max() < _TOLERANCE:
             break
-    return table, bits
+    return bits
+
+
+def with_nugget(table: np.ndarray, share: float) -> np.ndarray:
+    """Return a correlation function that drops by `share` at once, beyond the distance 0."""
+    table = table * (1 - share)
+    table[0, 0] = 1
+    return table
 
 
 @kernel
@@ -78,18 +80,26 @@ def cubic(a: float, b: float, c: float, d: float, t: float) -> float:
 
 
 @kernel
-def _look_up(tables: np.ndarray, s: int, squared: float, bits: int) -> float:
+def look_up(tables: np.ndarray, s: int, squared: float, bits: int) -> float:
+    """Return the correlation of structure s at a squared distance."""
     c, t = locate(squared, bits)
     return cubic(tables[s, c, 0], tables[s, c, 1], tables[s, c, 2], tables[s, c, 3], t)
 
 
 @kernel
 def add_covariances(
-    structures: Structures, rows: np.ndarray, columns: np.ndarray, lower: bool, out: np.ndarray
+    structures: Structures,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    lower: bool,
+    spreads: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Add to `out` (n, m) the covariances of stretched sites: `rows` (n, w) with `columns` (w, m).
 
-    With `lower`, entries above the diagonal are skipped.
+    With `lower`, entries above the diagonal are skipped. If there are `spreads` (n_structures, m),
+    each column stands for a cluster of sites with that mean squared distance from its centre,
+    and with `lower` so does its row.
     """
     tables, bits, sills, product = structures
     rho = np.empty((len(tables), columns.shape[1]))
@@ -102,8 +112,10 @@ def add_covariances(
                 rho[s, j] = (
                     flat + (columns[4 * s + 2, j] - z) ** 2 + (columns[4 * s + 3, j] - t) ** 2
                 )
+            for j in range(m if len(spreads) else 0):
+                rho[s, j] += spreads[s, j] + (spreads[s, i] if lower else 0.0)
             for j in range(m):
-                rho[s, j] = _look_up(tables, s, rho[s, j], bits)
+                rho[s, j] = look_up(tables, s, rho[s, j], bits)
                 other = np.uint64(columns[-1, j]) if sills.shape[1] > 1 else own
                 out[i, j] += sills[s, own, other] * rho[s, j]
         for j in range(m if product else 0):
@@ -131,7 +143,7 @@ def covariances_by_lane(structures: Structures, sites: np.ndarray, out: np.ndarr
                         + (sites[i, 4 * s + 3, n] - sites[j, 4 * s + 3, n]) ** 2
                     )
                 for n in range(lanes):
-                    rho[s, n] = _look_up(tables, s, rho[s, n], bits)
+                    rho[s, n] = look_up(tables, s, rho[s, n], bits)
                 fresh, sill = s == 0 and i <= k, sills[s, 0, 0]
                 for n in range(lanes):
                     if sills.shape[1] > 1:
@@ -143,82 +155,79 @@ def covariances_by_lane(structures: Structures, sites: np.ndarray, out: np.ndarr
 
 @dataclass(frozen=True)
 class Covariance:
-    """A model in the form that the solvers use. All its variances are shares of `sill`.
+    """A model in the form that the solvers use, for variables divided by their `scales`.
 
-    `sites @ stretch` gives each site four coordinates for each structure, free of range and
-    anisotropy, and then its variable. With rho_s the correlation of structure s at the distance
-    in those coordinates, two observations of the variables a and b have the covariance
+    `place` gives each site four coordinates for each structure, free of range and anisotropy, and
+    then its variable. With rho_s the correlation of structure s at the distance in those
+    coordinates, two observations of the variables a and b have the covariance
 
         sum_s sills[s, a, b] rho_s + product * rho_0 * rho_1
 
     Attributes:
         tables: The correlation functions, (n_structures, n_cells, 4), from `tabulate`.
         bits: Their resolution.
-        stretch: Shape (3 or 5, 4 n_structures + 1).
+        axes: Shape (n_structures, 4, 4): what each structure multiplies (x, y, z, time) by.
         sills: Shape (n_structures, n_variables, n_variables).
-        nugget: What an observation's own variance has in addition.
-        sill: The unit of variance.
+        nuggets: For each variable, what an observation's own variance has in addition.
+        scales: Each variable's unit.
         product: For space and time, the sill of the product of the first two structures.
+        shared_nugget: Whether the last structure is a nugget that co-located variables share.
     """
 
     tables: np.ndarray
     bits: int
-    stretch: np.ndarray
+    axes: np.ndarray
     sills: np.ndarray
-    nugget: float
-    sill: float = 1.0
+    nuggets: np.ndarray
+    scales: np.ndarray
     product: float = 0.0
-
-    @classmethod
-    def single(
-        cls, table: np.ndarray, bits: int, axes: np.ndarray, partial_sill: float, nugget: float
-    ) -> Covariance:
-        """Return one structure of one variable, in space; `axes` (3, 3) stretches the lags."""
-        stretch = np.hstack([axes, np.zeros((3, 2))])
-        return cls(table[None], bits, stretch, np.full((1, 1, 1), partial_sill), nugget)
-
-    @classmethod
-    def of(cls, model: CovModel, length_unit: float = 1.0) -> Covariance:
-        """Tabulate a GSTools model whose unit of length is `length_unit` units of the sites."""
-        from gstools.tools.geometric import matrix_isometrize
-
-        if not model.sill > 0:
-            raise ValueError("The model's var and nugget are both 0. Give it a positive variance.")
-        length = model.len_rescaled if model.len_scale > 0 else 1.0
-        # A sum is taken apart because GSTools weighs its terms equally once var is below 1e-8.
-        terms = [term for term in getattr(model, "models", [model]) if term.var > 0]
-
-        def correlation(lag: np.ndarray) -> np.ndarray:
-            parts = (term.var / model.var * term.correlation(lag * length) for term in terms)
-            return sum(parts, np.zeros_like(lag))
-
-        # Axes that the model lacks (the height, on a sphere) get its mean range.
-        axes = np.eye(3) / np.prod(model.anis) ** (1 / model.dim)
-        axes[: model.dim, : model.dim] = matrix_isometrize(model.dim, model.angles, model.anis).T
-        shares = float(model.var / model.sill), float(model.nugget / model.sill)
-        unit = cls.single(*_tabulate_closely(correlation), axes / (length * length_unit), *shares)
-        return replace(unit, sill=float(model.sill))
+    shared_nugget: bool = False
 
     @property
     def structures(self) -> Structures:
-        """The argument of `add_covariances`."""
+        """The first argument of the kernels."""
         return self.tables, self.bits, self.sills, self.product
 
     @property
-    def partial_sill(self) -> float:
-        """The correlated share of the first variable's variance."""
-        return float(self.sills[:, 0, 0].sum() + self.product)
+    def partial_sills(self) -> np.ndarray:
+        """Each variable's variance, but for its `nuggets`."""
+        return self.sills.sum(axis=0).diagonal() + self.product
 
-    def between(self, sites: np.ndarray, supports: np.ndarray, lower: bool = False) -> np.ndarray:
+    @property
+    def metric(self) -> np.ndarray:
+        """The matrix (4, 4) that takes (x, y, z, time) to where near means closely correlated."""
+        metric = self.axes[0].copy()
+        metric[3, 3] = self.axes[:, 3, 3].max()
+        return metric / np.linalg.norm(metric, 2)
+
+    def place(self, sites: np.ndarray, smooth: bool = False) -> np.ndarray:
+        """Return sites (..., 3 or 5) stretched. `smooth` targets share no nugget with any site."""
+        width, last = sites.shape[-1], 4 * len(self.axes)
+        stretch = np.zeros((5, last + 1))
+        stretch[:4, :last], stretch[4, last] = np.hstack(list(self.axes)), 1
+        placed = (sites.reshape(-1, width) @ stretch[:width]).reshape(*sites.shape[:-1], last + 1)
+        if smooth and self.shared_nugget:
+            placed[..., last - 1] += 1
+        return placed
+
+    def between(self, sites: np.ndarray, supports: np.ndarray) -> np.ndarray:
         """Return the mean covariance, (n, m), of stretched sites (n, w) with supports (m, q, w)."""
-        out = np.zeros((len(sites), len(supports)))
-        for columns in np.ascontiguousarray(supports.transpose(1, 2, 0)):
-            add_covariances(self.structures, np.ascontiguousarray(sites), columns, lower, out)
-        return out / supports.shape[1] if supports.shape[1] > 1 else out
+        (m, q, _), sites = supports.shape, np.ascontiguousarray(sites)
+        if q > m > 0:  # few large supports, such as polygons
+            return np.column_stack([self._against(sites, [s.T], q).mean(axis=1) for s in supports])
+        out = self._against(sites, supports.transpose(1, 2, 0), m)
+        return out / q if q > 1 else out
 
     def among(self, sites: np.ndarray, noise: np.ndarray | float) -> np.ndarray:
         """Return the lower triangle of stretched sites' matrix, with `noise` on its diagonal."""
         out = np.zeros((len(sites), len(sites)))
         out.flat[:: len(sites) + 1] = noise
-        add_covariances(self.structures, sites, np.ascontiguousarray(sites.T), True, out)
+        add_covariances(self.structures, sites, np.ascontiguousarray(sites.T), True, _POINTS, out)
+        return out
+
+    def _against(self, sites: np.ndarray, layers: Iterable[np.ndarray], m: int) -> np.ndarray:
+        """Return the sum of the covariances with each layer of columns (w, m)."""
+        out = np.zeros((len(sites), m))
+        for layer in layers:
+            add_covariances(self.structures, sites, np.array(layer, order="C"), False, _POINTS, out)
         return out

@@ -20,6 +20,7 @@ KINDS = {
     "report": ("a report", (".html",), (".htm",)),
     "model": ("a model", (".mssr",), ()),
     "grid": ("a grid", (".nc", ".tif", ".csv", ".xlsx"), (".tiff", ".tsv", ".txt", ".parquet")),
+    "vector": ("points or polygons", (".gpkg", ".shp"), (".geojson",)),
     "image": ("an image", (".png", ".tif", ".jpg", ".npy"), (".tiff", ".jpeg", ".bmp")),
     "video": ("a video", (".mp4", ".mkv", ".tif"), (".mov", ".avi", ".tiff", ".npy")),
 }

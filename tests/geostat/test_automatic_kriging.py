@@ -105,7 +105,7 @@ def test_noise_is_not_said_to_keep_rising():
 def test_the_allowance_is_students_for_independent_data():
     """There a new z-score is a t with m degrees of freedom, whose variance is m / (m - 2)."""
     data = pd.DataFrame(np.random.default_rng(0).random((41, 3)), columns=["x", "y", "v"])
-    kr, at = ms.kriging("v ~ 1", data, model="nugget"), [[0.5, 0.5]]
+    kr, at = ms.kriging("v ~ 1", data, model="nugget", transform=None), [[0.5, 0.5]]
     variance = data["v"].var() * (1 + 1 / 41) * 40 / 38
     assert kr.predict(at)["variance"][0] == pytest.approx(variance, rel=2e-3)
     draws = kr.simulate(at, 5) - data["v"].mean()
@@ -133,7 +133,7 @@ def test_options_of_the_wrong_type_are_named(meuse, spherical):
         "radius": lambda: ms.kriging("zinc ~ 1", meuse, radius=(100, 200)),
         "column": lambda: ms.kriging("zinc ~ 1", meuse, coords=None),
         "cutoff": lambda: ms.variogram("zinc ~ 1", meuse, cutoff="500"),
-        "tolerance": lambda: ms.variogram("zinc ~ 1", meuse, tolerance=None),
+        "tolerance": lambda: ms.variogram("zinc ~ 1", meuse, tolerance="wide"),
         "blocks": lambda: kr.cross_validate(blocks=(500, 300)),
         "level": lambda: kr.predict(meuse, original_scale=True, level="95%"),
         "to_dataframe": lambda: kr.predict(kr.predict_grid(1000)),

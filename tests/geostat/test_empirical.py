@@ -21,7 +21,7 @@ def test_bins_equal_a_count_of_all_pairs(n, dim, cutoff, seed):
     edges = np.sort(np.r_[np.random.default_rng(seed).uniform(0, 0.1, 6), 1]) * cutoff
     table = ms.variogram("v ~ 1", data, coords, bins=edges).table
     pairs = pd.DataFrame({"distance": pdist(data[coords]), "gamma": pdist(data[["v"]]) ** 2 / 2})
-    bins = pairs.groupby(pd.cut(pairs["distance"], edges), observed=True)
+    bins = pairs.groupby(pd.cut(pairs["distance"], [0, *edges]), observed=True)
     assert_array_equal(table["pairs"], bins.size())
     assert_allclose(table[["distance", "gamma"]], bins.mean())
 
@@ -37,6 +37,26 @@ def test_co_located_pairs_fall_in_the_first_bin_as_in_gstat():
     data = pd.DataFrame({"x": [0, 0, 1, 3, 9], "v": [1, 2, 4, 8, 3]})
     table = ms.variogram("v ~ 1", data, "x", cutoff=4, width=2).table
     assert_allclose(table[["pairs", "distance", "gamma"]], [[4, 1, 3.75], [2, 3, 21.25]])
+
+
+def test_directions_and_edges_translate_gstats_alpha_and_boundaries(meuse):
+    """gstat: variogram(log(zinc) ~ 1, meuse, alpha = c(0, 90), boundaries = c(100, 200, 300))."""
+    table = ms.variogram("log(zinc) ~ 1", meuse, directions=[0, 90], bins=[100, 200, 300]).table
+    # One pair lies at exactly 45 degrees. It counts in both directions; rounding decides in gstat.
+    assert table["pairs"].tolist() == [26, 142, 202, 26, 121 + 1, 179]
+    expected = [0.1483081, 0.1784583, 0.2738798, 0.1116237, 0.3191788]
+    assert_allclose(table["gamma"].drop(4), expected, rtol=1e-6)
+
+
+def test_time_lags_equal_a_count_of_all_pairs():
+    rng = np.random.default_rng(0)
+    data = scattered(25, 2).merge(pd.DataFrame({"t": np.arange(9) * 2}), how="cross")
+    data = data.assign(v=rng.normal(size=len(data))).sample(200, random_state=0)
+    table = ms.variogram("v ~ 1", data, time="t", bins=[0.2, 0.5]).table
+    pairs = pd.DataFrame({"gamma": pdist(data[["v"]]) ** 2 / 2, "lag": pdist(data[["t"]])})
+    bins = pd.cut(pdist(data[["x", "y"]]), [-1, 0.2, 0.5])
+    expected = pairs.groupby(["lag", bins], observed=True)["gamma"].agg(["size", "mean"]).loc[:10]
+    assert_allclose(table[["pairs", "gamma"]], expected)
 
 
 def test_directions_in_three_dimensions():

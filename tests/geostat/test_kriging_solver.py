@@ -140,7 +140,7 @@ def test_large_data_go_local_and_threads_change_nothing():
     at = rng.random((20_000, 2))
     one, two = (ms.kriging("v ~ 1", data, model=model, n_jobs=n) for n in (1, 2))
     expected = one.predict(at)
-    assert "the nearest 32 of 12,000" in one.summary()
+    assert "all 12,000 sites: near ones singly" in one.summary()
     assert (expected["mean"] - np.sin(9 * at[:, 0])).std() < 0.03
     with ThreadPoolExecutor(2) as pool:
         for found in pool.map(lambda kr: kr.predict(at), [two, pickle.loads(pickle.dumps(two))]):
@@ -148,8 +148,11 @@ def test_large_data_go_local_and_threads_change_nothing():
 
 
 def test_the_automatic_model_is_the_selected_one(meuse, meuse_grid):
-    model = ms.variogram("log(lead) ~ 1", meuse).select().best().model
-    automatic, given = (ms.kriging("log(lead) ~ 1", meuse, model=m) for m in (None, model))
+    names, plain = ["sph", "exp", "gau"], {"transform": None, "average": False}
+    model = ms.variogram("log(lead) ~ 1", meuse).select(names).best().model
+    automatic, given = (
+        ms.kriging("log(lead) ~ 1", meuse, model=m, **plain) for m in (names, model)
+    )
     k = automatic.fit.n_params - 1
     assert (given.allowance, automatic.allowance) == (1, (154 + k) / (154 - k))
     assert_array_equal(

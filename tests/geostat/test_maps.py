@@ -51,7 +51,8 @@ def test_the_automatic_grid(meuse, spherical):
     assert grid.x[0] - 10 <= meuse.x.min() and grid.y[-1] + 10 >= meuse.y.max()
     cells = grid.to_dataframe().reset_index()[::97]
     assert_allclose(cells[list(grid.data_vars)], kr.predict(cells, original_scale=True))
-    assert_array_equal(kr.predict_grid(100, bounds=(0, 0, 300, 100)).x, [50, 150, 250])
+    remote = kr.predict_grid(100, bounds=(0, 0, 300, 100), extrapolate=True)
+    assert_array_equal(remote.x, [50, 150, 250])
     with pytest.raises(ValueError, match="needs 'dist' at every cell"):
         ms.kriging("zinc ~ sqrt(dist)", meuse, model=spherical).predict_grid()
 

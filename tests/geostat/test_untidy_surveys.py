@@ -20,7 +20,9 @@ def in_units(table, length, offset):
     return table.assign(x=table["x"] * length + offset, y=table["y"] * length + offset)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "wls", "neighbors": 16}], ids=["reml", "wls"])
+@pytest.mark.parametrize(
+    "options", [{"model": ["sph", "mat"]}, {"method": "wls", "neighbors": 16}], ids=["reml", "wls"]
+)
 def test_units_change_nothing(options, meuse, meuse_grid):
     def run(length, offset, size):
         data = in_units(meuse[:100], length, offset).assign(v=np.log(meuse["zinc"]) * size)
@@ -152,8 +154,9 @@ def test_unknown_targets_keep_their_rows(meuse, spherical):
         (lambda t: t[:2], "Too few points: 'log.zinc.' is known at 2"),
         (lambda t: t[:1], "Too few points.*zinc"),
         (lambda t: t.assign(x=1, y=2), "Too few points: 'log.zinc.' is known at 1"),
-        (lambda t: t.assign(zinc=["<0.5", *t.zinc[1:]]), "'zinc'.*'<0.5'.*detection limit"),
-        (lambda t: t.assign(zinc=[0, *t.zinc[1:]]), "zinc"),
+        (lambda t: t.assign(zinc=["n.d.", *t.zinc[1:]]), "'zinc'.*'n.d.'"),
+        (lambda t: t.assign(zinc=[-3, *t.zinc[1:]]), "zinc"),
+        (lambda t: t.assign(zinc=[*t.zinc[:2], *["<9"] * 153]), "zinc.*detection limit"),
     ],
 )
 def test_unusable_data_name_the_column_and_the_cause(call, change, message, meuse):

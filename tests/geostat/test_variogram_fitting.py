@@ -6,12 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+from scipy.stats import multivariate_normal
 
 import mssr_stats as ms
 from mssr_stats.geostat import select_variogram
-from mssr_stats.geostat.data.survey import Survey
+from mssr_stats.geostat.data.reading import read_survey
 from mssr_stats.geostat.variography import likelihood
-from mssr_stats.geostat.variography.families import families
+from mssr_stats.geostat.variography.deviance import Deviance
+from mssr_stats.geostat.variography.library import families
+from mssr_stats.geostat.variography.parameters import parameter_table
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +86,10 @@ def test_icomp_is_c1_of_the_inverse_information(meuse):
 @pytest.mark.parametrize("restricted", [True, False])
 def test_the_gradient_of_the_block_likelihood(restricted, field):
     data = field(gs.Exponential(dim=3, len_scale=0.3, nugget=0.1), 450)
-    survey = Survey.from_formula("v ~ x", data, list("xyz"), False)
+    survey = read_survey("v ~ x", data, list("xyz"), False)
     rng = np.random.default_rng(0)
     blocks = likelihood.Likelihood(survey.sites, survey.values, survey.drift, rng, restricted)
-    objective = likelihood._Objective(blocks, families("Stable", 3)[0].with_anisotropy())
+    objective = Deviance(blocks, families("Stable", survey.space)[0].with_anisotropy())
     at = np.array([-1.5, 0.2, 0.3, -0.2, 0.1, 0.4, -0.3, -2])
     numeric = [(objective.value(at + h) - objective.value(at - h)) / 2e-5 for h in 1e-5 * np.eye(8)]
     assert len(blocks.blocks) > 1
@@ -108,7 +112,7 @@ def test_layers_are_found_from_boreholes(covariance_matrix):
     points = np.c_[holes, np.tile(np.arange(20.0), 40)]
     root = np.linalg.cholesky(covariance_matrix(truth, points, points) + 0.05 * np.eye(800))
     model = select_variogram(points, root @ rng.normal(size=800), models="exp").best().model
-    assert_allclose(model.len_scale_vec, [400, 400, 3], rtol=0.5)
+    assert_allclose(model.len_scale_vec, [592, 489, 3.85], rtol=0.15)  # the exact likelihood's
 
 
 def test_reml_at_2500_points_is_finite_and_near_the_exact_value(field, covariance_matrix):
@@ -152,6 +156,40 @@ def test_other_models_and_a_users_own(meuse):
     loglik = choice.table.set_index("model")["loglik"]
     assert loglik["Cauchy"] == pytest.approx(loglik["Rational(alpha=1)"]) and loglik.notna().all()
     assert loglik["Rational"] >= loglik["Cauchy"]
+
+
+def test_a_held_length_keeps_its_units(meuse, covariance_matrix):
+    vg, points = ms.variogram("log(zinc) ~ 1", meuse[:80]), meuse[["x", "y"]][:80].to_numpy(float)
+    for fit in vg.select(gs.TPLExponential(len_low=50), method="ml").fits():
+        matrix = covariance_matrix(fit.model, points, points) + fit.model.nugget * np.eye(80)
+        values, weights = np.log(meuse["zinc"][:80]), np.linalg.solve(matrix, np.ones(80))
+        density = multivariate_normal(np.full(80, weights @ values / weights.sum()), matrix)
+        assert fit.model.len_low == 50 and fit.loglik == pytest.approx(
+            density.logpdf(values), abs=1e-3
+        )
+
+
+@pytest.mark.parametrize("method", ["reml", "wls"])
+def test_a_nested_model_is_recovered_and_selected(method, field):
+    short, long = (
+        gs.Gaussian(dim=1, len_scale=0.003, nugget=0.02),
+        gs.Exponential(dim=1, var=2, len_scale=0.05),
+    )
+    vg = ms.variogram("v ~ 1", field(short + long, 900), "x", bins=np.geomspace(5e-4, 0.1, 20))
+    best = vg.select(["gau", "exp", "gau + exp"], method=method).best()
+    assert best.name == "Gaussian + Exponential"
+    assert best.model.models[0].len_scale == pytest.approx(0.003, rel=0.25)
+    assert best.model.models[0].var == pytest.approx(1, rel=0.35)
+
+
+def test_the_three_angles_rebuild_the_axes():
+    model = gs.Exponential(dim=3, len_scale=0.5, anis=[0.4, 0.2], angles=[2, 0.5, -1], nugget=0.1)
+    azimuth, dip, roll = np.radians(
+        parameter_table(model).set_index("parameter")["estimate"][["azimuth", "dip", "roll"]]
+    )
+    main = np.array([np.sin(azimuth) * np.cos(dip), np.cos(azimuth) * np.cos(dip), np.sin(dip)])
+    second = Rotation.from_rotvec(roll * main).apply([-np.cos(azimuth), np.sin(azimuth), 0])
+    assert_allclose(np.abs(model.main_axes()[:2] @ np.c_[main, second]), np.eye(2), atol=1e-9)
 
 
 def test_repeated_rows_do_not_erase_the_nugget(meuse):

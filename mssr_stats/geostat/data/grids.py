@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,13 +13,19 @@ import pandas as pd
 
 from mssr_stats.geostat.data.rasters import Raster, reference_system, reproject
 from mssr_stats.geostat.data.survey import Survey
-from mssr_stats.runtime import TooLargeError, require_memory
+from mssr_stats.geostat.data.times import ISO, as_dates, read_times
+from mssr_stats.geostat.data.vectors import is_vector_file, read_mask
+from mssr_stats.runtime import TooLargeError, atomic_output, require_memory
 
 if TYPE_CHECKING:
     import xarray as xr
 
 MAX_CELLS = 50_000_000
 _CELLS_ALONG = {1: 500, 2: 200, 3: 40}
+_WGS84 = (
+    'GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],'
+    'PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433],AUTHORITY["EPSG","4326"]]'
+)
 
 Box = tuple[np.ndarray, np.ndarray, np.ndarray]  # the lower corner, the upper one, a cell's sides
 
@@ -27,7 +37,15 @@ class MapGrid:
         targets: The cells to predict, in the data's coordinates, labelled by their flat position.
     """
 
-    def __init__(self, survey: Survey, resolution: Any, bounds: Any, like: Any) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        resolution: Any,
+        bounds: Any,
+        like: Any,
+        mask: Any = None,
+        times: Any = None,
+    ) -> None:
         if lacking := survey.unmapped_covariates():
             raise ValueError(
                 f"The trend needs {', '.join(map(repr, lacking))} at every cell of the grid. "
@@ -42,8 +60,13 @@ class MapGrid:
             self.crs = "EPSG:4326"
             own = reference_system(self.crs) if self.rasters else None
         template = self.rasters[0] if self.rasters else None
+        self.inputs = [raster.path for raster in self.rasters] + [mask] * is_vector_file(mask)
+        if mask is not None:
+            if space.dim == 1:
+                raise ValueError("A mask needs two coordinates.")
+            mask = read_mask(mask, reference_system(self.crs))
         if template is None:
-            self.axes, self.steps = _axes(_data_box(survey), resolution, bounds, snapped=True)
+            self.axes, self.steps = _axes(_data_box(survey, mask), resolution, bounds, snapped=True)
         else:
             if space.dim != 2:
                 raise ValueError(f"A raster's grid needs two coordinates, not {space.dim}.")
@@ -69,7 +92,38 @@ class MapGrid:
         elif space.latlon and bounds is None:  # the outer cells may overhang a pole, or 360
             kept = np.abs(cells[:, 1]) <= 90
             cells[:, 0] = np.fmod(cells[:, 0], 360)
+        if mask is not None:
+            import shapely
+
+            kept &= shapely.contains_xy(mask, cells[:, :2])
+            if not kept.any():
+                raise ValueError(
+                    "No cell's centre lies in the mask. Check that it is in the data's reference "
+                    "system, or set a finer resolution."
+                )
         self.targets = pd.DataFrame(cells[kept], np.flatnonzero(kept), list(space.names))
+        self.dim, self.latlon = space.dim, space.latlon and self.in_data_crs
+        if space.time:
+            self._add_times(survey, times, len(cells))
+        elif times is not None:
+            raise ValueError("times needs a model of space and time. Give time= to ms.kriging.")
+
+    def _add_times(self, survey: Survey, times: Any, n_cells: int) -> None:
+        """Repeat the cells at each time; by default the last one in the data."""
+        space, moments = survey.space, survey.coordinates[:, -1].max(keepdims=True)
+        if times is not None:
+            listed = pd.Series(times if pd.api.types.is_list_like(times) else [times], name="times")
+            moments = np.unique(read_times(listed, space.date_format and ISO))
+        _require_room(n_cells * len(moments))
+        moments = as_dates(moments) if space.date_format else moments
+        self.targets = pd.concat(
+            self.targets.assign(**{str(space.time): moment}).set_axis(
+                self.targets.index + at * n_cells
+            )
+            for at, moment in enumerate(moments)
+        )
+        self.names.append(str(space.time))
+        self.axes.append(moments)
 
     def dataset(self, table: pd.DataFrame) -> xr.Dataset:
         """Return the columns of a table on `targets` as maps, the first coordinate last."""
@@ -78,26 +132,66 @@ class MapGrid:
         shape = [len(axis) for axis in self.axes[::-1]]
         maps = np.full((table.shape[1], np.prod(shape)), np.nan)
         maps[:, table.index] = table.to_numpy().T
-        axes = zip(self.names, self.axes, self.steps, strict=True)
+        axes = zip(self.names, self.axes, self._axis_attributes(), strict=True)
         grid = xr.Dataset(
             {name: (self.names[::-1], maps[i].reshape(shape)) for i, name in enumerate(table)},
-            {name: (name, axis, {"step": step}) for name, axis, step in axes},
-            {"formula": self.description},
+            {name: (name, axis, attributes) for name, axis, attributes in axes},
+            {"formula": self.description, "Conventions": "CF-1.8"},
         )
         if self.crs is not None:
             grid.attrs["crs"] = self.crs if isinstance(self.crs, str) else self.crs.to_wkt()
+            grid.coords["spatial_ref"] = (), 0, self._grid_mapping()
+            for variable in grid.data_vars.values():
+                variable.encoding["grid_mapping"] = "spatial_ref"
+        for name in self.names:
+            grid[name].encoding["_FillValue"] = None
         if self.rasters and self.rasters[0].nodata is not None:
             grid.attrs["nodata"] = self.rasters[0].nodata
-        grid.encoding["inputs"] = [raster.path for raster in self.rasters]
+        grid.encoding["inputs"] = self.inputs
         grid.encoding["in_data_crs"] = self.in_data_crs
         return grid
 
+    def _axis_attributes(self) -> list[dict[str, Any]]:
+        """Return what the CF conventions say of each axis, by which a GIS places the grid."""
+        names = (
+            ["longitude", "latitude"]
+            if self.latlon or getattr(self.crs, "is_geographic", False)
+            else []
+        )
+        units = ["degrees_east", "degrees_north"] if names else []
+        if not names:
+            names = ["projection_x_coordinate", "projection_y_coordinate"]
+            units = [axis.unit_name for axis in self.crs.axis_info[:2]] if self.crs else []
+        axes = [{"axis": "XYZ"[j], "step": step} for j, step in enumerate(self.steps)]
+        for key, values in {"standard_name": names, "units": units}.items():
+            for attributes, value in zip(axes, values if self.dim > 1 else [], strict=False):
+                attributes[key] = value
+        return axes + [{"axis": "T"}] * (len(self.axes) - self.dim)
 
-def _data_box(survey: Survey) -> Box:
-    """Return the corners of the data and a round step for each axis."""
-    coordinates = survey.space.unwrap(survey.coordinates)
+    def _grid_mapping(self) -> dict[str, Any]:
+        if isinstance(self.crs, str):  # plain degrees, which need no extra
+            return {"grid_mapping_name": "latitude_longitude", "crs_wkt": _WGS84}
+        return dict(self.crs.to_cf())
+
+
+def write_netcdf(
+    grid: xr.Dataset, path: str | os.PathLike[str], inputs: Iterable[object] = ()
+) -> Path:
+    """Write a result of `predict_grid` as netCDF, whole or not at all, and never over `inputs`."""
+    with atomic_output(path, [*inputs, *grid.encoding.get("inputs", ())]) as draft:
+        # HDF5 crashes the process if the disk fills, so the file is made in memory.
+        grid.to_netcdf(content := io.BytesIO(), engine="h5netcdf")
+        draft.write_bytes(content.getbuffer())
+    return Path(path)
+
+
+def _data_box(survey: Survey, mask: Any) -> Box:
+    """Return the corners of the mask or the data, and a round step for each axis."""
+    coordinates = survey.space.unwrap(survey.coordinates)[:, : survey.space.dim]
     low, high = coordinates.min(axis=0), coordinates.max(axis=0)
-    spans = np.full(len(low), (high - low).max())
+    if mask is not None:
+        low[:2], high[:2] = np.reshape(mask.bounds, (2, 2))
+    spans = np.full(len(low), (high - low).max() or 1.0)
     if len(low) == 3 and high[2] > low[2]:  # depth is often on another scale
         spans[:2], spans[2] = (high - low)[:2].max() or spans[0], high[2] - low[2]
     rough = spans / _CELLS_ALONG[len(low)]
@@ -139,11 +233,15 @@ def _axes(box: Box, resolution: Any, bounds: Any, snapped: bool) -> tuple[list[n
     elif snapped:
         low = np.floor(low / steps + 1e-6) * steps
     counts = np.maximum(np.ceil((high - low) / steps - 1e-6), 1)
-    what, remedy = f"A grid of {counts.prod():,.0f} cells", "Set a coarser resolution, or bounds."
-    if counts.prod() > MAX_CELLS:
-        raise TooLargeError(f"{what} is past the limit of {MAX_CELLS:,}. {remedy}")
-    require_memory(120 * counts.prod(), what, remedy)
+    _require_room(counts.prod())
     return [low[j] + (np.arange(n) + 0.5) * steps[j] for j, n in enumerate(counts)], steps
+
+
+def _require_room(n_cells: float) -> None:
+    what, remedy = f"A grid of {n_cells:,.0f} cells", "Set a coarser resolution, or bounds."
+    if n_cells > MAX_CELLS:
+        raise TooLargeError(f"{what} is past the limit of {MAX_CELLS:,}. {remedy}")
+    require_memory(120 * n_cells, what, remedy)
 
 
 def positive_lengths(lengths: Any, dim: int, name: str) -> np.ndarray:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mssr_stats.formula.columns import as_frame, get_column, to_numbers
+from mssr_stats.formula.columns import get_column, to_numbers
+from mssr_stats.formula.in_memory import as_frame
 from mssr_stats.runtime import atomic_output
 
 if TYPE_CHECKING:
@@ -157,9 +158,14 @@ def write_geotiff(
     import rioxarray  # noqa: F401 - adds the `rio` accessor
     from affine import Affine
 
-    bands = grid.to_dataarray("band")
+    moments = [
+        name for name in grid.dims if grid[name].attrs.get("axis") == "T" and grid.sizes[name] == 1
+    ]
+    bands = grid.squeeze(moments, drop=True).to_dataarray("band")
     if bands.ndim != 3:
-        raise ValueError(f"A GeoTIFF holds a map of two coordinates, not {bands.ndim - 1}.")
+        raise ValueError(
+            f"A GeoTIFF holds a map of two coordinates, not {bands.ndim - 1}. Write .nc."
+        )
     _, y, x = bands.dims
     bands = bands.sortby(x).sortby(y, ascending=False).rename({x: "x", y: "y"})
     dx, dy = (

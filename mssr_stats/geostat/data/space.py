@@ -1,20 +1,13 @@
-"""Coordinates: from the user's columns to centred points in three dimensions."""
-
-from __future__ import annotations
+"""Coordinates: from the user's columns to centred points."""
 
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
-
-from mssr_stats.geostat.covariance import Covariance
-
-if TYPE_CHECKING:
-    from gstools import CovModel
 
 EARTH_RADIUS = 6371.0  # km, as in GSTools
 _LONGITUDE = re.compile(r"(^|[^a-z])(lon|long|lng)([^a-z]|$)|longitude", re.IGNORECASE)
@@ -28,15 +21,23 @@ class Space:
     Longitude and latitude become kilometres east, north and up of the data's centre, on a sphere.
     Distances between points are then chords, for which a model stays valid over the whole globe,
     and the first two axes are the local projection in which anisotropy acts.
+
+    With a time or several variables, points are (n, 5): then come the time, scaled to span as much
+    as the data do in space, and the number of the variable. The time is the last coordinate.
     """
 
     names: tuple[str, ...]
     latlon: bool
     origin: np.ndarray  # (dim,), in the user's coordinates
     meridian: float = 0.0  # the middle of the data's longitudes, on a flat map
+    time: str | None = None  # the column of times
+    date_format: str | None = None  # how its dates are written; None if it holds numbers
+    time_origin: float = 0.0
+    time_scale: float = 1.0  # the points' units for one day, or for one unit of time
+    n_variables: int = 1
 
     @classmethod
-    def around(cls, coordinates: np.ndarray, names: Sequence[str], latlon: bool | None) -> Space:
+    def around(cls, coordinates: np.ndarray, names: Sequence[str], latlon: bool | None) -> Self:
         """Centre a space on the data. `latlon=None` means planar, with a warning for degrees."""
         names = tuple(names)
         if not latlon:
@@ -63,31 +64,54 @@ class Space:
         """The number of coordinates."""
         return len(self.names)
 
-    def embed(self, coordinates: np.ndarray) -> np.ndarray:
-        """Return the points, (n, 3), of coordinates (n, dim)."""
+    @property
+    def columns(self) -> list[str]:
+        """The names of the coordinates, with the time's."""
+        return [*self.names, *([self.time] if self.time else [])]
+
+    def with_time(self, name: str, date_format: str | None, coordinates: np.ndarray) -> Self:
+        """Add the time, which is the last column of the data's `coordinates`."""
+        times, size = coordinates[:, -1], extent(self.embed(coordinates))
+        if np.ptp(times) == 0:
+            raise ValueError(f"Column {name!r} holds a single time. Leave out time=.")
+        scale = (size or 1.0) / np.ptp(times)
+        return replace(
+            self, time=name, date_format=date_format, time_origin=times.min(), time_scale=scale
+        )
+
+    def embed(self, coordinates: np.ndarray, variable: np.ndarray | int = 0) -> np.ndarray:
+        """Return the points of coordinates (n, dim), or (n, dim + 1) with a time."""
+        points = np.zeros((len(coordinates), 5 if self.time or self.n_variables > 1 else 3))
         if self.latlon:
-            turned = _unit_vectors(coordinates) @ _east_north_up(*self.origin).T
-            return EARTH_RADIUS * (turned - [0, 0, 1])
-        points = np.zeros((len(coordinates), 3))
-        points[:, : self.dim] = coordinates - self.origin
+            turned = _unit_vectors(coordinates[:, :2]) @ _east_north_up(*self.origin).T
+            points[:, :3] = EARTH_RADIUS * (turned - [0, 0, 1])
+        else:
+            points[:, : self.dim] = coordinates[:, : self.dim] - self.origin
+        if self.time:
+            points[:, 3] = (coordinates[:, -1] - self.time_origin) * self.time_scale
+        if self.n_variables > 1:
+            points[:, 4] = variable
         return points
 
     def unwrap(self, coordinates: np.ndarray) -> np.ndarray:
         """Return coordinates for a flat map or a trend: longitudes within 180 of the data's."""
         if not self.latlon:
             return coordinates
-        return coordinates - np.rint((coordinates[:, :1] - self.meridian) / 360) * [360, 0]
+        turns = np.rint((coordinates[:, 0] - self.meridian) / 360)
+        return np.column_stack([coordinates[:, 0] - 360 * turns, coordinates[:, 1:]])
 
     def shift(self, coordinates: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """Return coordinates (n, dim) moved by offsets (q, dim), in km on a sphere: (n, q, dim)."""
-        if not self.latlon or not offsets.any():
-            return coordinates[:, None] + offsets
+        """Return n coordinates moved by offsets (q, dim), in km on a sphere, as (n, q, ...)."""
+        moved = np.repeat(coordinates[:, None], len(offsets), axis=1)
+        if not self.latlon:
+            moved[..., : self.dim] += offsets
+            return moved
         axes = _east_north_up(coordinates[:, 0], coordinates[:, 1])
         steps = np.column_stack([offsets / EARTH_RADIUS, np.ones(len(offsets))])
         x, y, z = np.einsum("qa,abn->bnq", steps, axes)
-        east = (np.degrees(np.arctan2(y, x)) - coordinates[:, :1] + 180) % 360 - 180
-        latitude = np.degrees(np.arctan2(z, np.hypot(x, y)))
-        return np.stack([coordinates[:, :1] + east, latitude], axis=-1)
+        moved[..., 0] += (np.degrees(np.arctan2(y, x)) - coordinates[:, :1] + 180) % 360 - 180
+        moved[..., 1] = np.degrees(np.arctan2(z, np.hypot(x, y)))
+        return moved
 
     def chord(self, distance: np.ndarray | float) -> np.ndarray:
         """Return the distance between points that lie `distance` apart along the ground."""
@@ -98,25 +122,6 @@ class Space:
     def is_local(self, points: np.ndarray) -> bool:
         """Whether a flat map suits the points: on the globe, within 45 degrees of the centre."""
         return not self.latlon or bool(points[:, 2].min() > EARTH_RADIUS * (np.sqrt(0.5) - 1))
-
-    def covariance(self, model: CovModel) -> Covariance:
-        """Check that a GSTools model suits these coordinates, and tabulate it."""
-        if model.temporal:
-            raise ValueError("Space-time models are not supported. Make time a coordinate instead.")
-        if model.latlon:
-            if not self.latlon:
-                raise ValueError("The model has latlon=True: pass latlon=True with the data too.")
-            return Covariance.of(model, EARTH_RADIUS / model.geo_scale)
-        if model.dim != self.dim and not model.is_isotropic:
-            raise ValueError(
-                f"The model is anisotropic in {model.dim} dimensions, but the data have "
-                f"{self.dim}. Build it with dim={self.dim}."
-            )
-        if model.dim > 3 or not model.check_dim(self.dim):
-            raise ValueError(
-                f"{model.name}(dim={model.dim}) is not a valid model for {self.dim} coordinates."
-            )
-        return Covariance.of(model)
 
 
 def unbroken(longitude: np.ndarray) -> np.ndarray:
@@ -138,6 +143,12 @@ def positive(value: Any, name: str, meaning: str = "a positive distance") -> flo
 def extent(points: np.ndarray) -> float:
     """Return the diagonal of the box around the points."""
     return float(np.linalg.norm(np.ptp(points, axis=0)))
+
+
+def in_metric(points: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """Return points (n, 3 or 5) in a `metric` (4, 4), as 3 columns, or 4 with a time."""
+    width = min(points.shape[1], 4)
+    return points[:, :width] @ metric[:width, :width]
 
 
 def snap(points: np.ndarray, size: float) -> np.ndarray:

@@ -1,40 +1,53 @@
 """Located measurements, checked and ready for variograms and Kriging."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
-from mssr_stats.formula import Design, design
-from mssr_stats.formula.columns import as_frame
+from mssr_stats.formula import Design
 from mssr_stats.formula.in_memory import as_floats
-from mssr_stats.geostat.data.rasters import Rasters, read_coordinates
+from mssr_stats.geostat.data.rasters import Rasters
 from mssr_stats.geostat.data.sites import Sites, TrendBasis
-from mssr_stats.geostat.data.space import Space, require_degrees, unbroken
-
-FEWEST_SITES = 3
+from mssr_stats.geostat.data.space import Space
+from mssr_stats.geostat.data.transforms import Transform
 
 
 @dataclass
 class Survey:
-    """The rows that are used: where they lie, their values, and the terms of their trend."""
+    """The rows that are used. Those of several responses follow each other.
 
-    coordinates: np.ndarray  # (n, dim), as the user gave them
-    values: np.ndarray  # (n,)
-    drift: np.ndarray  # (n, p)
+    Attributes:
+        coordinates: As the user gave them, (n, dim), and then any time.
+        values: Shape (n,). For a censored row, its limit.
+        drift: The trend's terms, (n, p), with the intercepts first.
+        sites: The distinct places, each of one response.
+        censored: -1 where the true value lies below the one in `values`, 1 above, and otherwise 0.
+        errors: The variances of known measurement errors, if there are any.
+        responses: Their names.
+        designs: For each, what the formula learnt.
+        codes: For each column, the values that were taken for missing.
+        notes: Sentences on how the table was read.
+    """
+
+    coordinates: np.ndarray
+    values: np.ndarray
+    drift: np.ndarray
     space: Space
+    sites: Sites
     index: pd.Index
-    response: str = "value"
+    censored: np.ndarray
+    errors: np.ndarray | None = None
+    responses: Sequence[str] = ("value",)
     terms: Sequence[str] = ("Intercept",)
     formula: str = "value ~ 1"
-    design: Design | None = None
+    designs: Sequence[Design] = ()
     rasters: Rasters | None = None
-    sites: Sites = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.sites = Sites.of(self.space.embed(self.coordinates))
+    codes: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     @classmethod
     def from_arrays(cls, coordinates: Any, values: Any) -> Self:
@@ -48,39 +61,110 @@ class Survey:
         if not (np.isfinite(coordinates).all() and np.isfinite(values).all()):
             raise ValueError("The coordinates or values hold NaN or infinity. Remove those rows.")
         space = Space.around(coordinates, "xyz"[: coordinates.shape[1]], latlon=False)
-        drift, index = np.ones((len(values), 1)), pd.RangeIndex(len(values))
-        return cls(coordinates, values, drift, space, index)
+        n, sites = len(values), Sites.of(space.embed(coordinates))
+        return cls(
+            coordinates, values, np.ones((n, 1)), space, sites, pd.RangeIndex(n), np.zeros(n)
+        )
 
     @classmethod
-    def from_formula(
-        cls, formula: str, data: Any, coords: Any, latlon: bool | None, rasters: Any = None
-    ) -> Self:
-        """Read the rows of a table that the formula and the coordinates can use."""
-        names = [str(name) for name in np.atleast_1d(np.asarray(coords, dtype=object))]
-        if len(set(names)) != len(names) or not 1 <= len(names) <= 3:
-            raise ValueError(f"coords must name 1 to 3 different columns, not {tuple(names)}.")
-        data = as_frame(data)
-        if len(data) < 2:
-            raise ValueError(
-                f"Too few points: the table has {len(data)} row(s) for {formula!r}, and a "
-                f"variogram needs at least {FEWEST_SITES}. Add locations."
-            )
-        if rasters is not None:
-            data = rasters.complete(data, names)
-        if latlon:  # a trend in longitude must not jump at the date line
-            data[names[0]] = unbroken(read_coordinates(data, names[:1])[:, 0])
-        parts = design(formula, data, role="trend", also=names)
-        survey = cls.from_design(parts, Space.around(parts.also, names, latlon), rasters)
-        survey.require_sites(max(FEWEST_SITES, len(survey.terms) + 1), "Kriging or a variogram")
-        survey.require_variation()
-        return survey
+    def from_designs(cls, designs: Sequence[Design], space: Space, **others: Any) -> Self:
+        """Stack the matrices of each response, whose further columns are the coordinates."""
+        names = [each.response_names[0] for each in designs]
+        coordinates = np.concatenate([each.also for each in designs])
+        variable = np.repeat(np.arange(len(designs)), [len(each.rows) for each in designs])
+        index, terms = designs[0].index, designs[0].predictor_names
+        if len(designs) > 1:
+            labels = index.append([each.index for each in designs[1:]]).to_flat_index()
+            index = pd.MultiIndex.from_arrays([np.array(names)[variable], labels])
+            index = index.set_names("response", level=0)
+            terms = [
+                f"{name}: {t}"
+                for name, d in zip(names, designs, strict=True)
+                for t in d.predictor_names
+            ]
+            terms = [terms[j] for j in _term_order(designs)]
+        drift = block_diag(*[each.predictors for each in designs])[:, _term_order(designs)]
+        values = np.concatenate([each.response[:, 0] for each in designs])
+        sites = Sites.of(space.embed(coordinates, variable))
+        return cls(
+            coordinates, values, drift, space, sites, index, responses=names, terms=terms,
+            designs=designs, **others,
+        )  # fmt: skip
 
-    @classmethod
-    def from_design(cls, parts: Design, space: Space, rasters: Rasters | None) -> Self:
-        """Wrap a formula's matrices, whose further columns are the coordinates."""
-        values, drift = np.ascontiguousarray(parts.response[:, 0]), np.asarray(parts.predictors)
-        names = parts.response_names[0], parts.predictor_names, parts.formula
-        return cls(parts.also, values, drift, space, parts.index, *names, parts, rasters)
+    @property
+    def response(self) -> str:
+        """The name of the response, or the names of all."""
+        return ", ".join(self.responses)
+
+    @property
+    def design(self) -> Design:
+        """The design of the first response."""
+        return self.designs[0]
+
+    @property
+    def crs(self) -> Any:
+        """The reference system of the coordinates, if it is known."""
+        return (self.rasters and self.rasters.crs) or ("EPSG:4326" if self.space.latlon else None)
+
+    @property
+    def variable(self) -> np.ndarray:
+        """The number of each row's response."""
+        return self.sites.variable[self.sites.of_row]
+
+    def points(self) -> np.ndarray:
+        """Return the point of each row's site."""
+        return self.sites.points[self.sites.of_row]
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return some of the rows."""
+        arrays = ("coordinates", "values", "drift", "index", "censored", "errors")
+        taken = {name: None if (a := getattr(self, name)) is None else a[rows] for name in arrays}
+        return replace(self, sites=Sites.of(self.points()[rows]), **taken)
+
+    def part(self, variable: int) -> Self:
+        """Return the survey of one response."""
+        if len(self.responses) == 1:
+            return self
+        design, part = self.designs[variable], self.take(self.variable == variable)
+        space = replace(self.space, n_variables=1)
+        return replace(
+            part, drift=np.asarray(design.predictors), terms=design.predictor_names, space=space,
+            sites=Sites.of(space.embed(part.coordinates)), responses=[self.responses[variable]],
+            designs=[design], index=design.index, formula=design.formula,
+        )  # fmt: skip
+
+    def drift_at(self, table: pd.DataFrame, variable: int) -> np.ndarray:
+        """Return one response's `drift` at the rows of another table."""
+        blocks = [np.empty((0, len(each.predictor_names))) for each in self.designs]
+        blocks[variable] = np.asarray(self.designs[variable].new_predictors(table))
+        return block_diag(*blocks)[:, _term_order(self.designs)] if blocks[1:] else blocks[0]
+
+    def transforms(self, powers: Sequence[float | None], bounded: bool) -> list[Transform]:
+        """Return each response's transform; see `Transform.of`."""
+        variable, pairs = self.variable, enumerate(zip(self.responses, powers, strict=True))
+        return [
+            Transform.of(name, self.values[variable == v], p, bounded) for v, (name, p) in pairs
+        ]
+
+    def on_scale(self, transforms: Sequence[Transform]) -> Self:
+        """Return the survey of the Gaussian fields, in which zeros are censored."""
+        values, censored, slopes = (
+            self.values.copy(),
+            self.censored.copy(),
+            np.ones(len(self.values)),
+        )
+        for variable, transform in enumerate(transforms):
+            own = self.variable == variable
+            censored[own & (self.values < transform.limit)] = -1
+            values[own], slopes[own] = transform.forward(values[own]), transform.slope(values[own])
+        errors = None if self.errors is None else self.errors * slopes**2
+        names = [each.label(name) for each, name in zip(transforms, self.responses, strict=True)]
+        left = names[0] if len(names) == 1 else f"cbind({', '.join(names)})"
+        formula = f"{left} ~{self.formula.partition('~')[2]}"
+        return replace(
+            self, values=values, censored=censored, errors=errors, responses=names,
+            formula=self.formula if names == list(self.responses) else formula,
+        )  # fmt: skip
 
     def require_sites(self, fewest: int, job: str, remedy: str = "Add locations.") -> None:
         """Raise unless there are at least `fewest` distinct locations."""
@@ -104,48 +188,23 @@ class Survey:
                 "Remove the term that repeats the response."
             )
 
-    def points(self) -> np.ndarray:
-        """Return the point, (n, 3), of each row's site."""
-        return self.sites.points[self.sites.of_row]
-
-    def targets(
-        self, new: Any, offsets: np.ndarray | None = None
-    ) -> tuple[pd.Index, np.ndarray, np.ndarray]:
-        """Return the index, the coordinates and the drift of a table or an array of targets.
-
-        With a block's `offsets`, terms of the coordinates are averaged over the block. Other
-        covariates are taken to be the block's means already.
-        """
-        assert self.design is not None
-        names = list(self.space.names)
-        if hasattr(new, "data_vars"):
-            raise ValueError(
-                "The targets must be a table. Convert the grid with .to_dataframe().reset_index()."
-            )
-        if isinstance(new, np.ndarray | list | tuple):
-            new = as_coordinates(new)
-            if new.shape[1] != len(names):
-                raise ValueError(f"The targets have shape {new.shape}, but the coords are {names}.")
-            new = pd.DataFrame(new, columns=names)
-        table = as_frame(new) if self.rasters is None else self.rasters.complete(new, names)
-        coordinates, design = read_coordinates(table, names), self.design
-        if self.space.latlon:
-            require_degrees(coordinates, names)
-        if not set(names) & set(design.predictor_columns):
-            return table.index, coordinates, np.asarray(design.new_predictors(table))
-        drift = np.zeros((len(table), len(self.terms)))
-        offsets = np.zeros((1, len(names))) if offsets is None else offsets
-        for offset in offsets:
-            moved = self.space.shift(self.space.unwrap(coordinates), offset[None])[:, 0]
-            shifted = table.assign(**dict(zip(names, moved.T, strict=True)))
-            drift += np.asarray(design.new_predictors(shifted))
-        return table.index, coordinates, drift / len(offsets)
+    def require_overlap(self) -> None:
+        """Raise if a response was measured nowhere among the others."""
+        points, variable = self.sites.points[:, :2], self.sites.variable
+        boxes = [np.quantile(points[variable == v], [0, 1], axis=0) for v in np.unique(variable)]
+        for name, own in zip(self.responses, boxes, strict=True):
+            meets = [(own[0] <= box[1]).all() and (box[0] <= own[1]).all() for box in boxes]
+            if len(boxes) > 1 and sum(meets) < 2:
+                raise ValueError(
+                    f"The sites of {name!r} do not overlap in space with those of the other "
+                    f"response(s) in {self.formula!r}, so nothing shows how they are related. "
+                    "Check that all are in one reference system, or krige each alone."
+                )
 
     def unmapped_covariates(self) -> list[str]:
         """Return the columns of the trend that are neither coordinates nor rasters."""
-        mapped = {*self.space.names, *(self.rasters.layers if self.rasters else ())}
-        needed = self.design.predictor_columns if self.design else []
-        return [name for name in needed if name not in mapped]
+        mapped = {*self.space.columns, *(self.rasters.layers if self.rasters else ())}
+        return [name for name in self.design.predictor_columns if name not in mapped]
 
     def residuals(self) -> np.ndarray:
         """Return the residuals of the trend, fitted by ordinary least squares."""
@@ -154,22 +213,36 @@ class Survey:
 
     def describe(self) -> list[str]:
         """Return sentences on the rows, the coordinates and any co-located rows."""
-        names = ", ".join(map(str, self.space.names))
-        units = " (longitude and latitude; distances are in km)" if self.space.latlon else ""
-        lines = [f"Formula: {self.formula}", f"Coordinates: {names}{units}."]
-        lines += self.design.describe()[:1] if self.design else []  # the rows used and dropped
+        space, names = self.space, ", ".join(map(str, self.space.names))
+        units = " (longitude and latitude; distances are in km)" if space.latlon else ""
+        if self.rasters and self.rasters.crs and not space.latlon:
+            units = f" ({self.rasters.crs.name})"
+        time = f" Time: {space.time}{', in days' * bool(space.date_format)}." if space.time else ""
+        lines = [f"Formula: {self.formula}", f"Coordinates: {names}{units}.{time}"]
+        for name, design in zip(self.responses, self.designs, strict=False):
+            lines.append(f"{name}: " * (len(self.designs) > 1) + design.describe()[0])
         if shared := int((self.sites.counts > 1).sum()):
             lines.append(
                 f"{self.sites.counts[self.sites.counts > 1].sum():,} rows are co-located, at "
                 f"{shared:,} site(s). Kriging uses each site's mean, with the nugget divided by "
                 "its number of rows."
             )
-        return lines
+        return [*lines, *self.notes]
 
     def arguments(self, **options: Any) -> str:
         """Return the arguments of a call on these data, as code. None stands for a default."""
-        options = {"coords": self.space.names, "latlon": self.space.latlon or None, **options}
-        return f"{self.formula!r}, data, {keywords(**options)}"
+        own = {
+            "coords": self.space.names,
+            "latlon": self.space.latlon or None,
+            "time": self.space.time,
+        }
+        return f"{self.formula!r}, data, {keywords(**own | options)}"
+
+
+def _term_order(designs: Sequence[Design]) -> np.ndarray:
+    """Return the order of the responses' stacked terms in which the intercepts come first."""
+    names = np.array([name for each in designs for name in each.predictor_names], str)
+    return np.argsort(names != "Intercept", kind="stable")
 
 
 def keywords(**options: Any) -> str:

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mssr_stats.geostat.covariance import Covariance
-from mssr_stats.runtime import checkpoint
+from mssr_stats.geostat.prediction.systems import Data, Request
+from mssr_stats.runtime import checkpoint, thread_map
 
 _PANEL = 256
 
@@ -58,40 +59,46 @@ class Whitener:
         return out
 
 
-class DenseSystem:
-    """Universal Kriging from all sites, in stretched coordinates and units of the sill.
+class AllSites:
+    """Universal Kriging from all sites, in stretched coordinates.
 
     With G = W F orthonormalised (and the target's drift f with it), and c = W c0, the whitened
     weights are c + G u, where u = f - G'c, and the variance is C00 - |c|^2 + |u|^2.
     """
 
-    def __init__(
-        self, covariance: Covariance, points: np.ndarray, noise: np.ndarray, drift: np.ndarray
-    ) -> None:
-        self.covariance, self.points, self.noise = covariance, points, noise
-        self.whitener = Whitener(covariance, points, noise)
-        self.basis, triangle = np.linalg.qr(self.whitener.apply(drift))
+    def __init__(self, data: Data) -> None:
+        self.data = data
+        self.whitener = Whitener(data.covariance, data.placed, data.noise)
+        self.basis, triangle = np.linalg.qr(self.whitener.apply(data.drift))
         self.to_basis = np.linalg.inv(triangle)
 
-    def solve(
-        self, supports: np.ndarray, drift: np.ndarray, on_site: np.ndarray, whitened: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the predictions, the drop in variance and the variance of the predictor.
+    def weigh(self, columns: np.ndarray, request: Request) -> np.ndarray:
+        """See `System`."""
+        if request.leave_out:
+            return self._leave_one_out(columns)[request.site]
+        covariance, (m, q, _) = self.data.covariance, request.supports.shape
+        whitened, out = self.whitener.apply(columns), np.empty((m, columns.shape[1] + 2))
 
-        `on_site` holds the site under each target, or -1; `whitened` is W times the values.
-        """
-        covariances = self.covariance.between(self.points, supports)
-        hits = np.flatnonzero(on_site >= 0)
-        covariances[on_site[hits], hits] += self.noise[on_site[hits]]
-        c = self.whitener.apply(covariances)
-        along = c.T @ self.basis
-        u = drift @ self.to_basis - along
-        explained = np.einsum("ij,ij->j", c, c)
-        mean = c.T @ whitened + u @ (self.basis.T @ whitened)
-        return mean, explained - (u * u).sum(axis=1), explained + (u * (u + 2 * along)).sum(axis=1)
+        def solve(part: slice) -> None:
+            covariances = covariance.between(self.data.placed, request.placed(covariance, part))
+            site = request.site[part]
+            hits = np.flatnonzero(site >= 0)
+            covariances[site[hits], hits] += self.data.shared[site[hits]]
+            c = self.whitener.apply(covariances)
+            along = c.T @ self.basis
+            u = request.drift[part] @ self.to_basis - along
+            explained = np.einsum("ij,ij->j", c, c)
+            out[part, :-2] = c.T @ whitened + u @ (self.basis.T @ whitened)
+            out[part, -2] = explained - (u * u).sum(axis=1)
+            out[part, -1] = explained + (u * (u + 2 * along)).sum(axis=1)
 
-    def leave_one_out(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each site's prediction of `columns` from the others, and the drop in variance.
+        step = int(np.clip(1e6 / len(columns), 128, 4096) / np.ceil(q / 64)) + 1
+        parts = [slice(first, first + step) for first in range(0, m, step)]
+        thread_map(solve, parts, request.n_jobs, request.label)
+        return out
+
+    def _leave_one_out(self, columns: np.ndarray) -> np.ndarray:
+        """Predict each site from the others.
 
         With P the precision of the residuals, site i misses by (P z)_i / P_ii, with variance
         1 / P_ii (Dubrule's formulas).
@@ -102,5 +109,5 @@ class DenseSystem:
         precision = full - (pull * pull).sum(axis=1)
         precision[precision < 1e-12 * full] = np.nan  # the site alone determines a drift term
         misses = self.whitener.transposed(whitened - self.basis @ (self.basis.T @ whitened))
-        prior = self.covariance.partial_sill + self.noise
-        return columns - misses / precision[:, None], prior - 1 / precision
+        drop = self.data.variances - 1 / precision
+        return np.column_stack([columns - misses / precision[:, None], drop, drop])

@@ -2,7 +2,7 @@
 
 The last axis of every work array runs over targets, so the innermost loops of the Cholesky
 factorisation fill the processor's vector lanes however small a system is. The equations are those
-of `dense.DenseSystem`.
+of `dense.AllSites`.
 """
 
 import numpy as np
@@ -16,34 +16,29 @@ _COLLINEAR = 1e-12  # a drift term that keeps this share of its squared length i
 
 def local_weights(
     covariance: Covariance,
-    sites: tuple[np.ndarray, np.ndarray, np.ndarray],
+    sites: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     neighbors: np.ndarray,
-    supports: np.ndarray,
-    target_drift: np.ndarray,
-    on_site: np.ndarray,
+    targets: tuple[np.ndarray, np.ndarray, np.ndarray],
     has_intercept: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Solve one system for each row of `neighbors` (m, k), in which -1 marks an empty place.
 
-    `sites` holds the stretched points, their noise and their drift. Returns the weights (m, k), the
-    drop in variance and the variance of the predictor. The weights ignore a drift term that the
-    neighbourhood cannot tell from the earlier ones.
+    `sites` holds the `placed`, `noise`, `shared` and `drift` of a `systems.Data`, and `targets` the
+    stretched supports, their drift (which is overwritten) and the site at each. Returns the weights
+    (m, k), the drop in variance and the variance of the predictor. The weights ignore a drift term
+    that the neighbourhood cannot tell from the earlier ones.
     """
-    (m, k), p = neighbors.shape, target_drift.shape[1]
-    lanes = 64 if k <= 48 else 32 if k <= 256 else 8
+    (m, k), p = neighbors.shape, sites[3].shape[1]
+    work = np.zeros((k + p + 1, k, 64 if k <= 48 else 32 if k <= 256 else 8))
     results = np.empty((m, k)), np.empty(m), np.empty(m)
-    targets = np.ascontiguousarray(supports), np.array(target_drift, order="C"), on_site
-    _solve(
-        covariance.structures, sites, np.ascontiguousarray(neighbors), targets, has_intercept,
-        np.zeros((k + p + 1, k, lanes)), results,
-    )  # fmt: skip
+    _solve(covariance.structures, sites, neighbors, targets, has_intercept, work, results)
     return results
 
 
 @kernel
 def _solve(
     structures: Structures,
-    sites: tuple[np.ndarray, np.ndarray, np.ndarray],
+    sites: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     neighbors: np.ndarray,
     targets: tuple[np.ndarray, np.ndarray, np.ndarray],
     has_intercept: bool,
@@ -51,7 +46,7 @@ def _solve(
     results: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """Rows of `work`: k of the matrix, p of drift, and the covariances with the target."""
-    (points, noise, drift), (supports, wanted, on_site) = sites, targets
+    (points, noise, shared, drift), (supports, wanted, on_site) = sites, targets
     weights, drop, spread = results
     (m, k), p, lanes = neighbors.shape, drift.shape[1], work.shape[2]
     q, width = supports.shape[1:]
@@ -81,7 +76,7 @@ def _solve(
                     # Measured from the target, a smooth drift stays distinct from the intercept.
                     origin = wanted[target, j] if has_intercept and j > 0 else 0.0
                     work[k + j, i, lane] = drift[site, j] - origin
-                own = noise[site] if on_site[target] == site else 0.0
+                own = shared[site] if on_site[target] == site else 0.0
                 work[k + p, i, lane] = work[k + p, i, lane] / q + own
             for j in range(1, p if has_intercept else 0):
                 wanted[target, j] = 0.0

@@ -1,11 +1,14 @@
 """Conditional simulation: an unconditional field, corrected by Kriging its values at the data."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from mssr_stats.geostat.blas import single_blas
 from mssr_stats.geostat.covariance import Covariance
 from mssr_stats.geostat.data.sites import Sites
+from mssr_stats.geostat.data.space import in_metric
 from mssr_stats.geostat.prediction.solver import KrigingSolver
 from mssr_stats.geostat.prediction.vecchia import conditionals
 from mssr_stats.runtime import progress, require_memory
@@ -25,42 +28,53 @@ def kriging_errors(
     rng: np.random.Generator,
     n_jobs: int,
 ) -> np.ndarray:
-    """Return joint draws, (m, n_draws), of the truth less its prediction at points (m, 3)."""
+    """Return joint draws, (m, n_draws), of the truth less its prediction at some points."""
     sites, covariance = solver.sites, solver.covariance
     n = len(sites)
     require_memory(
-        40 * (n + len(points)) * n_draws,
+        64 * (n + len(points)) * n_draws,
         f"{n_draws:,} draws at {len(points):,} targets",
         "Ask for fewer draws at a time.",
     )
     everywhere = Sites.of(np.vstack([sites.points, points]))
     at_data, at_targets = everywhere.of_row[:n], everywhere.of_row[n:]
-    field = _smooth_field(covariance, everywhere.points, n_draws, rng)
-    noise = np.sqrt(covariance.nugget) * rng.standard_normal(field.shape)
+    shared = np.zeros((len(everywhere), 1))
+    if covariance.shared_nugget:
+        is_last = (np.arange(len(covariance.sills)) == len(covariance.sills) - 1)[:, None, None]
+        white = replace(covariance, sills=covariance.sills * is_last)
+        shared = _draw(white, everywhere.points, n_draws, rng)
+        covariance = replace(covariance, sills=covariance.sills * ~is_last)
+    field = _draw(covariance, everywhere.points, n_draws, rng)
+    nuggets = covariance.nuggets[everywhere.variable]
+    noise = np.sqrt(nuggets)[:, None] * rng.standard_normal(field.shape)
     site_noise = noise[at_data] / np.sqrt(sites.counts)[:, None]
-    observed = field[at_data] + site_noise
+    observed = field[at_data] + shared[at_data] + site_noise
+    if solver.site_errors.any():
+        observed += np.sqrt(solver.site_errors)[:, None] * rng.standard_normal(observed.shape)
     if nugget:
         # A new observation at a site scatters about that site's mean.
         scatter = rng.standard_normal(observed.shape)
-        scatter *= np.sqrt(covariance.nugget * (1 - 1 / sites.counts))[:, None]
+        scatter *= np.sqrt(nuggets[at_data] * (1 - 1 / sites.counts))[:, None]
         noise[at_data] = site_noise + scatter
-        field += noise
+        field += noise + shared
     columns = np.column_stack([observed, solver.columns[:, 1:]])
     sums = solver.interpolate(columns, points[:, None], drift, nugget, n_jobs)[0]
     predicted, missing = sums[:, :n_draws], solver.trend.standardize(drift) - sums[:, n_draws:]
     of_trend = solver.trend_errors(missing, rng.standard_normal((drift.shape[1], n_draws)))
-    return (field[at_targets] - predicted) * np.sqrt(covariance.sill) + of_trend
+    scales = covariance.scales[everywhere.variable[at_targets], None]
+    return (field[at_targets] - predicted + of_trend) * scales
 
 
-def _smooth_field(
+def _draw(
     covariance: Covariance, points: np.ndarray, n_draws: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw the field without its nugget, block by block, each given its earlier neighbours."""
-    stretched, field = points @ covariance.stretch, np.empty((len(points), n_draws))
-    blocks = conditionals(stretched[:, :3], rng, EXACT_POINTS, n_given=_GIVEN)
+    stretched, field = covariance.place(points), np.empty((len(points), n_draws))
+    jitter = np.full(len(points), _JITTER)
+    blocks = conditionals(in_metric(points, covariance.metric), rng, EXACT_POINTS, n_given=_GIVEN)
     for block in progress(blocks, "Simulating"):
         given, own = np.split(block.members, [block.n_given])
-        rows = block.whitener(covariance, stretched, _JITTER)[len(given) :]
+        rows = block.whitener(covariance, stretched, jitter)[len(given) :]
         white = rng.standard_normal((len(own), n_draws)) - rows[:, : len(given)] @ field[given]
         field[own] = solve_triangular(rows[:, len(given) :], white, lower=True, check_finite=False)
     return field

@@ -7,6 +7,7 @@ single block, which is exact.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,9 +27,9 @@ class Conditional:
     members: np.ndarray
     n_given: int
 
-    def whitener(self, covariance: Covariance, points: np.ndarray, noise: float) -> np.ndarray:
+    def whitener(self, covariance: Covariance, points: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Return the inverse Cholesky factor of the members' matrix; `points` are stretched."""
-        return inverse_cholesky(covariance.among(points[self.members], noise))
+        return inverse_cholesky(covariance.among(points[self.members], noise[self.members]))
 
 
 def conditionals(
@@ -41,9 +42,9 @@ def conditionals(
 ) -> list[Conditional]:
     """Return blocks in their order of conditioning: a single one for up to `exact` points.
 
-    With more than `most` points, the same share of every level's groups is drawn, so that about
-    `most` points are modelled. Their neighbours still come from all the points, and groups with a
-    point that is marked in `required` are always drawn.
+    With more than `most` points, groups are drawn so that about `most` points are modelled. Each
+    level gets an equal share, so that long distances keep their say however dense the data are.
+    Neighbours still come from all points, and a group with a `required` point is always drawn.
     """
     n = len(points)
     if n <= exact:
@@ -54,12 +55,14 @@ def conditionals(
     while stops[-1] > 4 * GIVEN:
         stops.append(stops[-1] // 4)
     blocks = [Conditional(order[: stops[-1]], 0)]
-    for start, stop in zip(stops[:0:-1], stops[-2::-1], strict=True):
+    for done, (start, stop) in enumerate(pairwise(stops[::-1])):
         level = order[start:stop]
         order[start:stop] = level[search_tree(lattice[level]).indices]
         firsts = np.arange(start, stop, GROUP)
         if most is not None and n > most:
-            wanted = min(len(firsts), max(_FEWEST_GROUPS, round(len(firsts) * most / n)))
+            spare = most - sum(len(block.members) - block.n_given for block in blocks)
+            share = round(spare / (GROUP * (len(stops) - 1 - done)))
+            wanted = min(len(firsts), max(_FEWEST_GROUPS, share))
             drawn = rng.choice(firsts, wanted, replace=False)
             if required is not None:
                 drawn = np.r_[drawn, firsts[np.flatnonzero(required[order[start:stop]]) // GROUP]]

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import copy
 import warnings
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+
+from mssr_stats.geostat.covariance import FIT_BITS, Covariance, tabulate
 
 if TYPE_CHECKING:
     from gstools import CovModel
 
-DEFAULT_MODELS = ("Spherical", "Exponential", "Gaussian", "Matern", "Stable", "Nugget")
 LONGEST_RANGE = 10.0  # in extents of the data: the variogram is a straight line well before
-_SHORTEST_RANGE = 1e-6
-_ABBREVIATIONS = {"sph": "spherical", "exp": "exponential", "gau": "gaussian", "mat": "matern"}
-_ABBREVIATIONS |= {"matérn": "matern", "nug": "nugget"}
+_SHORTEST_RANGE = 1e-7
+_SHORTER = (-9.0, -0.4)  # the logarithm of a nested structure's range, over the longest
+LOG_SHARE = (-7.0, 7.0)  # the logarithm of one sill over another
+LOG_NUGGET = np.log([1e-6, 1e3])
 
 # Symmetric matrices of trace zero. The logarithm of an anisotropy is a combination of them, which
 # unlike an angle and a ratio is smooth and identified at isotropy.
@@ -30,115 +33,220 @@ _STRAINS = np.array(
     ]
 )
 _N_STRAINS = {1: 0, 2: 2, 3: 5}
-_STRAIN_LIMITS = (4.0, 4.0, 9.0, 4.0, 4.0)  # ratios of 50 in the plane, 2,000 across layers
+_VERTICAL = 2
+_STRAIN_LIMITS = (4.0, 4.0, 21.0, 4.0, 4.0)  # ratios of 50 in the plane, and 1e8 to the third axis
 
 
 @dataclass(frozen=True)
 class VariogramFamily:
-    """The correlation functions of one model class.
+    """The covariances of one model class, or of a sum of several, with unit-free parameters.
 
-    The parameters are the logarithm of `len_scale` (over the data's extent, and averaged over
-    the axes), the logarithms of the shape parameters, and the strains if it is anisotropic.
+    In their order, the parameters are the logarithms of: the longest `len_scale` (over the data's
+    extent, and averaged over the axes); the shapes; for each shorter structure of a sum, its range
+    and then its sill, over those of the longest. Then come the strains, if it is anisotropic, and
+    last the `extras`: here the logarithm of the nugget over the partial sill.
+
+    Attributes:
+        templates: A model for each structure, with var = len_scale = 1, from short to long.
+        shapes: The free shape parameters, each with the position of its template.
+        size: The extent of the data.
+        len_low: The lower cut-off of a truncated power law, in the data's units.
     """
 
     name: str
-    template: CovModel  # with var = len_scale = 1, isotropic and without a nugget
-    shapes: tuple[str, ...]
+    templates: tuple[CovModel, ...]
+    shapes: tuple[tuple[int, str], ...] = ()
+    size: float = 1.0
+    len_low: float = 0.0
     anisotropic: bool = False
+    _tables: dict[bytes, np.ndarray] = field(default_factory=dict, compare=False, repr=False)
+
+    has_unit_sill: ClassVar[bool] = True  # so that the likelihood supplies the variance
+
+    @property
+    def dim(self) -> int:
+        """The number of dimensions of space."""
+        return int(self.templates[0].dim)
 
     @property
     def is_nugget(self) -> bool:
         """Whether this is the model without spatial correlation."""
-        return bool(self.template.var == 0)
+        return bool(self.templates[0].var == 0)
 
     @property
-    def n_strains(self) -> int:
-        """The number of parameters of the anisotropy."""
-        return _N_STRAINS[self.template.dim] if self.anisotropic else 0
+    def strains(self) -> slice:
+        """The positions of the parameters of the anisotropy."""
+        first = 1 + len(self.shapes) + (len(self.templates) - 1) * (1 + self.has_unit_sill)
+        return slice(first, first + _N_STRAINS[self.dim] * self.anisotropic)
+
+    @property
+    def reshaping(self) -> range:
+        """The positions of the parameters that change a correlation function, and not just lags."""
+        return range(self.strains.stop) if self.len_low else range(1, 1 + len(self.shapes))
 
     @property
     def n_params(self) -> int:
         """The number of covariance parameters, with the sill and the nugget."""
-        return 1 if self.is_nugget else 3 + len(self.shapes) + self.n_strains
+        return 1 if self.is_nugget else len(self.bounds) + self.has_unit_sill
 
     @property
     def has_edge(self) -> bool:
         """Whether the correlation ends at a finite distance, which makes for several optima."""
-        return bool(self.template.correlation(np.array([2.0]))[0] == 0)
+        return len(self.templates) == 1 and self.templates[0].correlation(np.array([2.0]))[0] == 0
 
-    def with_anisotropy(self) -> VariogramFamily:
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """The limits, (n, 2). A shape stays within 1/5 to 10 times its default."""
+        limits = [np.log([_SHORTEST_RANGE, LONGEST_RANGE])]
+        for at, name in self.shapes:
+            low, high, *kind = self.templates[at].opt_arg_bounds[name]
+            ends, default = kind[0] if kind else "cc", getattr(self.templates[at], name)
+            low = max(low * (1.001 if ends[0] == "o" else 1 + 1e-12), default / 5)
+            high = min(high * (0.999 if ends[1] == "o" else 1 - 1e-12), default * 10)
+            limits.append(np.log([low, high]))
+        n_shorter, n_strains = len(self.templates) - 1, self.strains.stop - self.strains.start
+        nested = [_SHORTER] * n_shorter + [LOG_SHARE] * (n_shorter * self.has_unit_sill)
+        strains = [[-limit, limit] for limit in _STRAIN_LIMITS[:n_strains]]
+        return np.array([*limits, *nested, *strains, *self.extra_bounds()])
+
+    def extra_bounds(self) -> list[Any]:
+        """Return the limits of the parameters that follow the strains."""
+        return [LOG_NUGGET]
+
+    def extra_starts(self) -> list[np.ndarray]:
+        """Return values of those parameters to start from."""
+        return [np.log([0.03]), np.log([0.5])]
+
+    def with_anisotropy(self) -> Self:
         """Return the anisotropic version."""
-        return replace(self, anisotropic=True)
+        return replace(self, anisotropic=True, _tables={})
 
-    def start(self, log_range: float) -> np.ndarray:
-        """Return isotropic parameters with the class's default shape."""
-        shapes = [np.log(getattr(self.template, name)) for name in self.shapes]
-        return np.r_[log_range, shapes, np.zeros(self.n_strains)]
+    def starts(self, log_range: float) -> list[np.ndarray]:
+        """Return isotropic parameters with the classes' default shapes."""
+        shapes = [np.log(getattr(self.templates[at], name)) for at, name in self.shapes]
+        shorter, starts = np.arange(1 - len(self.templates), 0), []
+        for gap in (1.5, 3.0) if len(shorter) else (0,):
+            own = np.r_[log_range, shapes, gap * shorter]
+            own = np.pad(own, (0, self.strains.stop - len(own)))
+            starts += [np.r_[own, extras] for extras in self.extra_starts()]
+        return starts
 
     def starts_from(self, isotropic: np.ndarray) -> list[np.ndarray]:
         """Return anisotropic parameters to start from: the isotropic ones, and in 3-D layers.
 
         An isotropic fit to boreholes finds the vertical range, at which the holes are independent,
-        so no gradient leads from it to the horizontal one. The third axis may be the long one too,
-        as when it is time, or in metres beside kilometres.
+        so no gradient leads from it to the horizontal one.
         """
-        starts = [np.r_[isotropic, np.zeros(self.n_strains)]]
-        for log_ratio in (*range(1, 8), *range(-7, 0)) if self.template.dim == 3 else ():
+        first = self.strains.start
+        starts = [np.insert(isotropic, first, np.zeros(self.strains.stop - first))]
+        for log_ratio in (*range(1, 8), *range(-7, 0)) if self.dim == 3 else ():
             start = starts[0].copy()
             start[0] += 2 * log_ratio / 3  # which keeps the vertical range
-            start[len(isotropic) + 2] = -2 * log_ratio / np.sqrt(3)
-            starts.append(np.clip(start, *self.bounds().T))
+            start[first + _VERTICAL] = -2 * log_ratio / np.sqrt(3)
+            starts.append(np.clip(start, *self.bounds.T))
         return starts
 
     def starts_like(self, spans: np.ndarray) -> list[np.ndarray]:
         """Return anisotropic parameters whose ranges are in proportion to the data's `spans`."""
         logs = np.log(spans)
-        strains = _STRAINS[: self.n_strains].diagonal(0, 1, 2)[:, : len(logs)] @ -logs
-        starts = np.array([self.start(logs.mean() + np.log(share)) for share in (0.05, 0.15, 0.5)])
-        starts[:, -self.n_strains :] = strains
-        return list(np.clip(starts, *self.bounds().T))
+        starts = np.vstack(
+            [self.starts(logs.mean() + np.log(share)) for share in (0.05, 0.15, 0.5)]
+        )
+        strains = _STRAINS[: _N_STRAINS[self.dim]].diagonal(0, 1, 2)[:, : len(logs)] @ -logs
+        starts[:, self.strains] = strains
+        return list(np.clip(starts, *self.bounds.T))
 
-    def bounds(self) -> np.ndarray:
-        """Return the limits, (n, 2). A shape stays within 1/5 to 10 times its default."""
-        limits = [np.log([_SHORTEST_RANGE, LONGEST_RANGE])]
-        for name in self.shapes:
-            low, high, *kind = self.template.opt_arg_bounds[name]
-            ends, default = kind[0] if kind else "cc", getattr(self.template, name)
-            low = max(low * (1.001 if ends[0] == "o" else 1 + 1e-12), default / 5)
-            high = min(high * (0.999 if ends[1] == "o" else 1 - 1e-12), default * 10)
-            limits.append(np.log([low, high]))
-        return np.array(limits + [[-limit, limit] for limit in _STRAIN_LIMITS[: self.n_strains]])
+    def shrunk(self) -> np.ndarray:
+        """Mark the strains that have a prior. A third axis may well have its own range and unit."""
+        position = np.arange(len(self.bounds)) - self.strains.start
+        return (
+            self.anisotropic
+            & (position >= 0)
+            & (position < _N_STRAINS[self.dim])
+            & (position != _VERTICAL)
+        )
 
-    def shaped(self, parameters: np.ndarray) -> CovModel:
-        """Return the template with the shape that `parameters` give it."""
-        model = copy.copy(self.template)
-        for name, value in zip(self.shapes, np.exp(parameters[1:]), strict=False):
-            setattr(model, name, float(value))
-        return model
+    def covariance(self, parameters: np.ndarray) -> Covariance:
+        """Return the covariance of points that are divided by `size`, with a partial sill of 1."""
+        sills = self.shares(parameters)[:, None, None] * (not self.is_nugget)
+        tables, axes = self.tables(parameters), self.axes(parameters)
+        return Covariance(tables, FIT_BITS, axes, sills, np.exp(parameters[-1:]), np.ones(1))
 
-    def stretch(self, parameters: np.ndarray) -> np.ndarray:
-        """Return the symmetric matrix (3, 3) that takes lags to the template's distances."""
-        if not self.n_strains:
-            return np.exp(-parameters[0]) * np.eye(3)
-        values, axes = np.linalg.eigh(self._strain(parameters))
-        return (axes * np.exp(values - parameters[0])) @ axes.T
+    def model(self, parameters: np.ndarray, variances: np.ndarray) -> Any:
+        """Return the model that is `covariance` times each variable's variance."""
+        return self.summed(parameters, variances[0], variances[0] * np.exp(parameters[-1]))
 
-    def model(self, parameters: np.ndarray, size: float, var: float, nugget: float) -> CovModel:
-        """Return the GSTools model for data of extent `size`, its longest axis first."""
-        dim = self.template.dim
+    def summed(self, parameters: np.ndarray, var: float, nugget: float) -> CovModel:
+        """Return the structures as one GSTools model."""
         if self.is_nugget:
-            return type(self.template)(dim=dim, nugget=nugget)
-        model = copy.deepcopy(self.shaped(parameters))
-        model.var, model.nugget, model.len_scale = var, nugget, size * np.exp(parameters[0])
-        if self.n_strains:
-            values, axes = np.linalg.eigh(self._strain(parameters)[:dim, :dim])
-            model.len_scale = model.len_scale * np.exp(-values)
-            model.angles = _angles(axes)
-        return model
+            return type(self.templates[0])(dim=self.dim, nugget=nugget)
+        models = self.structures(parameters)
+        for model, share in zip(models, self.shares(parameters), strict=True):
+            model.var = var * share
+        total = sum(models[1:], models[0])
+        total.nugget = nugget
+        return total
 
-    def _strain(self, parameters: np.ndarray) -> np.ndarray:
-        strains = parameters[1 + len(self.shapes) :][: self.n_strains]
-        return np.tensordot(strains, _STRAINS[: self.n_strains], 1) / 2
+    def structures(self, parameters: np.ndarray) -> list[CovModel]:
+        """Return a GSTools model with var = 1 for each structure, its longest axis first."""
+        directions, inverses, _ = np.linalg.svd(self._stretch(parameters)[: self.dim, : self.dim])
+        models = copy.deepcopy(self.shaped(parameters))
+        for model, ratio in zip(models, self._ratios(parameters), strict=True):
+            model.len_scale = self.size * ratio / inverses[-1]
+            if self.anisotropic:
+                model.anis, model.angles = (
+                    inverses[-1] / inverses[-2::-1],
+                    _angles(directions[:, ::-1]),
+                )
+            if self.len_low:
+                model.len_low = self.len_low
+        return models
+
+    def shaped(self, parameters: np.ndarray) -> list[CovModel]:
+        """Return the templates with the shapes that `parameters` give them."""
+        models = [copy.copy(template) for template in self.templates]
+        for (at, name), value in zip(self.shapes, np.exp(parameters[1:]), strict=False):
+            setattr(models[at], name, float(value))
+        if self.len_low:
+            inverses = np.linalg.svd(self._stretch(parameters)[: self.dim, : self.dim])[1]
+            models[0].len_low = self.len_low * inverses[-1] / self.size
+        return models
+
+    def tables(self, parameters: np.ndarray) -> np.ndarray:
+        """Return the structures' correlation functions; the last few are kept."""
+        key = parameters[self.reshaping].tobytes()
+        if key not in self._tables:
+            if len(self._tables) > 8:
+                self._tables.clear()
+            self._tables[key] = np.array([tabulate(m.correlation) for m in self.shaped(parameters)])
+        return self._tables[key]
+
+    def shares(self, parameters: np.ndarray) -> np.ndarray:
+        """Return each structure's share of the partial sill."""
+        stop = self.strains.start
+        weights = np.exp(np.append(parameters[stop + 1 - len(self.templates) : stop], 0))
+        return weights / weights.sum()
+
+    def axes(self, parameters: np.ndarray) -> np.ndarray:
+        """Return the matrices, (n_structures, 4, 4), that take lags to the templates' distances."""
+        axes = np.zeros((len(self.templates), 4, 4))
+        axes[:, :3, :3] = self._stretch(parameters) / self._ratios(parameters)[:, None, None]
+        return axes
+
+    def _ratios(self, parameters: np.ndarray) -> np.ndarray:
+        first = 1 + len(self.shapes)
+        return np.exp(np.append(parameters[first : first + len(self.templates) - 1], 0))
+
+    def _stretch(self, parameters: np.ndarray) -> np.ndarray:
+        """The third axis is scaled first, so that its unit does not enter the other strains."""
+        if not self.anisotropic:
+            return np.exp(-parameters[0]) * np.eye(3)
+        strains = np.zeros(5)
+        strains[: _N_STRAINS[self.dim]] = parameters[self.strains] / 2
+        vertical = np.exp(strains[_VERTICAL] * _STRAINS[_VERTICAL].diagonal() - parameters[0])
+        strains[_VERTICAL] = 0
+        values, axes = np.linalg.eigh((strains @ _STRAINS.reshape(5, 9)).reshape(3, 3))
+        return vertical[:, None] * ((axes * np.exp(values)) @ axes.T)
 
 
 def _angles(axes: np.ndarray) -> np.ndarray:
@@ -151,63 +259,6 @@ def _angles(axes: np.ndarray) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # in gimbal lock the angles are still right
         rotation = np.column_stack([first, second, np.cross(first, second)])
         return Rotation.from_matrix(rotation).as_euler("zyx")
-
-
-def families(models: Any, dim: int) -> list[VariogramFamily]:
-    """Return a family for each name, GSTools class, or instance (whose shape is then held)."""
-    if models is None:
-        models = DEFAULT_MODELS
-    elif not isinstance(models, list | tuple | set | np.ndarray):
-        models = [models]
-    listed = sorted(models, key=str) if isinstance(models, set) else models
-    found = {family.name: family for family in (_family(model, dim) for model in listed)}
-    if not found:
-        raise ValueError(f"models is empty. Name at least one, such as {DEFAULT_MODELS}.")
-    return list(found.values())
-
-
-def _family(model: Any, dim: int) -> VariogramFamily:
-    import gstools
-
-    if isinstance(model, str):
-        model = _class_named(model)
-    kind = model if isinstance(model, type) else type(model)
-    if not issubclass(kind, gstools.CovModel) or kind is gstools.CovModel:
-        raise ValueError(f"models takes names, or GSTools model classes or objects, not {model!r}.")
-    if kind is gstools.Nugget:
-        return VariogramFamily("Nugget", kind(dim=dim, nugget=1.0), ())
-    if issubclass(kind, gstools.SumModel):
-        raise ValueError("A sum of models cannot be fitted. Pass it to ms.kriging as model=.")
-    held = {} if model is kind else {name: getattr(model, name) for name in model.opt_arg}
-    with warnings.catch_warnings(action="ignore"):  # the dimension is checked next
-        template = kind(dim=dim, **held)
-    if not template.check_dim(dim):
-        raise ValueError(f"{template.name} is not a valid model in {dim} dimensions. Leave it out.")
-    if held:
-        shape = ", ".join(f"{name}={value:g}" for name, value in held.items())
-        return VariogramFamily(f"{template.name}({shape})", template, ())
-    free = tuple(name for name in template.opt_arg if getattr(template, name) > 0)
-    return VariogramFamily(template.name, template, free)
-
-
-def known_models() -> dict[str, type]:
-    """Return GSTools' model classes, by their names in lower case."""
-    import gstools
-
-    return {
-        key.lower(): kind
-        for key, kind in vars(gstools.covmodel).items()
-        if isinstance(kind, type) and kind not in (gstools.CovModel, gstools.SumModel)
-    }
-
-
-def _class_named(name: str) -> type:
-    known = known_models()
-    key = _ABBREVIATIONS.get(name.lower(), name.lower())
-    if key not in known:
-        choices = ", ".join(sorted(kind.__name__ for kind in known.values()))
-        raise ValueError(f"There is no variogram model {name!r}. Choose from: {choices}.")
-    return known[key]
 
 
 def grid_minima(scores: np.ndarray, most: int) -> np.ndarray:

@@ -18,6 +18,8 @@ METHODS = {
     "ml": "maximum likelihood (ML)",
     "wls": "weighted least squares, with weights pairs / distance^2",
 }
+_MOST_AVERAGED = 4
+_LEAST_WEIGHT = 0.1  # of the winner's
 
 
 @dataclass(repr=False)
@@ -25,7 +27,8 @@ class VariogramFit(Result):
     """One fitted candidate.
 
     Attributes:
-        model: The `gstools.CovModel`. With `latlon=True` it is two-dimensional, in km.
+        model: The `gstools.CovModel`; with `latlon=True` it is two-dimensional, in km. For time or
+            several responses it is a `Metric`, `Separable`, `ProductSum` or `Coregionalization`.
         name: The name of its family.
         anisotropic: Whether a geometric anisotropy was fitted.
         method: "reml", "ml" or "wls".
@@ -34,6 +37,9 @@ class VariogramFit(Result):
         loglik: The (restricted) log-likelihood, or NaN under least squares.
         notes: Warnings on the fit, as sentences.
         allowance: The factor on Kriging variances for having estimated the covariance.
+        powers: For each response, the power on whose scale the model holds; 0 is the logarithm,
+            and None the formula's own scale.
+        variogram: The empirical variogram on that scale.
     """
 
     model: Any
@@ -45,6 +51,7 @@ class VariogramFit(Result):
     loglik: float = np.nan
     notes: list[str] = field(default_factory=list)
     allowance: float = 1.0
+    powers: Sequence[float | None] = (None,)
     variogram: EmpiricalVariogram = field(init=False)
 
     @property
@@ -52,9 +59,14 @@ class VariogramFit(Result):
         """The family's name, and whether it is anisotropic."""
         return self.name + ", anisotropic" * self.anisotropic
 
+    @property
+    def is_transformed(self) -> bool:
+        """Whether the model is for another scale than the formula's."""
+        return any(power is not None for power in self.powers)
+
     def tidy(self) -> pd.DataFrame:
         """Return a row for each parameter."""
-        return parameter_table(self.model)
+        return parameter_table(self.model, self.variogram.survey.responses)
 
     def glance(self) -> pd.DataFrame:
         """Return one row, with the log-likelihood, the number of parameters and the scores."""
@@ -78,7 +90,10 @@ class VariogramFit(Result):
 
 
 class VariogramSelection(Selection[VariogramFit]):
-    """A `Selection` whose candidates are named as in `choice["isotropic", "Spherical"]`."""
+    """A `Selection` whose candidates are named as in `choice["isotropic", "Spherical"]`.
+
+    Where transforms compete too, theirs comes first: `choice["log", "isotropic", "Spherical"]`.
+    """
 
     def __init__(
         self,
@@ -89,22 +104,45 @@ class VariogramSelection(Selection[VariogramFit]):
         description: Sequence[str],
         call: str,
     ) -> None:
+        keys = [key for key in ("transform", "geometry", "model") if key in table]
         super().__init__(
-            table, fits, keys=("geometry", "model"), criterion=criterion, errors=("WSSE", "CV"),
+            table, fits, keys=keys, criterion=criterion, errors=("WSSE", "CV"),
             criteria=table.loc[:, "n_params":].columns[1:-1].tolist(), description=description,
             title=f"Variogram models for {variogram.survey.response}", call=call,
         )  # fmt: skip
         self.variogram, self.candidates = variogram, list(fits)
+        scales: dict[tuple, EmpiricalVariogram] = {}
         for fit in filter(None, fits):
-            fit.variogram = variogram
+            if (powers := tuple(fit.powers)) not in scales:
+                scales[powers] = variogram.on_scale(powers)
+            fit.variogram = scales[powers]
         self.notes = [note for fit in self.fits()[:1] for note in fit.notes]
 
     def fits(self) -> list[VariogramFit]:
         """Return the distinct fitted candidates, from best to worst."""
         return [self[tuple(key)] for key in self.ranking()[list(self.keys)].to_numpy()]
 
+    def on_own_scale(self, criterion: str | None = None) -> VariogramFit:
+        """Return the best of the fits for the formula's own scale."""
+        rows = self.ranking(criterion).index
+        ranked = [
+            *(self.candidates[self.table.index.get_loc(row)] for row in rows),
+            *self.candidates,
+        ]
+        return next(fit for fit in ranked if fit and not fit.is_transformed)
+
+    def averaged(self, criterion: str | None = None) -> list[tuple[float, VariogramFit]]:
+        """Return the candidates that are close to the winner, with their weights."""
+        ranking = self.ranking(criterion).head(_MOST_AVERAGED)
+        if "weight" not in ranking or ranking.empty:
+            return [(1.0, self.best(criterion))]
+        close = ranking[ranking["weight"] >= _LEAST_WEIGHT * ranking["weight"].max()]
+        fits = [self[tuple(key)] for key in close[list(self.keys)].to_numpy()]
+        return list(zip(close["weight"] / close["weight"].sum(), fits, strict=True))
+
     def _winner_sections(self) -> list[Section]:
-        best, leading = self.best(), plot_variogram(self.variogram, self, None)
+        best = self.best()
+        leading = plot_variogram(best.variogram, self, None)
         model = Section(
             f"The model: {best.label}",
             best.tidy(),

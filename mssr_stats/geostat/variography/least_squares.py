@@ -27,37 +27,44 @@ class WeightedSquares:
     def minimize(
         self, family: VariogramFamily, isotropic: np.ndarray | None = None
     ) -> tuple[np.ndarray, float, float, float]:
-        """Return the parameters, the partial sill, the nugget and the error."""
+        """Return the parameters, the partial sill, the nugget and the error.
+
+        The last parameter, a likelihood's nugget, plays no part.
+        """
 
         def residuals(parameters: np.ndarray) -> np.ndarray:
             return self._linear_fit(family, parameters)[1]
 
-        best = family.start(0.0)
+        def error(parameters: np.ndarray) -> float:
+            return float(np.sum(residuals(parameters) ** 2))
+
+        best = family.starts(0.0)[0]
         if not family.is_nugget:
-            low, high = family.bounds().T
+            low, high = family.bounds[:-1].T
             shortest = np.linalg.norm(self.lags, axis=1).min()
             ranges = np.linspace(max(np.log(shortest / 2), low[0]), high[0], 41)[:-1]
-            scores = np.array([np.sum(residuals(family.start(r)) ** 2) for r in ranges])
-            starts = [family.start(r) for r in ranges[grid_minima(scores, 3)]]
+            grid = [min(family.starts(r), key=error) for r in ranges]
+            starts = [grid[at] for at in grid_minima(np.array([error(start) for start in grid]), 3)]
             if isotropic is not None:
                 grid = family.starts_from(isotropic)
-                starts.append(min(grid, key=lambda start: np.sum(residuals(start) ** 2)))
+                starts.append(min(grid, key=error))
             fits = [
                 least_squares(
-                    residuals, np.clip(start, low, high), bounds=(low, high),
+                    residuals, np.clip(start[:-1], low, high), bounds=(low, high),
                     ftol=1e-13, xtol=1e-12, gtol=1e-13, max_nfev=100,
                 )
                 for start in starts
             ]  # fmt: skip
-            best = min(fits, key=lambda fit: fit.cost).x
+            best = np.append(min(fits, key=lambda fit: fit.cost).x, 0)
         (nugget, var), misses = self._linear_fit(family, best)
         return best, var * self.level, nugget * self.level, float(misses @ misses) * self.unit**2
 
     def _linear_fit(
         self, family: VariogramFamily, parameters: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        distance = np.linalg.norm(self.lags @ family.stretch(parameters), axis=1)
-        rise = (1 - family.shaped(parameters).correlation(distance)) * family.template.var
+        distances = np.linalg.norm(self.lags @ family.axes(parameters)[:, :3, :3], axis=2)
+        structures = zip(family.shaped(parameters), distances, strict=True)
+        rise = family.shares(parameters) @ [m.var * (1 - m.correlation(h)) for m, h in structures]
         design = self.root_weights[:, None] * np.column_stack([np.ones_like(rise), rise])
         sills = nnls(design, self.target)[0]
         return sills, design @ sills - self.target

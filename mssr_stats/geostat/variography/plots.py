@@ -6,40 +6,79 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats import report
+from mssr_stats.geostat.covariance import Covariance
 from mssr_stats.geostat.data.space import Space
+from mssr_stats.geostat.data.survey import Survey
+from mssr_stats.geostat.models import covariance_of
 from mssr_stats.geostat.variography.empirical import EmpiricalVariogram
 
 _CANDIDATES_SHOWN = 5
 
 
 def plot_variogram(variogram: EmpiricalVariogram, models: Any, ax: Any) -> Any:
-    """Draw the bins and the models; a directional variogram takes the first model only."""
-    ax = report.new_axes(ax)
-    table, space, curves = variogram.table, variogram.survey.space, _labelled(models)
-    lags = np.linspace(0, variogram.edges[-1], 201)[1:]
-    sizes = 12 + 50 * np.sqrt(table["pairs"] / table["pairs"].max())
-    if keys := [key for key in ("direction", "dip") if key in table]:
-        vectors = variogram.lags()
+    """Draw the bins and the models. Bins by direction or time lag take the first model only.
+
+    Several responses get a panel for each pair, in a figure of their own.
+    """
+    survey, table = variogram.survey, variogram.table
+    curves = [
+        (label, covariance_of(model, survey.space)) for label, model in _labelled(models, survey)
+    ]
+    if (n := len(survey.responses)) == 1:
+        ax = _draw(report.new_axes(ax), variogram, table, curves, (0, 0))
+        if len(table):  # a model may climb far above the bins
+            ax.set_ylim(0, min(ax.get_ylim()[1], 2 * table["gamma"].max()) or None)
+        return _label_variogram(ax, variogram)
+    figure = report.new_figure(3.2 * n, 2.6 * n)
+    for (first, second), rows in table.groupby(["first", "second"], sort=False):
+        a, b = map(survey.responses.index, (first, second))
+        ax = _draw(figure.add_subplot(n, n, b * n + a + 1), variogram, rows, curves[:1], (a, b))
+        title = first if a == b else f"{first} with {second}" + " (pseudo)" * any(rows["pseudo"])
+        ax.set(title=report.plain(title), xlabel="distance", xlim=(0, None))
+        ax.axhline(0, color="0.6", linewidth=0.5)
+        if a + b and ax.get_legend():
+            ax.get_legend().remove()
+    return figure
+
+
+def _draw(
+    ax: Any,
+    variogram: EmpiricalVariogram,
+    table: pd.DataFrame,
+    curves: list[Any],
+    pair: tuple[int, int],
+) -> Any:
+    space, lags = variogram.survey.space, np.linspace(0, variogram.edges[-1], 201)[1:]
+    sizes, around = (
+        12 + 50 * np.sqrt(table["pairs"] / table["pairs"].max()),
+        _all_directions(space.dim),
+    )
+    if keys := [key for key in ("direction", "dip", "time_lag") if key in table]:
         for position, (key, rows) in enumerate(table.groupby(keys, sort=False)):
-            style, label = report.series_style(position), ", ".join(f"{a:g}°" for a in key)
+            label = ", ".join(
+                f"{a:g}" + "°" * (name != "time_lag") for name, a in zip(keys, key, strict=True)
+            )
+            style = report.series_style(position)
             ax.scatter(rows["distance"], rows["gamma"], sizes[rows.index], label=label, **style)
-            for _, model in curves[:1]:
-                along = vectors[rows.index[-1:]]
-                ax.plot(lags, _curve(space, model, lags, along), color=style["color"])
-        ax.legend(title=", ".join(keys).replace("direction", "azimuth"), fontsize="small")
-    else:
-        ax.scatter(table["distance"], table["gamma"], sizes, color="black", zorder=3)
-        for position, (label, model) in enumerate(curves):
-            ax.plot(
-                lags, _curve(space, model, lags, _all_directions(space.dim)),
-                color=report.series_style(position)["color"], label=report.plain(label),
-                linewidth=1 if position else 2.5,
-            )  # fmt: skip
-        if curves:
-            ax.legend(fontsize="small")
-    if len(table):  # a model may climb far above the bins
-        ax.set_ylim(0, min(ax.get_ylim()[1], 2 * table["gamma"].max()) or None)
-    return _label_variogram(ax, variogram)
+            along = variogram.lags()[rows.index[-1:]] if "direction" in keys else around
+            for _, covariance in curves[:1]:
+                curve = _curve(space, covariance, lags, along, pair, key[-1] if space.time else 0)
+                ax.plot(lags, curve, color=style["color"])
+        title = ", ".join(keys).replace("direction", "azimuth").replace("_", " ")
+        ax.legend(title=title, fontsize="small")
+        return ax
+    ax.scatter(table["distance"], table["gamma"], sizes, color="black", zorder=3)
+    for position, (label, covariance) in enumerate(curves):
+        curve = _curve(space, covariance, lags, around, pair, 0)
+        if "pseudo" in table and table["pseudo"].any():
+            curve -= np.interp(table["distance"].iloc[0], lags, curve)
+        color = report.series_style(position)["color"]
+        ax.plot(
+            lags, curve, color=color, label=report.plain(label), linewidth=1 if position else 2.5
+        )
+    if curves:
+        ax.legend(fontsize="small")
+    return ax
 
 
 def plot_cloud(variogram: EmpiricalVariogram, cloud: pd.DataFrame, ax: Any) -> Any:
@@ -58,10 +97,11 @@ def _label_variogram(ax: Any, variogram: EmpiricalVariogram) -> Any:
     return ax
 
 
-def _labelled(models: Any) -> list[tuple[str, Any]]:
-    """Return the label and the GSTools model of each of a selection, fits or models."""
+def _labelled(models: Any, survey: Survey) -> list[tuple[str, Any]]:
+    """Return the label and the model of each of some fits or models, or of a selection's best."""
     if hasattr(models, "fits"):
-        models = models.fits()[:_CANDIDATES_SHOWN]
+        fits = [fit for fit in models.fits() if fit.variogram.survey.response == survey.response]
+        models = fits[:_CANDIDATES_SHOWN] or [models.on_own_scale()]
     elif not isinstance(models, list | tuple):
         models = [] if models is None else [models]
     return [(m.label, m.model) if hasattr(m, "label") else (m.name, m) for m in models]
@@ -76,9 +116,20 @@ def _all_directions(dim: int) -> np.ndarray:
     return directions * (np.arange(3) < dim)
 
 
-def _curve(space: Space, model: Any, lags: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Return the semivariance at each lag, averaged over the directions."""
-    covariance = space.covariance(model)
+def _curve(
+    space: Space,
+    covariance: Covariance,
+    lags: np.ndarray,
+    directions: np.ndarray,
+    pair: tuple[int, int],
+    time_lag: float,
+) -> np.ndarray:
+    """Return a pair of variables' semivariance at each lag, averaged over the directions."""
+    (a, b), supports = pair, np.zeros((len(lags), len(directions), 5))
     units = directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
-    supports = space.chord(lags)[:, None, None] * (units @ covariance.stretch)
-    return covariance.sill * (1 - covariance.between(0 * supports[0, :1], supports)[0])
+    supports[..., :3] = space.chord(lags)[:, None, None] * units
+    supports[..., 3:] = time_lag * space.time_scale, b
+    origin = covariance.place(np.array([[0, 0, 0, 0, a]], float))
+    sill = covariance.sills[:, a, b].sum() + covariance.product + covariance.nuggets[a] * (a == b)
+    shared = covariance.between(origin, covariance.place(supports))[0]
+    return covariance.scales[a] * covariance.scales[b] * (sill - shared)

@@ -6,12 +6,11 @@ from typing import Any
 import pandas as pd
 
 from mssr_stats import report
-from mssr_stats.geostat.data.rasters import Rasters
-from mssr_stats.geostat.data.survey import Survey
+from mssr_stats.geostat.data.reading import read_survey
 from mssr_stats.geostat.variography import plots
 from mssr_stats.geostat.variography.empirical import MAX_PAIRS, EmpiricalVariogram, bin_edges
 from mssr_stats.geostat.variography.fits import VariogramSelection
-from mssr_stats.geostat.variography.fitting import select
+from mssr_stats.geostat.variography.fitting import Search, select
 
 
 def variogram(
@@ -24,7 +23,9 @@ def variogram(
     cutoff: float | None = None,
     width: float | None = None,
     directions: Sequence[Any] | None = None,
-    tolerance: float = 22.5,
+    tolerance: float | None = None,
+    time: str | None = None,
+    errors: Any = None,
     latlon: bool | None = None,
     rasters: Mapping[str, Any] | None = None,
     crs: Any = None,
@@ -40,16 +41,21 @@ def variogram(
         cressie     gamma = mean(|d|^0.5)^4 / (0.457 + 0.494 / N) / 2
 
     Args:
-        formula: The response and its trend, as in `"log(zinc) ~ sqrt(dist)"`.
-        data: The table. Rows with a missing value are dropped and counted.
+        formula: The response and its trend, as in `"log(zinc) ~ sqrt(dist)"`. Several
+            responses, as in `"cbind(Cd, Zn) ~ 1"`, also give their cross-variograms.
+        data: A table, or a GeoDataFrame of points. Incomplete rows are dropped and counted.
         coords: One to three columns of coordinates.
         estimator: "classical", or "cressie", which resists outliers.
-        bins: The number of bins (15 by default), or their edges. A bin is (lower, upper].
+        bins: The number of bins (15 by default), or their edges. A bin is (lower, upper], and
+            the first starts at 0.
         cutoff: The longest lag: a third of the data's diagonal by default.
         width: The width of a bin, in place of `bins`.
         directions: Azimuths in degrees clockwise from north (the second coordinate), or in three
             dimensions pairs (azimuth, dip), the dip being the angle above the horizontal.
-        tolerance: The largest angle, in degrees, between a pair and its direction.
+        tolerance: The largest angle, in degrees, between a pair and its direction. By default 90
+            over the number of directions, as in gstat, and 22.5 if any has a dip.
+        time: A column of dates or numbers, for a variogram at several lags in time.
+        errors: Known measurement errors, for `select`; see `ms.kriging`.
         latlon: Whether the coordinates are longitude and latitude; distances are then in km.
         rasters: GeoTIFF files, by name, that supply covariates which `data` lacks.
         crs: The reference system of the coordinates, if it is not that of the first raster.
@@ -64,14 +70,15 @@ def variogram(
     0       1.0    2.0      3
     1       2.0    8.0      2
     """
-    survey = Survey.from_formula(formula, data, coords, latlon, Rasters.of(rasters, crs, latlon))
+    survey = read_survey(formula, data, coords, latlon, rasters, crs, time, errors)
+    survey.require_overlap()
     edges = bin_edges(survey, bins, cutoff, width)
     result = Variogram(
         survey, edges, estimator, directions, tolerance, max_pairs, random_state, n_jobs
     )
     result.arguments = survey.arguments(
         estimator=estimator, bins=bins, cutoff=cutoff, width=width, directions=directions,
-        tolerance=None if directions is None else tolerance, rasters=rasters, crs=crs,
+        tolerance=tolerance, rasters=rasters, crs=crs,
     )  # fmt: skip
     result.require_pairs()
     return result
@@ -91,7 +98,7 @@ class Variogram(EmpiricalVariogram, report.Result):
         *,
         method: str = "reml",
         criterion: str | None = None,
-        anisotropy: bool | None = None,
+        anisotropy: bool | str | None = None,
         random_state: int | None = None,
         n_jobs: int | None = None,
     ) -> VariogramSelection:
@@ -99,8 +106,9 @@ class Variogram(EmpiricalVariogram, report.Result):
 
         Args:
             models: Names or classes of GSTools models. An object, such as `Matern(nu=1.5)`, holds
-                its shape fixed. By default: Spherical, Exponential, Gaussian, Matern, Stable and
-                Nugget.
+                its shape fixed. A sum, such as "Spherical + Exponential", is a nested model, with
+                the shorter range first. By default: Spherical, Exponential, Gaussian, Matern,
+                Stable and Nugget.
             method: "reml" or "ml", which use the rows themselves and are scored by AIC, SBC,
                 ICOMP_IFIM and ICOMP_PEU; or "wls", weighted least squares on `table`, which is
                 scored by that error, WSSE. All are scored by CV too, the root mean squared
@@ -108,13 +116,13 @@ class Variogram(EmpiricalVariogram, report.Result):
             criterion: The score that `best()` uses: AIC or WSSE by default.
             anisotropy: Whether to fit each model with geometric anisotropy as well. By default a
                 likelihood does from 30 sites, and least squares does if the variogram is
-                directional.
+                directional. A likelihood shrinks it towards none, unless this is "free".
             random_state: The seed for large data; the variogram's by default.
             n_jobs: The number of threads; the variogram's by default.
         """
         random_state = self.random_state if random_state is None else random_state
         n_jobs = self.n_jobs if n_jobs is None else n_jobs
-        return select(self, models, method, criterion, anisotropy, random_state, n_jobs)
+        return select(self, Search(models, method, criterion, anisotropy), random_state, n_jobs)
 
     def plot(self, models: Any = None, ax: Any = None) -> Any:
         """Plot the bins, with `models` over them: a selection, a fit, a GSTools model or a list."""

@@ -8,8 +8,13 @@ import pandas as pd
 from scipy.special import ndtri
 
 from mssr_stats import report
+from mssr_stats.geostat.data.reading import read_targets
 from mssr_stats.geostat.data.survey import Survey
+from mssr_stats.geostat.data.times import as_dates, read_times
+from mssr_stats.geostat.data.vectors import has_polygons
 from mssr_stats.geostat.predictor import Predictor
+from mssr_stats.geostat.variography.plots import plot_variogram
+from mssr_stats.geostat.views.checks import Checks, of_response
 
 _DOTS_SHOWN = 2000
 _POINTS_SHOWN = 100_000
@@ -17,47 +22,114 @@ _POINTS_SHOWN = 100_000
 
 @dataclass
 class Surface:
-    """Predictions to draw: `mean` and `variance` in `table`, at `coordinates`."""
+    """What a map of one response shows.
 
+    Attributes:
+        survey: That response's data.
+        names: The names of the coordinates.
+        coordinates: Where it is predicted; None if only the data can be shown.
+        table: The `mean` and `variance` there, with the geometry of any polygons.
+    """
+
+    survey: Survey
     names: list[str]
-    coordinates: np.ndarray
-    table: pd.DataFrame
-    in_data_crs: bool
+    coordinates: np.ndarray | None = None
+    table: Any = None
+    in_data_crs: bool = True
 
 
-def plot_map(survey: Survey, surface: Surface | None, what: str, ax: Any) -> Any:
-    """Draw the "mean" or the standard "error"; without a surface, just the data."""
-    ax = report.new_axes(ax)
-    response = report.plain(survey.response)
-    ax.set_title(response if what == "mean" else f"standard error of {response}")
-    shown = _thinned(len(survey.values), _DOTS_SHOWN if surface else _POINTS_SHOWN)
-    data, observed = survey.space.unwrap(survey.coordinates[shown]), survey.values[shown]
-    if survey.space.dim == 1:
-        return _plot_profile(ax, survey, surface, what, data[:, 0], observed)
-    if surface is None:
-        colours = ax.scatter(*data.T[:2], 20, observed)
+def surface(kriging: Predictor, at: Any, response: str | None, required: bool = False) -> Surface:
+    """Return the map of `at`, or by default of a grid if the trend is known everywhere."""
+    is_grid = hasattr(at, "data_vars")
+    survey = kriging.survey.part(
+        kriging._variable(at.attrs.get("response") if is_grid else response)
+    )
+    space = survey.space
+    if at is None and survey.unmapped_covariates() and not required:
+        return Surface(survey, space.columns)
+    if at is not None and not is_grid:
+        coordinates = space.unwrap(read_targets(kriging.survey, at, extrapolate=True).coordinates)
+        return Surface(survey, space.columns, coordinates, kriging.predict(at, response=response))
+    at = at if is_grid else kriging.predict_grid(response=response, **_one_level(survey))
+    names, table = (
+        list(at["mean"].dims[::-1]),
+        at[["mean", "variance"]].to_dataframe().reset_index(),
+    )
+    if space.time in names:
+        table[space.time] = read_times(table[space.time], space.date_format)
+    same = names == space.columns and at.encoding.get("in_data_crs", True)
+    return Surface(survey, names, table[names].to_numpy(), table, same)
+
+
+def _one_level(survey: Survey) -> dict[str, Any]:
+    """In three dimensions, return the options for a grid at the data's median height."""
+    if survey.space.dim < 3:
+        return {}
+    low, high = survey.coordinates[:, :2].min(axis=0), survey.coordinates[:, :2].max(axis=0)
+    side, level = (
+        (high - low).max() / 150 or 1.0,
+        float(f"{np.median(survey.coordinates[:, 2]):.6g}"),
+    )
+    bounds = [*(low - side), level - 0.5, *(high + side), level + 0.5]
+    return {"resolution": [side, side, 1.0], "bounds": bounds}
+
+
+def plot_map(surface: Surface, what: str, ax: Any) -> Any:
+    """Draw the "mean" or the standard "error"; without predictions, just the data."""
+    ax, survey, space = report.new_axes(ax), surface.survey, surface.survey.space
+    title = survey.response if what == "mean" else f"standard error of {survey.response}"
+    data, observed = space.unwrap(survey.coordinates), survey.values
+    coordinates, table = surface.coordinates, surface.table
+    if len(surface.names) == 1:
+        ax.set_title(report.plain(title))
+        return _plot_profile(ax, surface, what, data[:, 0], observed)
+    if coordinates is None:
+        shown = _thinned(len(observed), _POINTS_SHOWN)
+        colours = ax.scatter(*data[shown].T[:2], 20, observed[shown])
     else:
-        coordinates, table = surface.coordinates, surface.table
-        values = (table["mean"] if what == "mean" else np.sqrt(table["variance"])).to_numpy()
-        placed = np.isfinite(coordinates).all(axis=1)
-        if survey.space.dim == 3 and placed.any():
-            levels = np.unique(coordinates[placed, 2])
-            if len(levels) ** 2 <= len(coordinates):
-                placed &= coordinates[:, 2] == (level := levels[len(levels) // 2])
-                ax.set_title(f"{ax.get_title()} at {report.plain(surface.names[2])} = {level:g}")
+        placed, dotted = np.isfinite(coordinates).all(axis=1), np.ones(len(data), bool)
+        for axis in range(2, coordinates.shape[1] if placed.any() else 0):  # one height, one time
+            levels = np.unique(coordinates[placed, axis])
+            is_time = surface.names[axis] == space.time
+            if is_time or len(levels) ** 2 <= len(coordinates):
+                placed &= coordinates[:, axis] == (level := levels[len(levels) // 2])
+                dotted &= np.isclose(data[:, axis], level, rtol=1e-12)
+                when = (
+                    str(pd.Timestamp(as_dates(level))).removesuffix(" 00:00:00")
+                    if is_time and space.date_format
+                    else f"{level:g}"
+                )
+                title += f" at {surface.names[axis]} = {when}"
+        values = (table["mean"] if what == "mean" else np.sqrt(table["variance"])).to_numpy()[
+            placed
+        ]
         palette = "viridis" if what == "mean" else "magma"
-        colours = _draw_cells(ax, coordinates[placed, :2], values[placed], palette)
-        if surface.in_data_crs and survey.space.dim == 2 and len(survey.values) <= _DOTS_SHOWN:
+        if has_polygons(getattr(table, "geometry", None)):
+            from matplotlib.cm import ScalarMappable
+            from matplotlib.colors import Normalize
+
+            table[placed].plot(
+                values, ax=ax, cmap=palette, edgecolor="white", linewidth=0.4, aspect=None
+            )
+            colours = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), palette)
+        else:
+            colours = _draw_cells(ax, coordinates[placed, :2], values, palette)
+        if surface.in_data_crs and 0 < dotted.sum() <= _DOTS_SHOWN:
             ax.autoscale(False)
-            size = np.clip(2500 / len(data), 2, 14)
-            dots = {"c": observed, "norm": colours.norm} if what == "mean" else {"c": "white"}
-            ax.scatter(*data.T[:2], size, edgecolors="black", linewidths=0.3, **dots)
+            size = np.clip(2500 / dotted.sum(), 2, 14)
+            dots = (
+                {"c": observed[dotted], "norm": colours.norm} if what == "mean" else {"c": "white"}
+            )
+            ax.scatter(*data[dotted].T[:2], size, edgecolors="black", linewidths=0.3, **dots)
     ax.figure.colorbar(colours, ax=ax, shrink=0.85)
-    names = surface.names if surface else survey.space.names
-    in_degrees = survey.space.latlon and (surface is None or surface.in_data_crs)
-    aspect = 1 / max(np.cos(np.radians(survey.space.origin[1])), 0.1) if in_degrees else 1
-    ax.set(xlabel=report.plain(names[0]), ylabel=report.plain(names[1]))
-    ax.set_aspect(aspect if 0.05 < ax.get_data_ratio() < 20 else "auto")
+    in_degrees = space.latlon and surface.in_data_crs
+    aspect = 1 / max(np.cos(np.radians(space.origin[1])), 0.1) if in_degrees else 1
+    ax.set(
+        title=report.plain(title),
+        xlabel=report.plain(surface.names[0]),
+        ylabel=report.plain(surface.names[1]),
+    )
+    ax.set_aspect(aspect if 0.05 < ax.get_data_ratio() < 20 and space.dim > 1 else "auto")
     ax.ticklabel_format(useOffset=False, style="plain")
     ax.locator_params(nbins=4)
     return ax
@@ -83,41 +155,41 @@ def _draw_cells(ax: Any, coordinates: np.ndarray, values: np.ndarray, palette: s
     return ax.imshow(image, cmap=palette, origin="lower", extent=box)
 
 
-def _plot_profile(
-    ax: Any, survey: Survey, surface: Surface | None, what: str, x: np.ndarray, observed: np.ndarray
-) -> Any:
-    if surface is not None:
+def _plot_profile(ax: Any, surface: Surface, what: str, x: np.ndarray, observed: np.ndarray) -> Any:
+    if surface.coordinates is not None:
         order = np.argsort(surface.coordinates[:, 0])
         along, table = surface.coordinates[order, 0], surface.table.iloc[order]
         mean, error = table["mean"], np.sqrt(table["variance"])
         ax.plot(along, mean if what == "mean" else error)
         if what == "mean":
             reach = 1.96 * error
-            ax.fill_between(along, mean - reach, mean + reach, alpha=0.25, label="95%")
+            ax.fill_between(
+                along, mean - reach, mean + reach, alpha=0.25, label="1.96 standard errors"
+            )
             ax.legend()
     ax.plot(x, observed * (what == "mean"), "k.", markersize=4)
-    ax.set_xlabel(report.plain(survey.space.names[0]))
+    ax.set_xlabel(report.plain(surface.names[0]))
     return ax
 
 
-def plot_maps(survey: Survey, surface: Surface | None) -> Any:
+def plot_maps(surface: Surface) -> Any:
     """Draw the mean beside its standard error, and return the figure."""
-    panels = ["mean", "error"][: 2 if surface else 1]
+    panels = ["mean", "error"][: 1 if surface.table is None else 2]
     figure = report.new_figure(5 * len(panels), 4.8)
     for position, what in enumerate(panels):
-        plot_map(survey, surface, what, figure.add_subplot(1, len(panels), position + 1))
+        plot_map(surface, what, figure.add_subplot(1, len(panels), position + 1))
     return figure
 
 
 def plot_validation(table: pd.DataFrame) -> Any:
     """Draw observed against predicted values, and the z-scores against a normal's quantiles."""
-    figure = report.new_figure(9, 4)
+    figure, table = report.new_figure(9, 4), of_response(table, None)
     left, right = figure.subplots(1, 2)
     _plot_agreement(left, table)
     z = np.sort(table["z"].dropna().to_numpy())
     right.plot(ndtri((np.arange(len(z)) + 0.5) / len(z)), z, ".", rasterized=True)
     right.axline((0, 0), slope=1, color="black", linewidth=1)
-    right.set(xlabel="normal quantile", ylabel="residual / standard error", title="Error bars")
+    right.set(xlabel="normal quantile", ylabel="z-score", title="Error bars")
     return figure
 
 
@@ -127,12 +199,21 @@ def _plot_agreement(ax: Any, table: pd.DataFrame) -> None:
     ax.set(xlabel="predicted without the row", ylabel="observed", title="Cross-validation")
 
 
-def plot_overview(kriging: Predictor, surface: Surface | None, validation: pd.DataFrame) -> Any:
-    """Draw the variogram, the validation and the maps, and return the figure."""
+def plot_overview(kriging: Predictor, surface: Surface, checks: Checks) -> Any:
+    """Draw the variogram (of one response), the validation and the maps, and return the figure."""
     figure = report.new_figure(10, 8.5)
-    kriging.variogram.plot(kriging.selection or kriging.model, figure.add_subplot(221))
-    _plot_agreement(figure.add_subplot(222), validation)
-    plot_map(kriging.survey, surface, "mean", figure.add_subplot(223))
-    if surface is not None:
-        plot_map(kriging.survey, surface, "error", figure.add_subplot(224))
+    if len(kriging.survey.responses) == 1:
+        plot_models(kriging, figure.add_subplot(221))
+    _plot_agreement(figure.add_subplot(222), of_response(checks.hardest(), surface.survey.response))
+    plot_map(surface, "mean", figure.add_subplot(223))
+    if surface.table is not None:
+        plot_map(surface, "error", figure.add_subplot(224))
     return figure
+
+
+def plot_models(kriging: Predictor, ax: Any = None, by_direction: bool = False) -> Any:
+    """Draw the leading models over the empirical variogram, on the scale of the first."""
+    variogram = kriging.variogram.on_scale([each.power for each in kriging.field.transforms])
+    models = [fit for _, fit in kriging.fits if fit.powers == kriging.fits[0][1].powers]
+    shown = variogram.by_direction() if by_direction else variogram
+    return plot_variogram(shown, models or kriging.model, ax)

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mssr_stats.geostat.prediction.validation import validation_scores
+from mssr_stats.geostat.models import is_isotropic
 from mssr_stats.geostat.predictor import Predictor
 from mssr_stats.geostat.variography.fits import METHODS
 from mssr_stats.geostat.variography.parameters import parameter_table, range_note
 from mssr_stats.geostat.views import maps
+from mssr_stats.geostat.views.checks import VALIDATED_ROWS, Checks, of_response
 from mssr_stats.report import Picture, Section, Summary, Table
+from mssr_stats.selection import Selection
 
-_VALIDATED_ROWS = 5000
 _SKEWED = 1.0
 _OUTLYING = 5.0  # standard errors
 
@@ -20,77 +21,80 @@ _OUTLYING = 5.0  # standard errors
 def title(kriging: Predictor) -> str:
     """Name the kind of Kriging and the response."""
     survey = kriging.survey
-    kind = "Ordinary Kriging" if len(survey.terms) == 1 else "Universal Kriging"
-    return f"{kind if kriging.known is None else 'Simple Kriging'} of {survey.response}"
+    kind = "Ordinary" if len(survey.terms) == len(survey.responses) else "Universal"
+    kind = kind if kriging.settings.known is None else "Simple"
+    how = "co-" if survey.responses[1:] else "space-time " if survey.space.time else ""
+    return f"{kind} {how}Kriging of {survey.response}"
 
 
-def validation(kriging: Predictor) -> pd.DataFrame:
-    """Return leave-one-out results: of every row, or of a random few thousand."""
-    rows = np.arange(len(kriging.survey.values))
-    if len(rows) > _VALIDATED_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(rows, _VALIDATED_ROWS, replace=False))
-    return kriging.leave_one_out(rows)
+def summary(kriging: Predictor, checks: Checks, trends: Selection[str] | None) -> Summary:
+    """Return the data used, the models, the trend and the validation."""
+    return Summary(
+        title(kriging), _data(kriging), *_model(kriging, trends), *_scores(kriging, checks)
+    )
 
 
-def surface(kriging: Predictor, at: Any, required: bool = False) -> maps.Surface | None:
-    """Return the map to draw; None if the trend's covariates are known only at the data."""
-    survey = kriging.survey
-    if at is None:
-        if survey.unmapped_covariates() and not required:
-            return None
-        at = kriging.predict_grid()
-    if hasattr(at, "data_vars"):
-        names = list(at["mean"].dims[::-1])
-        table = at[["mean", "variance"]].to_dataframe().reset_index()
-        same = names == list(survey.space.names) and at.encoding.get("in_data_crs", True)
-        return maps.Surface(names, table[names].to_numpy(), table, same)
-    coordinates = survey.space.unwrap(survey.targets(at)[1])
-    return maps.Surface(list(survey.space.names), coordinates, kriging.predict(at), True)
-
-
-def summary(kriging: Predictor) -> Summary:
-    """Return the data used, the model, the trend and the leave-one-out scores."""
-    scores = _scores(kriging, validation(kriging))
-    return Summary(title(kriging), _data(kriging), *_model(kriging), *scores)
-
-
-def sections(kriging: Predictor, at: Any) -> list[Section]:
+def sections(
+    kriging: Predictor, at: Any, checks: Checks, trends: Selection[str] | None
+) -> list[Section]:
     """Return the sections of the report."""
-    survey, selection = kriging.survey, kriging.selection
-    mapped, table = surface(kriging, at), validation(kriging)
-    caption = "The prediction and its standard error, on the formula's scale. Dots are the data."
-    if mapped is None:
-        caption = "The data. A map needs the trend's covariates at the places to predict."
-    variogram, model = kriging.variogram, kriging.model
-    pictures = [Picture(variogram.plot(selection or model), "The model in use is bold.")]
-    if not model.is_isotropic:
-        pictures.append(Picture(variogram.by_direction().plot(model), "By direction."))
+    survey, selection, pictures = kriging.survey, kriging.selection, []
+    for response in survey.responses[: 1 if hasattr(at, "data_vars") else None]:
+        mapped = maps.surface(kriging, at, response)
+        caption = (
+            "The prediction and its standard error, on the formula's scale. Dots are the data."
+        )
+        if mapped.table is None:
+            caption = "The data. A map needs the trend's covariates at the places to predict."
+        pictures.append(Picture(maps.plot_maps(mapped), caption))
+    curves = [Picture(maps.plot_models(kriging), "The model of greatest weight is bold.")]
+    if not is_isotropic(_leading(kriging)) and not (survey.space.time or survey.responses[1:]):
+        curves.append(Picture(maps.plot_models(kriging, by_direction=True), "By direction."))
     result = [
-        Section("Map", Picture(maps.plot_maps(survey, mapped), caption)),
+        Section("Map", *pictures),
         Section("Data", _data(kriging)),
-        Section("Model", *_model(kriging), *pictures, variogram.describe()),
-        Section("Validation", *_scores(kriging, table), Picture(maps.plot_validation(table))),
+        Section("Model", *_model(kriging, trends), *curves, kriging.variogram.describe()),
+        Section(
+            "Validation", *_scores(kriging, checks), Picture(maps.plot_validation(checks.hardest()))
+        ),
     ]
-    if selection is not None:
-        method = [line for line in selection.description if line not in survey.describe()]
-        winners = Table(selection.winners, "Each criterion's winner (smaller is better)")
-        result.append(Section("Candidates", method, winners, selection.table))
+    for heading, chosen in {"Trends": trends, "Candidates": selection}.items():
+        if chosen is not None:
+            method = [line for line in chosen.description if line not in survey.describe()]
+            winners = Table(chosen.winners, "Each criterion's winner (smaller is better)")
+            result.append(Section(heading, method, winners, chosen.table))
     return result
 
 
+def _leading(kriging: Predictor) -> Any:
+    return kriging.fits[0][1].model if kriging.fits else kriging.model
+
+
 def _data(kriging: Predictor) -> list[str]:
-    count, survey = kriging.solver.neighbors, kriging.survey
+    survey, solver, radius = kriging.survey, kriging.field.solver, kriging.settings.radius
+    count = solver.neighborhood.limit(len(survey.sites))
     sites = f"the nearest {count} of" if count else "all"
-    within = "" if kriging.radius is None else f", as far as {kriging.radius:g} away"
-    used = f"Each prediction uses {sites} {len(survey.sites):,} sites{within}."
-    return [*survey.describe(), used]
+    how = " for each response" * bool(count and survey.responses[1:])
+    how += "" if radius is None else f", as far as {radius:g} away"
+    how += ": near ones singly, and distant ones as the means of clusters" * (
+        solver.kind == "tiles"
+    )
+    lines = [*survey.describe(), f"Each prediction uses {sites} {len(survey.sites):,} sites{how}."]
+    if zeros := np.count_nonzero(kriging.field.survey.censored - survey.censored):
+        lines.append(f"{zeros:,} zero(s) are modelled as lying below the smallest amount measured.")
+    return lines
 
 
-def _model(kriging: Predictor) -> list[Any]:
-    model, fit, selection = kriging.model, kriging.fit, kriging.selection
-    heading, notes = f"Model: {model.name}, as given.", range_note(model)
-    if fit is not None:
-        heading, notes = f"Model: {fit.label}, fitted by {METHODS[fit.method]}.", notes + fit.notes
+def _model(kriging: Predictor, trends: Selection[str] | None) -> list[Any]:
+    model, selection, scale = _leading(kriging), kriging.selection, kriging.field.survey
+    heading, notes, averaged = f"Model: {model.name}, as given.", range_note(model), None
+    if kriging.fits:
+        fit = kriging.fits[0][1]
+        subject = f", for {scale.response}" * fit.is_transformed
+        heading = f"Model: {fit.label}{subject}, fitted by {METHODS[fit.method]}."
+        notes += fit.notes
+        if fit.is_transformed:
+            notes.append(f"Predictions are transformed back to {kriging.survey.response}.")
         notes.append(
             f"Prediction variances are multiplied by {kriging.allowance:.3f}, to allow for the "
             "error in these estimates."
@@ -100,29 +104,69 @@ def _model(kriging: Predictor) -> list[Any]:
         if len(selection.table) > 1:
             heading += f" It is the best of {len(selection.table)} candidates by {', '.join(wins)}."
         notes += [line for line in selection.description if "Vecchia" in line]
+    if len(kriging.fits) > 1:
+        rows = [
+            (each.label, each.variogram.survey.response, weight) for weight, each in kriging.fits
+        ]
+        averaged = Table(
+            pd.DataFrame(rows, columns=["model", "scale", "weight"]), "Predictions average these", 2
+        )
     if kriging.added_nugget:
+        share = kriging.added_nugget / kriging.field.covariance.scales[0] ** 2
         notes.append(
             f"The system was ill-conditioned, so a nugget of {kriging.added_nugget:.3g} "
-            f"({kriging.added_nugget / model.sill:.1g} of the sill) was added."
+            f"({share:.1g} of the sill) was added."
         )
-    trend = "Trend, by generalised least squares" if kriging.known is None else "Trend, as given"
-    return [heading, parameter_table(model), notes, Table(kriging.trend(), trend)]
-
-
-def _scores(kriging: Predictor, table: pd.DataFrame) -> list[Any]:
-    sample = ", on a random sample of rows" * (len(table) < len(kriging.survey.values))
-    caption = f"Leave-one-out validation{sample} (honest variances give a mean z^2 near 1)"
-    outlying = table["z"].abs()[lambda z: z > _OUTLYING].sort_values(ascending=False)
-    note = (
-        f"{len(outlying):,} row(s) lie over {_OUTLYING:g} standard errors from their prediction, "
-        f"the furthest at index {', '.join(map(str, outlying.index[:5]))}. Check them for mistakes."
+    trend = (
+        "Trend, by generalised least squares"
+        if kriging.settings.known is None
+        else "Trend, as given"
     )
-    notes = [note] * bool(len(outlying))
-    survey, observed = kriging.survey, table["observed"]
-    if "(" not in survey.response and observed.min() > 0 and observed.skew() > _SKEWED:
+    if trends is not None:
+        trend += f" (the best of {len(trends.table)} by {trends.criterion})"
+    return [
+        heading,
+        parameter_table(model, scale.responses),
+        notes,
+        averaged,
+        Table(kriging.trend(), trend),
+    ]
+
+
+def _scores(kriging: Predictor, checks: Checks) -> list[Any]:
+    survey, scores = kriging.survey, checks.scores(list(kriging.survey.responses))
+    sample = ", on a sample of rows" * (len(survey.values) > VALIDATED_ROWS)
+    caption, notes = f"Validation{sample} (honest variances give a mean z^2 near 1)", []
+    if checks.groups is not None:
         notes.append(
-            f"{survey.response} is skewed, so its error bars are too narrow where it is high and "
-            "too wide where it is low. Model its logarithm, and predict with original_scale=True "
-            "(--original-scale)."
+            f"A typical place on the map lies {checks.groups.distance:.3g} from the nearest site. "
+            f"Leaving out one site flatters the map, so judge it by whole {checks.groups.name}."
         )
-    return [Table(validation_scores(table), caption), notes]
+    first = survey.responses[0]
+    ours, plain = (
+        (of_response(t, first)["residual"] ** 2).mean() for t in (checks.hardest(), checks.plain)
+    )
+    if ours > 0.98 * plain:
+        notes.append(
+            f"The map of {first} predicts no better than the plain mean: do not trust its pattern."
+        )
+    outlying = checks.singly["z"].abs()[lambda z: z > _OUTLYING].sort_values(ascending=False)
+    if len(outlying):
+        notes.append(
+            f"{len(outlying):,} row(s) lie over {_OUTLYING:g} standard errors from their "
+            f"prediction, the furthest at index {', '.join(map(str, outlying.index[:5]))}. Check "
+            "them for mistakes."
+        )
+    observed = of_response(checks.singly, first)["observed"]
+    is_raw = kriging.field.survey.responses[0] == first and "(" not in first
+    if (
+        is_raw
+        and observed.min() >= 0
+        and observed.skew() > _SKEWED
+        and "transform" not in getattr(kriging.selection, "keys", ())
+    ):
+        notes.append(
+            f"{first} is skewed, so its error bars are too narrow where it is high and too wide "
+            "where it is low. Model its logarithm, or leave the model and transform to be selected."
+        )
+    return [Table(scores, caption), notes]
