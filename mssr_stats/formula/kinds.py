@@ -106,7 +106,11 @@ def learn_columns(
     """
     for variable in variables:
         own = {name: dict(variable.arguments.get(name, {})) for name in ("limits", "codes")}
-        numeric = variable.kind in ("", "ordered") and variable.is_factor == bool(variable.kind)
+        numeric = (variable.kind, variable.is_factor) in (
+            ("", False),
+            ("count", False),
+            ("ordered", True),
+        )
         for name in variable.columns if numeric else ():
             if name in shared or kind_of(frame[name]) != "numeric":
                 continue

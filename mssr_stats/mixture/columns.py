@@ -45,7 +45,7 @@ def read_recordings(table: Table, made: Design, options: Options) -> tuple[Recor
     recordings = []
     for j, variable in enumerate(made.left.variables):
         own, values = _declared(variable), table.response[:, j]
-        if table.kinds[j] == "" and not own.levels:
+        if table.kinds[j] in ("", "shared regression") and not own.levels:
             marks = np.zeros(len(values)) if made.marks is None else made.marks[:, j]
             own, inside = _with_limits(own, values, marks), np.where(marks == 0, values, np.nan)
             if _given_step(options, variable) != 0:

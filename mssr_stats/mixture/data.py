@@ -8,6 +8,7 @@ import pandas as pd
 
 from mssr_stats.formula import Design, DesignSpec, design
 from mssr_stats.formula.columns import level_name
+from mssr_stats.formula.outcomes import COUNTED
 from mssr_stats.mixture import columns
 from mssr_stats.mixture.column_notes import describe_columns, pile_notes, repeats_note
 from mssr_stats.mixture.fitted import Mixture
@@ -100,7 +101,7 @@ class ModelData:
         sentences = self.design.describe()
         sentences[0] = f"{sentences[0]} {self.repeats}".strip()
         modelled = describe_regression(self.design, self.n)
-        if not all(kind.endswith("regression") for kind in self.table.kinds or [""]):
+        if self.design.right is None or not set(self.design.kinds) <= set(COUNTED):
             modelled.insert(0, describe_columns(self.design, self.table))
         sentences[1:1] = modelled
         if self.mixing is not None:

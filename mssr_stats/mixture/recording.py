@@ -1,6 +1,7 @@
 """How one modelled column was recorded: as levels, or as numbers that stand for intervals."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,21 @@ class Recording:
         numbers = np.arange(len(self.edges), dtype=float)
         cell = np.floor(_extended(values, self.edges, numbers))
         return _extended(cell, numbers, self.edges), _extended(cell + 1, numbers, self.edges)
+
+    def bounds(
+        self, values: np.ndarray, step: float, below: Any = -np.inf, above: Any = np.inf
+    ) -> tuple[np.ndarray, ...]:
+        """Return the bounds of what each value stands for, and its cell's log width.
+
+        `below` and `above` are the rows' own limits, if they have any.
+        """
+        lower, upper = self.cells(values, step)
+        widths = np.nan_to_num(np.log(upper - lower)) if self.rounded else np.zeros(values.shape)
+        floor, ceiling = np.maximum(below, self.floor), np.minimum(above, self.ceiling)
+        low, high = values <= floor, values >= ceiling
+        lower, upper = np.where(high, ceiling, lower), np.where(low, floor, upper)
+        gaps = np.isnan(values)
+        return np.where(low | gaps, -np.inf, lower), np.where(high | gaps, np.inf, upper), widths
 
     def recorded(self, latent: np.ndarray, step: float) -> np.ndarray:
         """Return the values that would be written down for exact ones."""

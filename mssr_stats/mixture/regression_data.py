@@ -27,9 +27,9 @@ def regression_kinds(made: Design, distribution: str) -> tuple[str, ...]:
     kinds = tuple(f"{kind} regression" if kind in COUNTED else kind for kind in made.kinds)
     if not others or not (made.shared or made.offset is not None):
         return kinds
-    if len(others) > 1 or others[0].kind or {"limits", "term_limits"} & others[0].arguments.keys():
+    if len(others) > 1 or others[0].kind:
         raise ValueError(
-            "An offset or shared terms need responses that are binomial, counts, or one plain "
+            "An offset or shared terms need responses that are binomial, counts, or one "
             f"Gaussian, and cannot be fitted to {listing(v.name for v in others)}. Leave them "
             "out, or model one response at a time."
         )

@@ -110,7 +110,7 @@ def log_densities(kind, data, eta, dispersion):
     ],
 )
 def test_grouped_fits_with_a_shared_term_equal_a_direct_maximisation(kind, left):
-    data = panel().assign(whole=lambda rows: rows["y"].round())
+    data = panel().assign(whole=lambda rows: (rows["y"] / 2).round())
     fit = fitted(f"{left} x | id", data, shared="~ z", tol=1e-11)
     table, groups = fit.information().table, pd.factorize(data["id"])[0]
     free = table.drop(index=[1, 7])  # the second weight, and the shared term's repeat
@@ -130,6 +130,27 @@ def test_grouped_fits_with_a_shared_term_equal_a_direct_maximisation(kind, left)
     np.testing.assert_allclose(free["std_error"], errors, rtol=2e-3)
     assert fit.criteria_["SBC"] == pytest.approx(-2 * fit.loglik_ + len(found) * np.log(150))
     assert fit.bic(data) == pytest.approx(fit.criteria_["SBC"])
+
+
+@pytest.mark.parametrize("left", ["item", "limited", "coded", "censored(y, below=0)"])
+def test_sharing_a_term_keeps_the_likelihood_of_ratings_limits_and_codes(left):
+    data = panel()
+    columns = {"item": (data["y"] / 3).round().clip(-1, 2), "limited": data["y"].clip(0)}
+    data = data.assign(**columns, coded=data["y"].mask(data.index % 31 == 0, -999))
+    free, shared = (fitted(f"{left} ~ x + z", data, 1, shared=s, tol=1e-12) for s in (None, "~ z"))
+    assert shared.loglik_ == pytest.approx(free.loglik_, abs=1e-3)
+    np.testing.assert_allclose(
+        shared.predict_response(data), free.predict_response(data), atol=2e-3
+    )
+    errors = [fit.information().table["std_error"][1:5] for fit in (free, shared)]
+    np.testing.assert_allclose(*errors, rtol=5e-3)
+
+
+def test_a_code_for_missing_is_no_count():
+    data = panel()
+    lost = data.index % 31 == 0
+    coded = fitted("count(visits) ~ x", data.assign(visits=data["visits"].mask(lost, 999)), 1)
+    assert coded.loglik_ == pytest.approx(fitted("count(visits) ~ x", data[~lost], 1).loglik_)
 
 
 def test_a_persons_rows_share_a_class_even_at_a_missed_visit():
@@ -212,7 +233,7 @@ def test_a_class_of_structural_zeros_is_the_zero_inflated_model():
         ("count(visits) ~ x + I(2 * x)", {}, "collinear"),
         ("count(visits) ~ x | id", {"mixing": "~ z"}, "'z' in `mixing` differ within a 'id'"),
         ("count(visits) ~ x | id", {"weights": "years"}, "weights differ within"),
-        ("y + won ~ x", {"shared": "~ z"}, "one plain Gaussian"),
+        ("y + won ~ x", {"shared": "~ z"}, "or one Gaussian"),
         ("~ x + y", {"shared": "~ z"}, "terms of a regression"),
         ("~ visits + won", {"distribution": "poisson"}, "is for a regression"),
         ("count(visits) ~ x", {"families": "gamma"}, "'poisson' and 'negative_binomial'"),

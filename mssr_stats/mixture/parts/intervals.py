@@ -64,22 +64,9 @@ class Intervals(Gaussian):
 
     def bounds(self, response: np.ndarray, table: Table, j: int) -> tuple[np.ndarray, ...]:
         """Return the bounds of the values in its column `j`, and their cells' log widths."""
-        own, values = self.recordings[j], response[..., self.columns[j]]
-        lower, upper = own.cells(values, self.steps[j])
-        widths = np.nan_to_num(np.log(upper - lower)) if own.rounded else np.zeros(values.shape)
-        floor, ceiling = self._limits(table, j)
-        low, high = values <= floor, values >= ceiling
-        lower, upper = np.where(high, ceiling, lower), np.where(low, floor, upper)
-        gaps = np.isnan(values)
-        return np.where(low | gaps, -np.inf, lower), np.where(high | gaps, np.inf, upper), widths
-
-    def _limits(self, table: Table, j: int) -> tuple[Any, Any]:
-        """Return a column's floor and ceiling: its own, or else each row's."""
-        own, column = self.recordings[j], self.columns[j]
-        if "below" not in table.extras:
-            return own.floor, own.ceiling
-        below, above = (table.extras[side][:, column] for side in ("below", "above"))
-        return np.maximum(below, own.floor), np.minimum(above, own.ceiling)
+        column = self.columns[j]
+        limits = [table.extras[s][:, column] for s in ("below", "above") if s in table.extras]
+        return self.recordings[j].bounds(response[..., column], self.steps[j], *limits)
 
     def engine_columns(self, samples: Samples) -> tuple[list[np.ndarray], dict[str, Any]]:
         """Return the columns of `IntervalRows`, and its other fields."""

@@ -1,7 +1,7 @@
 """A Gaussian regression with an offset, or with coefficients that the components share."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -13,13 +13,27 @@ from mssr_stats.mixture.parts.regression import Regression, weighted_grams
 from mssr_stats.mixture.parts.regression_kernels import newton_step
 from mssr_stats.mixture.table import Samples, Table
 
-Prepared = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The design; the responses (1 or B, 1, n) less the offset, in `unit`; and which are known."""
-
-_COARSE = 0.1  # a recording step above this, in residual standard deviations, is an interval
 _LEAST_SD = 1e-8
 _FEW_ROWS, _NARROW = 3, 0.1  # rows a parameter, and share of the usual sd, of a chance alignment
 _LOG_ROOT_TAU = 0.5 * np.log(2 * np.pi)
+
+
+class Prepared(NamedTuple):
+    """The rows, each array of shape (1 or B, 1, n), less the offset and in the part's `unit`.
+
+    Attributes:
+        design: The orthonormal design, shape (n, terms).
+        values: The responses, with 0 for a gap.
+        seen: Which of them are no gaps.
+        bounds: Unless all are exact, the lower and upper bounds of what they stand for.
+        log_widths: Those of their rounding cells, in the response's own units.
+    """
+
+    design: np.ndarray
+    values: np.ndarray
+    seen: np.ndarray
+    bounds: tuple[np.ndarray, np.ndarray] | None = None
+    log_widths: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +44,10 @@ class SharedGaussian(Regression):
     component's own, in that unit.
 
     Attributes:
-        step: The recording step, in `unit`. A coarse one makes each value an interval.
+        least_sd: The least `dispersion` that the recording step can resolve.
     """
 
-    step: float
+    least_sd: float
     title = "Gaussian"
     families = ("E", "V")
     dispersion_name = "sd"
@@ -55,7 +69,8 @@ class SharedGaussian(Regression):
         spread = np.linalg.norm((y - mean) * root, keepdims=True)
         unit = np.maximum(np.linalg.norm((y - design @ slopes) * root), 1e-6 * spread)
         step = table.steps[columns[0]] / unit[0]
-        return cls(**shared, unit=unit, spread=spread, level=mean / unit, step=step)
+        least = max(step / (20 if table.recording(columns[0]).rounded else np.sqrt(12)), _LEAST_SD)
+        return cls(**shared, unit=unit, spread=spread, level=mean / unit, least_sd=least)
 
     def start_values(self, table: Table) -> np.ndarray:
         """Return the response less its offset."""
@@ -67,26 +82,37 @@ class SharedGaussian(Regression):
 
     def prepare(self, samples: Samples) -> Prepared:
         """Return the design and the response."""
-        y = samples.response[:, None, :, self.columns[0]] - samples.table.extras.get("offset", 0.0)
-        design = np.nan_to_num(self.design(samples.table))
-        return design, np.nan_to_num(y) / self.unit, ~np.isnan(y)
+        table, j = samples.table, self.columns[0]
+        y, offset = samples.response[:, None, :, j], table.extras.get("offset", 0.0)
+        values, seen = np.nan_to_num(y - offset) / self.unit, ~np.isnan(y)
+        data = Prepared(np.nan_to_num(self.design(table)), values, seen)
+        if table.recording(j).exact:
+            return data
+        limits = [table.extras[side][:, j] for side in ("below", "above") if side in table.extras]
+        *ends, widths = table.recording(j).bounds(y, table.steps[j], *limits)
+        lower, upper = (np.where(seen, end - offset, 0.0) / self.unit for end in ends)
+        return data._replace(bounds=(lower, upper), log_widths=widths)
 
     def log_density(self, data: Prepared, estimates: Estimates) -> np.ndarray:
-        """Return the log density, or the log of an interval's probability over its width."""
-        z, sd = self._standardised(data, estimates), estimates["dispersion"]
-        if self.step > _COARSE:
-            return (self._interval(z, sd)[0] - np.log(self.step * self.unit)) * data[2]
+        """Return the log density, or an interval's log probability over its cell's width."""
+        z, sd = self._standardised(data.values, data, estimates), estimates["dispersion"]
         z *= -0.5 * z
         z -= np.log(sd * self.unit) + _LOG_ROOT_TAU
-        return z if data[2].all() else z * data[2]
+        if data.bounds is not None:
+            log_mass = _truncated(*(self._standardised(b, data, estimates) for b in data.bounds))[0]
+            z = np.where(data.bounds[0] < data.bounds[1], log_mass - data.log_widths, z)
+        return z if data.seen.all() else z * data.seen
 
     def m_step(self, data: Prepared, owned: np.ndarray, estimates: Estimates) -> Estimates:
         """Update the coefficients by weighted least squares, and then the variances."""
-        design, z, sd = data[0], self._standardised(data, estimates), estimates["dispersion"]
-        owned, within, q = owned if data[2].all() else owned * data[2], 0.0, design.shape[1]
-        if self.step > _COARSE:
-            _, z, variance = self._interval(z, sd)
-            within = (owned * variance).sum(axis=2, keepdims=True)
+        z, sd = self._standardised(data.values, data, estimates), estimates["dispersion"]
+        design, q = data.design, data.design.shape[1]
+        owned, within = owned if data.seen.all() else owned * data.seen, 0.0
+        if data.bounds is not None:
+            ends = (self._standardised(bound, data, estimates) for bound in data.bounds)
+            (_, mean, variance), wide = _truncated(*ends), data.bounds[0] < data.bounds[1]
+            z = np.where(wide, mean, z)
+            within = (owned * np.where(wide, variance, 0.0)).sum(axis=2, keepdims=True)
         counts, pulls = owned.sum(axis=2, keepdims=True), owned * z
         grams, scores = weighted_grams(design, owned), pulls @ design * sd
         ridge = 1e-10 * counts[..., None] * np.eye(q)
@@ -98,34 +124,34 @@ class SharedGaussian(Regression):
         variances = np.where(estimates["family"][..., None] == "E", pooled, squares / counts)
         return estimates | {
             "coefficients": estimates["coefficients"] + steps[:, :, None],
-            "dispersion": np.fmax(np.sqrt(variances), self._least_sd),
+            "dispersion": np.fmax(np.sqrt(variances), self.least_sd),
         }
 
     def spurious(
         self, data: Prepared, owned: np.ndarray, estimates: Estimates, shares: np.ndarray
     ) -> np.ndarray:
         """Find components with too few rows, or with a few that align by chance."""
-        self.note_grams(data[0], owned, estimates)
-        counts, sd = (owned * data[2]).sum(axis=2), estimates["dispersion"][..., 0]
+        self.note_grams(data.design, owned, estimates)
+        counts, sd = (owned * data.seen).sum(axis=2), estimates["dispersion"][..., 0]
         usual = np.sqrt((counts * sd**2).sum(axis=1) / counts.sum(axis=1))[:, None]
         own = self.n_free + (estimates["family"] != "E")
         flat = (counts < _FEW_ROWS * own + 5) & (sd < _NARROW * usual) | (sd <= _LEAST_SD)
         return np.where((counts < own - 0.5).any(axis=1), TOO_SMALL, FLAT * flat.any(axis=1))
 
     def means(self, estimates: Estimates, table: Table) -> np.ndarray:
-        """Return each component's mean for each row."""
-        return self.linear_predictors(estimates, table)
+        """Return each component's mean of what would be recorded, for each row."""
+        j, sd = self.columns[0], estimates["dispersion"][:, None] * self.unit
+        latent = self.linear_predictors(estimates, table)
+        return table.recording(j).expected(latent, sd, table.steps[j])
 
     def sample(
         self, estimates: Estimates, labels: np.ndarray, table: Table, rng: np.random.Generator
     ) -> np.ndarray:
-        """Return Gaussian values, rounded where the data's are intervals."""
-        means = self.means(estimates, table)[labels, np.arange(len(labels))]
-        values, step = rng.normal(means, estimates["dispersion"][labels] * self.unit), self.step
-        if step <= _COARSE:
-            return values
-        origin = np.nan_to_num(np.fmin.reduce(table.response[:, self.columns]))
-        return origin + np.round((values - origin) / (step * self.unit)) * step * self.unit
+        """Return Gaussian values, as they would be recorded."""
+        j, means = self.columns[0], self.linear_predictors(estimates, table)
+        sd = estimates["dispersion"][labels] * self.unit
+        values = rng.normal(means[labels, np.arange(len(labels))], sd)
+        return table.recording(j).recorded(values, table.steps[j])
 
     def icomp_slopes(self, dispersion: np.ndarray) -> np.ndarray:
         """ICOMP measures the variance."""
@@ -134,21 +160,24 @@ class SharedGaussian(Regression):
     def at_bound(self, estimates: Estimates) -> tuple[np.ndarray, str]:
         """Mark the standard deviations that the recording step cannot resolve."""
         note = "A component narrower than the recording step has no error for its sd."
-        return estimates["dispersion"] <= self._least_sd, note
+        return estimates["dispersion"] <= self.least_sd, note
 
-    @property
-    def _least_sd(self) -> float:
-        return max(self.step / (20 if self.step > _COARSE else np.sqrt(12)), _LEAST_SD)
+    def _standardised(self, values: np.ndarray, data: Prepared, estimates: Estimates) -> np.ndarray:
+        return (values - estimates["coefficients"][:, :, 0] @ data.design.T) / estimates[
+            "dispersion"
+        ]
 
-    def _standardised(self, data: Prepared, estimates: Estimates) -> np.ndarray:
-        return (data[1] - estimates["coefficients"][:, :, 0] @ data[0].T) / estimates["dispersion"]
 
-    def _interval(self, z: np.ndarray, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the log probability, mean and variance of a standard normal in each interval."""
-        half = self.step / (2 * sd)
-        near, far = np.abs(z) - half, np.abs(z) + half  # in the upper tail, which keeps its digits
+def _truncated(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the log probability, mean and variance of a standard normal between two bounds."""
+    mirrored = upper < -lower  # into the upper tail, which keeps its digits
+    near, far = (
+        np.where(mirrored, -upper, lower),
+        np.minimum(np.where(mirrored, -lower, upper), 1e100),
+    )
+    with np.errstate(all="ignore"):  # bounds that are equal have no moments, and need none
         beyond = scipy.special.log_ndtr(-near)
         log_mass = beyond + np.log(-np.expm1(scipy.special.log_ndtr(-far) - beyond))
         low, high = (np.exp(-0.5 * end**2 - _LOG_ROOT_TAU - log_mass) for end in (near, far))
         variance = 1 + near * low - far * high - (low - high) ** 2
-        return log_mass, np.sign(z) * (low - high), variance.clip(0, 1)
+        return log_mass, np.where(mirrored, high - low, low - high), variance.clip(0, 1)
