@@ -20,6 +20,7 @@ from mssr_stats.storage import Saveable
 
 _NEGLIGIBLE = 1e-12  # the weight of a subset that is left out of averages
 _CHAINS, _SWEEPS = 128, 60
+_STEP_SECONDS = 1e-3  # the cost of moving the chains once, besides their fits
 _CELLS = 4_000_000  # of a temporary array
 
 
@@ -37,19 +38,26 @@ def subset_weights(
     shares = softmax(-0.5 * scores)
     if found.complete:
         return found.fits.subsets[shares > _NEGLIGIBLE], shares[shares > _NEGLIGIBLE]
-    problem, pool, rng = fitter.problem, Pool(fitter), np.random.default_rng(seed)
-    chains = pool.add(found.fits.subsets[rng.choice(len(shares), _CHAINS, p=shares)])
-    subsets, scores = pool.fits.subsets[chains], pool.scores(criterion, chains)
+    problem, rng = fitter.problem, np.random.default_rng(seed)
+    chains = rng.choice(len(shares), _CHAINS, p=shares)
+    subsets, scores = found.fits.subsets[chains], scores[chains]
     visits: list[np.ndarray] = []
-    while len(visits) < _SWEEPS and (pool.seconds < seconds or len(visits) < 2):
-        pool.forget()
+    while len(visits) < _SWEEPS and (seconds > 0 or len(visits) < 2):
+        pool = Pool(fitter)  # chains often propose the same subset, which is then fitted once
         for term in np.flatnonzero(~problem.forced):
             moved = subsets.copy()
             moved[:, term] ^= True
             able = np.flatnonzero(problem.admissible(moved))
-            offered = pool.scores(criterion, pool.add(moved[able]))
+            if fitter.gaussian:  # cheaper to fit again than to look up
+                fits = fitter.fit(moved[able])
+                pool.seconds += fitter.seconds(fits.n_params).sum()
+            else:
+                rows = pool.add(moved[able])
+                fits = pool.fits[rows]
+            offered = fits.scores(criterion, fitter.n)
             taken = rng.random(len(able)) < expit((scores[able] - offered) / 2)
             subsets[able[taken]], scores[able[taken]] = moved[able[taken]], offered[taken]
+        seconds -= pool.seconds + _STEP_SECONDS * len(problem.terms)
         visits.append(subsets.copy())
     distinct, counts = np.unique(np.vstack(visits[len(visits) // 5 :]), axis=0, return_counts=True)
     return distinct, counts / counts.sum()

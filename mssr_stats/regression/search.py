@@ -19,7 +19,6 @@ LEADING = 5
 
 _MOST_SUBSETS = 2**20
 _FEW_SUBSETS = 2**10
-_REMEMBERED = 5000
 _NODE_SECONDS = 5e-7  # the cost of a node of the tree for least squares
 
 
@@ -45,11 +44,6 @@ class Pool:
         self.fitter, self.seconds = fitter, 0.0
         self._rows: dict[bytes, int] = {}
         self.fits = fitter.fit(fitter.problem.forced[None])[:0]
-
-    def forget(self) -> None:
-        """Empty the pool if it has grown so large that adding to it is slow."""
-        if len(self.fits) > _REMEMBERED:
-            self._rows, self.fits = {}, self.fits[:0]
 
     def add(self, subsets: np.ndarray) -> np.ndarray:
         """Fit those of the subsets that are new, and return the row of each in `fits`."""

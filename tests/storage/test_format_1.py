@@ -20,6 +20,7 @@ OPENERS = {
 def test_a_stored_model_predicts_as_it_did(name, way):
     model, expected = OPENERS[way](name), pd.read_csv(FOLDER / f"{name}.csv")
     found = predictions(name, model)[expected.columns].reset_index(drop=True)
+    found = found.set_axis(expected.columns, axis=1)
     pd.testing.assert_frame_equal(found.astype(expected.dtypes), expected, rtol=1e-8, atol=1e-12)
     assert ("subsets" if name == "average" else "rows") in model.summary()
 
