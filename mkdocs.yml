@@ -34,6 +34,7 @@ nav:
       - saved-models.md
   - Mixtures:
       - mixtures.md
+      - columns.md
       - criteria.md
       - criterion-studies.md
       - inference.md

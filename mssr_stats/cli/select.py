@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--report", metavar="PAGE.html", help="write the criterion report")
     add("--table", metavar="SCORES.csv", help="write every candidate's scores")
     add("--labels", metavar="ROWS.csv", help="write the rows with the winner's components")
+    add("--profiles", metavar="PROFILES.csv", help="write the winner's means and probabilities")
     add("--save", metavar="MODEL.mssr", help="write the winner, for mssr predict and ms.load")
     add = parser.add_argument_group("candidates").add_argument
     add("--components", type=_sizes, default="1-9", help="such as 3, 1-9, 2,4,8 or bozdogan")
@@ -54,7 +55,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--noise", action="store_true", help="add a uniform component for outliers")
     add("--prior", action="store_true", help="regularise the covariances")
     add("--mixing", metavar="FORMULA", help='covariates in the mixing weights, such as "~ age"')
-    add("--resolution", nargs="+", metavar="[COLUMN=]STEP", help="recording steps; 0 is none")
+    add(
+        "--resolution",
+        nargs="+",
+        metavar="[COLUMN=]STEP",
+        help="recording steps; 0 takes values as exact",
+    )
     add_table_options(parser)
     add_run_options(parser)
 
@@ -66,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     from mssr_stats.runtime import check_outputs
     from mssr_stats.tables import write_table
 
-    tables = [args.table, args.labels, args.estimates, args.enumeration]
+    tables = [args.table, args.labels, args.estimates, args.enumeration, args.profiles]
     check_outputs([args.data], table=tables, report=args.report, model=args.save)
     _check_inference(args)
     source = open_data(args.data, args)
@@ -107,6 +113,8 @@ def run(args: argparse.Namespace) -> None:
         used = selection.data.design.used
         added = selection.best().augment(source.data[used]).drop(columns=used)
         source.write_beside(added, args.labels, used)
+    if args.profiles:
+        write_table(selection.best().profiles(), args.profiles)
     if args.save:
         selection.best().save(args.save)
     if args.report:

@@ -8,8 +8,14 @@ _FACTORS = {  # each data set, with the columns that are factors in R
     "betablocker": ["Treatment"],
     "biochemists": ["fem", "mar"],
     "birthwt": ["race"],
+    "carcinoma": [],
     "cement": [],
     "cheating": [],
+    "election": [
+        trait + candidate
+        for candidate in "GB"
+        for trait in ("MORAL", "CARES", "KNOW", "LEAD", "DISHON", "INTEL")
+    ],
     "epilepsy": ["trt"],
     "faithful": [],
     "iris": ["Species"],
@@ -20,6 +26,7 @@ _FACTORS = {  # each data set, with the columns that are factors in R
     "penguins": ["species", "island", "sex"],
     "pm10": ["station"],
     "uscrime": [],
+    "values": [],
 }
 
 

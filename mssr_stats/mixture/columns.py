@@ -104,7 +104,7 @@ def _counts(pile: Pile, table: Table, j: int, made: Design) -> bool:
 
 
 def _with_piles(own: Recording, piles: list[Pile], step: float, classes: bool) -> Recording:
-    """Add floors, ceilings and piles. Among known classes a pile at an end is taken for a limit."""
+    """Add floors, ceilings and piles. Among known classes a pile is kept as a value."""
     for pile in piles:
         if pile.kind not in ("floor", "ceiling"):
             if not classes or pile.kind != "pile":

@@ -1,6 +1,7 @@
 """`MixtureModel`: one mixture as a scikit-learn estimator."""
 
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -70,7 +71,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         powers_: With a power transform, each variable's power and origin; otherwise None. The
             means and covariances are then those of the transformed variables.
         loadings_: With factors, shape (K, d, factors); otherwise None.
-        floored_: Whether each component rests on the rounding floor.
+        floored_: Whether a variance of each component is held at its lower bound.
 
     >>> rng = np.random.default_rng(0)
     >>> x = np.r_[rng.normal(0, 1, 300), rng.normal(8, 1, 100)]
@@ -369,6 +370,7 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         There is a row for each `component`, `variable` and `level`. Its `quantity` is the level's
         "probability" or, for a number or a count, the "mean" (and `level` is missing). That is in
         `estimate`, and a mean has its `sd`. `latent_mean` is the mean before rounding or censoring.
+        A pile has a row too, with its value as the level; the mean leaves it out.
         """
         return profiles.profile_table(*self._fitted()[:2])
 
@@ -464,6 +466,9 @@ class MixtureModel(DensityMixin, MixtureEstimator):
     def _adopt(self, mixture: Mixture, data: ModelData, options: Options) -> Self:
         self.weights_ = mixture.shares[: mixture.n_components]
         self.noise_weight_ = float(mixture.shares[mixture.n_components :].sum())
+        if data.piles and data.has_rows:
+            piles = data.piles.with_rates(data.table, mixture.posterior(data.table)[0])
+            data = replace(data, piles=piles)
         self.coefficients_, self.floored_ = mixture.all_coefficients, mixture.floored
         self.dof_, self.loadings_ = mixture.dof, getattr(mixture.parameters, "loadings", None)
         self.powers_ = power_table(mixture, mixture.gaussian.own(data.design.response_names))

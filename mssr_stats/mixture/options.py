@@ -52,7 +52,7 @@ class Options:
         factors: A number of factors gives covariances L L' + diag(noise), for wide tables. The
             family is then EE, EV, VE or VV: whether the loadings and the noise are Equal or Vary.
         resolution: The recording step, or one for each named column, in place of those found.
-            No variance falls below step^2 / 2; 0 turns that off.
+            0 takes numbers as exact Gaussians, with no rounding, piles, codes or ceilings.
         icomp_scale: "standardized" makes ICOMP free of units; "raw" is the published form.
         n_init: The number of starts, rounded up to a multiple of 8. More never give a lower
             likelihood.

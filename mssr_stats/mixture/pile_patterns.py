@@ -10,6 +10,7 @@ import numpy as np
 
 from mssr_stats.mixture.table import Table
 
+_ROUNDS = 100
 _UNSEEN = 0.5  # rows, for a pattern that the fit did not see
 
 
@@ -21,11 +22,13 @@ class PilePatterns:
         constants: The values that are piles only where they fill a whole row.
         patterns: A row for each pattern, with the piles' values, and infinities elsewhere.
         counts: The weight of each pattern's rows.
+        rates: For each of `piles`, the share of each component of one fit that lies on it.
     """
 
     constants: tuple[float, ...]
     patterns: np.ndarray
     counts: np.ndarray
+    rates: np.ndarray | None = None
 
     @classmethod
     def of(cls, table: Table, constants: tuple[float, ...]) -> "PilePatterns | None":
@@ -35,6 +38,37 @@ class PilePatterns:
         patterns, which = _distinct(table)
         counts = np.bincount(which, table.weights)
         return cls(constants, patterns[counts > 0], counts[counts > 0])
+
+    @property
+    def piles(self) -> list[tuple[int, float]]:
+        """Each pile's column and value."""
+        columns = enumerate(self.patterns.T)
+        return [
+            (j, value) for j, own in columns for value in np.unique(own[np.isfinite(own)]).tolist()
+        ]
+
+    def with_rates(self, table: Table, posterior: np.ndarray) -> "PilePatterns":
+        """Estimate the `rates` by EM, given the rows' responsibilities from their other values.
+
+        They only describe the components. A row with no other value says nothing about them.
+        """
+        rates = np.empty((len(self.piles), posterior.shape[1]))
+        for own, (j, value) in zip(rates, self.piles, strict=True):
+            piled = table.extras["hidden"][:, j] == value
+            own[:] = self.share(j, value)
+            for _ in range(_ROUNDS):
+                on, off = (
+                    chance
+                    * (
+                        (table.weights[rows] / (posterior[rows] @ chance + 1e-300))
+                        @ posterior[rows]
+                    )
+                    for rows, chance in ((piled, own), (~piled, 1 - own))
+                )
+                before, own[:] = own.copy(), on / (on + off + 1e-300)
+                if np.abs(own - before).max() < 1e-4:
+                    break
+        return replace(self, rates=rates)
 
     def scored(self, table: Table) -> Table:
         """Return marked rows with the log probability of each one's pattern, "pile_logs"."""

@@ -23,12 +23,18 @@ def low_weights(data):
     return ms.select_regression("low ~ log(lwt) + race * smoke", data, criterion="AIC").average()
 
 
+def every_kind(data):
+    formula = "~ count(art) + fem + ordered(kid5) + censored(phd, above=4.5) + log1p(ment)"
+    return ms.MixtureModel(2, "EEE", formula=formula).fit(data)
+
+
 MODELS = {
     "average": Case(low_weights, lambda: ms.datasets.load("birthwt")),
     "mixture": CASES["noise_and_gaps"],
     "regression": CASES["transforms"],
     "mixing": CASES["mixing"],
     "classifier": CASES["per_class"],
+    "kinds": Case(every_kind, lambda: ms.datasets.load("biochemists").iloc[::4]),
     "kriging": Case(zinc, lambda: ms.datasets.load("meuse").iloc[::3]),
 }
 

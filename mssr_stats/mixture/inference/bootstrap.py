@@ -58,7 +58,7 @@ def _job(
     """Return a batch's estimates, why each replicate failed (or ""), and which converged."""
     seed, count = job
     sample = dict(zip(METHODS, (fit.resampled, fit.simulated, fit.jittered), strict=True))[method]
-    fits = fit.refit(sample(count, np.random.default_rng(seed)))
+    fits = fit.refit(sample(count, np.random.default_rng(seed)), loosened=True)
     uninformed = _rank(_grams(fits)) < _rank(grams)
     causes = np.where(fits.sound, np.where(uninformed, UNINFORMED, ""), SPURIOUS)
     order = np.tile(np.arange(fits.n_components), (count, 1))

@@ -185,7 +185,7 @@ def _logliks(
     The data and their replicates get this same search. A harder one for the data would find
     higher maxima in them by chance alone, and the test would reject too often.
     """
-    fits, k = null.refit(samples, _GAIN), null.mixture.n_components
+    fits, k = null.refit(samples, _GAIN, loosened=True), null.mixture.n_components
     leaders, raced = null.new_fits(len(fits), k + 1), np.full(len(fits), -np.inf)
     for labels in split_labels(null, samples, fits, rng):
         entrants = null.new_fits(len(fits), k + 1)

@@ -126,10 +126,15 @@ class Replicator:
         fits.run(samples, min(gain / self.mixture.n, self.options.tol), max_iter)
         return fits
 
-    def refit(self, samples: Samples, gain: float = _GAIN) -> Fits:
-        """Fit each sample from the mixture's own parameters."""
+    def refit(self, samples: Samples, gain: float = _GAIN, loosened: bool = False) -> Fits:
+        """Fit each sample from the mixture's own parameters, perhaps `loosened`."""
         max_iter = max(self.options.max_iter, Options.max_iter)
-        return self.run(self.mixture.fits(len(samples)), samples, gain, max_iter)
+        fits = self.mixture.fits(len(samples))
+        if loosened:
+            fits.estimates = [
+                p.loosened(own) for p, own in zip(fits.parts, fits.estimates, strict=True)
+            ]
+        return self.run(fits, samples, gain, max_iter)
 
     def with_fit(self, fits: Fits) -> "Replicator":
         """Return the same about the first of these fits. Its complexity is not kept up."""

@@ -121,6 +121,10 @@ class Part(ABC):
         """Return the further parameters that one fit has chosen to use."""
         return 0
 
+    def loosened(self, estimates: Estimates) -> Estimates:
+        """Return estimates from which a replicate starts: off any bound that EM could not leave."""
+        return estimates
+
     def as_fitted(self, estimates: Estimates) -> Self:
         """Return the part with that choice fixed, as replicates of the fit must have it."""
         return self

@@ -14,6 +14,7 @@ from mssr_stats.mixture.table import Samples, Table
 
 _LEAST = 1e-14  # probability, so that no new row is impossible
 _SOFTENING = 0.2  # of a start, towards the whole table: EM never leaves a probability of zero
+_LOOSE = 1e-3
 _BOUNDARY = 1e-6  # a smaller probability is on its way to 0
 _MAX_LOG_CELLS = 400  # up to here, a row's probability is a product that cannot underflow
 
@@ -78,6 +79,10 @@ class Categorical(Part):
         counts = data.tally(owned)
         own, overall = self._shares(counts), self._shares(counts.sum(axis=1, keepdims=True))
         return {"probability": own + _SOFTENING * (overall - own)}
+
+    def loosened(self, estimates: Estimates) -> Estimates:
+        """Return the probabilities with none at 0."""
+        return {"probability": self._shares(np.maximum(estimates["probability"], _LOOSE))}
 
     def _shares(self, counts: np.ndarray) -> np.ndarray:
         counts = counts + 1e-300

@@ -124,6 +124,10 @@ class Counts(Part):
         """Return the further dispersions that the fit has kept."""
         return int(np.sum((estimates["dispersion"][0] > 0) & np.isfinite(self.charges)))
 
+    def loosened(self, estimates: Estimates) -> Estimates:
+        """Return the estimates with no mean at 0."""
+        return estimates | {"mean": np.maximum(estimates["mean"], 1e-3)}
+
     def as_fitted(self, estimates: Estimates) -> Self:
         """Return the part with each column's distribution fixed at this fit's."""
         return replace(self, charges=np.where(estimates["dispersion"][0] > 0, -np.inf, np.inf))

@@ -1,5 +1,6 @@
 """One variable's distribution function and quantiles under a mixture, beside the data's."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from mssr_stats.arguments import check_choice
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.parts.intervals import Intervals
 from mssr_stats.mixture.views.groups import variable_positions
 from mssr_stats.mixture.views.outlines import Outlines
 from mssr_stats.report import Picture, Result, Summary, Table, new_axes, plain, series_style
@@ -41,6 +43,9 @@ class Distribution(Result):
             raise ValueError(f"Name one variable: {', '.join(names)}.")
         column = mixture.gaussian.columns[j]
         self.variable, self._step = names[j], table.steps[column]
+        self._recording = table.recording(column)
+        if isinstance(mixture.gaussian, Intervals):
+            self._recording = mixture.gaussian.as_recorded(mixture.estimates[0])[j]
         self._shares, self._means = mixture.shares[: mixture.n_components], mixture.means[:, j]
         self._outlines = Outlines.of(mixture, [j])
         self._sds = self._outlines.scales
@@ -82,15 +87,18 @@ class Distribution(Result):
         values, shares = self._empirical()
         levels = np.array(_LEVELS)
         observed = values[np.searchsorted(shares, levels - 1e-12)]
-        columns = {"model": self.quantile(levels), "data": observed}
+        columns = {"model": self._recorded(levels), "data": observed}
         return pd.DataFrame(columns, pd.Index(levels, name="probability"))
 
     @property
     def distance(self) -> float:
         """The largest gap between the distribution functions, at the ends of each recorded step."""
         values, shares = self._empirical()
-        above = shares - self.cdf(values + self._step / 2)
-        below = self.cdf(values - self._step / 2) - np.r_[0.0, shares[:-1]]
+        own = self._recording
+        lower, upper = replace(own, rounded=True).cells(values, self._step)
+        lower = np.where(values <= own.floor, -np.inf, np.minimum(lower, own.ceiling))
+        upper = np.where(values >= own.ceiling, np.inf, np.maximum(upper, own.floor))
+        above, below = shares - self.cdf(upper), self.cdf(lower) - np.r_[0.0, shares[:-1]]
         return float(max(above.max(), below.max(), 0.0))
 
     def qq(self) -> pd.DataFrame:
@@ -148,6 +156,10 @@ class Distribution(Result):
             total += share * np.clip(0.5 + side * ((x - low) / width - 0.5), 0, 1)
         return np.minimum(total, 1.0)
 
+    def _recorded(self, levels: np.ndarray) -> np.ndarray:
+        """Return the model's quantiles as they would be written down."""
+        return self._recording.recorded(self.quantile(levels), self._step)
+
     def _empirical(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the distinct values, and the share of the weight up to each."""
         known = ~np.isnan(self._column) & (self._weights > 0)
@@ -159,7 +171,7 @@ class Distribution(Result):
         values, shares = self._empirical()
         kept = _spread_over(len(values), limit or len(values))
         levels = ((shares + np.r_[0.0, shares[:-1]]) / 2)[kept]
-        columns = {"probability": levels, "model": self.quantile(levels), "data": values[kept]}
+        columns = {"probability": levels, "model": self._recorded(levels), "data": values[kept]}
         return pd.DataFrame(columns)
 
 

@@ -29,6 +29,7 @@ def usual(mixture: Mixture, data: ModelData) -> dict[str, str]:
 def _of_responses(mixture: Mixture, data: ModelData) -> dict[str, str]:
     n_rows, d = len(data.table.weights), data.table.n_gaussian
     some = f" A sample of {MAX_POINTS:,} rows is drawn." * (n_rows > MAX_POINTS)
+    some += " Rounded values are jittered." * any(own.rounded for own in data.table.recordings)
     if data.table.predictors is not None:
         return {"classification": "Rows by their likeliest component, and its regression." + some}
     if not d:

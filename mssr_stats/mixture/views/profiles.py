@@ -7,9 +7,11 @@ import pandas as pd
 
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.parts.base import Profile
 from mssr_stats.mixture.views.groups import variable_positions
-from mssr_stats.report import new_axes, new_figure, plain, series_style
+from mssr_stats.report import Table, new_axes, new_figure, plain, series_style
 
+_BEYOND = 1.645  # standard deviations: 95% of a component
 _MAX_ROWS = 40  # of a panel
 
 
@@ -19,6 +21,9 @@ def profile_table(mixture: Mixture, data: ModelData) -> pd.DataFrame:
     for part, estimates in mixture.each_part():
         by_column |= dict(zip(part.columns, part.profiles(estimates, data.table), strict=True))
     k, names = mixture.n_components, data.design.response_names
+    if data.piles is not None and data.piles.rates is not None:
+        for (j, value), rates in zip(data.piles.piles, data.piles.rates, strict=True):
+            by_column[j].append(Profile(f"{value:.6g}", rates[:k]))
     rows = [
         (c, names[j], own.level, "mean" if own.level is None else "probability", *numbers[c])
         for j in sorted(by_column)
@@ -37,6 +42,39 @@ def by_component(profiles: pd.DataFrame, value: str = "estimate") -> pd.DataFram
     labels = first["variable"] + (": " + first["level"].astype("string")).fillna("")
     values = profiles[value].to_numpy().reshape(-1, len(first)).T
     return pd.DataFrame(values, list(labels), [f"component {c}" for c in range(values.shape[1])])
+
+
+def observed_blocks(mixture: Mixture, data: ModelData, columns: list[str]) -> list[Any]:
+    """Return what a summary shows of the columns that stop at a limit, or have levels or piles."""
+    names, k = data.design.response_names, mixture.n_components
+    recordings = {names[j]: data.table.recording(j) for j in mixture.gaussian.columns}
+    limited = [name for name, own in recordings.items() if np.isfinite(own.ends).any()]
+    if not (limited or data.piles) or data.table.predictors is not None:
+        return []
+    table, blocks = profile_table(mixture, data), []
+    table = table[table["variable"].isin(list(recordings))]
+    means = table[(table["quantity"] == "mean") & table["variable"].isin(limited)]
+    shares = table[table["quantity"] == "probability"]
+    for rows, caption in ((means, "Means as observed"), (shares, "Shares at each level or pile")):
+        if len(rows):
+            blocks.append(
+                Table(
+                    by_component(rows).set_axis(columns, axis=1),
+                    caption,
+                    None if rows is means else 3,
+                )
+            )
+    floors, ceilings = np.array([(own.floor, own.ceiling) for own in recordings.values()]).T
+    depths = np.maximum(floors - mixture.means, mixture.means - ceilings)
+    beyond = depths > _BEYOND * mixture.gaussian.scales(mixture.estimates[0])
+    cautions = [
+        f"Nearly all of {columns[c]} lies at the end of the scale in "
+        f"{', '.join(np.array(list(recordings))[beyond[c]])}, so the data hardly bound its mean "
+        "and standard deviation there. Read the observed values."
+        for c in range(k)
+        if beyond[c].any()
+    ]
+    return [*blocks, cautions]
 
 
 def plot_profiles(
@@ -89,7 +127,8 @@ def _probabilities(rows: pd.DataFrame, shares: np.ndarray) -> tuple[pd.DataFrame
     values, variables = by_component(rows), rows.loc[rows["component"] == 0, "variable"]
     binary = (variables.groupby(variables).transform("size") == 2).to_numpy()
     kept = ~binary | variables.duplicated().to_numpy()
-    lines = np.where(binary, -1, pd.factorize(variables)[0])
+    alone = (variables.groupby(variables).transform("size") == 1).to_numpy()  # a pile
+    lines = np.where(binary | alone, -1, pd.factorize(variables)[0])
     return values[kept], lines[kept], "probability"
 
 

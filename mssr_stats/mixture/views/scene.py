@@ -1,6 +1,6 @@
 """What the plots of a fitted mixture share: the rows that are drawn, and their components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,17 @@ class Scene:
         self.shown = self.data.table.take_units(self._drawn())
         shares, _ = self.mixture.posterior(self.shown)
         self.labels, self.doubt = self.mixture.labels(shares), 1 - shares.max(axis=1)
+        self.shown = replace(self.shown, response=self._jittered())
         self.names = [plain(name) for name in self.data.design.response_names]
+
+    def _jittered(self) -> np.ndarray:
+        """Return the values with rounded ones spread over their cells, so that ties can be seen."""
+        values, rng = self.shown.response.copy(), np.random.default_rng(0)
+        for j, own in enumerate(self.shown.recordings):
+            if own.rounded:
+                lower, upper = own.cells(values[:, j], self.shown.steps[j])
+                values[:, j] += (upper - lower) * rng.uniform(-0.35, 0.35, len(values))
+        return values
 
     def _drawn(self) -> np.ndarray:
         """Return the rows to draw or, where they come in groups, whole groups of about as many."""

@@ -10,6 +10,7 @@ from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.inference.estimates import KEYS, estimate_names, own_values
 from mssr_stats.mixture.parts.regression import Regression
+from mssr_stats.mixture.views.profiles import observed_blocks
 from mssr_stats.mixture.views.regression_cautions import regression_cautions
 from mssr_stats.mixture.views.shapes import shape_blocks, shape_words
 from mssr_stats.report import Table
@@ -19,6 +20,7 @@ _MAX_SHOWN_PAIRS = 15
 _CAPTIONS = {
     "probability": "Probabilities",
     "rate": "Rates",
+    "threshold": "Thresholds between the inner levels (the outer ones are 1.5 and L - 0.5)",
     "dispersion": "Dispersions (the variance is rate + dispersion x rate^2; 0 is Poisson)",
 }
 
@@ -204,7 +206,9 @@ def parameter_tables(
 
     tables: list[Table | None] = []
     if names and data.table.predictors is None:
-        tables.append(by_component(mixture.means, names, "Means"))
+        exact = all(data.table.recording(j).exact for j in mixture.gaussian.columns)
+        caption = "Means" if exact else "Means, before rounding or censoring"
+        tables.append(by_component(mixture.means, names, caption))
     elif names:
         terms = data.design.predictor_names
         pairs = pd.MultiIndex.from_product([terms, names], names=["term", "response"])
@@ -214,9 +218,11 @@ def parameter_tables(
         caption = "Standard deviations" if np.isinf(mixture.dof) else "Scales"
         tables.append(by_component(sds, names, caption))
         tables.append(_correlation_table(mixture, names, sds, columns))
-    if mixture.parts != (mixture.gaussian,):
+    if mixture.parts != (mixture.gaussian,) or "threshold" in mixture.estimates[0]:
         estimates = _estimates(mixture, data)
-        others = estimates[~estimates["variable"].isin(["", *names])]
+        others = estimates[
+            ~estimates["variable"].isin(["", *names]) | (estimates["parameter"] == "threshold")
+        ]
         for parameter, own in others.groupby("parameter", sort=False):
             first = own[own["component"] == 0]
             rows = (first["variable"] + ": " + first["term"]).str.removesuffix(": ").tolist()
@@ -225,6 +231,7 @@ def parameter_tables(
             tables.append(
                 by_component(values, rows, caption, 3 if parameter == "probability" else None)
             )
+    tables += observed_blocks(mixture, data, columns)
     return [*tables, _gate_table(mixture, data), *shape_blocks(mixture, names)]
 
 
@@ -260,8 +267,8 @@ def _cautions(mixture: Mixture) -> list[str]:
     if mixture.floored.any():
         which = ", ".join(map(str, np.flatnonzero(mixture.floored)))
         sentences.append(
-            f"On the rounding floor: component {which}. Along some direction its variance is held "
-            "at the least that the recording steps can support."
+            f"On the rounding floor: component {which}. Along some direction it is narrower than "
+            "the recorded values can show, and its variance is held at a lower bound."
         )
     if (box := mixture.coordinates.noise) is not None:
         sentences.append(box.describe(mixture.shares[-1] * mixture.n))
