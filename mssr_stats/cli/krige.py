@@ -109,6 +109,8 @@ def run(args: argparse.Namespace) -> None:
 
     source = Rows(args.data, args.layer, lambda: open_data(args.data, args))
     targets = args.at and Rows(args.at, args.at_layer, lambda: _open_targets(args))
+    if targets and targets.table and source.table:
+        targets.table.keep_codes(source.table.codes)
     result = kriging(
         args.formula, source.data, args.coords, args.model, args.neighbors,
         transform=args.transform, errors=args.errors and _number_or_name(args.errors),
@@ -144,7 +146,12 @@ def _open_targets(args: argparse.Namespace) -> Any:
     options = {name: getattr(args, f"at_{name}") for name in _READING}
     options |= {name: getattr(args, name) for name in _READING[:3] if options[name] is None}
     try:
-        return open_data(args.at, argparse.Namespace(**options, value_labels=args.value_labels))
+        return open_data(
+            args.at,
+            argparse.Namespace(
+                **options, value_labels=args.value_labels, keep_footer=args.keep_footer
+            ),
+        )
     except ValueError as error:
         flags = "|".join(_READING).replace("_", "-")
         raise ValueError(re.sub(rf" --({flags})\b", r" --at-\1", str(error))) from None

@@ -13,7 +13,17 @@ if TYPE_CHECKING:
 
     from mssr_stats.tables import TableFile
 
-_READING = ("sep", "decimal", "encoding", "skip", "header_rows", "sheet", "value_labels")
+_READING = (
+    "sep",
+    "decimal",
+    "encoding",
+    "skip",
+    "header_rows",
+    "sheet",
+    "value_labels",
+    "keep_footer",
+)
+_FORMULAS = ("formula", "mixing", "shared", "membership")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +52,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--encoding", help="the text encoding, such as cp1252")
     group.add_argument("--skip", type=int, metavar="N", help="the lines above the header")
     group.add_argument("--header-rows", type=int, metavar="N", help="its rows; the first has names")
+    group.add_argument("--keep-footer", action="store_true", help="read rows like Total as data")
     group.add_argument("--sheet", help="the sheet of an xlsx file")
     group.add_argument(
         "--no-value-labels",
@@ -54,6 +65,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 def open_data(name: str, args: argparse.Namespace) -> "TableFile":
     """Return the table in the file `name`, or else the bundled data set of that name."""
     from mssr_stats import datasets
+    from mssr_stats.formula.syntax import code_columns
     from mssr_stats.tables import TableFile, open_table
 
     if not Path(name).is_file() and name.lower() in datasets.names():
@@ -64,7 +76,10 @@ def open_data(name: str, args: argparse.Namespace) -> "TableFile":
             f"There is no file {name}. Give a table, such as a CSV or xlsx file, or one of the "
             f"bundled data sets: {', '.join(datasets.names())}."
         )
-    return open_table(name, **{key: value for key, value in vars(args).items() if key in _READING})
+    table = open_table(name, **{key: value for key, value in vars(args).items() if key in _READING})
+    formulas = [text for key in _FORMULAS if (text := getattr(args, key, None))]
+    table.keep_codes({column: () for text in formulas for column in code_columns(text)})
+    return table
 
 
 def load_table(name: str, args: argparse.Namespace) -> "pd.DataFrame":

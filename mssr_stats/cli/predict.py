@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
         return _krige(model, args, options)
     check_outputs(inputs, table=args.out)
     source = open_data(args.data, args)
+    source.keep_codes(getattr(model, "data_", model).design.code_levels)
     if hasattr(model, "mixture_"):
         results = _mixture_columns(model, source.data)
     elif (results := model.predict(source.data, **options)).ndim == 1:
@@ -48,6 +49,8 @@ def _krige(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Non
     inputs = [args.model, *companions(args.data), *model.inputs]
     check_outputs(inputs, **{"vector" if is_vector_file(args.out) else "table": args.out})
     targets = Rows(args.data, args.layer, lambda: open_data(args.data, args))
+    for design in model.survey.designs if targets.table else ():
+        targets.table.keep_codes(design.code_levels)
     results = model.predict(targets.data, **options).drop(columns="geometry", errors="ignore")
     targets.write_beside(results, args.out, model, inputs)
     _tell(results, args)

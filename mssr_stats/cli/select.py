@@ -14,7 +14,11 @@ _DISTRIBUTIONS = ("auto", "gaussian", "binomial", "poisson", "negative_binomial"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add = parser.add_argument
-    add("data", metavar="DATA", help="a CSV, TSV or xlsx file, or a bundled set such as faithful")
+    add(
+        "data",
+        metavar="DATA",
+        help="a table (CSV, xlsx, SPSS, Parquet, ...) or a bundled set such as faithful",
+    )
     add("formula", metavar="FORMULA", nargs="?", default="~ .", help='default: "~ ."')
     add("--report", metavar="PAGE.html", help="write the criterion report")
     add("--table", metavar="SCORES.csv", help="write every candidate's scores")

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import (
     Floats,
     as_frame,
@@ -106,6 +107,17 @@ class DesignSpec:
     def kinds(self) -> tuple[str, ...]:
         """The function that marks each modelled variable's kind, or ""."""
         return tuple(variable.kind for variable in self.left.variables)
+
+    @property
+    def code_levels(self) -> dict[str, list[str]]:
+        """The levels of each column that is read as a factor; none for one that names groups."""
+        variables = [*self.left.variables, *(self.right.variables.values() if self.right else ())]
+        levels = {name: [] for name in syntax.code_columns(self.formula)} | {
+            variable.columns[0]: list(variable.levels)
+            for variable in variables
+            if variable.levels is not None and variable.expression is None
+        }
+        return levels | (self.mixing.code_levels if self.mixing else {})
 
     @property
     def predictor_columns(self) -> list[str]:

@@ -145,6 +145,19 @@ def spell(tokens: Tokens) -> str:
     return "".join(token.space + token.text for token in tokens).strip()
 
 
+def code_columns(formula: str) -> list[str]:
+    """Return the columns whose values are only names: those in `factor()`, and after `|`.
+
+    >>> code_columns("y ~ factor(a):x + log(b) | id")
+    ['id', 'a']
+    """
+    left, right = sides(formula)
+    found = [part for sign, part in split(right, "|") if sign]
+    for atom in atoms([*left, *right]):
+        found += arguments(atom, "factor", "as.factor", "C") or []
+    return [name for part in found if len(part) == 1 and (name := part[0].column)]
+
+
 def quote(name: str) -> str:
     """Return a column's name as a formula spells it."""
     return name if name.isidentifier() else f"`{name}`"

@@ -1,12 +1,14 @@
 """The one way out: a file of the right kind, written whole or not at all, never over an input."""
 
 import errno
+import fnmatch
 import glob
 import os
 import shutil
 import signal
 import tempfile
 import threading
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -117,6 +119,13 @@ def _check_suffix(path: str | os.PathLike[str], target: Path, kind: str) -> None
         raise ValueError(f"Cannot write {what} to {path}. End the name in {choices}.")
     if target.suffix.lower() not in (suffix, "") and target.exists():
         raise ValueError(f"{path} links to {target}, a file of another kind. Choose another name.")
+    if suffix == ".xlsx" and zipfile.is_zipfile(target):
+        with zipfile.ZipFile(target) as book:
+            sheets = fnmatch.filter(book.namelist(), "xl/worksheets/*.xml")
+        if len(sheets) > 1:
+            raise ValueError(
+                f"{path} has {len(sheets)} sheets, which would be lost. Choose another name."
+            )
     if suffix == ".parquet":
         require_extra("pyarrow", "formats", "Parquet")
 

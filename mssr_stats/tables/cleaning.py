@@ -12,6 +12,7 @@ import pandas as pd
 
 from mssr_stats.tables import layout
 from mssr_stats.tables.footers import without_footer
+from mssr_stats.tables.options import ReadOptions
 from mssr_stats.tables.table_file import TableFile
 
 _LONG_INTEGER = r"[0-9]{16,}"  # which a float would round
@@ -42,12 +43,14 @@ def text_columns(body: pd.DataFrame) -> list[int]:
     return [j for j, dtype in enumerate(body.dtypes) if dtype.kind == "O"]
 
 
-def tidy(cells: Cells, keep_codes: bool) -> TableFile:
+def tidy(cells: Cells, options: ReadOptions) -> TableFile:
     """Clean the cells, drop what is not data, and name the columns and rows."""
     names = [unicodedata.normalize("NFC", " ".join(name.split())) for name in cells.names]
     names += [""] * (cells.body.shape[1] - len(names))
     unnamed = [j for j, name in enumerate(names) if name in ("", "Unnamed: 0")]
-    body = without_footer(cells.body, unnamed, lambda column: _clean(column, cells.decimal))
+    body, keep_codes = cells.body, options.keep_codes
+    if not options.keep_footer:
+        body = without_footer(body, unnamed, lambda column: _clean(column, cells.decimal))
     body = body.copy(deep=False)
     for j in text_columns(body):
         body[j] = _clean(body[j], cells.decimal)

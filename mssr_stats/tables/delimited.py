@@ -6,7 +6,7 @@ import io
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice, tee
@@ -58,7 +58,7 @@ def read_delimited(file: Path, options: ReadOptions) -> Cells:
     """Read CSV, TSV, other delimited text, or a GSLIB file."""
     text = _TextFile(file, options.encoding or "utf-8")
     lines = _first_lines(text, options.skip or 0)
-    sep, gslib = options.sep, _gslib_names(lines) if options.skip is None else None
+    sep, gslib = options.sep, _gslib_names(lines, file) if options.skip is None else None
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # Excel's hint
         sep, lines[0] = sep or declared[1], "\n"
     n_hidden = len(lines[: len(gslib) + 2 if gslib else options.skip or 0])
@@ -100,10 +100,12 @@ def read_delimited(file: Path, options: ReadOptions) -> Cells:
     blank = np.ones(len(body), bool)
     for j in body:
         blank = blank & body[j].isna().to_numpy() if blank.any() else blank
-    if blank.any():  # a row of NA is an observation, but a row of bare separators is not
+    if (
+        blank.any() and body.shape[1] > 1
+    ):  # a row of NA is an observation, but a row of bare separators is not
         blank[blank] = [not "".join(row).strip() for row in typed()[blank].to_numpy()]
         body = body[~blank]
-    return Cells(_gslib_gaps(body) if gslib else body, names, typed, decimal)
+    return Cells(_gslib_gaps(body, names) if gslib else body, names, typed, decimal)
 
 
 def _first_lines(text: _TextFile, skip: int) -> list[str]:
@@ -191,11 +193,13 @@ def _broken_cells(
             yield from (unescape(cell) for cell in row if "\n" in cell or "\r" in cell)
 
 
-def _gslib_names(lines: list[str]) -> list[str] | None:
+def _gslib_names(lines: list[str], file: Path) -> list[str] | None:
     """Return the names if the lines are GSLIB's: a title, a count, that many names, numbers."""
     count = len(lines) > 4 and re.fullmatch(r"\s*([0-9]{1,3})(\s[^,;]*)?", lines[1])
-    if not count or (n_names := int(count[1])) < 2:
+    if not count or not (n_names := int(count[1])):
         return None
+    if n_names == 1 and {".csv", ".tsv"} & set(map(str.lower, file.suffixes)):
+        return None  # one column that begins with 1 and a word
     names = [line.strip() for line in lines[2 : 2 + n_names]]
     first = next((line.split() for line in lines[2 + n_names :] if line.strip()), [])
     if len(first) != n_names or not all(map(layout.is_number_or_gap, first)):
@@ -207,15 +211,21 @@ def _gslib_names(lines: list[str]) -> list[str] | None:
     return [re.split(r"\s{2,}|\t", name)[0] for name in names]  # a unit or a note may follow
 
 
-def _gslib_gaps(body: pd.DataFrame) -> pd.DataFrame:
+def _gslib_gaps(body: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """Blank GSLIB's codes for missing values: 1e21 and beyond, and -999 far below the rest."""
+    for j in text_columns(body):
+        with suppress(ValueError):  # Fortran writes 1.5D+00
+            body[j] = pd.to_numeric(
+                body[j].astype(object).str.replace("D", "E").str.replace("d", "e")
+            )
     for j in body.select_dtypes("number"):
         coded, huge = body[j].isin(_GSLIB_CODES), body[j].abs() >= 1e21
         gaps = huge if (body[j][~coded & ~huge] < -900).any() else huge | coded
         if gaps.any():
+            codes = " and ".join(f"{code:g}" for code in body[j][gaps].unique()[:3])
             warnings.warn(
-                f"In column {j + 1}, {body[j][gaps].iloc[0]:g} is read as GSLIB's code for a "
-                f"missing value, in {gaps.sum():,} row(s).",
+                f"In {names[j]!r}, {gaps.sum():,} row(s) hold {codes}, which in GSLIB files stands "
+                "for a missing value. They are read as missing.",
                 stacklevel=5,
             )
             body[j] = body[j].mask(gaps)

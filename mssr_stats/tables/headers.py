@@ -1,6 +1,7 @@
 """Which of a table's first rows hold its column names, and which only describe them."""
 
 import re
+import warnings
 from collections import Counter
 
 from mssr_stats.tables.layout import MISSING, NUMBER, Rows
@@ -14,7 +15,10 @@ _UNIT = (
 )
 _POWER = r"(?:\^?-?[1-3]|[²³⁻¹]+)?"
 _FACTOR = f"(?:{_UNIT}){_POWER}"
-_UNITS = re.compile(rf"\(.*\)|\[.*\]|(?:in |1/)?{_FACTOR}(?:(?:[ /*·.]+|(?=%)){_FACTOR}){{0,4}}")
+_UNITS = re.compile(
+    rf"(?=.*[^-+0-9.,()\[\] ]|.-.$)(?:\(.*\)|\[.*\])|"
+    rf"(?:in |1/)?{_FACTOR}(?:(?:[ /*·.]+|(?=%)){_FACTOR}){{0,4}}"
+)
 _QUESTION = re.compile(r".*\?.*|\S+(?:\s+\S+){2,}|(?:Open-Ended )?Response", re.DOTALL)
 _IMPORT_ID = re.compile(r"""\{["']ImportId""")  # the last row of a Qualtrics header
 
@@ -45,6 +49,13 @@ def header_span(
         count = 1
         while count < len(below) - 1 and body.is_described_by(rows[below[count]]):
             count += 1
+        if count > 1:
+            shown = ", ".join(filter(None, rows[below[1]]))[:40]
+            warnings.warn(
+                f"Line {ends[below[1]]} ({shown}) is read as a part of the header. If it is data, "
+                "give --header-rows 1 (header_rows=).",
+                stacklevel=5,
+            )
     return first, below[:count][-1]
 
 
@@ -72,6 +83,9 @@ class _Body:
         if self.share_of_numbers(row) or self.entries & set(cells):
             return False
         texts = [cell for _, cell in cells]
+        named = any(j not in self.numeric and cell != "-" for j, cell in _cells(row))
+        if named and all(len(text) == 1 and text.isalpha() for text in texts):
+            return False  # beside an identifier, "m" is more likely a code than metres
         units = sum(len(text) < 40 and bool(_UNITS.fullmatch(text)) for text in texts)
         # "below detection limit" in every cell is no question.
         questions = sum(bool(_QUESTION.fullmatch(text)) for text in texts)
@@ -108,9 +122,9 @@ def _find_names(
         if count is None and not body.is_described_by(rows[names]):
             first, second = ends[others[-1]], ends[names]
             raise ValueError(
-                f"lines {first} and {second} could both be the column names. For the second, give "
-                f"--skip {second - 1} (skip=). For the first, give --skip {first - 1} and "
-                "--header-rows 2 (header_rows=), which passes over the second."
+                f"lines {first} and {second} could both be the column names. If line {second} is "
+                "data, give --header-rows 1 (header_rows=); if it only describes the columns, "
+                f"--header-rows 2; and if it holds the names, --skip {second - 1} (skip=)."
             )
         names = others.pop()
     return names

@@ -18,7 +18,7 @@ MISSING = [
 ]
 _MARK = re.compile(r"[.,]\d")
 _MARKED_NUMBER = re.compile(r"(?<![\d.,])\d*(?:[.,]\d{3})*[.,]\d+(?![\d.,])")  # and no date
-NUMBER = re.compile(r"[<>]?[-+\u2212]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?")
+NUMBER = re.compile(r"[<>]?[-+\u2212]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+|D[-+]\d+)?")
 
 
 def number_pattern(decimal: str) -> str:

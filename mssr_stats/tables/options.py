@@ -19,6 +19,7 @@ class ReadOptions:
     sheet: str | int | None = None
     header_rows: int | None = None
     keep_codes: bool = False
+    keep_footer: bool = False
     value_labels: bool = True
 
     def __post_init__(self) -> None:

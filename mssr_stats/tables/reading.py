@@ -32,6 +32,7 @@ def read_table(
     *,
     header_rows: int | None = None,
     keep_codes: bool = False,
+    keep_footer: bool = False,
     as_typed: bool = False,
     value_labels: bool = True,
 ) -> pd.DataFrame:
@@ -51,13 +52,15 @@ def read_table(
         sheet: A sheet's name, or its position from 0. The default is the first with a table.
         header_rows: The number of rows in the header, of which the first holds the names.
         keep_codes: Keep a column of codes, such as 007, 1E2, or 3.1 beside 3.10, as text.
+        keep_footer: Read as data the rows that look like totals, other statistics or notes.
         as_typed: Interpret no cell: give the same rows and columns, exactly as they were typed.
         value_labels: Make an SPSS, Stata or SAS column whose values all have labels categorical.
             False gives its numeric codes.
     """
     table = open_table(
         path, sep=sep, decimal=decimal, encoding=encoding, skip=skip, sheet=sheet,
-        header_rows=header_rows, keep_codes=keep_codes, value_labels=value_labels,
+        header_rows=header_rows, keep_codes=keep_codes, keep_footer=keep_footer,
+        value_labels=value_labels,
     )  # fmt: skip
     return table.typed() if as_typed else table.data
 
@@ -77,7 +80,7 @@ def open_table(path: str | os.PathLike[str], **reading: Any) -> TableFile:
         if suffix in (".parquet", ".pq"):
             return read_parquet(file)
         reader = read_sheet if suffix in (".xlsx", ".xlsm") else read_delimited
-        return tidy(reader(file, options), options.keep_codes)
+        return tidy(reader(file, options), options)
     except UnicodeError as error:
         problem = (
             f"it is not {options.encoding or 'UTF-8'} text. Name its encoding with --encoding "

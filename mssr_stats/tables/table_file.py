@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,35 @@ class TableFile:
         data: What models are given, with numbers parsed and missing values marked.
         typed: Returns the cells uninterpreted, so that `007`, `3.10` and `NA` stay as they are.
         decimal: The file's decimal mark.
+        codes: The columns that `keep_codes` was given, each with its levels.
     """
 
     data: pd.DataFrame
     typed: Callable[[], pd.DataFrame]
     decimal: str = "."
+    codes: dict[str, list[str]] = field(default_factory=dict)
+
+    def keep_codes(self, levels: Mapping[str, Collection[str]]) -> None:
+        """Keep apart, in these columns of `data`, codes that are one number, like 1.1 and 1.10.
+
+        Args:
+            levels: For each column that a model reads as names, the levels that it already has.
+        """
+        for j, name in enumerate(self.data.columns):
+            parsed = self.data.iloc[:, j]
+            if name not in levels or parsed.dtype.kind not in "iuf":
+                continue
+            typed = self.typed().iloc[:, j].astype(str).str.strip().set_axis(parsed.index)
+            typed = typed.str.replace(r"[.,]0+$", "", regex=True).mask(parsed.isna())
+            pairs = sorted(set(zip(parsed.dropna(), typed.dropna(), strict=True)))
+            known = set(levels[name])
+            if known:  # a model that saw 007 as 7 must do so again
+                as_text = any(t in known and t != str(x).removesuffix(".0") for x, t in pairs)
+            else:
+                as_text = len(pairs) > parsed.nunique()
+            self.codes[name] = list(dict.fromkeys(text for _, text in pairs)) if as_text else []
+            if as_text:
+                self.data.isetitem(j, pd.Categorical(typed, self.codes[name]))
 
     def write_beside(
         self,
@@ -51,7 +75,7 @@ class TableFile:
             rows: The positions of the rows to write. The default is all.
             columns: The names of the input columns to write. The default is all.
         """
-        table, used = self.typed().copy(deep=False), set(used)
+        table, used = self.typed().copy(deep=False), set(used) - set(self.codes)
         named_rows = not isinstance(table.index, pd.RangeIndex) or table.index.name is not None
         has_types = Path(path).suffix.lower() not in SEPARATORS
         for j, name in enumerate(self.data.columns if has_types or self.decimal != "." else []):

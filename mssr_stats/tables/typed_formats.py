@@ -39,7 +39,12 @@ def read_labelled(file: Path, options: ReadOptions) -> TableFile:
     pyreadstat = import_extra("pyreadstat", "formats", f"A {file.suffix} file")
     suffix = file.suffix.lower()
 
-    def read(missing_codes: bool) -> pd.DataFrame:
+    if suffix == ".xpt" and file.stat().st_size % 80:  # the length of its records
+        raise ValueError("it is damaged or cut short.")
+
+    def read(parsed: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Given the `parsed` table, read it again with the missing codes left in."""
+        missing_codes = parsed is not None
         given: dict[str, Any] = {} if suffix == ".por" else {"encoding": options.encoding}
         given |= {} if suffix in (".por", ".xpt") else {"user_missing": missing_codes}
         try:
@@ -54,10 +59,17 @@ def read_labelled(file: Path, options: ReadOptions) -> TableFile:
         for name in data:
             ordered = facts.variable_measure.get(name) == "ordinal"
             own = labels.get(name) if options.value_labels else None
+            if parsed is not None and own and parsed[name].dtype == "category":
+                own = {code: _spelt(code) for code in data[name].dropna().unique()} | own
             data[name] = _labelled(data[name], own or {}, ordered, whole=missing_codes)
         return data
 
-    return TableFile(read(missing_codes=False), lambda: read(missing_codes=True))
+    data = read()
+    return TableFile(data, lambda: read(data))
+
+
+def _spelt(code: Any) -> str:
+    return str(code).removesuffix(".0")
 
 
 def _labelled(column: pd.Series, labels: dict[Any, str], ordered: bool, whole: bool) -> pd.Series:
@@ -70,7 +82,9 @@ def _labelled(column: pd.Series, labels: dict[Any, str], ordered: bool, whole: b
     if present and present <= labels.keys():
         codes = sorted(present, key=lambda code: (isinstance(code, str), code))
         uses = Counter(labels[code] for code in codes)
-        names = {c: labels[c] if uses[labels[c]] == 1 else f"{labels[c]} ({c})" for c in codes}
+        names = {
+            c: labels[c] if uses[labels[c]] == 1 else f"{labels[c]} ({_spelt(c)})" for c in codes
+        }
         return column.map(names).astype(pd.CategoricalDtype(list(names.values()), ordered))
     if whole and column.dtype.kind == "f":
         known = column.dropna()

@@ -45,6 +45,8 @@ def write_table(
     if index and suffix != ".parquet":
         unnamed = frame.index.names == [None]
         frame = frame.reset_index(names="" if unnamed else None, allow_duplicates=True)
+    if suffix != ".parquet":
+        frame = _printable(frame, mark_gaps=suffix not in TYPESET)
     with atomic_output(path, inputs, kind="table") as draft:
         if suffix == ".xlsx":
             _write_sheet(frame, draft)
@@ -54,6 +56,18 @@ def write_table(
             draft.write_text(TYPESET[suffix](frame), encoding="utf-8")
         else:
             _write_text(frame, draft, SEPARATORS[suffix])
+
+
+def _printable(frame: pd.DataFrame, mark_gaps: bool) -> pd.DataFrame:
+    """Spell bytes in hexadecimal, and start a row of gaps with NA, or it would read as blank."""
+    frame = frame.copy(deep=False)
+    for j in [j for j, dtype in enumerate(frame.dtypes) if dtype == "object"]:
+        if pd.api.types.infer_dtype(frame.iloc[:, j]) == "bytes":
+            frame.isetitem(j, frame.iloc[:, j].map(bytes.hex, na_action="ignore").array)
+    may_be_empty = mark_gaps and frame.size and frame.iloc[:, 0].isna().any()
+    if may_be_empty and (empty := frame.isna().all(axis=1).to_numpy()).any():
+        frame.isetitem(0, np.where(empty, "NA", frame.iloc[:, 0].astype(object)))
+    return frame
 
 
 def _looks_like_formula(cell: Any) -> bool:

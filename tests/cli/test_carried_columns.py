@@ -103,3 +103,28 @@ def test_a_line_break_starts_no_row(tmp_path, cell):
     write_table(pd.DataFrame({"note": [cell], "n": [1]}), tmp_path / "t.csv")
     with open(tmp_path / "t.csv", newline="") as file:
         assert list(csv.reader(file)) == [["note", "n"], [cell, "1"]]
+
+
+def test_codes_of_a_factor_stay_apart_in_the_fit_and_in_predictions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = MEASURED.assign(item=["1.1", "1.10", "01.1"] * 8).rename(columns={"x": "X", "y": "Y"})
+    table["z"] += [0, 50, 100] * 8
+    table.to_csv("in.csv", index=False)
+    table.iloc[1::3].to_csv("one.csv", index=False)
+    mssr(
+        "select",
+        "in.csv",
+        "z ~ factor(item)",
+        "--components",
+        "1",
+        "--labels",
+        "rows.xlsx",
+        "--save",
+        "m.mssr",
+    )
+    assert pd.read_excel("rows.xlsx", dtype=object)["item"].tolist() == table["item"].tolist()
+    mssr("predict", "m.mssr", "one.csv", "--out", "out.csv")
+    assert pd.read_csv("out.csv")[".fitted_z"].mean() == pytest.approx(50, abs=2)
+    given = ("--model", "exponential", "--at", "one.csv", "--out", "out.csv")
+    mssr("krige", "in.csv", "z ~ factor(item)", *given)
+    assert pd.read_csv("out.csv")["mean"].mean() == pytest.approx(50, abs=2)

@@ -123,6 +123,7 @@ CUT = {
     "packed.tif": lambda path: tifffile.imwrite(path, GREY, compression="zlib"),
     "libtiff.tif": lambda path: cv2.imwritemulti(str(path), list(GREY)),
     "ours.tif": lambda path: video.write_video(path, GREY),
+    "a.mkv": lambda path: video.write_video(path, BYTES),
     "a.png": lambda path: animate(path, BYTES),
     "a.webp": lambda path: animate(path, BYTES),
     "a.gif": lambda path: animate(path, BYTES),
@@ -186,6 +187,7 @@ REFUSED = {
     "kelvin": (280 + 30 * UNIT, ["a.mkv", "a.mp4", "folder"]),
     "negative": (GREY.astype("i2") - 500, ["a.mkv", "a.mp4", "folder"]),
     "long": (GREY.astype("i4") * 99, ["a.avi"]),
+    "gaps": (np.where(GREY > 3000, np.nan, UNIT), ["a.mkv", "folder"]),
     "faint": (UNIT / 1e4, ["a.mkv"]),
     "a few units": (5 * UNIT, ["a.mkv"]),
     "ten bits": (GREY // 4, ["a.mp4"]),
@@ -204,6 +206,14 @@ def test_values_that_a_format_would_spoil_are_refused(tmp_path, kind):
     assert not list(tmp_path.iterdir())
     video.write_image(tmp_path / "a.tif", frames[0])
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "a.tif"), frames[0], strict=True)
+
+
+def test_masked_pixels_are_written_as_nan_or_refused(tmp_path):
+    frames = np.ma.masked_greater(GREY, 3000)
+    video.write_video(tmp_path / "a.tif", frames)
+    np.testing.assert_array_equal(np.isnan(tifffile.imread(tmp_path / "a.tif")), frames.mask)
+    with pytest.raises(ValueError, match="masked"):
+        video.write_video(tmp_path / "a.mkv", frames)
 
 
 def test_whole_numbers_above_255_keep_their_values(tmp_path):

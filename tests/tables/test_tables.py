@@ -154,7 +154,8 @@ def test_a_row_of_na_is_kept_to_be_counted(read):
 def test_a_row_of_totals_is_not_an_observation(read):
     with pytest.warns(UserWarning, match="last row"):
         assert len(read("kind,a\nu,1\nv,2\nTotal,3\n")) == 2
-    assert len(read("kind,a\nu,1\nv,2\nTotal,7\n")) == 3
+    with pytest.warns(UserWarning, match="kept"):
+        assert len(read("kind,a\nu,1\nv,2\nTotal,7\n")) == 3
 
 
 def test_xlsx_with_a_cover_sheet_a_title_and_numbers_typed_as_text(tmp_path):

@@ -19,7 +19,7 @@ from pandas.testing import assert_frame_equal
 
 from mssr_stats.formula import design
 from mssr_stats.runtime import extras
-from mssr_stats.tables import read_table
+from mssr_stats.tables import read_table, write_table
 
 DATA = pd.DataFrame(np.random.default_rng(0).normal(50, 9, (20, 2)).round(2), columns=["a", "b"])
 ROWS = DATA.to_csv(index=False, header=False)
@@ -129,6 +129,7 @@ def test_notes_and_bare_totals_are_left_out(read, footer):
         ("left,right\n1st,2nd\n", {"header_rows": 3, "skip": 0}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Line 2.*header")
 def test_further_header_rows(read, tmp_path, further, options):
     assert_frame_equal(read("a,b\n" + further + ROWS, **options), DATA)
     rows = [["a", "b"], *csv.reader(further.splitlines()), *DATA.to_numpy().tolist()]
@@ -252,6 +253,67 @@ def test_a_missing_extra_gives_its_install_command(read, monkeypatch, suffix):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     with pytest.raises(ValueError, match=r'pip install "mssr-stats\[formats\]"'):
         read("", f"t{suffix}")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "assets,sector,n\n900,BNK,4\n70,MIN,0\n62,OIL,1\n62,MIN,0\n",
+        "st,a,b\nAL,1,5\nAK,3,9\nOH,2,1\nPA,4,2\nRI,2,2\nSC,5,7\nSD,1,3\n",
+        "plot,mass\nA,g\nB,1\nC,2\nD,4\nE,3\n",
+        'a\n1\n""\n2\n',
+    ],
+)
+def test_rows_that_only_resemble_summaries_or_units_are_data(read, text):
+    assert len(read(text, skip=0)) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("cells", ["(8.3),(70)", "m,m", "ND,ND"])
+def test_a_doubtful_first_row_names_the_option_that_keeps_it(read, cells):
+    text = f"id,a,b\nt,{cells}\n" + DATA.rename("t{}".format).to_csv(header=False)
+    with pytest.raises(ValueError, match="--header-rows 1"):
+        read(text)
+    assert len(read(text, header_rows=1)) == 21
+
+
+def test_other_summaries_and_the_option_that_keeps_them(read):
+    table = DATA.rename("t{}".format).rename_axis("id")
+    sums, means = (pd.DataFrame([row], ["All"]) for row in (DATA.sum(), DATA.mean().round(3)))
+    for parts in ([table, sums], [table, means], [sums.set_axis(["Total"]), table]):
+        text = pd.concat(parts).to_csv(index_label="id")
+        with pytest.warns(UserWarning, match="--keep-footer"):
+            assert len(read(text)) == 20
+        assert len(read(text, keep_footer=True)) == 21
+    with pytest.warns(UserWarning, match="means of the others"):
+        read(pd.concat([DATA, means]).to_csv(index=False))
+
+
+def test_gslib_with_one_variable_and_fortrans_exponents(read):
+    assert read("title\n1\nAu\n0.5D+00\n0.7\n1.5\n", "s.out").to_dict("list") == {
+        "Au": [0.5, 0.7, 1.5]
+    }
+
+
+def test_a_cut_transport_file(read, tmp_path):
+    pyreadstat.write_xport(DATA, tmp_path / "whole.xpt")
+    with pytest.raises(ValueError, match="cut short"):
+        read((tmp_path / "whole.xpt").read_bytes()[:-99], "cut.xpt")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_rows_of_gaps_and_bytes_come_back(tmp_path, suffix):
+    write_table(
+        pd.DataFrame({"a": [1, None, 2], "b": [b"\0\xff", None, b"z"]}), tmp_path / f"t{suffix}"
+    )
+    back = read_table(tmp_path / f"t{suffix}")
+    assert back["a"].isna().tolist() == [False, True, False] and back["b"][0] == "00ff"
+
+
+def test_a_workbook_of_several_sheets_is_not_replaced(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", [[1]], lambda book: book.create_sheet("notes"))
+    with pytest.raises(ValueError, match="2 sheets"):
+        write_table(DATA, path)
 
 
 def fuzz_the_reader(path, seeds):

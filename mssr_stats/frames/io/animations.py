@@ -1,6 +1,5 @@
 """Animated PNG and WebP files, read by Pillow."""
 
-import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,9 +19,14 @@ def animation_depth(path: Path) -> int:
 
     with path.open("rb") as file:
         header = file.read(25)
-        with contextlib.suppress(*_FAILURES, Image.DecompressionBombError):
+        try:
             if getattr(image := Image.open(file), "n_frames", 1) > 1:
                 return header[24] if image.format == "PNG" else 8
+        except Image.DecompressionBombError:
+            pass  # a huge still, for OpenCV
+        except _FAILURES as error:
+            if header.startswith(b"RIFF"):
+                raise ValueError(f"{path} is damaged or cut short.") from error
     return 0
 
 

@@ -25,9 +25,11 @@ class Extent:
     low: float = math.inf
     high: float = -math.inf
     whole: bool = True
+    has_gaps: bool = False
 
     def add(self, frame: np.ndarray) -> "Extent":
         """Take in a frame's values."""
+        self.has_gaps |= frame.dtype.kind == "f" and bool(np.isnan(frame).any())
         self.low = float(np.fmin.reduce(frame, None, initial=self.low, dtype=np.float64))
         self.high = float(np.fmax.reduce(frame, None, initial=self.high, dtype=np.float64))
         self.whole = self.whole and (
@@ -37,10 +39,14 @@ class Extent:
 
     def white(self, path: str | os.PathLike, declared: float | None = None) -> float:
         """Return the smallest of 1, 255 and 65535 that can be white, or refuse the values."""
+        if self.has_gaps:
+            raise self._refusal(path, "would show as black the NaN or masked pixels among")
         for white in (declared,) if declared else _whites(self.dtype):
-            if -_step(path, white) / 2 <= self.low and self.high <= white + _step(path, white) / 2:
+            slack = min(_step(path, white), 1) / 2
+            if -slack <= self.low and self.high <= white + slack:
                 return white
-        raise self._refusal(path, "holds only values from 0 to 1, 255 or 65535, and would clip")
+        limit = "no negative values" if self.low < 0 else "no values above 65535"
+        raise self._refusal(path, f"holds {limit}, and would clip")
 
     def require_levels(self, path: str | os.PathLike, white: float) -> None:
         """Refuse values that rounding would flatten, and large ones that have decimals."""
@@ -60,8 +66,8 @@ class Extent:
     def _refusal(self, path: str | os.PathLike, harm: str) -> ValueError:
         return ValueError(
             f"The format of {path} {harm} these {self.dtype} values, which run from {self.low:.6g} "
-            f"to {self.high:.6g}. Write a .tif file, which holds them exactly. Or, in Python, give "
-            "the value that is to be white, such as white=255."
+            f"to {self.high:.6g}. Write a .tif file, which holds them exactly. For a picture "
+            "that clips them, give in Python the value that is to be white, such as white=255."
         )
 
 
@@ -118,9 +124,9 @@ def _without_overshoot(image: np.ndarray) -> np.ndarray:
 
 
 def _whites(dtype: np.dtype) -> tuple[float, ...]:
-    return (
-        (float(np.iinfo(dtype).max),) if dtype in (np.uint8, np.uint16) else (1.0, 255.0, 65535.0)
-    )
+    if dtype in (np.uint8, np.uint16):
+        return (float(np.iinfo(dtype).max),)
+    return (1.0, 255.0, 65535.0) if dtype.kind == "f" else (255.0, 65535.0)
 
 
 def _suffix(path: str | os.PathLike) -> str:

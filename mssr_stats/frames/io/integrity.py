@@ -95,6 +95,8 @@ def scan_packets(
         cut = size > (last_byte or size) + len("FRAME\n")
     elif name == "avi":  # the header's count of frames is often wrong, and its count of bytes not
         cut = _riff_is_cut(path, size) or count < len(listed)
+    elif "matroska" in name and _segment_is_cut(path, size):
+        cut = True
     elif "DURATION" in stream.metadata and "matroska" in name:
         missing = parse_time(stream.metadata["DURATION"]) - end * float(stream.time_base or 1)
         cut = missing > 1.5 / float(stream.guessed_rate or 25)
@@ -111,6 +113,16 @@ def _ends_inside_a_packet(name: str, path: Path, size: int) -> bool:
         starts = (tail[len(tail) - 3 * n + 4 * (n == 192) :: n] for n in _TRANSPORT_PACKETS)
         return b"GGG" not in starts and any(tail[-188:])
     return not tail.rstrip(b"\0\r\n").endswith(_LAST_BYTES.get(name, b""))
+
+
+def _segment_is_cut(path: Path, size: int) -> bool:
+    """Tell whether a Matroska file has fewer bytes than its segment declares."""
+    with path.open("rb") as file:
+        header, found, rest = file.read(128).partition(b"\x18\x53\x80\x67")
+    width = 9 - rest[0].bit_length() if rest else 9  # the size's first bit that is set tells it
+    unknown = 2 ** (7 * width) - 1  # as a live recording writes
+    length = int.from_bytes(rest[:width]) & unknown
+    return width < 9 and length != unknown and len(header + found) + width + length > size
 
 
 def _riff_is_cut(path: Path, size: int) -> bool:

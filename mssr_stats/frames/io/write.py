@@ -39,7 +39,7 @@ def write_image(
             bits if it is 255, and 16 otherwise. A `.npy` file ignores it.
         inputs: Paths that are never written over.
     """
-    image = np.asarray(image)
+    image = _unmasked(image)
     _check_picture(image)
     with atomic_output(path, inputs, kind="image") as draft:
         if white is None and draft.suffix.lower() not in EXACT:
@@ -79,14 +79,18 @@ def write_video(
     check_outputs(inputs, video=path)
     suffix = "" if folder else Path(path).suffix.lower()
     known = isinstance(frames, Clip | np.ndarray | list | tuple)
-    stream = iter(frames)
+    if isinstance(frames, np.ma.MaskedArray):
+        frames = _unmasked(frames)
+    elif isinstance(frames, list | tuple):
+        frames = [*map(_unmasked, frames)]
+    stream = map(_unmasked, frames)
     first = next(stream, None)
     if first is None:
         raise ValueError(f"There are no frames to write to {path}.")
     first = np.asarray(first)
     _check_picture(first)
     pictures = _all_alike(chain([first], stream), first, suffix in EXACT and not white)
-    if first.dtype == bool:
+    if first.dtype == bool and suffix != ".npy":
         pictures, white = (picture * np.uint8(255) for picture in pictures), 255.0
     elif not white and suffix not in EXACT and known:
         white = output_white(path, like if isinstance(frames, FrameArray) and like else frames)
@@ -110,6 +114,13 @@ def write_video(
             times = None if fps or like is None else like.times
             rate = fps or (DEFAULT_FPS if like is None else like.fps)
             _encode(draft, pictures, first, white, rate, times)
+
+
+def _unmasked(image: Any) -> np.ndarray:
+    """Return a plain array, in which masked pixels are NaN."""
+    if isinstance(image, np.ma.MaskedArray) and (image.dtype.kind == "f" or image.mask.any()):
+        return np.ma.filled(image.astype(np.result_type(image.dtype, np.float32)), np.nan)
+    return np.asarray(image)
 
 
 def _check_picture(image: np.ndarray) -> None:
