@@ -75,6 +75,8 @@ def kriging():
     given = ("meuse", "log(zinc) ~ 1", "--model", "exponential", "--resolution", "400")
     mssr("krige", *given, "--crs", "EPSG:28992", "--out", "map.tif", "--report", "r.html")
     mssr("krige", *given, "--crs", "EPSG:28992", "--out", "map.nc")
+    at = ("--at", "meuse", "--crs", "EPSG:28992", "--out", "points.gpkg")
+    mssr("krige", *given[:4], *at)
 
 
 def video():

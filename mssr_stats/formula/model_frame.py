@@ -15,15 +15,13 @@ from mssr_stats.formula.centring import CentredTerms
 from mssr_stats.formula.checks import check_columns, check_independent
 from mssr_stats.formula.columns import (
     Floats,
-    as_frame,
     count_by_column,
     get_column,
-    is_array,
     is_missing,
     to_numbers,
     where,
 )
-from mssr_stats.formula.in_memory import settled
+from mssr_stats.formula.in_memory import as_frame, is_array, settled
 from mssr_stats.formula.kinds import (
     CODE,
     check_uncensored,

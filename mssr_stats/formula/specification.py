@@ -6,14 +6,8 @@ from typing import Any, Self
 import pandas as pd
 
 from mssr_stats.formula import syntax
-from mssr_stats.formula.columns import (
-    Floats,
-    as_frame,
-    count_by_column,
-    get_column,
-    is_array,
-    listing,
-)
+from mssr_stats.formula.columns import Floats, count_by_column, get_column, listing
+from mssr_stats.formula.in_memory import as_frame, is_array
 from mssr_stats.formula.kinds import recoded, without_codes
 from mssr_stats.formula.outcomes import group_codes, trials_of
 from mssr_stats.formula.terms import Predictors, Responses

@@ -63,8 +63,8 @@ def without_footer(
     numbers = body.drop(columns=unnamed).apply(clean)
     numbers = numbers.loc[:, [dtype.kind in "iufO" for dtype in numbers.dtypes]]
     values = numbers.apply(pd.to_numeric, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-    if values.shape[1] > 1:  # pass over a column that only counts the rows
-        values = values[:, ~(np.diff(values, axis=0) == 1).all(axis=0)]
+    measured = ~(np.diff(values, axis=0) == 1).all(axis=0)  # and not only counting the rows
+    values = values[:, measured] if np.isfinite(values[:, measured]).any() else values
     if first in (_SUM, _MEAN) and _is_summary([first], values[1:], values[:1], strict=True):
         _left_out(f"a summary of the other rows, in the first one ({_title(body, 0)})")
         return body.iloc[1:]

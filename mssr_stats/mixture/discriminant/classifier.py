@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from mssr_stats.arguments import seed_of
 from mssr_stats.criteria import criterion_name
 from mssr_stats.formula import syntax
-from mssr_stats.formula.columns import as_frame, listing
-from mssr_stats.formula.in_memory import as_floats, settled
+from mssr_stats.formula.columns import listing
+from mssr_stats.formula.in_memory import as_floats, as_frame, settled
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.discriminant import summaries
 from mssr_stats.mixture.discriminant.candidates import SIZES, Candidates, Plan, fit_candidates, rank

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.formula import syntax
-from mssr_stats.formula.columns import as_frame, is_missing, listing
+from mssr_stats.formula.columns import is_missing, listing
+from mssr_stats.formula.in_memory import as_frame
 from mssr_stats.formula.variables import Variable
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.table import Table

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import entr
 
 from mssr_stats.arguments import check_count
-from mssr_stats.formula.columns import as_frame
+from mssr_stats.formula.in_memory import as_frame
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import NOISE, Mixture
 from mssr_stats.mixture.views.groups import Groups, drawn_rows

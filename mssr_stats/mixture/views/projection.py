@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mssr_stats.formula.columns import as_frame
+from mssr_stats.formula.in_memory import as_frame
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.views.groups import Groups
