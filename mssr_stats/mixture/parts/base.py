@@ -58,6 +58,7 @@ class Part(ABC):
         families: The candidates that it offers where no column has a covariance family.
         runs_groups: Whether its `run_alone` can take rows that come in groups.
         pace: That of the search, where this part is the only one.
+        creeps: Whether EM is usually so slow with it that `Momentum` pays.
     """
 
     columns: np.ndarray
@@ -66,6 +67,7 @@ class Part(ABC):
     families: ClassVar[tuple[str, ...]] = ()
     runs_groups: ClassVar[bool] = False
     pace: ClassVar[Pace] = Pace()
+    creeps: ClassVar[bool] = False
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:

@@ -31,6 +31,7 @@ class Categorical(Part):
 
     levels: tuple[tuple[str, ...], ...]
     title = "categorical"
+    creeps = True
     pace = Pace(race_tol=1e-5, race_iter=60, tol_factor=0.01)
 
     @classmethod

@@ -45,6 +45,7 @@ class Counts(Part):
     charges: np.ndarray
     largest: np.ndarray
     title = "count"
+    creeps = True
     positive = ("rate", "dispersion")
 
     @classmethod

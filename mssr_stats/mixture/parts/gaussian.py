@@ -1,6 +1,7 @@
 """The Gaussian part: the 14 covariance families, with a mean or a regression in each component."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from mssr_stats.mixture.parts.prior import prior_scale, pseudo_observations
 from mssr_stats.mixture.table import Samples, Table
 
 _EXACT_SWEEPS = 200
+_KEPT_CELLS = 2000  # setting up fits this small costs more than an iteration, so it is cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +90,17 @@ class Gaussian(Part):
 
     def load(self, estimates: Estimates, lanes: int = 1) -> LaneFits:
         """Return the estimates in the engine's form, `lanes` fits (1 or 8) to a row."""
-        space, k = self.coordinates, estimates["family"].shape[1]
-        families = estimates["family"][::lanes, 0].tolist()
-        fits = self.engine(families, k, space.floor, self.icomp_units, space.n_terms)
+        k, families = estimates["family"].shape[1], tuple(estimates["family"][::lanes, 0].tolist())
+        small = estimates["axes"].size <= _KEPT_CELLS
+        fits = _kept_blank(self, families, k).copy() if small else self._blank(families, k)
         for name in ("coefficients", "axes", "variances", "floored"):
             fits.write(name, estimates[name])
         fits.write("unit", estimates["unit"][:, 0])
+        return fits
+
+    def _blank(self, families: tuple[str, ...], k: int) -> LaneFits:
+        space = self.coordinates
+        fits = self.engine(families, k, space.floor, self.icomp_units, space.n_terms)
         if self.prior_scale is not None:
             priors = {family: self.prior(family, k) for family in set(families)}
             fits.set_prior(*map(np.array, zip(*map(priors.get, families), strict=True)))
@@ -292,6 +299,9 @@ class Gaussian(Part):
         space["basis"] = space["basis"] and Basis(**space["basis"])
         space["noise"] = space["noise"] and NoiseBox(**space["noise"])
         return replace(cls(**state), coordinates=Coordinates(**space))
+
+
+_kept_blank = lru_cache(maxsize=32)(Gaussian._blank)
 
 
 def _own(response: np.ndarray, columns: np.ndarray) -> np.ndarray:

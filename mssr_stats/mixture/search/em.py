@@ -15,6 +15,7 @@ from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.power import Power
 from mssr_stats.mixture.parts.student import Student
 from mssr_stats.mixture.search.fused import FUSED, Fused
+from mssr_stats.mixture.search.momentum import Momentum
 from mssr_stats.mixture.search.powers import Transformed, fit_powers
 from mssr_stats.mixture.search.responsibilities import weigh
 from mssr_stats.mixture.table import Samples
@@ -294,12 +295,14 @@ class Fits:
         fits, live, left = self.take(batch), np.arange(len(batch)), samples
         final = np.empty((len(batch), k, samples.weights.shape[1]))
         logs = fits._gate_logs(samples)
+        momentum = Momentum(len(batch)) if any(part.creeps for part in self.parts) else None
         while True:
             checkpoint()
             owned, _, sums = fits._expect(left, left.weights[:, units.first], logs, ties)
             fits.loglik, fits.entropy, fits.wins = sums[:, 0], sums[:, 1], sums[:, 2:-n_shares]
             counts = sums[:, -n_shares:]
-            gaining = np.abs(fits.loglik - fits.previous) > tol * counts.sum(axis=1)
+            gains, least = fits.loglik - fits.previous, tol * counts.sum(axis=1)
+            gaining = momentum.gaining(gains, least) if momentum else np.abs(gains) > least
             if not (going := gaining & (fits.iterations < max_iter)).all():
                 fits.converged, fits.spurious = ~gaining, EMPTY * (counts[:, :k].min(axis=1) < 0.5)
                 self.put(batch[live[~going]], fits.take(~going))
@@ -309,6 +312,11 @@ class Fits:
                 fits, live, left = fits.take(going), live[going], left.take(going)
                 owned, counts = owned[going], counts[going]
                 logs = None if logs is None else logs[going]
+                if momentum:
+                    momentum.keep(going)
+            if momentum:
+                owned = momentum.carried(owned)
+                counts = owned.sum(axis=2)
             fits.previous, fits.iterations = fits.loglik, fits.iterations + 1
             fits.shares, by_row = counts / counts.sum(axis=1)[:, None], owned[:, :k, units.of_row]
             fits.estimates = [p.m_step(data, by_row, e) for p, data, e in fits._each_part(left)]

@@ -36,7 +36,7 @@ class Starts:
     The first batch has a model-based hierarchical start, equal slices along the first principal
     axis, and six from k-means++ on differently scaled views. Later batches are all random. A
     regression has starts of its own, `RegressionStarts`. Categories come as `indicators`; where
-    there is nothing else, every start is from k-means++ under random weights on the levels.
+    they are the most, every start is from k-means++ under random weights on the levels.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Starts:
             self.response = _leading_components(self.response, shares)
             codes, indicators = self.response, indicators[:, :0]
             sd, quantum = np.ones((2, codes.shape[1]))
-        self.discrete = not codes.shape[1]
+        self.discrete = indicators.shape[1] >= 2 * codes.shape[1]
         standard = np.column_stack([self.response, self.design[:, 1:]])
         variances, axes = np.linalg.eigh((standard.T * shares) @ standard)
         variances = np.maximum(variances[::-1], 1e-8)
