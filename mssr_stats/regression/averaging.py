@@ -20,6 +20,7 @@ from mssr_stats.storage import Saveable
 
 _NEGLIGIBLE = 1e-12  # the weight of a subset that is left out of averages
 _CHAINS, _SWEEPS = 128, 60
+_REMEMBERED = 5000  # subsets: adding to a larger pool is slow
 _STEP_SECONDS = 1e-3  # the cost of moving the chains once, besides their fits
 _CELLS = 4_000_000  # of a temporary array
 
@@ -42,8 +43,10 @@ def subset_weights(
     chains = rng.choice(len(shares), _CHAINS, p=shares)
     subsets, scores = found.fits.subsets[chains], scores[chains]
     visits: list[np.ndarray] = []
+    pool = Pool(fitter)  # chains often propose the same subset, which is then fitted once
     while len(visits) < _SWEEPS and (seconds > 0 or len(visits) < 2):
-        pool = Pool(fitter)  # chains often propose the same subset, which is then fitted once
+        pool = pool if len(pool.fits) < _REMEMBERED else Pool(fitter)
+        pool.seconds = 0.0
         for term in np.flatnonzero(~problem.forced):
             moved = subsets.copy()
             moved[:, term] ^= True

@@ -81,6 +81,10 @@ def search(fitter: Fitter, criteria: Sequence[str], seconds: float, listed: bool
     if bounded and len(problem.terms) <= drop_tree.MAX_TERMS:
         bound = _bound_least_squares if fitter.has_inverse() else _bound_by_fitting
         proved = bound(pool, bounded, seconds)
+    for criterion in [name for name in criteria if not (proved and name in bounded)]:
+        sound = problem.admissible(pool.fits.subsets)
+        leader = int(np.where(sound, pool.scores(criterion), np.inf).argmin())
+        _descend(pool, criterion, leader, pool.seconds + seconds / len(criteria), swaps=True)
     fits = pool.fits[problem.admissible(pool.fits.subsets)]
     return Found(fits, tuple(bounded) if proved else (), False)
 
@@ -103,19 +107,16 @@ def all_subsets(problem: Problem, most: int) -> np.ndarray | None:
 
 
 def _climb(pool: Pool, criteria: Sequence[str], seconds: float) -> None:
-    """Improve each criterion's subset from the smallest and the largest model, step by step."""
+    """Find good subsets step by step, from the smallest model and from the largest."""
     problem, fitter = pool.fitter.problem, pool.fitter
-    starts = [problem.forced]
-    if fitter.seconds(len(problem.columns)) * len(problem.terms) < seconds / 100:
-        starts += [np.ones_like(problem.forced)] * (problem.max_terms >= len(problem.terms))
-    for row, usual in zip(pool.add(np.array(starts)), ("SBC", "AIC"), strict=False):
-        # The bounded criteria are alike enough to share their descents.
-        own = [name for name in criteria if name not in BOUNDED or name == usual]
-        for criterion in own or criteria:
+    starts = [(problem.forced, ("SBC", "CV"))]
+    affordable = fitter.seconds(len(problem.columns)) * len(problem.terms) < seconds / 100
+    if affordable and problem.max_terms >= len(problem.terms):
+        starts += [(np.ones_like(problem.forced), ("AIC", "ICOMP_IFIM", "CV"))]
+    for subset, suited in starts:
+        row = pool.add(subset[None])[0]
+        for criterion in [name for name in criteria if name in suited] or criteria:
             _descend(pool, criterion, row, pool.seconds + seconds / len(criteria), swaps=False)
-    for criterion in criteria:
-        leader = int(pool.scores(criterion).argmin())
-        _descend(pool, criterion, leader, pool.seconds + seconds / len(criteria), swaps=True)
 
 
 def _descend(pool: Pool, criterion: str, row: int, until: float, swaps: bool) -> None:
