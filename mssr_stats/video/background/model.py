@@ -179,9 +179,10 @@ def _blend(frame: np.ndarray, plates: np.ndarray, still: np.ndarray) -> np.ndarr
     if not gaps.size:
         return np.eye(len(plates), dtype=np.float32)[0]
     weights = np.eye(len(plates))[np.sqrt(np.abs(gaps)).sum(axis=1).argmin()]
+    rank = gaps.shape[1] * 3 // 10
     for _ in range(4):
         error = np.abs(weights @ gaps)
-        trust = 1 / (1 + (error / (4 * np.quantile(error, 0.3) + 1)) ** 2) ** 2
+        trust = 1 / (1 + (error / (4 * np.partition(error, rank)[rank] + 1)) ** 2) ** 2
         products = (gaps * trust) @ gaps.T / trust.sum() + 0.1 * np.eye(len(plates))
         weights = np.linalg.solve(products, np.ones(len(plates)))
         weights = (weights / weights.sum()).clip(-1, 2)

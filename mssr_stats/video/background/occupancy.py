@@ -156,9 +156,14 @@ def _background_samples(
         members = np.broadcast_to(np.arange(len(frames))[:, None, None], seen.shape)
     else:
         sd = max(settings.least_sd, rounding)
-        members = _memberships(
-            frames, sd, ("EII", "VII"), settings.max_components, criterion, n_jobs
-        )
+        # Where all samples are nearly one colour, it does not matter which are chosen.
+        spans = np.fmax.reduce(frames, axis=0) - np.fmin.reduce(frames, axis=0)
+        varied = brightness(spans) > 2.5 * settings.contrast
+        members = np.zeros(seen.shape, np.int8)
+        if varied.any():
+            members[:, varied] = _memberships(
+                frames[:, varied], sd, ("EII", "VII"), settings.max_components, criterion, n_jobs
+            )
     members = np.where(seen, members, -1)
     # The median ignores the thin band of change at the edge of a plain object.
     codes = (32 * np.log1p(stir.clip(0))).clip(0, 255).astype(np.uint8)
@@ -198,7 +203,7 @@ def _memberships(
         return (costs - 2 * np.log(fit.weights + 1e-300)[:, None]).argmin(axis=2).astype(np.int8)
 
     histories = samples.reshape(count, -1, d).swapaxes(0, 1)
-    parts = np.array_split(histories, -(-len(histories) // _PIXELS_AT_ONCE))
+    parts = np.array_split(histories, 1 + len(histories) // _PIXELS_AT_ONCE)
     return np.concatenate(thread_map(of_part, parts, n_jobs)).T.reshape(samples.shape[:-1])
 
 
