@@ -55,6 +55,8 @@ nav:
       - stabilization.md
       - backgrounds.md
       - segmentation.md
+      - tracking.md
+      - live.md
   - Super-resolution:
       - registration.md
       - super-resolution.md

@@ -1,55 +1,125 @@
-"""Segmentation: masks and time beside OpenCV's subtractors, and memory on 1080p video."""
+"""Masks, live masks and tracks, beside OpenCV's subtractors.
 
+`python -m benchmarks.segmentation SECTION ...` runs some of masks, live, tracks and memory.
+"""
+
+import re
+import sys
 import tempfile
-from functools import partial
+import time
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 import mssr_stats as ms
-from benchmarks.common import CLIPS, measure_mssr, show, timed
+from benchmarks.common import CLIPS, measure_mssr, show
 
-LABELLED = ("highway", "traffic", "fall", "HallAndMonitor")
+# The least F of each clip, where it has its own.
+LABELLED = dict.fromkeys(["highway", "traffic", "fall", "HallAndMonitor"], 0.0)
+LABELLED |= {"HumanBody2": 0.9, "Snellen": 0.9, "illumination": 0.7, "zoom": 0.55}
 PEERS = {"MOG2": cv2.createBackgroundSubtractorMOG2, "KNN": cv2.createBackgroundSubtractorKNN}
 LONG_FRAMES = (289, 867)  # one full window, and three
+ROADS = 30
+
+
+def labelled(name):
+    """Return a clip's frames and masks. A frame without a mask is marked as not scored."""
+    if not CLIPS.is_dir():
+        raise SystemExit(f"There are no clips at {CLIPS}. Name their folder in MSSR_CLIPS.")
+    folders = CLIPS / name / "input", CLIPS / name / "groundtruth"
+    frames, known = (np.asarray(ms.video.read(folder)) for folder in folders)
+    numbers = [sorted(int(re.sub(r"\D", "", f.stem)) for f in each.iterdir()) for each in folders]
+    truth = np.full(frames.shape[:3], 85, np.uint8)
+    truth[np.searchsorted(*numbers)] = known.reshape(*known.shape[:3], -1)[..., 0]
+    return frames, truth
+
+
+def on_one_core(function, *arguments, **options):
+    """Return the processor time of a call, and its result."""
+    cv2.setNumThreads(1)
+    began = time.process_time()
+    result = function(*arguments, **options)
+    return time.process_time() - began, result
 
 
 def run_peer(create, frames):
-    """Return the seconds and masks of a second pass, without shadows and specks."""
+    """Return the seconds a pass, and the masks of two passes without shadows and specks."""
     cv2.setRNGSeed(0)
     model = create()
-    for frame in frames:
-        model.apply(frame)
-    seconds, labels = timed(lambda: [model.apply(frame) for frame in frames])
-    return seconds, np.stack([cv2.medianBlur(np.uint8(each == 255), 5) for each in labels])
+    seconds, labels = on_one_core(lambda: [model.apply(frame) for frame in [*frames, *frames]])
+    cleaned = np.stack([cv2.medianBlur(np.uint8(each == 255), 5) for each in labels])
+    return seconds / 2, *np.split(cleaned, 2)
 
 
-def labelled_clips():
+def f_of(found, truth):
+    return ms.video.score_masks(found, truth).F
+
+
+def masks():
     ms.video.segment(ms.datasets.road_scene(8).frames)
-    scores = {}
-    for name in LABELLED:
-        frames = ms.video.read(CLIPS / name / "input")
-        truth = ms.video.read(CLIPS / name / "groundtruth")
-        runs = {peer: run_peer(create, frames) for peer, create in PEERS.items()}
-        runs["ours"] = timed(partial(ms.video.segment, frames))
-        runs["ours with SBC"] = timed(partial(ms.video.segment, frames, criterion="SBC"))
-        f = {who: ms.video.score_masks(masks, truth).F for who, (_, masks) in runs.items()}
-        scores[name] = f
-        show(f"F, {name}", _beside_peers(f), "at least 0.78", f["ours"] >= 0.78)
-        ours, mog2 = (1e3 * runs[who][0] / len(frames) for who in ("ours", "MOG2"))
+    scores = []
+    for name, least in LABELLED.items():
+        frames, truth = labelled(name)
+        peers = {peer: run_peer(create, frames) for peer, create in PEERS.items()}
+        others = {peer: f_of(run[2], truth) for peer, run in peers.items()}
+        seconds, found = on_one_core(ms.video.segment, frames, n_jobs=1, progress=False)
+        scores.append(f := f_of(found, truth))
+        figure = f"{f:.3f} (MOG2 {others['MOG2']:.3f}, KNN {others['KNN']:.3f})"
+        least = max(least, *others.values())
+        show(f"F, {name}", figure, f"at least {least:.2f}", f >= least)
+        ours, mog2 = (1e3 * each / len(frames) for each in (seconds, peers["MOG2"][0]))
         figure = f"{ours / mog2:.0f} times ({ours:.1f} against {mog2:.2f} ms a frame)"
         show(f"Time over MOG2's, {name}", figure, "at most 50 times", ours <= 50 * mog2)
-    mean = {who: np.mean([clip[who] for clip in scores.values()]) for who in f}
-    show("Mean F", _beside_peers(mean), "at least 0.90", mean["ours"] >= 0.9)
+        if name == "zoom":  # its first 50 masks are empty, although the walker is in view
+            show("F, zoom, from its 51st frame", f"{f_of(found[50:], truth[50:]):.3f}")
+    first = np.mean(scores[:4])
+    show("Mean F of the first four clips", f"{first:.3f}", "at least 0.925", first >= 0.925)
 
 
-def _beside_peers(f):
-    others = ", ".join(f"{who} {score:.3f}" for who, score in f.items() if who != "ours")
-    return f"{f['ours']:.3f} ({others})"
+def live():
+    ms.video.segment(ms.datasets.road_scene(20).frames, live=True)
+    scores = []
+    for name in LABELLED:
+        frames, truth = labelled(name)
+        peer, cold, _ = run_peer(PEERS["KNN"], frames)
+        seconds, found = on_one_core(ms.video.segment, frames, live=True)
+        scores.append([f_of(each[t:], truth[t:]) for t in (0, 10) for each in (found, cold)])
+        figure = "{:.3f} (KNN {:.3f}); after ten frames {:.3f} ({:.3f})".format(*scores[-1])
+        show(f"Live F, {name}", figure)
+        figure = f"{seconds / peer:.1f} times ({len(frames) / seconds:.0f} frames a second)"
+        met = seconds <= 5 * peer and len(frames) / seconds >= 25
+        show(f"Live time over KNN's, {name}", figure, "at most 5 times; 25 a second", met)
+    means = np.mean(scores, axis=0)
+    figure = "{:.3f} (KNN {:.3f}); after ten frames {:.3f} ({:.3f})".format(*means)
+    show("Mean live F", figure, "0.05 above KNN", means[0] >= means[1] + 0.05)
 
 
-def long_video():
+def passages(labels):
+    """Return how often a simulated vehicle came into view for five frames or more."""
+    count = 0
+    for label in range(1, labels.max() + 1):
+        seen = np.flatnonzero((labels == label).any(axis=(1, 2)))
+        count += sum(len(run) >= 5 for run in np.split(seen, np.flatnonzero(np.diff(seen) > 6) + 1))
+    return count
+
+
+def tracks():
+    exact = {2: [], 3: []}
+    for seed in range(100, 100 + ROADS):
+        count = 3 if seed % 3 == 0 else 2
+        scene = ms.datasets.road_scene(n_objects=count, crossing=True, scale=1, random_state=seed)
+        exact[count].append(len(ms.video.track(scene.frames, n_jobs=1)) == passages(scene.labels))
+    share = np.mean(exact[2] + exact[3])
+    parts = ", ".join(f"{sum(e)} of {len(e)} with {n} vehicles" for n, e in exact.items())
+    show("Simulated roads with the exact count", f"{share:.0%} ({parts})", "90%", share >= 0.9)
+    frames, _ = labelled("highway")
+    seconds, found = on_one_core(ms.video.segment, frames, n_jobs=1, progress=False)
+    extra = on_one_core(ms.video.track, frames, masks=found)[0] / seconds
+    show("Time that tracking adds, highway", f"{extra:.0%}", "at most 20%", extra <= 0.2)
+
+
+def memory():
     street = cv2.resize(ms.datasets.picture("coffee"), (1920, 1080))
 
     def frames(count):
@@ -69,12 +139,11 @@ def long_video():
             show(f"`mssr segment`, {count:,} frames of 1080p", figure, "under 2 GB", peak < 2000)
 
 
-def main():
-    if not CLIPS.is_dir():
-        raise SystemExit(f"There are no clips at {CLIPS}. Name their folder in MSSR_CLIPS.")
-    labelled_clips()
-    long_video()
+def main(names=()):
+    sections = {section.__name__: section for section in (masks, live, tracks, memory)}
+    for name in names or sections:
+        sections[name]()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

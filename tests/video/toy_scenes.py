@@ -45,3 +45,16 @@ def square(name="chelsea", count=24, size=14, colour=(30, 60, 200), standing=0.0
 
 def f_measure(masks, truth):
     return 2 * np.sum(masks & truth) / (np.sum(masks) + np.sum(truth))
+
+
+def foliage(count=60, cover=0.75, seed=0):
+    """Green, textured blotches toss about and cover a share of the picture in every frame."""
+    rng, floor = np.random.default_rng(seed), ground("astronaut")
+
+    def blotches(width):
+        noise = cv2.GaussianBlur(rng.normal(size=(HEIGHT, WIDTH)), (0, 0), width)
+        return noise / noise.std()
+
+    masks = np.array([(each := blotches(12)) <= np.quantile(each, cover) for _ in range(count)])
+    leaves = np.array([(70 + 22 * blotches(5))[..., None] * [0.6, 1.2, 0.4] for _ in masks])
+    return Toy(np.where(masks[..., None], leaves, floor), masks, floor)

@@ -211,10 +211,11 @@ class BlockTemplate:
         gap = np.linalg.norm(transform(rough, source) - target, axis=1)
         agrees[np.flatnonzero(usable)[gap < BLOCKS.agreement]] = True
         share = self.record[agrees].sum() / (self.record[in_view | agrees].sum() + 1e-9)
-        if agrees.sum() < BLOCKS.min_blocks or share < BLOCKS.min_share:
+        voters = self.centres[agrees & (self.record > 0)]
+        if len(voters) < BLOCKS.min_blocks or share < BLOCKS.min_share:
             return None
         # A patch shows in the blocks up to about a block's side around it.
-        span = np.ptp(np.percentile(self.centres[agrees], [5, 95], axis=0), axis=0) - view.side
+        span = np.ptp(np.percentile(voters, [5, 95], axis=0), axis=0) - view.side
         extent = np.hypot(*span.clip(0)) / np.hypot(*view.image.shape)
         if extent < BLOCKS.min_extent or not 0.25 < np.linalg.det((rough @ back)[:2, :2]) < 4:
             return None

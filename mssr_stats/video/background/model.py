@@ -29,9 +29,7 @@ class ModelSettings:
     max_components: int = 3  # of that mixture
     cell_samples: int = 64  # the fewest samples to which a cell's mixture is fitted
     noise_floor: float = 1.5  # least sd, in recording steps: no history shows a codec's errors
-    flicker: float = 0.02  # sd of the light, as a share of the brightness
     tint: float = 0.02  # sd of the colour of light gained or lost, as a share of that light
-    frequent: float = 0.2  # weight above which a component's typical sample is always background
     doubt: float = 4.0  # typical variances, over its number of samples, added to a component
     occupancy: OccupancySettings = field(default_factory=OccupancySettings)
 
@@ -107,9 +105,9 @@ class BackgroundModel:
         histories = Histories(
             np.nan_to_num(residuals), known, step, criterion, settings.max_components
         )
-        colours, floor = np.nan_to_num(shrink(plate, self.cell)), settings.noise_floor * step
+        floor = settings.noise_floor * step
         mixtures = select_pixels(histories, n_jobs)
-        self.components = _components(mixtures, known.sum(axis=0), colours, floor, settings)
+        self.components = _components(mixtures, known.sum(axis=0), floor, settings)
         self.calm = enlarge(_calm(residuals, floor), self.cell, plate.shape)
 
     def expect(self, frame: np.ndarray, still: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -217,12 +215,11 @@ def _cell_samples(frames: np.ndarray, cell: int, fewest: int) -> np.ndarray:
 def _components(
     mixtures: PixelMixtures,
     counts: np.ndarray,
-    colours: np.ndarray,
     floor: float,
     settings: ModelSettings,
 ) -> np.ndarray:
     """Widen the selected mixtures by what a short history cannot show, and pack them."""
-    d = colours.shape[2]
+    d = mixtures.means.shape[-1]
     fitted = mixtures.n_components > 0
     weights = np.where(fitted[..., None], mixtures.weights, np.eye(settings.max_components)[0])
     used = (weights > 0) & fitted[..., None]
@@ -231,12 +228,9 @@ def _components(
     typical = np.median(covariances[fitted, 0], axis=0).diagonal() if fitted.any() else np.ones(d)
     doubt = settings.doubt / (weights * counts[..., None] + 1)
     covariances += doubt[..., None, None] * np.diag(typical) + floor**2 * np.eye(d)
-    covariances += (settings.flicker**2 * colours[..., :, None] * colours[..., None, :])[:, :, None]
 
     # An object may have any colour. In a scene with little but noise, that range is unknown.
     extent = max(WHITE, 32 * float(np.sqrt(typical.max())))
     packed = pack(weights, means, covariances)
     packed[..., 0] -= d * np.log(extent)
-    # However broad a frequent component is, its own typical sample must count as background.
-    np.minimum(packed[..., 0], -1 - d / 2, out=packed[..., 0], where=weights > settings.frequent)
     return packed

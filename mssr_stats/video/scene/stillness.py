@@ -30,7 +30,7 @@ def find_steps(frames: np.ndarray, rounding: float) -> tuple[np.ndarray, float]:
     if np.mean(repeated := sizes < _REPEAT * around) > 0.15:  # too many to be chance
         real = np.flatnonzero(~repeated)
         steps = steps[real[np.searchsorted(real, np.arange(len(steps))).clip(max=len(real) - 1)]]
-    return steps, max(float(np.quantile(quantile(steps[:, ::4, ::4], 0.15), 0.3)), rounding, 1.0)
+    return steps, max(float(np.quantile(quantile(steps[:, ::4, ::4], 0.02), 0.3)), rounding, 1.0)
 
 
 def light_steps(frames: np.ndarray) -> np.ndarray:

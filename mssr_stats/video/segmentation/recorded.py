@@ -81,7 +81,7 @@ def segment_recording(clip: Clip, request: Request) -> Iterator[Segmented]:
                 bar.update(1 - _READING_SHARE)
                 yield Segmented(chance, None if each.step is None else rescale(each.step, factor))
         if not found:
-            raise ValueError(f"There are no masks of {clip.name}. {NO_BACKGROUND}")
+            raise ValueError(f"No object can be told from its background. {NO_BACKGROUND}")
 
     return finished()
 

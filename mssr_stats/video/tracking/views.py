@@ -32,7 +32,7 @@ def plot_paths(table: pd.DataFrame, clip: Clip, ends: np.ndarray | None, ax: Any
         ax.plot(*points.T, color=colour, linewidth=1.3)
         if count <= _MOST_LABELS:
             arrow = {"arrowstyle": "-|>", "color": colour, "shrinkA": 0, "shrinkB": 0}
-            ax.annotate("", points[-1], points[-min(3, len(points))], arrowprops=arrow)
+            ax.annotate("", points[-1], points[-min(8, len(points))], arrowprops=arrow)
             tag = {"boxstyle": "round,pad=0.15", "facecolor": colour, "linewidth": 0}
             place = points[int(len(points) * (0.2 + 0.618 * path["track"].iat[0] % 0.6))]
             ax.text(*place, str(number), size=8, ha="center", va="center", bbox=tag)
