@@ -77,8 +77,10 @@ def test_a_clip_without_a_background_says_so(tmp_path, capsys):
     with pytest.warns(UserWarning, match="no lasting background"):
         ms.video.fit_background(frames)
     ms.video.write_video(tmp_path / "in.mkv", frames)
-    assert main(["segment", str(tmp_path / "in.mkv"), "--out", str(tmp_path / "out.mkv")]) == 1
-    assert "no lasting background" in capsys.readouterr().err
+    words = ["segment", str(tmp_path / "in.mkv"), "--out", str(tmp_path / "out.mkv")]
+    assert main([*words, "--sensitivity", "0.1"]) == 1  # the masks would be empty
+    message = capsys.readouterr().err
+    assert "warning: From frame 0 on" in message and "error: No object can be told" in message
     assert not (tmp_path / "out.mkv").exists()
 
 
