@@ -46,17 +46,29 @@ def _cells(frame: pd.DataFrame, escape: Callable[[str], str]) -> tuple[pd.DataFr
     def text(value: object) -> str:
         return "" if pd.isna(value) is True else escape(" ".join(str(value).split()))
 
+    totals = frame.select_dtypes("float").sum(axis=1)
+    shares = bool(np.allclose(totals.to_numpy(float), 1))  # each row is a set of probabilities
     columns = []
-    for _, values in frame.items():
+    for name, values in frame.items():
         if values.dtype.kind == "f":
             numbers = values.to_numpy(float, na_value=np.nan)
-            values = values.map(_rounding(np.abs(numbers[np.isfinite(numbers)])), "ignore")
+            probabilities = shares or name in ("p", "p_value") or str(name).endswith("_p")
+            values = values.map(_rounding(numbers[np.isfinite(numbers)], probabilities), "ignore")
         columns.append([text(value) for value in values.astype(object)])
     cells = pd.DataFrame(dict(enumerate(columns))).set_axis([*map(text, frame)], axis=1)
     return cells, [dtype.kind in "iuf" for dtype in frame.dtypes]
 
 
-def _rounding(sizes: np.ndarray) -> Callable[[float], str]:
-    """Return a column's format: fixed decimals, but two digits of a value that those would hide."""
-    decimals = 0 if not np.any(sizes % 1) else 2 if sizes.min() >= 10 else 3
-    return lambda value: f"{value:.2g}" if 0 < abs(value) < 0.001 else f"{value:.{decimals}f}"
+def _rounding(numbers: np.ndarray, probabilities: bool) -> Callable[[float], str]:
+    """Return a column's format: fixed decimals, but two digits of a value that those would hide.
+
+    In a column of probabilities such a value is just "<0.001".
+    """
+    decimals = 0 if not np.any(numbers % 1) else 2 if np.abs(numbers).min() >= 10 else 3
+
+    def written(value: float) -> str:
+        if 0 < abs(value) < 0.001:
+            return "<0.001" if probabilities else f"{value:.2g}"
+        return f"{value:.{decimals}f}"
+
+    return written
