@@ -15,6 +15,7 @@ from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.power import Power
 from mssr_stats.mixture.parts.student import Student
 from mssr_stats.mixture.search.fused import FUSED, Fused
+from mssr_stats.mixture.search.groups import run_on_sums
 from mssr_stats.mixture.search.momentum import Momentum
 from mssr_stats.mixture.search.powers import Transformed, fit_powers
 from mssr_stats.mixture.search.responsibilities import weigh
@@ -212,11 +213,16 @@ class Fits:
         self, samples: Samples, tol: float, max_iter: int
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Let the only part iterate in its own kernel, if nothing else is being fitted."""
-        plain = self.gates is None and (samples.table.groups is None or self.parts[0].runs_groups)
-        if len(self.parts) > 1 or not plain or self.shares.shape[1] > self.n_components:
+        if (
+            len(self.parts) > 1
+            or self.gates is not None
+            or self.shares.shape[1] > self.n_components
+        ):
             return None
         [(part, data, estimates)] = self._each_part(samples)
         limits = (tol, max_iter - self.iterations)
+        if samples.table.groups is not None and not part.runs_groups:
+            return run_on_sums(part, samples, estimates, self.shares, *limits)
         return part.run_alone(data, samples.weights, estimates, self.shares, *limits)
 
     def posterior(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.intervals import Intervals
 from mssr_stats.mixture.parts.registry import parts_of
 from mssr_stats.mixture.search.em import Fits
+from mssr_stats.mixture.search.groups import group_labels, group_profiles
 from mssr_stats.mixture.search.regression_starts import factor_levels
 from mssr_stats.mixture.search.starts import Starts
 from mssr_stats.mixture.table import Samples, Table
@@ -115,6 +116,18 @@ class Problem:
         """How far the starts race, and how closely their leader is finished."""
         simple = len(self.parts) == 1 and self.gate_basis is None and not self.options.noise
         return self.parts[0].pace if simple else Pace()
+
+    def labels(self, n_components: int, batch: int, scale_free: bool) -> np.ndarray:
+        """Return a batch of starts. Where rows come in groups, every other one keeps them whole."""
+        table = self.sample.table
+        if table.groups is None or batch % 2 == 0 or self.options.noise:
+            return self.starts.labels(n_components, batch, scale_free)
+        rng = np.random.default_rng([self.starts.seed, n_components, batch])
+        return group_labels(self._group_profiles, table, n_components, rng)
+
+    @cached_property
+    def _group_profiles(self) -> np.ndarray:
+        return group_profiles(self.sample.table, self.starts.response, self.starts.design)
 
     def new_fits(self, families: Sequence[str] | np.ndarray, n_components: int) -> Fits:
         """Return a fit for each of `families`, yet to be started."""

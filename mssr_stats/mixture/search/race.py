@@ -120,11 +120,13 @@ def _contest(
     tick: Callable[[], object] | None,
 ) -> None:
     """Race one round of starts, finish the leaders, and enter in `found` those that are better."""
-    per_round = 1 + (n_components <= _FEW_COMPONENTS or problem.starts.regression is not None)
+    grouped = problem.whole.table.groups is not None
+    doubled = grouped or n_components <= _FEW_COMPONENTS or problem.starts.regression is not None
+    per_round = 1 + doubled
     batches = range(number * per_round, (number + 1) * per_round)
     options, size = problem.options, LANES * per_round
     labels = {
-        free: np.vstack([problem.starts.labels(n_components, batch, free) for batch in batches])
+        free: np.vstack([problem.labels(n_components, batch, free) for batch in batches])
         for free in {scale_free(family) for family in families}
     }
     scout, pace = problem.scout, problem.scout.pace
@@ -135,7 +137,6 @@ def _contest(
     race.run(scout.sample, *limits, tick=tick)
     _reject_collapsed(problem, race)
     entries = np.arange(len(race)).reshape(-1, size)
-    grouped = problem.whole.table.groups is not None
     for own in entries if problem.starts.regression and not grouped else ():
         rearrange(scout, race, own, batches[0])
     for own in entries if grouped or isinstance(problem.parts[0], CountRegression) else ():
