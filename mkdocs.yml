@@ -60,6 +60,7 @@ nav:
   - Super-resolution:
       - registration.md
       - super-resolution.md
+      - compressed-video.md
       - classical-methods.md
       - enhance.md
       - distillation.md

@@ -56,12 +56,12 @@ def letter_experiment(ground: str, target: float) -> None:
 
 def counting(name: str, groups: list[str], target: float | None = None, **options: object) -> None:
     """Count the runs in which each criterion finds the number of letters."""
-    right, agreement = dict.fromkeys((*SCORES, "held_out without the duplicate rule"), 0), []
+    right, agreement = dict.fromkeys((*SCORES, "held_out without its charge"), 0), []
     runs = [(letters, seed) for letters in groups for seed in SEEDS[: 8 // len(groups) + 1]]
     for letters, seed in runs:
         made = simulate_letters(letters, n_frames=24 * len(letters), random_state=seed, **options)
         selection = select_clusters(open_clip(made.frames), None, "held_out", 0, -1, False)
-        fits = selection._models  # the table hides the scores of candidates that cannot win
+        fits = selection._models
         unruled = len(max(fits, key=lambda fit: fit.held_out).templates)
         for key, count in zip(right, [*selection.winners["n_clusters"], unruled], strict=True):
             right[key] += count == len(letters)

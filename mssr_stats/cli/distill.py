@@ -34,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="residual",
         help="how far each pixel is trusted (default: residual; the paper's is contextual)",
     )
-    parser.add_argument("--criterion", default="held_out", help="held_out (default), AIC or SBC")
+    parser.add_argument(
+        "--criterion", default="held_out", help="held_out (default), AIC, SBC or ICOMP_IFIM"
+    )
     parser.add_argument("--report", metavar="PAGE", help="write the report here instead")
     add_enlargement_options(parser, scale=4)
 

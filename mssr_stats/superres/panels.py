@@ -4,14 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.frames.io.images import white_level
-
-
-def display_range(frame: np.ndarray) -> tuple[float, float]:
-    """Return black and white for a frame. A dark one, or few bits in a wide type, is stretched."""
-    low, peak, white = min(float(frame.min()), 0.0), float(frame.max()), white_level(frame)
-    return low, peak if low < peak < white / 4 else white
-
 
 def show_picture(ax: Any, image: np.ndarray, levels: Any, title: str = "", **style: Any) -> None:
     """Draw a grey or colour image, with `levels` as black and white."""

@@ -17,10 +17,11 @@ from mssr_stats.frames.align.registration import (
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.runtime import TooLargeError, require_memory
-from mssr_stats.superres.bayes.blur import estimate_psf
+from mssr_stats.superres.bayes.blur import compressed_psf, estimate_psf
 from mssr_stats.superres.bayes.fitting import run_bayes
 from mssr_stats.superres.bayes.settings import OPTIONS, BayesOptions
 from mssr_stats.superres.classical.methods import METHODS, method_options, run_classical
+from mssr_stats.superres.compressed.errors import choose_errors
 from mssr_stats.superres.imaging.burst import Burst
 from mssr_stats.superres.imaging.tiles import plan_tiles
 
@@ -57,8 +58,7 @@ def reconstruct(
         scale: The whole number by which each side grows.
         method: ``"bayes"``, ``"interpolation"``, ``"papoulis_gerchberg"``, ``"back_projection"``,
             ``"robust"``, ``"pocs"``, ``"normalized_convolution"`` or ``"kriging"``.
-        psf: The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it,
-            and allows for compression in both the blur and the noise.
+        psf: The standard deviation of the whole Gaussian blur in coarse pixels. None estimates it.
         motion: None chooses a model and registers the frames. A model's name registers them with
             it. A `Motion`, or matrices ``(T, 3, 3)``, is taken as known.
         reference: The position of the frame to reconstruct, among those chosen.
@@ -73,10 +73,11 @@ def reconstruct(
         **options: For ``"bayes"``: `prior` (``"edge"``, ``"matern"`` or ``"squared_exponential"``);
             `noise`, `strength` and `length`, which are estimated unless given; `robust` (False
             turns off the weights against outliers, and ``"all"`` doubts the reference frame too);
-            `rounds` of estimation (at most 8, or 3 from `initial`); `cautious` (False undoes the
-            whole estimated blur, even where it may be a codec's); and `order` (``"blur-warp"`` or
-            ``"warp-blur"``). Other methods have options of their own, and `settings` holds any
-            method's constants.
+            `rounds` of estimation (at most 8, or 3 from `initial`); `errors` (``"sensor"`` for
+            white noise, as with ``cautious=False``; ``"codec"`` for compressed frames; None to
+            choose); `quantiser` (the codec's step in 8-bit levels, if no file tells it); and
+            `order` (``"blur-warp"`` or ``"warp-blur"``). Other methods have options of their own,
+            and `settings` holds any method's constants.
 
     Returns:
         A `Posterior` for ``"bayes"``, and otherwise a `Reconstruction`.
@@ -101,6 +102,7 @@ def reconstruct(
     noise_map = None if variances is None else _check_variances(variances, clip.shape[:3])
     start = None if initial is None else _check_initial(initial, clip, area, scale)
 
+    own = with_quantisers(clip, options if method == "bayes" else {})
     clip = clip.holding(clip.read())
     if estimated := motion is None or isinstance(motion, str):
         region = _region(masks, area, (height, width), reference)
@@ -114,19 +116,18 @@ def reconstruct(
     burst = Burst(clip.read(), found, area, masks, noise_map, clip.name)
 
     refining = found.model if (estimated if refine is None else refine) else None
-    own = options if method == "bayes" else {}
     bayes = BayesOptions(**own, refine=refining, seed=random_state, n_jobs=n_jobs)
     if bayes.noise is not None:
         noise = bayes.noise * np.sqrt(burst.variance_unit) / burst.units.noise_unit
         bayes = replace(bayes, noise=float(noise))
-    if psf is None and METHODS.get(method, True):
-        psf, misfit = estimate_psf(burst, scale, bayes)
-        if bayes.noise is None:
-            bayes = replace(bayes, inflation=misfit.inflation)
+    undoes_blur = psf is None and METHODS.get(method, True)
+    errors = choose_errors(burst, psf, bayes) if undoes_blur or method == "bayes" else None
+    if undoes_blur:
+        psf = compressed_psf(burst, bayes.settings) if errors else estimate_psf(burst, scale, bayes)
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
     if method != "bayes":
         return run_classical(method, options, burst, tiles, psf, random_state, n_jobs, label)
-    return run_bayes(burst, tiles, psf or 0.0, bayes, start, label)
+    return run_bayes(burst, tiles, psf or 0.0, errors, bayes, start, label)
 
 
 def check_arguments(
@@ -141,7 +142,9 @@ def check_arguments(
             f"The method {method!r} has no option {unknown[0]!r}. It has: {', '.join(known)}."
         )
     if method == "bayes":
-        BayesOptions(**options)
+        steps: Any = BayesOptions(**options).quantiser
+        if np.ndim(steps) and len(steps) != len(clip):
+            raise ValueError(f"quantiser must be one step, or one for each of {len(clip)} frames.")
     if not isinstance(scale, int | np.integer) or not 1 <= scale <= MAX_SCALE:
         raise ValueError(f"scale must be a whole number from 1 to {MAX_SCALE}; got {scale!r}.")
     if psf is not None and (np.ndim(psf) or not 0 <= psf <= MAX_PSF):
@@ -154,6 +157,26 @@ def check_arguments(
             f"Frames must be at least {_SMALLEST_FRAME} pixels on a side; got shape {clip.shape}. "
             "The first axis counts the frames."
         )
+
+
+def error_model(
+    frames: np.ndarray,
+    motion: Registration,
+    masks: np.ndarray,
+    psf: float | None,
+    options: dict[str, Any],
+) -> str:
+    """Return the `errors` that `reconstruct` would choose for registered frames and `options`."""
+    burst = Burst(frames, motion, (0, 0, frames.shape[2], frames.shape[1]), masks, None, "")
+    given = {name: value for name, value in options.items() if name in OPTIONS}
+    chosen = choose_errors(burst, psf, BayesOptions(**given, refine=motion.model))
+    return "sensor" if chosen is None else "codec"
+
+
+def with_quantisers(clip: Clip, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the Bayesian method's options, with the stream's quantisers unless some are given."""
+    wanted = options.get("quantiser") is None and BayesOptions(**options).allows_codec
+    return options | {"quantiser": clip.quantisers()} if wanted else options
 
 
 def _check_size(clip: Clip, box: Box, scale: int) -> None:

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.frames.align.registration import positions_under
+from mssr_stats.frames.io.images import display_range
 from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.report import Picture, Reported, Section, Summary, Table, new_figure
 from mssr_stats.superres.imaging.burst import Burst
 from mssr_stats.superres.imaging.operator import ImagingOperator
-from mssr_stats.superres.panels import display_range, show_map, show_picture
+from mssr_stats.superres.panels import show_map, show_picture
 
 
 class Reconstruction(Reported):

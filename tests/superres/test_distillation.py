@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score
 
-from mssr_stats.datasets import picture, simulate_burst, simulate_letters
+from mssr_stats.datasets import picture, road_scene, simulate_burst, simulate_letters
 from mssr_stats.frames.io.clip import open_clip
 from mssr_stats.superres import distill, psnr
 from mssr_stats.superres.distillation import choice
@@ -210,9 +210,23 @@ def test_nothing_recurs(noise, tmp_path):
 
 def test_the_number_of_clusters_can_be_given(pair):
     frames = pair[0].frames
-    assert grouped(frames, range(1, 4)).table["status"].tolist() == ["ok", "ok", "duplicate target"]
+    selection = grouped(frames, range(1, 4))
+    table = selection.table
+    assert (table["status"] == "ok").all() and selection.best().n_clusters == 2
+    assert table["charge"][2] > 100 * table["charge"][1]
+    assert np.isfinite(table["ICOMP_IFIM"]).all()
     forced = grouped(frames, 3)
     assert forced.best().n_clusters == 3 and "doubtful" in forced.summary()
+
+
+def test_things_that_pass_through_a_scene_make_no_targets():
+    found = distill(road_scene(18, (48, 64), speed=(1, 3), colour=False).frames, 2, psf=0.4)
+    assert len(found.clusters) == 1 and "No target recurs apart from the scene" in found.summary()
+
+
+def test_two_scenes_that_fill_the_frame_are_two_targets():
+    bursts = [simulate_burst(picture(name)[:160, 160:320]).frames for name in ("camera", "gravel")]
+    assert adjusted_rand_score(np.arange(16) // 8, grouped(np.vstack(bursts)).best().labels) == 1
 
 
 def test_a_result_can_be_saved(pair):

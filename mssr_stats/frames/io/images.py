@@ -60,6 +60,12 @@ def white_level(frames: np.ndarray) -> float:
     return next((white for white in (1.0, 255.0, 65535.0) if peak <= 1.5 * white), peak)
 
 
+def display_range(frame: np.ndarray) -> tuple[float, float]:
+    """Return black and white for a frame. A dark one, or few bits in a wide type, is stretched."""
+    low, peak, white = min(float(frame.min()), 0.0), float(frame.max()), white_level(frame)
+    return low, peak if low < peak < white / 4 else white
+
+
 def cast(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Convert to `dtype`, rounding and clipping if that is an integer type."""
     target = np.dtype(dtype)

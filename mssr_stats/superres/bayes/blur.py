@@ -11,24 +11,20 @@ M-step (Cristani et al., eqs. 25 to 28) lacks the second term, and so prefers no
 
 The evidence takes a scene of crisp steps for one with less blur. Such a scene shows its blur
 directly, so the estimate is averaged with the width of its sharpest steps.
-
-A codec's smoothing passes for blur too, but what it removed is gone, and undoing it sharpens only
-its errors. So unless the residuals show a sensor's noise, its share is left in the image.
 """
 
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
-from mssr_stats.frames.io.regions import Box, box_slices
+from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.superres.bayes.edge_prior import EdgePrior
 from mssr_stats.superres.bayes.edge_width import step_width
 from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
-from mssr_stats.superres.bayes.misfit import Misfit, measure_misfit
-from mssr_stats.superres.bayes.settings import BayesOptions
+from mssr_stats.superres.bayes.settings import BayesOptions, BayesSettings
 from mssr_stats.superres.bayes.solver import frequencies, to_cosines
 from mssr_stats.superres.imaging.burst import Burst
+from mssr_stats.superres.imaging.operator import bicubic
 from mssr_stats.superres.imaging.tiles import plan_tiles
 
 
@@ -70,11 +66,11 @@ class _BlurEvidence(EvidenceMaximiser):
         )
 
 
-def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> tuple[float, Misfit]:
-    """Return the blur to undo, in coarse pixels, and the misfit, from the most detailed region."""
+def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> float:
+    """Return the blur to undo, in coarse pixels, from the most detailed region."""
     blur = options.settings.blur
     scale = min(max(scale, 2), 4)  # the width belongs to the camera, not to the output's grid
-    tile = plan_tiles(_most_detailed(burst, blur.region // scale), scale, 2 * blur.typical)[0]
+    tile = plan_tiles(burst.most_detailed(blur.region // scale), scale, 2 * blur.typical)[0]
     free = replace(options, prior="edge", strength=None, length=None)
     fitter = _BlurEvidence(burst.cut(tile, blur.typical).channels[0], free)
     steps = []
@@ -88,22 +84,24 @@ def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> tuple[float
             break
     width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale, blur)
     share = float(np.interp(clean, *blur.step_weight))
-    whole = psf ** (1 - share) * max(width / scale, blur.limits[0]) ** share
-    if not options.cautious:
-        return whole, Misfit(0.0, 1.0)
-    camera = min(whole, max(blur.safe**2, whole**2 - blur.codec**2) ** 0.5)
-    misfit = measure_misfit(fitter, burst.motion.model == "flow")
-    return whole + misfit.doubt * (camera - whole), misfit
+    return psf ** (1 - share) * max(width / scale, blur.limits[0]) ** share
 
 
-def _most_detailed(burst: Burst, side: int) -> Box:
-    """Return the square of the box in which the reference frame has most fine detail."""
-    x0, y0, x1, y1 = burst.box
-    width, height = min(side, x1 - x0), min(side, y1 - y0)
-    grey = burst.units.standardise(burst.frames[burst.reference][box_slices(burst.box)])[0]
-    usable = cv2.erode(burst.usable(burst.reference, burst.box).view(np.uint8), np.ones((3, 3)))
-    totals = cv2.integral(np.where(usable, np.abs(cv2.Laplacian(grey, -1)), 0).astype(float))
-    across = totals[:, width:] - totals[:, :-width]
-    sums = across[height:] - across[:-height]
-    y, x = np.unravel_index(sums.argmax(), sums.shape)
-    return x0 + int(x), y0 + int(y), x0 + int(x) + width, y0 + int(y) + height
+def compressed_psf(burst: Burst, settings: BayesSettings) -> float:
+    """Return the blur to undo in compressed frames: a sharp camera's, unless all steps are wide.
+
+    A codec's smoothing passes for blur, but what it removed is gone, and undoing it would sharpen
+    only its errors. The evidence cannot tell the two apart, nor either from a soft scene.
+    """
+    codec, window = settings.codec, box_slices(burst.most_detailed(settings.blur.region // 2))
+    near = sorted(burst.used, key=lambda t: abs(t - burst.reference))[:5]
+    undone = np.inf
+    for t in near:  # a smear of some frames is no blur of the camera
+        grey = bicubic(burst.units.standardise(burst.frames[t][window])[0], 2)
+        width, clean = step_width(grey, 2 * codec.scene_softness, settings.blur)
+        if width > 3 * codec.scene_softness:
+            width, clean = step_width(grey, width, settings.blur)
+        undone = min(undone, (width / 2) ** 2 - codec.scene_softness**2)
+        if undone <= codec.psf**2 or clean < settings.blur.step_weight[0][0]:
+            return codec.psf
+    return float(np.sqrt(undone))

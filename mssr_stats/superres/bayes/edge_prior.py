@@ -50,6 +50,12 @@ class EdgePrior:
         )
 
     @classmethod
+    def with_floor(cls, image: np.ndarray, window: float, floor: float) -> "EdgePrior":
+        """Adapt the prior to the edges of `image`, where `floor` is a slope's least variance."""
+        structure, level = _structure(image, window)
+        return cls(_invert(structure, floor / level, 0.0, level))
+
+    @classmethod
     def uniform(cls, image: np.ndarray) -> "EdgePrior":
         """Return the prior that knows the size of the image's slopes, but not where they are."""
         structure, level = _structure(image, DEFAULTS.edge_window)

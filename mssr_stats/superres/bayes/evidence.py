@@ -9,78 +9,22 @@ Here gamma = trace(P^-1 A' W A) counts the parameters that the data determine. I
 b' P^-1 b, for a random b with covariance A' W A.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from mssr_stats.frames.io.regions import Box
 from mssr_stats.runtime import thread_map
 from mssr_stats.superres.bayes import outliers
+from mssr_stats.superres.bayes.channel import ChannelFit
 from mssr_stats.superres.bayes.edge_prior import EdgePrior
 from mssr_stats.superres.bayes.refinement import refined
 from mssr_stats.superres.bayes.settings import BayesOptions
 from mssr_stats.superres.bayes.solver import GaussianSystem, to_cosines
 from mssr_stats.superres.bayes.stationary_prior import StationaryPrior
 from mssr_stats.superres.imaging.observations import Observations
-from mssr_stats.superres.imaging.repeats import noise_level, varying
-from mssr_stats.superres.imaging.tiles import Tile, relative
+from mssr_stats.superres.imaging.repeats import noise_level
 
 _WORTH_THREADS = 30_000  # fine pixels
-_BATCH = 16  # draws held at once
-
-
-@dataclass(frozen=True)
-class ChannelFit:
-    """A Gaussian posterior: its mean, and what is needed to draw from it."""
-
-    data: Observations  # with the refined motion and exposure
-    trust: np.ndarray
-    image: np.ndarray
-    noise: float
-    strength: float
-    length: float | None
-    determined: float  # gamma
-    discount: float  # a factor in the trust of all frames but the reference
-    options: BayesOptions
-    guide: np.ndarray | None
-
-    def system(self) -> GaussianSystem:
-        """Return the system whose inverse is the posterior covariance."""
-        prior: EdgePrior | StationaryPrior
-        if self.length is None:
-            prior = EdgePrior.for_covariance(
-                self.image, self.guide, self.strength, self.data.unseen(), self.options.settings
-            )
-        else:
-            prior = StationaryPrior(
-                self.options.prior, self.image.shape, self.length, self.strength
-            )
-        precisions = self.data.weights * self.trust / np.float32(self.noise**2)
-        return GaussianSystem(self.data.operator(self.options.order), precisions, prior)
-
-    def residuals(self) -> np.ndarray:
-        """Return the observations less their prediction."""
-        return self.data.values - self.data.operator(self.options.order).forward(self.image)
-
-    def within(self, box: Box, tile: Tile) -> np.ndarray:
-        """Say which of a tile's observations fall in a box of the reference frame."""
-        x0, y0, x1, y1 = relative(box, tile.grid)
-        x, y = np.moveaxis(self.data.positions + 0.5, -1, 0)
-        return (x >= x0) & (x < x1) & (y >= y0) & (y < y1) & (self.data.weights > 0)
-
-
-def deviations(n_draws: int, fits: list[ChannelFit], seed: tuple[int, ...]) -> Iterator[np.ndarray]:
-    """Yield draws of a tile less its mean, in batches of shape (channels, draws, H, W)."""
-    systems, n_jobs = [fit.system() for fit in fits], fits[0].options.n_jobs
-
-    def draw(number: int) -> np.ndarray:
-        rng = np.random.default_rng((*seed, number))
-        return np.stack([system.deviation(rng) for system in systems])
-
-    for first in range(0, n_draws, _BATCH):
-        yield np.stack(thread_map(draw, range(first, min(first + _BATCH, n_draws)), n_jobs), axis=1)
 
 
 class EvidenceMaximiser:
@@ -109,9 +53,9 @@ class EvidenceMaximiser:
             first, variance = outliers.first_trust(data, enlarged, self.settings)
             self._set_trust(first)
         else:
-            self.trust, variance = leader.trust, (leader.noise / options.inflation) ** 2
+            self.trust, variance = leader.trust, leader.noise**2
         self.noise = options.noise or max(float(np.sqrt(variance)), 5 * self.settings.noise_floor)
-        self.noise_known, self.discount = options.noise is not None, 1.0
+        self.noise_known = options.noise is not None
 
         self.area = float(self.seen.sum(axis=(1, 2)).max())
         self.lone = self.count < self.settings.lone_frames * self.area
@@ -191,8 +135,7 @@ class EvidenceMaximiser:
             # What the other observations would predict for each one, against how well they can.
             surprise = squares / (left**2 * np.float32((1 + odds) * self.noise**2))
             trust = outliers.trust(surprise, self.seen, self.settings, (1 + odds) ** 0.5)
-            self.discount = self._discount()
-            self._set_trust(trust * np.float32(self.discount))
+            self._set_trust(trust)
         self._update_prior()
 
     def run(self, rounds: int) -> ChannelFit:
@@ -206,23 +149,13 @@ class EvidenceMaximiser:
             )
             if settled and done >= 3 and isinstance(self.prior, EdgePrior):
                 break
-        if self.options.inflation > 1:
-            self._inflate_noise()
         self._assemble()
         self.image = self.system.mean(
             self.data.values, self.image, self.settings.tolerance / 5, 200
         )
         length = None if isinstance(self.prior, EdgePrior) else self.prior.length
-        state = self.data, self.trust, self.image, self.noise
-        return ChannelFit(
-            *state,
-            self.prior.strength,
-            length,
-            self.determined,
-            self.discount,
-            self.options,
-            self.guide,
-        )
+        state = self.data, self.trust, self.trust, self.image, self.noise, self.prior.strength
+        return ChannelFit(*state, self.options, length, self.guide, self.determined)
 
     def _assemble(self) -> None:
         self.operator = self.data.operator(self.options.order)
@@ -237,20 +170,13 @@ class EvidenceMaximiser:
                 self.image, self.resolved(), self.options.strength, self.options.length
             )
 
-    def _inflate_noise(self) -> None:
-        """Allow for the errors that residuals hide, once these have set the weights and motion."""
-        self.noise *= self.options.inflation
-        for _ in range(2):
-            self.solve()
-            self._update_prior()
-
     def _settle_noise(self) -> None:
         """Fix a lone frame's noise beforehand, because an adaptive prior would take it for detail.
 
         The quietest parts of the frame give an upper bound, which a uniform prior may lower.
         """
         prior, fullest = self.prior, int(self.seen.sum(axis=(1, 2)).argmax())
-        self.noise = self._noise_bound(fullest, self.seen[fullest])
+        self.noise = self.noise_bound(fullest, self.seen[fullest])
         for _ in range(4):
             self.prior = self._balanced(EdgePrior.uniform(self.image), None)
             self.solve()
@@ -262,25 +188,7 @@ class EvidenceMaximiser:
         self.prior = self.adapted_prior() if isinstance(prior, EdgePrior) else prior
         self.noise_known = True
 
-    def _discount(self) -> float:
-        """Return a weight for the other frames, under 1 if they differ by more than noise.
-
-        Residuals larger than the reference frame's own finest detail are differences between the
-        frames, such as their motion blur. These are coherent, and would pass for aliased detail.
-        """
-        if self.noise_known or self.leader is not None:
-            return 1.0
-        return float(
-            np.clip((self._finest_detail / self.noise) ** 2, self.settings.least_discount, 1)
-        )
-
-    @cached_property
-    def _finest_detail(self) -> float:
-        index = self.data.reference
-        where = self.seen[index] & varying(self.data.values[index])
-        return self._noise_bound(index, where) if where.sum() > 100 else np.inf
-
-    def _noise_bound(self, index: int, where: np.ndarray) -> float:
+    def noise_bound(self, index: int, where: np.ndarray) -> float:
         """Return `noise_level` of one frame, for an observation of unit weight."""
         level = noise_level(self.data.values[index], where)
         weight = float(np.median(self.data.weights[index][where])) if level else 1.0

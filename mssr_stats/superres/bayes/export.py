@@ -7,7 +7,7 @@ import numpy as np
 from mssr_stats.frames.io.regions import Box
 from mssr_stats.report.draws import to_arviz
 from mssr_stats.runtime import require_memory
-from mssr_stats.superres.bayes.evidence import ChannelFit, deviations
+from mssr_stats.superres.bayes.channel import ChannelFit, deviations
 from mssr_stats.superres.imaging.burst import Standardisation, TileData
 from mssr_stats.superres.imaging.operator import ImagingOperator
 from mssr_stats.superres.imaging.tiles import blend, overlap

@@ -6,9 +6,12 @@ from functools import partial
 import numpy as np
 
 from mssr_stats.runtime import job_map
-from mssr_stats.superres.bayes.evidence import ChannelFit, EvidenceMaximiser
+from mssr_stats.superres.bayes.channel import ChannelFit
+from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
 from mssr_stats.superres.bayes.posterior import Posterior
 from mssr_stats.superres.bayes.settings import BayesOptions
+from mssr_stats.superres.compressed.errors import CodecErrors
+from mssr_stats.superres.compressed.fitting import fit_compressed
 from mssr_stats.superres.imaging.burst import Burst, TileData
 from mssr_stats.superres.imaging.tiles import Tile, relative
 
@@ -17,15 +20,19 @@ def run_bayes(
     burst: Burst,
     tiles: list[Tile],
     psf: float,
+    errors: CodecErrors | None,
     options: BayesOptions,
     start: np.ndarray | None,
     label: str | None,
 ) -> Posterior:
     """Fit every tile, each with its own noise level and prior strength unless those are given."""
+    fit = partial(_fit_tile, options)
+    if errors is not None:
+        burst.units, fit = burst.units.as_coded(), partial(fit_compressed, errors, options)
     jobs = [(burst.cut(tile, psf), _start(burst, tile, start)) for tile in tiles]
-    fits = job_map(partial(_fit_tile, options), jobs, options.n_jobs, label)
+    fits = job_map(fit, jobs, options.n_jobs, label)
     cuts = [replace(cut, channels=[]) for cut, _ in jobs]
-    return Posterior(burst, cuts, fits, label)
+    return Posterior(burst, cuts, fits, errors, label)
 
 
 def _fit_tile(options: BayesOptions, job: tuple[TileData, np.ndarray | None]) -> list[ChannelFit]:

@@ -1,6 +1,6 @@
 """The posterior over the sharp image: its mean, spread, intervals and draws."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from statistics import NormalDist
@@ -14,22 +14,24 @@ from mssr_stats.frames.align import spline
 from mssr_stats.frames.align.registration import Registration, positions_under
 from mssr_stats.frames.io.regions import box_slices, clip_box
 from mssr_stats.runtime import job_stream, progress, require_memory
-from mssr_stats.superres.bayes.evidence import ChannelFit, deviations
+from mssr_stats.superres.bayes.channel import ChannelFit, deviations
 from mssr_stats.superres.bayes.export import export
+from mssr_stats.superres.compressed.errors import CodecErrors
 from mssr_stats.superres.imaging.burst import Burst, TileData
 from mssr_stats.superres.imaging.tiles import blend, overlap
 from mssr_stats.superres.result import Reconstruction
 
 SD_DRAWS = 64
+DISAGREEING = 0.25  # a pixel with a lower weight is said not to show what the reference does
 
 
 class Posterior(Reconstruction):
     """A Gaussian posterior over the sharp image, whose mean is `image`.
 
-    It is conditional on the motion, the blur, the noise, the prior and the pixels' weights, which
-    are estimated and then held fixed.
 
     Attributes:
+        errors: The model of the frames' errors: "sensor" for white noise, or "codec".
+        quantiser: Under the codec model, each frame's quantiser step in 8-bit levels.
         noise: The noise's standard deviation in the input's units, or with `variances`, the factor
             on their square roots. Over several tiles, the median.
         strength: The prior's strength, which has no units.
@@ -41,6 +43,7 @@ class Posterior(Reconstruction):
         burst: Burst,
         cuts: list[TileData],
         fits: list[list[ChannelFit]],
+        errors: CodecErrors | None,
         label: str | None,
     ) -> None:
         self._cuts, self._fits, self._units = cuts, fits, burst.units
@@ -54,6 +57,10 @@ class Posterior(Reconstruction):
 
         noise = np.median([np.sqrt(np.mean([fit.noise**2 for fit in own])) for own in fits])
         self.noise = float(noise * burst.units.noise_unit / np.sqrt(burst.variance_unit))
+        self._errors, self.errors = errors, "sensor" if errors is None else "codec"
+        self.quantiser = None if errors is None else errors.quantisers
+        if errors is not None:
+            self.noise = errors.noise * errors.level
         self.prior = first.options.prior
         self.strength = float(np.median([fit.strength for fit in leaders]))
         lengths = [fit.length for fit in leaders if fit.length]
@@ -63,13 +70,18 @@ class Posterior(Reconstruction):
 
     @cached_property
     def sd(self) -> np.ndarray:
-        """Each pixel's posterior standard deviation, from 64 draws made when first asked for."""
+        """Each pixel's standard deviation. White noise needs 64 draws for it, made on first use."""
         return self.standard_deviation()
 
     def standard_deviation(self, n_draws: int = SD_DRAWS) -> np.ndarray:
-        """Estimate `sd` from `n_draws` draws, with a relative error of 1 / sqrt(2 n_draws)."""
+        """Estimate `sd` from `n_draws` draws, with a relative error of 1 / sqrt(2 n_draws).
+
+        The codec model knows `sd` without draws.
+        """
         check_count("n_draws", n_draws, 1)
-        parts = self._over_tiles(partial(_spread, n_draws), self._options.seed)
+        parts: Iterable[np.ndarray] = (np.array([fit.sd for fit in own]) for own in self._fits)
+        if self._errors is None:
+            parts = self._over_tiles(partial(_spread, n_draws), self._options.seed)
         return self._units.restore_sd(blend(self._tiles, parts, self.box))
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -88,7 +100,7 @@ class Posterior(Reconstruction):
     @cached_property
     def weights(self) -> np.ndarray:
         """How far each pixel of each frame was trusted, from 0 (not used) to 1: shape (T, H, W)."""
-        return self._on_frames((own[0].trust[None] for own in self._fits), 0.0)[0]
+        return self._on_frames((own[0].agreement[None] for own in self._fits), 0.0)[0]
 
     @cached_property
     def residuals(self) -> np.ndarray:
@@ -164,46 +176,72 @@ class Posterior(Reconstruction):
                 matrices[t] = models.fit_points(motion.model, rows[:, :2], rows[:, 2:4], rows[:, 4])
         return replace(motion, matrices=matrices, local=local)
 
+    @cached_property
+    def support(self) -> np.ndarray:
+        """How many other frames agree with the reference frame at each coarse pixel of `box`."""
+        return self._counted(lambda fit: fit.agreement)
+
+    def _counted(self, value: Callable[[ChannelFit], np.ndarray]) -> np.ndarray:
+        """Sum a value of each observation over all frames but the reference."""
+        parts = []
+        for fit, *_ in self._fits:
+            values = value(fit) * (fit.data.weights > 0)
+            values[fit.data.reference] = 0
+            parts.append(fit.data.summed(values))
+        return blend([replace(tile, scale=1) for tile in self._tiles], parts, self.box)
+
+    def added(self) -> str:
+        """Say what the frames other than the reference added."""
+        between = self._counted(lambda fit: fit.agreement * fit.data.between_pixels())
+        return (
+            f"Other frames agree with the reference on {np.mean(self.support > 0.5):.0%} of the "
+            f"picture, {self.support.mean():.1f} of them at an average pixel. On "
+            f"{np.mean(between > 0.5):.0%} they sample between its pixels, which new detail needs; "
+            "elsewhere they only lower the noise."
+        )
+
     def _facts(self) -> dict[str, Any]:
-        facts = {"Noise": self.noise, "Prior": self.prior, "Prior strength": self.strength}
+        facts = {"Errors": self.errors, "Noise": self.noise, "Prior": self.prior}
+        if self.quantiser is not None:
+            facts["Quantiser step"] = float(np.median(self.quantiser[self.frames]))
+            return super()._facts() | facts | {"Prior": "edge, and the patch mixture"}
+        facts["Prior strength"] = self.strength
         if self.length is not None:
             facts["Prior length (fine pixels)"] = self.length
-        determined = sum(own[0].determined for own in self._fits)
-        pixels = sum(
-            np.count_nonzero(own[0].data.weights[own[0].data.reference]) for own in self._fits
-        )
+        leaders = [own[0] for own in self._fits]
+        pixels = sum(np.count_nonzero(fit.data.weights[fit.data.reference]) for fit in leaders)
+        determined = sum(fit.determined or 0 for fit in leaders)
         facts["Values determined, per coarse pixel"] = determined / max(pixels, 1)
         return super()._facts() | facts
 
     def _remarks(self) -> list[str]:
-        doubted, seen = np.zeros((2, len(self.motion)))
+        doubted, seen, smeared = np.zeros((3, len(self.motion)))
         for cut, (fit, *_) in zip(self._cuts, self._fits, strict=True):
             owned = fit.within(cut.tile.core, cut.tile)
             seen[cut.frames] += owned.sum(axis=(1, 2))
-            doubted[cut.frames] += (owned & (fit.trust < 0.25 * fit.discount)).sum(axis=(1, 2))
+            doubted[cut.frames] += (owned & (fit.agreement < DISAGREEING)).sum(axis=(1, 2))
+            smeared[[cut.frames[k] for k in fit.smeared]] += 1 / len(self._cuts)
         remarks = super()._remarks()
-        if (share := doubted.sum() / max(seen.sum(), 1)) >= 0.005:
-            remarks.append(
-                f"{share:.1%} of the pixels disagree with the rest and lost most of their weight."
-            )
-        if (discount := np.median([own[0].discount for own in self._fits])) < 0.5:
-            remarks.append(
-                "The frames differ by more than their noise, as with motion blur or JPEG, so each "
-                f"counts {discount:.0%} as much as the reference."
-            )
-        if self._options.inflation > 1.2:
-            remarks.append(
-                "The errors are correlated, as with compression, so the noise is taken to be "
-                f"{self._options.inflation:.1f} times what the residuals show."
-            )
+        if len(self.frames) > 1:
+            remarks.append(self.added())
         if (poor := np.flatnonzero(doubted > seen / 2)).size:
             remarks.append(f"Frames that mostly disagree: {self._numbers(poor)}.")
-        remarks.append(
-            "The posterior is conditional on the motion, blur, noise, prior and weights."
-        )
-        return remarks
+        if (blurred := np.flatnonzero(smeared > 0.49)).size:
+            remarks.append(
+                "Frames with more or less motion blur than the reference: "
+                f"{self._numbers(blurred)}. The image keeps the reference frame's."
+            )
+        if self._errors is None:
+            return [*remarks, "The intervals take the motion, blur, noise and prior as known."]
+        return [*remarks, _WHY_CODEC[self._errors.source]]
 
 
+_WHY_CODEC = {
+    "the stream": "The frames' errors follow their quantisers, as with compression.",
+    "the pixels": "The pixels show a quantiser's blocks, as with compression by JPEG.",
+    "usual": "The frames differ by more than their noise, as with compression or motion blur, or "
+    "cannot show that they do not. They are taken to be compressed at a usual quality.",
+}
 _FEWER = "Ask for fewer draws, or reconstruct a smaller box."
 _Job = tuple[list[ChannelFit], tuple[int, int]]
 

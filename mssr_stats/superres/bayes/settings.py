@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mssr_stats.arguments import check_choice
 from mssr_stats.superres.imaging.operator import ORDERS
@@ -17,8 +18,6 @@ class BlurSettings:
 
     typical: float = 0.45  # a sensor's own pixel gives 0.29, and a lens adds to it
     limits: tuple[float, float] = (0.25, 4.0)  # of the estimate
-    safe: float = 0.38  # the width that is undone in any frames, if they show as much
-    codec: float = 0.8  # the most that a codec is taken to add
     prior_weight: float = 30.0  # of `typical`, in determined values; it matters only without detail
     # Shares of edges that are clean steps, and their width's weight at each
     step_weight: tuple[tuple[float, float], tuple[float, float]] = ((0.1, 0.4), (0.0, 0.5))
@@ -28,12 +27,58 @@ class BlurSettings:
     most_edges: int = 3000  # pixels on edges whose profiles are measured
     clean_step: float = 0.006  # share of a profile's variance that a blurred step may leave over
     sharpest: float = 0.1  # the quantile of the steps' widths that is taken for the blur
-    # Smoothed residuals over white noise's: from doubt to certainty of a codec
-    blotches: tuple[float, ...] = (1.05, 1.12)
-    # Residuals over the reference frame's finest detail: likewise
-    stripped: tuple[float, ...] = (1.1, 1.25)
-    most_inflation: float = 4.0  # factor on the noise
-    flow_inflation: float = 2.0  # factor by which dense flow, bending to errors, hides them
+
+
+@dataclass(frozen=True)
+class CodecSettings:
+    """Constants of the codec model. Levels are those of 8 bits, and pixels are the frames'."""
+
+    # Which model applies
+    finest_quantiser: float = 5.0  # levels; under a finer step the residuals decide
+    block_excess: float = 0.3  # share of the other cosines that the codec's grid must turn to zero
+    test_region: int = 80  # pixels on a side of the region whose residuals are tested
+    test_rounds: int = 4  # of the fit that leaves them
+    blotches: float = 1.1  # the most that smoothed residuals may be, over white noise's
+    stripped: float = 1.2  # the most that residuals may be, over one frame's finest detail
+    # The errors
+    usual_quantiser: float = 14.0  # levels, where nothing tells it: about H.264's default quality
+    error_by_step: tuple[float, float] = (0.6, 0.67)  # a and b in: error = a step^b, in levels
+    least_noise: float = 2.0  # levels; it stands for errors of the motion and the blur
+    sensor_weight: float = 1.5  # factor on the sensor's noise, which the fixed prior underrates
+    weight_by_step: float = 0.6  # a frame's precision goes as its quantiser to minus this power
+    shared_error: float = 0.11  # share of the errors' variance that all frames have in common
+    # Agreement with the reference frame
+    agreement: float = 0.6  # smoothed difference, over the noise, at which a pixel counts half
+    agreement_window: float = 3.0  # pixels over which that difference is averaged
+    gross_difference: float = 4.0  # times its square, that halves the weight within a pixel or so
+    aliasing_shift: float = 0.05  # pixels; aliasing parts smoothed frames as such a shift would
+    light_window: float = 6.0  # pixels; a difference that is this smooth is a change of light
+    least_smear: float = 0.12  # pixels squared; a codec's own smoothing varies by less
+    smear_cost: float = 4.0  # a frame smeared by a variance v has the weight 1 / (1 + this v)
+    smeared_noise: float = 0.8  # share of the reference's own smear by which frames are smoothed
+    # The image
+    psf: float = 0.37  # pixels: the sensor's own pixel and a sharp lens
+    scene_softness: float = 0.9  # pixels of an edge's width that may be the scene's or the codec's
+    rounds: int = 4  # of solving, and of refining the edges and the motion
+    tolerance: float = 0.03  # of a solve, in posterior standard deviations
+    strength: float = 0.45  # of the edge prior
+    edge_window: float = 0.8  # half-pixels over which its structure tensor is averaged
+    slope_floor: float = 0.5  # least standard deviation of a slope a half-pixel, over the noise
+    flow_window: float = 3.0  # pixels over which a local correction to the motion is fitted
+    patch_weight: float = 1.0  # on the patch mixture's correction; 0 leaves it out
+    softness_window: float = 12.0  # pixels over which a scene is judged to be soft
+    # The logs of its finest detail over the next finest, and over the noise: from soft to sharp
+    soft_ratios: tuple[float, float] = (-0.75, -0.55)
+    soft_sizes: tuple[float, float] = (-1.4, -0.8)
+    doubted_errors: tuple[float, float] = (2.0, 4.0)  # levels: from left in soft parts to smoothed
+    widest_sharp_psf: float = 0.5  # pixels; a wider blur is what makes a scene soft, and is undone
+    colour_blur: float = 0.9  # pixels by which stored colour is softer than the image
+    colour_window: float = 2.0  # pixels over which colour is linear in brightness
+    unknown_quantiser: float = 1.15  # factor on the standard deviation where the step is assumed
+    # Slopes of the log standard deviation on the terms of `compressed.fitting`. They are fitted to
+    # real clips by `python -m benchmarks.compressed calibrate`.
+    brightness_sd: tuple[float, ...] = (0.76, 0.16, 0.26, 0.04, 0.29, 0.7, 0.12)
+    colour_sd: tuple[float, ...] = (0.3, 0.38, 0.13, 0.38, 0.14, 0.25)
 
 
 @dataclass(frozen=True)
@@ -45,7 +90,6 @@ class BayesSettings:
     noise_floor: float = 0.004  # of the scene's standard deviation; about the rounding of 8 bits
     adapted_strength: float = 1.15  # factor on a prior that was read from the mean, and so overfits
     tolerance: float = 0.05  # of the solves between rounds, in posterior standard deviations
-    least_discount: float = 0.02  # weight of a frame that differs by more than noise
     lone_frames: float = 1.25  # frames' worth of observations that residuals need to measure noise
     # The edge prior
     edge_window: float = 0.8  # fine pixels over which the structure tensor is averaged
@@ -64,6 +108,7 @@ class BayesSettings:
     flow_sd: float = 0.1  # coarse pixels, for a local correction
     flow_window: float = 2.0  # coarse pixels over which a local correction is fitted
     blur: BlurSettings = BlurSettings()
+    codec: CodecSettings = CodecSettings()
 
 
 @dataclass(frozen=True)
@@ -77,13 +122,14 @@ class BayesOptions:
     robust: bool | Literal["all"] = True
     order: str = "blur-warp"
     rounds: int | None = None
+    errors: str | None = None
+    quantiser: ArrayLike | None = None
     cautious: bool = True
     settings: BayesSettings = BayesSettings()
     # `reconstruct` fills in the rest.
     refine: str | None = None  # the motion model to refine
     seed: int = 0
     n_jobs: int = 1
-    inflation: float = 1.0  # by which the residuals understate the errors
 
     def __post_init__(self) -> None:
         if self.prior not in PRIORS:
@@ -91,6 +137,17 @@ class BayesOptions:
         check_choice("order", self.order, ORDERS)
         check_choice("robust", self.robust, (True, False, "all"))
         check_choice("cautious", self.cautious, (True, False))
+        check_choice("errors", self.errors, (None, "sensor", "codec"))
+        if self.quantiser is not None and not _are_positive(self.quantiser):
+            raise ValueError(
+                "quantiser must be a positive step in 8-bit levels, or one for each frame; got "
+                f"{self.quantiser!r}."
+            )
+        if self.errors == "codec" and not self.allows_codec:
+            raise ValueError(
+                'errors="codec" sets its own noise and prior. Leave out noise, strength, prior, '
+                'cautious and robust="all", or give quantiser.'
+            )
         for name in ("noise", "strength", "length"):
             if (value := getattr(self, name)) is not None and not 0 < value < np.inf:
                 raise ValueError(f"{name} must be positive, or None to estimate it; got {value}.")
@@ -101,6 +158,19 @@ class BayesOptions:
         if self.length is not None and self.prior == "edge":
             raise ValueError("The edge prior has no length. Leave it out, or choose another prior.")
 
+    @property
+    def allows_codec(self) -> bool:
+        """Whether nothing that was asked for belongs to the model of white noise alone."""
+        estimated = self.noise is None and self.strength is None and self.prior == "edge"
+        return estimated and self.cautious and self.robust != "all" and self.errors != "sensor"
 
-OPTIONS = tuple(BayesOptions.__annotations__)[:-4]  # those that a caller may give
+
+def _are_positive(values: ArrayLike) -> bool:
+    array = np.asarray(values)
+    return (
+        array.dtype.kind in "iuf" and array.ndim < 2 and bool(np.all((array > 0) & (array < 1e4)))
+    )
+
+
+OPTIONS = tuple(BayesOptions.__annotations__)[:-3]  # those that a caller may give
 DEFAULTS = BayesSettings()

@@ -60,6 +60,13 @@ class Appearance:
             and np.mean(self.recurrence > self.settings.recurring) < 0.5
         )
 
+    @cached_property
+    def fills_frame(self) -> bool:
+        """Whether what recurs is a whole scene, and not something in it."""
+        region = self.region()
+        spanned = region.any(axis=0).mean() * region.any(axis=1).mean()
+        return bool(min(region.shape) > self.settings.smallest_scene and spanned > 0.8)
+
     def local(self, images: np.ndarray) -> np.ndarray:
         """Sum over the channels, and average over each pixel's neighbourhood."""
         return smooth(images.sum(axis=0), self.settings.neighbourhood)
@@ -120,6 +127,7 @@ def separation(first: Appearance, second: Appearance, gap: float) -> float:
 
     Frames sorted by their clutter differ too, but no `gap` (Ashman's D) parts them. So the variance
     counts for less where there is one, and for more in a small cluster, which may be a coincidence.
+    Two scenes that fill the frame must differ widely, or they are one that things pass through.
     """
     if second.recurrence.sum() > first.recurrence.sum():
         first, second = second, first
@@ -168,7 +176,8 @@ def separation(first: Appearance, second: Appearance, gap: float) -> float:
         ]
         for look in (first, second)
     ]
-    return float(np.concatenate(ratios).max(initial=0.0))
+    level = settings.scene_quantile if first.fills_frame and second.fills_frame else 1.0
+    return float(np.quantile(np.concatenate([[0.0], *ratios]).clip(0), level))
 
 
 def _unwrapped_mean(

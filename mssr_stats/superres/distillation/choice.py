@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mssr_stats.criteria import Statistics
+from mssr_stats.criteria import Statistics, complexity
 from mssr_stats.frames.io.clip import Clip
 from mssr_stats.selection import Candidate, Selection, candidate_table
 from mssr_stats.superres.distillation.clustering import Clustering
 from mssr_stats.superres.distillation.clusters import FrameSample
 from mssr_stats.superres.distillation.search import MixtureFit, search
 from mssr_stats.superres.distillation.settings import DEFAULTS, DistillSettings
-from mssr_stats.superres.distillation.transformed import Spectra
+from mssr_stats.superres.distillation.transformed import Spectra, Templates
 
-SCORES = ("held_out", "AIC", "SBC")
+SCORES = ("held_out", "AIC", "SBC", "ICOMP_IFIM")
 MOST = 30
 
 
@@ -52,13 +52,17 @@ def select_clusters(
 
     forced = all(fit.status != "ok" for fit in fits)
     notes = [
-        f"With {len(fit.templates)} clusters, as asked, the fit is doubtful: {fit.status}."
+        f"With {len(fit.templates)} clusters, as asked, the fit is doubtful: "
+        f"{'duplicate target' if fit.status == 'ok' else fit.status}."
         for fit in fits
-        if forced
+        if all(each.doubtful for each in fits)
     ]
     table = candidate_table([_candidate(fit, forced) for fit in fits], ["n_clusters"], SCORES)
-    separations = [fit.separation if len(fit.looks) > 1 else np.nan for fit in fits]
-    table.insert(table.shape[1] - 1, "separation", separations)
+    charges = [fit.charge for fit in fits]
+    table[list(SCORES)] = table[list(SCORES)].add(charges, axis=0)
+    least = [min(fit.separations.values()) if len(fit.looks) > 1 else np.nan for fit in fits]
+    table.insert(table.shape[1] - 1, "charge", charges)
+    table.insert(table.shape[1] - 1, "separation", least)
     return _Clusterings(
         table,
         fits,
@@ -106,23 +110,34 @@ def _check_sizes(n_clusters: int | Iterable[int] | None) -> list[int]:
 def _candidate(fit: MixtureFit, forced: bool) -> Candidate:
     size, loglik = len(fit.templates), fit.assignment.loglik
     n_params = 2 * fit.templates.means.size + size - 1
-    statistics = Statistics(loglik.sum(), n_params, len(loglik))
+    statistics = Statistics(loglik.sum(), n_params, len(loglik), _complexity(fit.templates))
     status = "ok" if forced else fit.status
     return Candidate((size,), n_params, statistics, {"held_out": -2 * fit.held_out}, status)
 
 
+def _complexity(templates: Templates) -> float:
+    """Return C1 of the inverse information, which given the clusters and shifts is diagonal.
+
+    From n frames, a pixel's mean has the variance v / n, and its variance 2 v^2 / n.
+    """
+    counts, total = templates.counts.astype(float), templates.counts.sum()
+    of_means = templates.variances / counts[:, None, None, None]
+    of_weights = (counts / total * (1 - counts / total) / total)[1:]
+    parts = [of_means.ravel(), (2 * templates.variances * of_means).ravel(), of_weights]
+    diagonal = np.concatenate(parts)
+    return float(complexity(diagonal.size, diagonal.sum(), np.log(diagonal).sum()))
+
+
 def _description(sample: FrameSample) -> list[str]:
-    (height, width), steps, settings = (
-        sample.detail.shape,
-        sample.detail.steps,
-        sample.detail.settings,
-    )
+    detail = sample.detail
+    (height, width), steps, settings = detail.shape, detail.steps, detail.settings
     return [
         f"The mixtures were fitted to the detail of {len(sample.frames):,} distinct frames out of "
         f"{len(sample.clip):,}, at {width} x {height} pixels, over all "
         f"{height * width * steps**2:,} shifts in steps of {1 / steps:.2g} pixel.",
         "held_out is minus twice the log-likelihood of each frame under templates made without it "
         f"({settings.folds} folds).",
-        "A candidate cannot win if two of its clusters show the same target (separation under "
-        f"{settings.distinct:g}), or if one has fewer than {settings.fewest_members} frames.",
+        "Every score includes the charge for clusters that may show the same target, which grows "
+        "as their separation falls to about 1. A candidate cannot win if a cluster has fewer than "
+        f"{settings.fewest_members} frames.",
     ]

@@ -116,6 +116,7 @@ def _describe(
         box,
         certainty,
         look.faint,
+        look.fills_frame,
         sample,
     )
 

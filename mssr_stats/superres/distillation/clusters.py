@@ -60,6 +60,7 @@ class Cluster:
         region, box: The target's pixels and a box round them; `box` is None if nothing recurs.
         certainty: The size of the target's detail over its standard error.
         faint: Whether clutter, aligned by chance, could recur as well as this does.
+        is_scene: Whether what recurs fills the frame.
     """
 
     frames: np.ndarray = field(repr=False)
@@ -71,6 +72,7 @@ class Cluster:
     box: Box | None
     certainty: float
     faint: bool
+    is_scene: bool
     _sample: FrameSample = field(repr=False)
 
     @property

@@ -77,9 +77,14 @@ class CrossValidation:
     """A placement, and what each frame makes of the templates of the other folds."""
 
     placement: HardAssignment
-    loglik: float
+    frame_loglik: np.ndarray
     log_density: np.ndarray  # (n_frames, n_clusters); NaN where a cluster had no other frames
     preferred: HardAssignment
+
+    @property
+    def loglik(self) -> float:
+        """The held-out log-likelihood of all the frames."""
+        return float(self.frame_loglik.sum())
 
     def gap(self, first: int, second: int) -> float:
         """Return Ashman's D between two clusters, along their frames' held-out log density ratio.
@@ -113,9 +118,7 @@ def cross_validate(spectra: Spectra, placement: HardAssignment) -> CrossValidati
             loglik[test] = np.logaddexp(loglik[test], np.log1p(-settings.stray) + assignment.loglik)
             log_density[np.ix_(test, present)] = assignment.log_density
             chosen[test], shifts[test] = present[assignment.labels], assignment.own_shifts
-    return CrossValidation(
-        placement, float(loglik.sum()), log_density, HardAssignment(chosen, shifts)
-    )
+    return CrossValidation(placement, loglik, log_density, HardAssignment(chosen, shifts))
 
 
 def clutter_log_density(spectra: Spectra) -> np.ndarray:

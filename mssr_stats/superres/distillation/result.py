@@ -32,6 +32,7 @@ def distill(
     psf: float | None = None,
     variances: str = "residual",
     prior: str = "edge",
+    errors: str | None = None,
     criterion: str = "held_out",
     random_state: int = 0,
     n_jobs: int = -1,
@@ -56,7 +57,10 @@ def distill(
             at that place, ``"contextual"`` by the cluster's variance as in the paper, or
             ``"single"`` for one noise level.
         prior: As in `reconstruct`. The paper's is ``"squared_exponential"``.
-        criterion: ``"held_out"``, ``"AIC"`` or ``"SBC"``: what chooses the number of clusters.
+        errors: ``"codec"`` shows each target as its reference frame does, and ``"sensor"`` shows
+            what all its frames share. None chooses.
+        criterion: ``"held_out"``, ``"AIC"``, ``"SBC"`` or ``"ICOMP_IFIM"``: what chooses the
+            number of clusters. Each includes a charge for clusters that show the same target.
         settings: The method's constants.
 
     Examples:
@@ -66,9 +70,10 @@ def distill(
         ([12, 12], [(32, 32), (32, 32)])
     """
     clip = open_clip(frames, min_frames=2, **options)
-    check_arguments(clip, scale, "bayes", psf, {"prior": prior})
+    check_arguments(clip, scale, "bayes", psf, {"prior": prior, "errors": errors})
     criterion = criterion_name(criterion, SCORES)
     check_choice("variances", variances, VARIANCES)
+    quantisers = clip.quantisers()
     if clip.nbytes <= HELD_BYTES:
         clip = clip.holding(clip.read())
 
@@ -76,7 +81,7 @@ def distill(
         clip, n_clusters, criterion, random_state, n_jobs, progress, settings
     )
     shown = [cluster for cluster in selection.best().clusters if cluster.box]
-    shared = {"scale": scale, "psf": psf, "prior": prior}
+    shared = {"scale": scale, "psf": psf, "prior": prior, "errors": errors, "quantiser": quantisers}
     targets = job_map(
         partial(
             sharpen, clip, variances, shared | {"random_state": random_state, "n_jobs": n_jobs}
@@ -87,7 +92,7 @@ def distill(
     )
     call = (
         f"ms.superres.distill(frames, scale={scale}, n_clusters={n_clusters!r}, psf={psf}, "
-        f"variances={variances!r}, prior={prior!r}, criterion={criterion!r}, "
+        f"variances={variances!r}, prior={prior!r}, errors={errors!r}, criterion={criterion!r}, "
         f"random_state={random_state})"
     )
     return Distillation(clip, selection, targets, variances, call)
@@ -216,12 +221,17 @@ class Distillation(Result):
                 f"their noise: {', '.join(still)}. For objects that pass a fixed camera, "
                 "use enhance."
             )
-        areas = [(x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in (t.box for t in self.targets)]
-        if sum(area > 0.9 * height * width for area in areas) > 1 and min(height, width) > 32:
+        if count == 1 and self.clusters[0].is_scene:
             notes.append(
-                "Several targets fill the whole frame. If they are one scene with things passing "
-                "through it, use enhance."
+                "No target recurs apart from the scene itself, which fills the frame and is given "
+                "as target 0. For objects that pass through it, use enhance."
             )
+        notes += [
+            f"Target {label}: {target.posterior.added()}"
+            if len(target.posterior.frames) > 1
+            else f"Target {label} comes from its reference frame alone."
+            for label, target in enumerate(self.targets)
+        ]
         if len(self.clusters) == (most := self.clusters[0].settings.most_clusters):
             notes.append(
                 f"There may be more than {most} targets. Give a wider range as n_clusters."

@@ -30,28 +30,56 @@ from mssr_stats.superres.distillation.transformed import (
 
 @dataclass(frozen=True)
 class MixtureFit:
-    """One fitted mixture, with its held-out log-likelihood and its two most alike clusters."""
+    """One fitted mixture, with what its score is made of.
+
+    Attributes:
+        looks: The appearance of each cluster that won frames.
+        held_out: The log-likelihood of the frames, each under templates made without it.
+        gains: Each cluster's part of that, beyond what its frames have as mere clutter.
+        separations: How far each cluster's target is from the nearest of a larger cluster.
+    """
 
     templates: Templates
     assignment: Assignment
-    looks: dict[int, Appearance]  # of the clusters that won frames
+    looks: dict[int, Appearance]
     held_out: float
-    separation: float
-    closest: tuple[int, ...]
+    gains: dict[int, float]
+    separations: dict[int, float]
     settings: DistillSettings
 
     @property
     def status(self) -> str:
         """Why this fit cannot win, or "ok"."""
         sizes = np.bincount(self.assignment.labels, minlength=len(self.templates))
-        if len(sizes) > 1 and sizes.min() < self.settings.fewest_members:
-            return "too few frames"
-        return "duplicate target" if self.separation < self.settings.distinct else "ok"
+        few = len(sizes) > 1 and sizes.min() < self.settings.fewest_members
+        return "too few frames" if few else "ok"
+
+    @property
+    def duplicates(self) -> dict[int, float]:
+        """Each cluster's probability of showing a larger one's target again."""
+        unit = self.settings.duplicate_separation
+        return {k: float(np.exp(-((far / unit) ** 4))) for k, far in self.separations.items()}
+
+    @property
+    def charge(self) -> float:
+        """The deviance that the fit is expected to owe to duplicates.
+
+        Frames of one target can always be sorted further, by clutter or by aliasing, and that does
+        predict new frames better. So a duplicate earns nothing: it gives back all that it gained,
+        and pays for its parameters as AIC does.
+        """
+        n_params = 2 * self.templates.means[0].size
+        return 2 * sum(p * (max(self.gains[k], 0) + n_params) for k, p in self.duplicates.items())
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether some cluster is too small, or more likely a duplicate than not."""
+        return self.status != "ok" or max(self.duplicates.values()) > 0.5
 
     @property
     def rank(self) -> tuple[bool, float]:
-        """Larger is better: a sound fit beats any other."""
-        return self.status == "ok", self.held_out
+        """Larger is better."""
+        return self.status == "ok", 2 * self.held_out - self.charge
 
 
 def search(
@@ -86,7 +114,7 @@ def search(
         tried.sort(
             key=lambda trial: (trial.placement.smallest < settings.fewest_members, -trial.loglik)
         )
-        smaller = [fits[size] for size in range(1, n_clusters) if fits[size].status == "ok"]
+        smaller = [fits[size] for size in range(1, n_clusters) if not fits[size].doubtful]
         finish = partial(_finish, spectra, levels, smaller[-1] if smaller else None)
         for found in thread_map(finish, tried[: effort * settings.finished_starts], n_jobs):
             if len(found.templates) == n_clusters:
@@ -104,11 +132,14 @@ def search(
             )
         consider(n_clusters, starts)
         best = max(fits, key=lambda count: fits[count].rank)
-        if n_clusters not in fits or n_clusters >= min(max(least, best + settings.patience), most):
+        # One scene that fills the frame leaves no room for targets that a further start might find.
+        filled = all(look.fills_frame for look in fits[best].looks.values())
+        patience = 1 if filled else settings.patience
+        if n_clusters not in fits or n_clusters >= min(max(least, best + patience), most):
             break
         kept = Proposal.each(e_step(spectra, predictive(fits[n_clusters].templates, settings))[0])
     for n_clusters in range(max(fits), 1, -1):
-        if effort > 1 or fits[n_clusters].status != "ok":
+        if effort > 1 or (fits[n_clusters].doubtful and not filled):
             consider(n_clusters - 1, [_reduced(fits[n_clusters])])
     return fits
 
@@ -138,13 +169,17 @@ def _finish(
             levels[rows], spectra.frames[rows], placement.shifts[rows], settings
         )
     trial = cross_validate(spectra, placement)
-    pairs = [
-        (separation(looks[a], looks[b], trial.gap(a, b)), (a, b)) for a, b in combinations(looks, 2)
-    ]
-    least, closest = min(pairs, default=(np.inf, ()))
-    if smaller is not None and least >= settings.distinct:
-        least = min(least, _novelty(spectra, levels, HardAssignment.of(smaller.assignment), trial))
-    return MixtureFit(templates, assignment, looks, trial.loglik, least, closest, settings)
+    gains = trial.frame_loglik - clutter_log_density(spectra)
+    ranked = sorted(looks, key=lambda cluster: -looks[cluster].count)
+    separations = dict.fromkeys(ranked, np.inf)
+    for larger, own in combinations(ranked, 2):
+        apart = separation(looks[larger], looks[own], trial.gap(larger, own))
+        separations[own] = min(separations[own], apart)
+    if smaller is not None and min(separations.values()) > settings.duplicate_separation:
+        new = _novelty(spectra, levels, HardAssignment.of(smaller.assignment), trial)
+        separations[ranked[-1]] = min(separations[ranked[-1]], new)
+    by_cluster = {cluster: float(gains[placement.labels == cluster].sum()) for cluster in looks}
+    return MixtureFit(templates, assignment, looks, trial.loglik, by_cluster, separations, settings)
 
 
 def _novelty(
@@ -196,8 +231,8 @@ def _new_proposals(
 
 
 def _reduced(found: MixtureFit) -> HardAssignment:
-    """Drop the smallest cluster, or the smaller of two that show the same target."""
-    clusters = Proposal.each(found.assignment)
-    among = found.closest if found.status == "duplicate target" else range(len(clusters))
-    del clusters[min(among, key=lambda cluster: found.templates.counts[cluster])]
+    """Drop the likeliest duplicate, or else the smallest cluster."""
+    clusters, duplicates = Proposal.each(found.assignment), found.duplicates
+    likeliest = max(duplicates, key=duplicates.__getitem__)
+    del clusters[likeliest if duplicates[likeliest] > 0.5 else found.templates.counts.argmin()]
     return Proposal.share_out(clusters)

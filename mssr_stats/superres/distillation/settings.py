@@ -36,7 +36,9 @@ class DistillSettings:
     warm_up: int = 6  # rounds that place each frame by templates made without it
     settled: float = 0.02  # share of the frames that may still change cluster when those end
     patience: int = 2  # numbers of clusters tried beyond the best
-    distinct: float = 1.0  # the least separation of two different targets
+    duplicate_separation: float = 0.9  # at s times this, a duplicate has probability exp(-s^4)
+    smallest_scene: int = 32  # working pixels on a side; a smaller frame is a close-up of a target
+    scene_quantile: float = 0.75  # of the local separations, that stands for two whole scenes'
     # A cluster's target. Recurrence is the share of the local detail that its frames share.
     neighbourhood: float = 1.2  # pixels over which detail is measured
     recurring: float = 0.5  # the recurrence that a target's pixels need
@@ -59,6 +61,8 @@ class DistillSettings:
     stray_gap: float = 0.2  # a stray frame's correlation is this far below the typical one, or more
     # Reconstruction
     most_frames: int = 100  # for one target
+    compressed_frames: int = 13  # for a target in compressed frames: those most like its reference
+    least_agreement: float = 0.3  # share of such a target that a frame must show as the reference
     fewest_frames: int = 12  # however large the target
     most_values: int = 2_000_000  # coarse pixels of all those frames together
     surround: int = 4  # pixels read round the box, whose light reaches it through the blur

@@ -1,6 +1,6 @@
 """Super-resolve one cluster's target, trusting each pixel according to its variance."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,16 +9,19 @@ import numpy as np
 from scipy import ndimage
 
 from mssr_stats.frames.align.motion import Motion, shift_matrix
-from mssr_stats.frames.align.registration import register
+from mssr_stats.frames.align.pyramids import smooth
+from mssr_stats.frames.align.registration import Registration, register
 from mssr_stats.frames.io.clip import Clip
+from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import require_memory
-from mssr_stats.superres.bayes.posterior import Posterior
+from mssr_stats.superres.bayes.posterior import DISAGREEING, Posterior
+from mssr_stats.superres.bayes.settings import DEFAULTS
 from mssr_stats.superres.distillation.clusters import Cluster, window
 from mssr_stats.superres.distillation.clutter import residual_noise
 from mssr_stats.superres.imaging.operator import bicubic
 from mssr_stats.superres.imaging.tiles import relative
-from mssr_stats.superres.reconstruction import reconstruct
+from mssr_stats.superres.reconstruction import error_model, reconstruct
 
 VARIANCES = ("residual", "contextual", "single")
 BYTES = 200  # for each value, while the variances are renewed
@@ -30,7 +33,7 @@ class Target:
 
     Attributes:
         image: The posterior mean of `box`, `scale` times as large.
-        sd: Each pixel's standard deviation, computed when first asked for: the posterior's, with.
+        sd: Each pixel's standard deviation, computed when first asked for: the posterior's, with
             the error of averaging away the clutter that was taken off the frames.
         box: (x0, y0, x1, y1) in the reference frame, ends excluded.
         frames: The positions in the input of the frames that were used, rising.
@@ -71,9 +74,9 @@ class Target:
 def sharpen(clip: Clip, variances: str, options: dict[str, Any], cluster: Cluster) -> Target:
     """Reconstruct a cluster's box, as its reference frame shows it, from its frames.
 
-    `options` are the caller's `scale`, `psf`, `prior`, `random_state` and `n_jobs`.
+    `options` are the caller's `scale`, `psf`, `prior`, `errors`, `random_state` and `n_jobs`, and
+    the `quantiser` of each frame of the clip, or None.
     """
-    scale, psf, n_jobs = options["scale"], options["psf"], options["n_jobs"]
     settings, rim = cluster.settings, cluster.settings.surround
     box = cluster.box or (0, 0, clip.shape[2], clip.shape[1])
     around = (box[0] - rim, box[1] - rim, box[2] + rim, box[3] + rim)
@@ -82,89 +85,143 @@ def sharpen(clip: Clip, variances: str, options: dict[str, Any], cluster: Cluste
     rows = cluster.usable_rows(
         int(np.clip(affordable, settings.fewest_frames, settings.most_frames))
     )
-    width, height = box[2] - box[0], box[3] - box[1]
+    width, height, scale = box[2] - box[0], box[3] - box[1], options["scale"]
     require_memory(
         width * height * (len(rows) * BYTES + 80 * scale**2) * (3 if clip.shape[3:] else 1),
         f"Distilling a target of {width} x {height} pixels at scale {scale}",
         "Choose a region (roi) or a lower scale.",
     )
-    frames, seen = _cut_out(clip, cluster, rows, around)
-    region, contextual = (
-        window(image, around, np.zeros(2), None)[0] for image in (cluster.region, cluster.variance)
-    )
+    views = _Views.of(clip, cluster, rows, around, options["quantiser"])
+    options = options | {"box": inner, "progress": False, "quantiser": None}
+    free = (variances, options["prior"], options["errors"]) == ("residual", "edge", None)
+    like = views.most_alike(settings.compressed_frames)
+    if options["errors"] == "codec" or (free and like.are_compressed(options)):
+        views, posterior = like, like.anchored(options)
+        shown = (posterior.weights[:, views.core] > DISAGREEING).mean(axis=1)
+        used = [t for t in posterior.frames if shown[t] >= settings.least_agreement]
+        spread, removed = np.ones(views.core.shape), np.zeros(views.frames[:1].shape)
+    else:
+        contextual = window(cluster.variance, around, np.zeros(2), None)[0]
+        posterior, spread, removed = _without_clutter(views, contextual, variances, options)
+        used = posterior.frames
+
+    part = box_slices(inner)
+    numbers = sorted(cluster.frames[views.rows][used].tolist())
+    noise = posterior.noise * np.sqrt(spread[part])
+    unresolved = np.sqrt(np.mean(removed**2, axis=0)[part] / len(used))
+    before = views.frames[0][part]
+    return Target(box, numbers, cluster.reference, before, noise, cluster, posterior, unresolved)
+
+
+@dataclass(frozen=True)
+class _Views:
+    """A box round a target in some of its cluster's frames, the reference first.
+
+    Attributes:
+        rows: The frames' places in the cluster.
+        frames: Their boxes, aligned to the nearest pixel.
+        seen: The pixels of those that were in view.
+        core: The target's own pixels, away from its edge.
+    """
+
+    cluster: Cluster
+    rows: np.ndarray
+    frames: np.ndarray
+    seen: np.ndarray
+    core: np.ndarray
+    quantisers: np.ndarray | None  # of the whole clip
+
+    @classmethod
+    def of(
+        cls, clip: Clip, cluster: Cluster, rows: np.ndarray, box: Box, quantisers: np.ndarray | None
+    ) -> "_Views":
+        size = (len(rows), box[3] - box[1], box[2] - box[0])
+        frames, seen = np.empty(size + clip.shape[3:], clip.dtype), np.empty(size, bool)
+        rising = np.argsort(rows)  # a video is read forwards
+        for place, frame in zip(rising, clip[cluster.frames[rows[rising]]], strict=True):
+            frames[place], seen[place] = window(
+                frame, box, cluster.shifts[rows[place]], clip.ignore
+            )
+        region = window(cluster.region, box, np.zeros(2), None)[0] & seen[0]
+        core = ndimage.binary_erosion(region, iterations=2)
+        return cls(cluster, rows, frames, seen, core if core.any() else seen[0], quantisers)
+
+    @property
+    def large(self) -> bool:
+        """Whether the target has pixels enough to show more than a shift."""
+        return bool(self.core.sum() >= self.cluster.settings.turning**2)
+
+    @property
+    def quantiser(self) -> np.ndarray | None:
+        return None if self.quantisers is None else self.quantisers[self.cluster.frames[self.rows]]
+
+    def most_alike(self, count: int) -> "_Views":
+        """Keep the frames whose target differs least from the reference's."""
+        soft = np.array([smooth(to_grey(frame), 1.5)[self.core] for frame in self.frames])
+        kept = np.argsort((soft - soft[0]).var(axis=1), kind="stable")[:count]
+        return replace(self, rows=self.rows[kept], frames=self.frames[kept], seen=self.seen[kept])
+
+    def motion(self, model: str, n_jobs: int) -> Registration:
+        """Return the mixture's sub-pixel shifts, or for a large target a registration."""
+        shifts = self.cluster.shifts[self.rows]
+        matrices = np.array([shift_matrix(*(np.rint(shift) - shift)) for shift in shifts])
+        if not self.large:
+            return Registration(matrices, "translation")
+        masks = np.concatenate([self.core[None], self.seen[1:]])
+        return register(self.frames, model, mask=masks, initial=matrices, n_jobs=n_jobs)
+
+    def are_compressed(self, options: dict[str, Any]) -> bool:
+        """Say whether the target itself differs between frames by more than a sensor's noise.
+
+        A small target is all edge, where clutter would pass for that, so only a stream can tell.
+        """
+        if (steps := self.quantiser) is not None and np.median(
+            steps
+        ) >= DEFAULTS.codec.finest_quantiser:
+            return True
+        if not self.large:
+            return False
+        motion, masks = self.motion("affine", options["n_jobs"]), self.seen & self.core
+        return error_model(self.frames, motion, masks, options["psf"], {}) == "codec"
+
+    def anchored(self, options: dict[str, Any]) -> Posterior:
+        """Reconstruct the reference's view, from the others only where they show the same thing."""
+        motion = self.motion("flow", options["n_jobs"])
+        own = {"motion": motion, "mask": self.seen, "errors": "codec", "quantiser": self.quantiser}
+        options = options | own
+        return reconstruct(self.frames, refine=True, **options)
+
+
+def _without_clutter(
+    views: _Views, contextual: np.ndarray, variances: str, options: dict[str, Any]
+) -> tuple[Posterior, np.ndarray, np.ndarray]:
+    """Reconstruct what all the frames share, trusting each pixel according to its variance.
+
+    Also return the reference's relative variances, and the clutter that was taken off the frames.
+    """
+    cluster, frames, psf = views.cluster, views.frames, options["psf"]
+    settings, robust = cluster.settings, False if variances == "single" else "all"
+    options = options | {"errors": "sensor"}
     fit: Any = partial(
         reconstruct,
         **options,
-        mask=seen,
-        box=inner,
+        mask=views.seen,
         refine=cluster.moves,
-        robust=False if variances == "single" else "all",
-        cautious=False,
-        progress=False,
+        robust=robust,
     )
-
-    spread, removed = np.ones(seen.shape), np.zeros(frames.shape)
+    spread, removed = np.ones(views.seen.shape), np.zeros(frames.shape)
     if variances == "contextual":
         spread *= contextual + (0.01 * contextual.mean() or 1.0)
-    if cluster.moves:
-        motion = _motion(frames, seen, region, cluster.shifts[rows], settings.turning, n_jobs)
-    else:  # the fit would explain every change in the scene by tiny shifts of a wild image
-        motion = Motion(np.tile(np.eye(3), (len(rows), 1, 1)), "translation")
-    posterior = fit(
-        frames,
-        psf=settings.first_psf if psf is None else psf,
-        motion=motion,
-        variances=spread,
-        rounds=settings.rounds[0],
-    )
+    # Were a still target's motion free, tiny shifts of a wild image would explain every change.
+    still = Motion(np.tile(np.eye(3), (len(frames), 1, 1)), "translation")
+    motion = views.motion("affine", options["n_jobs"]) if cluster.moves else still
+    blur = settings.first_psf if psf is None else psf
+    posterior = fit(frames, psf=blur, motion=motion, variances=spread, rounds=settings.rounds[0])
     for refit, rounds in enumerate(settings.rounds[1:]):
+        motion = posterior.motion
         if variances == "residual":
-            spread, removed = residual_noise(
-                posterior.residuals, removed, posterior.motion, settings
-            )
+            spread, removed = residual_noise(posterior.residuals, removed, motion, settings)
         blur = psf if refit == 1 else posterior.psf  # None is estimated once the noise is known
-        posterior = fit(
-            frames - removed,
-            psf=blur,
-            motion=posterior.motion,
-            variances=spread,
-            initial=posterior.image,
-            rounds=rounds,
-        )
-
-    part = box_slices(inner)
-    used = sorted(cluster.frames[rows][posterior.frames].tolist())
-    noise = posterior.noise * np.sqrt(spread[0][part])
-    unresolved = np.sqrt(np.mean(removed**2, axis=0)[part] / len(used))
-    return Target(
-        box, used, cluster.reference, frames[0][part], noise, cluster, posterior, unresolved
-    )
-
-
-def _cut_out(
-    clip: Clip, cluster: Cluster, rows: np.ndarray, box: Box
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the box of some frames, aligned to the nearest pixel, and where it was in view."""
-    size = (len(rows), box[3] - box[1], box[2] - box[0])
-    frames, seen = np.empty(size + clip.shape[3:], clip.dtype), np.empty(size, bool)
-    rising = np.argsort(rows)  # a video is read forwards
-    for place, frame in zip(rising, clip[cluster.frames[rows[rising]]], strict=True):
-        frames[place], seen[place] = window(frame, box, cluster.shifts[rows[place]], clip.ignore)
-    return frames, seen
-
-
-def _motion(
-    frames: np.ndarray,
-    seen: np.ndarray,
-    region: np.ndarray,
-    shifts: np.ndarray,
-    turning: int,
-    n_jobs: int,
-) -> Motion:
-    """Return the mixture's sub-pixel shifts, or for a large target an affine registration."""
-    matrices = np.array([shift_matrix(*(np.rint(shift) - shift)) for shift in shifts])
-    core = ndimage.binary_erosion(region, iterations=2) & seen[0]
-    if core.sum() < turning**2:
-        return Motion(matrices, "translation")
-    masks = np.concatenate([core[None], seen[1:]])
-    return register(frames, "affine", mask=masks, initial=matrices, n_jobs=n_jobs)
+        known = {"motion": motion, "variances": spread, "initial": posterior.image}
+        posterior = fit(frames - removed, psf=blur, rounds=rounds, **known)
+    return posterior, spread[0], removed

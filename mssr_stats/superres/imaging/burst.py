@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from mssr_stats.frames.align import motion as models
@@ -16,6 +17,10 @@ from mssr_stats.superres.imaging.tiles import Tile, overlap, relative
 _BEYOND = 8  # coarse pixels around the box within which observations are used
 # Brightness and two colour differences. The rows are orthonormal, so white noise stays white.
 OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+# The channels that codecs store (BT.601), scaled so that grey has the same brightness as above.
+_CODED = np.sqrt(3) * np.array(
+    [[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]]
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,10 @@ class Standardisation:
         """The noise in each input channel that a standardised noise of 1 stands for."""
         return self.spread * float(np.sqrt(len(self.basis) / len(self.centre)))
 
+    def as_coded(self) -> "Standardisation":
+        """Return the map to a codec's luma and chroma, whose errors are independent."""
+        return replace(self, basis=_CODED) if len(self.basis) == 3 else self
+
     def standardise(self, values: np.ndarray) -> np.ndarray:
         """Convert (..., input channels) to float32 of shape (channels, ...)."""
         channels = np.tensordot(self.basis / self.spread, values - self.centre, (1, -1))
@@ -47,15 +56,15 @@ class Standardisation:
 
     def restore(self, channels: np.ndarray, centred: bool = False) -> np.ndarray:
         """Convert (channels, ...) to the input's units: (...) for grey, (..., 3) for colour."""
-        values = np.tensordot(channels, self.basis * self.spread, (0, 0))
+        values = np.tensordot(channels, np.linalg.pinv(self.basis) * self.spread, (0, 1))
         if not centred:
             values += self.centre
         return values[..., 0] if len(self.centre) == 1 else values
 
     def restore_sd(self, channels: np.ndarray) -> np.ndarray:
         """Convert the standard deviations of independent channels."""
-        squared = replace(self, basis=self.basis**2, spread=1.0)
-        return self.spread * np.sqrt(squared.restore(channels**2, centred=True))
+        variances = np.tensordot(channels**2, np.linalg.pinv(self.basis) ** 2, (0, 1))
+        return self.spread * np.sqrt(variances[..., 0] if len(self.centre) == 1 else variances)
 
 
 @dataclass(frozen=True)
@@ -127,6 +136,18 @@ class Burst:
             for channel in values
         ]
         return TileData(tile, channels, frames, windows)
+
+    def most_detailed(self, side: int) -> Box:
+        """Return the square of the box in which the reference frame has most fine detail."""
+        x0, y0, x1, y1 = self.box
+        width, height = min(side, x1 - x0), min(side, y1 - y0)
+        grey = self.units.standardise(self.frames[self.reference][box_slices(self.box)])[0]
+        usable = cv2.erode(self.usable(self.reference, self.box).view(np.uint8), np.ones((3, 3)))
+        totals = cv2.integral(np.where(usable, np.abs(cv2.Laplacian(grey, -1)), 0).astype(float))
+        across = totals[:, width:] - totals[:, :-width]
+        sums = across[height:] - across[:-height]
+        y, x = np.unravel_index(sums.argmax(), sums.shape)
+        return x0 + int(x), y0 + int(y), x0 + int(x) + width, y0 + int(y) + height
 
     def _drop_repeats(self, grid: Box) -> None:
         """Find the repeated pixels among all that can see a box, and drop frames with no other."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from mssr_stats.frames.align import spline
 from mssr_stats.frames.align.pyramids import smooth
-from mssr_stats.superres.imaging.operator import ImagingOperator, bicubic, to_fine
+from mssr_stats.superres.imaging.operator import ImagingOperator, bicubic, to_coarse, to_fine
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,29 @@ class Observations:
         """Return the map from an image to `values`."""
         return ImagingOperator(self.positions, self.shape, self.scale, self.psf, order)
 
+    def between_pixels(self) -> np.ndarray:
+        """Return 0 for a value on one of the reference frame's pixels, rising to 1 between them."""
+        return np.square(np.sin(np.float32(np.pi) * self.positions)).max(axis=-1)
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """Sum a number for each observation over the frames, at the image's coarse pixels."""
+        return spline.fold(spline.spread(values.astype(np.float32), self.positions, self.shape))
+
     def enlarged(self) -> np.ndarray:
         """Return the reference frame on the fine grid, bicubic, with its gaps filled."""
+        return bicubic(self._reference_frame(), self.scale)
+
+    def interpolated(self) -> np.ndarray:
+        """Return the same by cubic splines, which follow a smooth scene far more closely."""
+        centres = to_coarse(spline.pixel_grid(self.fine_shape), self.scale)
+        return spline.resample(self._reference_frame(), centres)
+
+    def _reference_frame(self) -> np.ndarray:
         mean, seen = self._binned(np.s_[self.reference])
         if not seen.all():
             others, seen_by_any = self._binned(np.s_[:])
             mean = _filled(np.where(seen, mean, others), seen_by_any)
-        return bicubic(mean, self.scale)
+        return mean
 
     def unseen(self) -> np.ndarray:
         """Return, on the fine grid, 1 far from any observation, falling to 0 beside one."""

@@ -36,14 +36,17 @@ class Composite:
 
     `weights` holds each layer's share of the pixels of its box; the rest is the background's. The
     first layers are those of `tracks`, and the others come from the reference frame alone.
-    `correction` is what holding the result against the frame changed.
+    `correction` is what holding the result against the frame changed. If the frame was
+    reconstructed in one piece, that is `base`, and `alone` marks what no other frame supports.
     """
 
     image: np.ndarray
     correction: np.ndarray
+    base: Layer | None
     tracks: list[Track]
     layers: list[Layer]
     weights: list[np.ndarray]
+    alone: np.ndarray | None = None
 
 
 def compose(
@@ -86,7 +89,7 @@ def compose(
     images = [layer.reconstruction.image for layer in layers]
     mixed = blend(background, layers, images, weights, recipe.scale)
     image = reconcile(mixed, excerpt.frame.astype(np.float32), recipe.psf or 0.0, settings)
-    return Composite(image, image - mixed, tracks, layers, weights)
+    return Composite(image, image - mixed, None, tracks, layers, weights)
 
 
 def blend(

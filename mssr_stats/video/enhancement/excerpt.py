@@ -25,6 +25,7 @@ class Excerpt:
     Attributes:
         first: The position of its first frame in the clip.
         camera: (T, 3, 3) array. The background's motion, from each frame to the reference.
+        quantisers: Each frame's quantiser step, if it is known.
     """
 
     frames: list[np.ndarray]
@@ -34,9 +35,16 @@ class Excerpt:
     first: int
     ignore: np.ndarray | None
     settings: EnhanceSettings
+    quantisers: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def nearest(self, reach: int) -> list[int]:
+        """Return the frames within `reach` of the reference."""
+        return list(
+            range(max(self.reference - reach, 0), min(self.reference + reach + 1, len(self)))
+        )
 
     @property
     def frame(self) -> np.ndarray:

@@ -5,10 +5,12 @@ from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mssr_stats.frames.align.motion import corners, shift_matrix, transform
 from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.frames.align.registration import Registration, register
+from mssr_stats.frames.io.clip import Clip
 from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.superres.classical.methods import METHODS
@@ -32,11 +34,25 @@ class LayerOptions:
     n_jobs: int
     settings: EnhanceSettings
     options: dict[str, Any] = field(default_factory=dict)
+    quantiser: ArrayLike | None = None  # as the caller gave it
+    errors: str = "sensor"
+
+    @property
+    def in_one_piece(self) -> bool:
+        """Whether a frame is reconstructed whole, as compressed video is, and not in layers."""
+        return self.errors == "codec" and self.method == "bayes"
+
+    def quantisers(self, clip: Clip, first: int, count: int) -> np.ndarray | None:
+        """Return the quantisers of `count` frames of a clip: the caller's, or else the stream's."""
+        part = np.s_[first : first + count]
+        if self.quantiser is None:
+            return clip[part].quantisers()
+        return np.broadcast_to(self.quantiser, len(clip))[part]
 
     def run(self, frames: np.ndarray, motion: Registration, **arguments: Any) -> Reconstruction:
         """Reconstruct with this recipe. Motion is refined where the method can do that."""
         if self.method == "bayes":
-            arguments["refine"] = len(frames) > 1
+            arguments |= {"refine": len(frames) > 1, "errors": self.errors}
         else:
             arguments = {name: arguments[name] for name in ("mask", "box") if name in arguments}
         return reconstruct(
@@ -61,28 +77,29 @@ class Layer:
     frames: list[int]
 
 
+def free_pixels(excerpt: Excerpt, chosen: list[int]) -> np.ndarray:
+    """Return, for some frames, the pixels that show the background."""
+    free = np.stack([~grown(excerpt.masks[t], excerpt.settings.blur_reach) for t in chosen])
+    if excerpt.ignore is not None:
+        free &= ~excerpt.ignore
+    if free[own := chosen.index(excerpt.reference)].mean() < 0.02:  # objects fill the view
+        free[own] = True
+    return free
+
+
 def background_layer(
     excerpt: Excerpt, recipe: LayerOptions, chosen: list[int], **extra: Any
 ) -> Layer:
     """Reconstruct the background alone. Behind the objects it comes from the other frames."""
-    free = np.stack([~grown(excerpt.masks[t], recipe.settings.blur_reach) for t in chosen])
-    if excerpt.ignore is not None:
-        free &= ~excerpt.ignore
-    reference = chosen.index(excerpt.reference)
-    if free[reference].mean() < 0.02:  # objects fill the view
-        free[reference] = True
+    free, reference = free_pixels(excerpt, chosen), chosen.index(excerpt.reference)
     frames = np.stack([excerpt.frames[t] for t in chosen])
     initial = excerpt.camera[chosen]
     motion = register(frames, "affine", reference, free, initial=initial, n_jobs=recipe.n_jobs)
     if recipe.psf is None and METHODS.get(recipe.method, True):
-        width = _safe_blur(frames, motion, free, recipe)
-        if (
-            width < recipe.settings.least_blur
-        ):  # a soft background can also pass for one with no blur
-            width = min(
-                _object_blur(excerpt, recipe) or width,
-                recipe.settings.blur_caution * recipe.settings.camera_blur,
-            )
+        width, settings = _safe_blur(frames, motion, free, recipe), recipe.settings
+        if width < settings.least_blur:  # a soft background can also pass for one with no blur
+            own = _object_blur(excerpt, recipe) or width
+            width = min(own, settings.blur_caution * settings.camera_blur)
         recipe = replace(recipe, psf=fit_for_objects(width, excerpt, recipe))
     result = recipe.run(frames, motion, mask=free, **extra)
     return Layer(result.box, result, [chosen[t] for t in result.frames])
@@ -135,22 +152,16 @@ def _safe_blur(
     """Return the width of the blur that can be undone in every frame and object.
 
     Undoing too much does far more harm than undoing too little, so the estimate is lowered a
-    little. Frames that disagree by more than their own noise are blurred by motion or by
-    compression as well. That blur changes from frame to frame, so only a camera's share is undone.
-    The same share is undone where the background is blank, and so says nothing about the blur.
+    little. Compressed frames and a blank background say nothing about it, so a camera's is taken.
     """
     grey = np.stack([to_grey(frame) for frame in frames])
-    if _is_blank(grey[motion.reference], free[motion.reference]):
+    if recipe.errors == "codec" or _is_blank(grey[motion.reference], free[motion.reference]):
         return recipe.settings.blur_caution * recipe.settings.camera_blur
     near = np.abs(np.arange(len(frames)) - motion.reference) <= recipe.settings.blur_frames
     pilot: Any = _pilot(recipe).run(
         grey, replace(motion, registered=near & np.asarray(motion.registered)), mask=free
     )
-    width = recipe.settings.blur_caution * pilot.psf
-    agree = len(pilot.frames) > 1 and pilot.noise <= recipe.settings.steady_blur * frame_noise(
-        grey[motion.reference]
-    )
-    return width if agree else min(width, recipe.settings.camera_blur)
+    return recipe.settings.blur_caution * pilot.psf
 
 
 def fit_for_objects(width: float, excerpt: Excerpt, recipe: LayerOptions) -> float:
@@ -174,7 +185,7 @@ def _object_blur(excerpt: Excerpt, recipe: LayerOptions) -> float | None:
 
 def _pilot(recipe: LayerOptions) -> LayerOptions:
     """Return the recipe of a quick fit that estimates the blur."""
-    seed = {"random_state": recipe.options["random_state"], "rounds": 2, "cautious": False}
+    seed = {"random_state": recipe.options["random_state"], "rounds": 2}
     return LayerOptions(2, "bayes", None, recipe.n_jobs, recipe.settings, seed)
 
 

@@ -1,5 +1,6 @@
 """An enlarged frame's pictures, objects and tables."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -75,15 +76,19 @@ class EnlargedFrame:
         clip: Clip,
         excerpt: Excerpt,
         motion: CameraMotion,
-        background: Layer,
+        background: Layer | Callable[[], Layer],
         composite: Composite,
     ) -> None:
         self.image, self.motion = composite.image, motion
         self.frame, self.mask = excerpt.frame.copy(), excerpt.masks[excerpt.reference]
         self.reference = excerpt.first + excerpt.reference
         self.number = int(clip.numbers[self.reference])
-        self.background = result = background.reconstruction
+        self._background = background
+        self._base = result = (
+            self.background if composite.base is None else composite.base.reconstruction
+        )
         self.scale, self.method, self.psf = result.scale, result.method, result.psf
+        self.errors, self.n_frames = getattr(result, "errors", None), len(result.frames)
         self.objects = moving_objects(clip.numbers, excerpt, composite)
         self.name, self.roi, self.inputs = clip.name, clip.roi, [clip.name]
         self.time = None if clip.times is None else float(clip.times[self.reference])
@@ -94,11 +99,17 @@ class EnlargedFrame:
         return f"<Enhanced: frame {self.number}, {width} x {height}, {len(self.objects)} objects>"
 
     @cached_property
+    def background(self) -> Reconstruction:
+        """The scene without its objects."""
+        layer = self._background
+        return (layer if isinstance(layer, Layer) else layer()).reconstruction
+
+    @cached_property
     def sd(self) -> np.ndarray | None:
         """The standard deviation of `image`, if the method has one; computed on first use."""
-        base = _quick_sd(self.background)
-        if base is None:
-            return None
+        base = _quick_sd(self._base)
+        if base is None or self._composite.base:
+            return base
         layers, count = self._composite.layers, len(self.objects)
         parts: list[Any] = [layer.reconstruction.sd for layer in layers[:count]]
         parts += [_quick_sd(layer.reconstruction) for layer in layers[count:]]
@@ -117,6 +128,8 @@ class EnlargedFrame:
             labels[box_slices(layer.box)][weight > 0.5] = (
                 label if label <= len(self.objects) else -1
             )
+        if self._composite.alone is not None:
+            labels[self._composite.alone & (labels == 0)] = -1
         return labels
 
     @property

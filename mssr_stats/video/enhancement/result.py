@@ -27,6 +27,8 @@ class Enhanced(EnlargedFrame, Reported):
         background: Posterior or Reconstruction. The scene without its objects; the picture is
             ``background.image``.
         motion: The camera's motion in the frames around the reference.
+        errors: The model of the frames' errors, "sensor" or "codec"; None for a classical method.
+        n_frames: The number of frames that the background's part of `image` comes from.
         scale, method, psf: As given or estimated.
     """
 

@@ -25,6 +25,8 @@ class EnhanceSettings:
     """Change one through ``enhance(..., settings=...)``."""
 
     reach: int = 12  # frames on each side that may show an object or the background
+    compressed_reach: int = 5  # the same in compressed video, where far frames add little
+    video_reach: int = 3  # and when every frame of that is enlarged
     context: int = 150  # frames from which the background model is learned
     background_pixels: float = 8e6  # in all the frames that the background is made from
     video_rounds: int = 3  # of reweighting in a video; more change little
@@ -37,7 +39,6 @@ class EnhanceSettings:
     aliasing_shift: float = 0.3  # pixels; aliasing parts well aligned frames as such a shift would
     blur_frames: int = 5  # on each side, from which the blur is estimated
     blur_caution: float = 0.95  # factor on that estimate
-    steady_blur: float = 1.05  # the most that frames differ, over their noise, if it is steady
     camera_blur: float = 0.45  # pixels: a sensor's own pixel and a good lens
     same_blur: float = 0.85  # two estimates of one blur seldom differ by more than this factor
     least_blur: float = 0.26  # pixels: less than a sensor's own pixel gives

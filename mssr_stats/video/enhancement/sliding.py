@@ -2,7 +2,8 @@
 
 The camera's motion and the masks are found once. The background is reconstructed at key frames
 only, and the frames between two keys fade from one to the other, so that it does not flicker. Each
-object is reconstructed for every frame, from that frame's own window.
+object is reconstructed for every frame, from that frame's own window. Compressed video needs no
+keys: each frame is reconstructed whole.
 """
 
 import os
@@ -10,6 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from mssr_stats.frames.io.write import write_video
 from mssr_stats.runtime import check_outputs
 from mssr_stats.video.camera import CameraMotion, camera_motion
 from mssr_stats.video.enhancement.composition import SharpBackground, compose
+from mssr_stats.video.enhancement.compressed import compose_whole, with_errors
 from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
 from mssr_stats.video.enhancement.layers import LayerOptions, background_layer, fit_for_objects
 from mssr_stats.video.enhancement.objects import moving_objects, object_rows, object_table
@@ -109,6 +112,17 @@ def _jobs(
     clip: Clip, windows: Iterable[Excerpt], motion: CameraMotion, recipe: LayerOptions
 ) -> Iterator[_Job]:
     """Yield each frame's window with the backgrounds of the keys before and after it."""
+    quantisers, windows = recipe.quantisers(clip, 0, len(clip)), iter(windows)
+    if quantisers is not None:
+        windows = (
+            replace(each, quantisers=quantisers[each.first :][: len(each)]) for each in windows
+        )
+    first = next(windows)
+    recipe, windows = with_errors(first, recipe), chain([first], windows)
+    if recipe.in_one_piece:
+        yield from ((clip.numbers, excerpt, [], recipe) for excerpt in windows)
+        return
+
     keys = _keys(motion.shots, recipe.settings.reach)
     waiting: deque[Excerpt] = deque()
     before: SharpBackground | None = None
@@ -149,13 +163,12 @@ def _plate(recipe: LayerOptions, excerpt: Excerpt) -> SharpBackground:
 
 def _enlarge(job: _Job) -> EnhancedFrame:
     numbers, excerpt, plates, recipe = job
-    composite = compose(
-        excerpt,
-        plates,
-        recipe,
-        min(2 * recipe.scale + 1, recipe.settings.reach),
-        rounds=recipe.settings.video_rounds,
-    )
+    settings = recipe.settings
+    if recipe.in_one_piece:
+        composite = compose_whole(excerpt, recipe, settings.video_reach)
+    else:
+        reach = min(2 * recipe.scale + 1, settings.reach)
+        composite = compose(excerpt, plates, recipe, reach, rounds=settings.video_rounds)
     number = int(numbers[excerpt.first + excerpt.reference])
     rows = object_rows(number, moving_objects(numbers, excerpt, composite))
     return EnhancedFrame(composite.image, number, rows)

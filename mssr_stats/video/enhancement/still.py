@@ -1,6 +1,7 @@
 """One enlarged frame, with each moving object sharpened from its own frames."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.superres.reconstruction import check_arguments
 from mssr_stats.video.camera import camera_motion
 from mssr_stats.video.enhancement.composition import SharpBackground, compose
+from mssr_stats.video.enhancement.compressed import compose_whole, plain_background, with_errors
 from mssr_stats.video.enhancement.excerpt import Excerpt, excerpts
 from mssr_stats.video.enhancement.layers import LayerOptions, background_layer
 from mssr_stats.video.enhancement.result import Enhanced
@@ -40,7 +42,7 @@ def enhance(
     where it still fits, and put together. There is no mask to draw and no threshold to set.
 
     Args:
-        frames: Array, path or Clip.
+        frames: An array, a video file, a folder of images or a `Clip`.
         scale: The whole number by which each side grows.
         reference: The position, among the chosen frames, of the frame to enlarge. By default the
             middle one.
@@ -73,14 +75,21 @@ def enhance(
         excerpts(context, masks, motion, clip.ignore, [reference - first], settings, first)
     )
     del masks
+    excerpt.quantisers = recipe.quantisers(clip, excerpt.first, len(excerpt))
+    recipe = with_errors(excerpt, recipe)
+    if recipe.in_one_piece:
+        composite = compose_whole(excerpt, recipe, settings.compressed_reach)
+        return Enhanced(
+            clip, excerpt, motion, partial(plain_background, excerpt, recipe), composite
+        )
+
     with runtime.progress(None, "Reconstructing" if progress else None, 2, "stage") as bar:
         background = background_layer(excerpt, recipe, background_frames(excerpt, 1))
         result = background.reconstruction
         bar.update()
         plate = SharpBackground(result.image.astype(np.float32), reference, result.psf)
-        reach = min(
-            4 * scale, settings.reach
-        )  # an object turns and grows, so only a finer grid needs more
+        # An object turns and grows, so only a finer grid is worth more frames.
+        reach = min(4 * scale, settings.reach)
         composite = compose(excerpt, [(plate, 1.0)], replace(recipe, psf=result.psf), reach)
     return Enhanced(clip, excerpt, motion, background, composite)
 
@@ -105,6 +114,7 @@ def prepare(
         )
     clip = open_clip(frames, min_frames=2, **choice)
     check_arguments(clip, scale, method, psf, {k: v for k, v in rest.items() if k != "refine"})
+    quantiser = rest.pop("quantiser", None)
     height, width = clip.shape[1:3]
     channels = int(np.prod(clip.shape[3:]))
     runtime.require_memory(
@@ -113,7 +123,7 @@ def prepare(
         "Choose a region (roi) or a lower scale.",
     )
     return clip, LayerOptions(
-        int(scale), method, psf, n_jobs, settings, rest | {"random_state": random_state}
+        int(scale), method, psf, n_jobs, settings, rest | {"random_state": random_state}, quantiser
     )
 
 

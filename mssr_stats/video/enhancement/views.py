@@ -4,13 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.frames.io.images import to_integers
+from mssr_stats.frames.io.images import display_range, to_integers
 from mssr_stats.frames.io.regions import box_slices, format_time
 from mssr_stats.report import Picture, Section, Summary, Table, new_figure, series_style
 from mssr_stats.superres.imaging.operator import bicubic
-from mssr_stats.superres.panels import display_range, show_map, show_picture
+from mssr_stats.superres.panels import show_map, show_picture
 from mssr_stats.video.enhancement.objects import EnlargedFrame
 
+_HOLD = {
+    "codec": "The standard deviations are calibrated on real compressed clips. They hold on "
+    "average over a region, not for each pixel.",
+    "sensor": "The standard deviations take the motion, blur, noise and masks as known.",
+    "None": "The standard deviations are the method's own.",
+}
 _SHOWN_SIZE = 800  # pixels
 _PLOTTED, _REPORTED = 2, 12  # the largest objects
 
@@ -28,9 +34,13 @@ def summarise(out: EnlargedFrame) -> Summary:
         "Enhanced frame",
         f"Frame {out.number}{time} at scale {out.scale}: {width} x {height} pixels, by the method "
         f"{out.method}.{blur}",
-        f"The background comes from {len(out.background.frames)} frames and gives "
+        f"The background comes from {out.n_frames} frames and gives "
         f"{np.mean(sources == 0):.0%} of the picture, the objects give {np.mean(sources > 0):.0%}, "
         f"and {np.mean(sources < 0):.0%} comes from the reference frame alone.",
+        "The frames are treated as compressed, so each pixel rests on the reference frame, and on "
+        "the others as far as they agree with it."
+        if out.errors == "codec"
+        else None,
         Table(out.table.drop(columns="frame"), decimals=2)
         if out.objects
         else "Nothing moves in this frame.",
@@ -107,9 +117,7 @@ def sections(out: EnlargedFrame, with_sd: bool) -> list[Section]:
         Section(
             "Uncertainty",
             None if sd is None else Picture(_row(out, {}, sd), "In the frames' own units."),
-            "The standard deviations take the motion, the blur, the noise and the masks as known."
-            if sd is not None
-            else "No standard deviations were computed.",
+            "No standard deviations were computed." if sd is None else _HOLD[str(out.errors)],
         ),
     ]
 

@@ -1,0 +1,91 @@
+"""The posterior of one channel of one tile, and draws from it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mssr_stats.frames.align.pyramids import smooth
+from mssr_stats.frames.io.regions import Box
+from mssr_stats.runtime import thread_map
+from mssr_stats.superres.bayes.edge_prior import EdgePrior
+from mssr_stats.superres.bayes.settings import BayesOptions
+from mssr_stats.superres.bayes.solver import GaussianSystem
+from mssr_stats.superres.bayes.stationary_prior import StationaryPrior
+from mssr_stats.superres.imaging.observations import Observations
+from mssr_stats.superres.imaging.tiles import Tile, relative
+
+_BATCH = 16  # draws held at once
+_SCALING_DRAWS = 12  # that measure a system's own spread, to scale its draws to a known one
+
+
+@dataclass(frozen=True)
+class ChannelFit:
+    """A Gaussian posterior: its mean, and what is needed to draw from it.
+
+    Attributes:
+        data: The observations, with the refined motion and exposure.
+        trust: Each one's precision, over that of its weight and `noise`.
+        agreement: The part of `trust` that comes from agreeing with the other frames.
+        guide: The brightness, from which a colour difference takes edges.
+        determined: The number of values that the data determine, if it was estimated.
+        sd: Each pixel's standard deviation, if it is known without draws.
+        smeared: The frames whose motion blur differs from the reference frame's.
+    """
+
+    data: Observations
+    trust: np.ndarray
+    agreement: np.ndarray
+    image: np.ndarray
+    noise: float
+    strength: float
+    options: BayesOptions
+    length: float | None = None
+    guide: np.ndarray | None = None
+    determined: float | None = None
+    sd: np.ndarray | None = None
+    smeared: Sequence[int] = ()
+
+    def sampler(self) -> Callable[[np.random.Generator], np.ndarray]:
+        """Return a function that draws the image less its mean.
+
+        With a known `sd`, the Gaussian system gives only the correlations between the pixels.
+        """
+        prior: EdgePrior | StationaryPrior
+        options = self.options
+        if self.length is None:
+            prior = EdgePrior.for_covariance(
+                self.image, self.guide, self.strength, self.data.unseen(), options.settings
+            )
+        else:
+            prior = StationaryPrior(options.prior, self.image.shape, self.length, self.strength)
+        precisions = self.data.weights * self.trust / np.float32(self.noise**2)
+        system = GaussianSystem(self.data.operator(options.order), precisions, prior)
+        if self.sd is None:
+            return system.deviation
+        rng = np.random.default_rng(options.seed)
+        squares = np.mean([system.deviation(rng) ** 2 for _ in range(_SCALING_DRAWS)], axis=0)
+        factor = self.sd / np.sqrt(smooth(squares, self.data.scale / 2))
+        return lambda rng: factor * system.deviation(rng)
+
+    def residuals(self) -> np.ndarray:
+        """Return the observations less their prediction."""
+        return self.data.values - self.data.operator(self.options.order).forward(self.image)
+
+    def within(self, box: Box, tile: Tile) -> np.ndarray:
+        """Say which of a tile's observations fall in a box of the reference frame."""
+        x0, y0, x1, y1 = relative(box, tile.grid)
+        x, y = np.moveaxis(self.data.positions + 0.5, -1, 0)
+        return (x >= x0) & (x < x1) & (y >= y0) & (y < y1) & (self.data.weights > 0)
+
+
+def deviations(n_draws: int, fits: list[ChannelFit], seed: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """Yield draws of a tile less its mean, in batches of shape (channels, draws, H, W)."""
+    samplers, n_jobs = [fit.sampler() for fit in fits], fits[0].options.n_jobs
+
+    def draw(number: int) -> np.ndarray:
+        rng = np.random.default_rng((*seed, number))
+        return np.stack([sampler(rng) for sampler in samplers])
+
+    for first in range(0, n_draws, _BATCH):
+        yield np.stack(thread_map(draw, range(first, min(first + _BATCH, n_draws)), n_jobs), axis=1)

@@ -1,0 +1,172 @@
+"""Choose between two models of the frames' errors, and measure the errors of the second.
+
+A sensor's noise is white and independent between frames, so residuals show all of it and the
+evidence can estimate it. A codec's errors are blotches that it copies from frame to frame. The
+residuals hide most of them, so their size must come from the quantiser instead. Frames that differ
+in other ways, such as by motion blur, are safer under this second model too.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+from scipy import fft
+
+from mssr_stats.frames.align.pyramids import smooth
+from mssr_stats.frames.io.images import display_range, to_grey
+from mssr_stats.frames.io.regions import box_slices
+from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
+from mssr_stats.superres.bayes.outliers import MEDIAN_SQUARE
+from mssr_stats.superres.bayes.settings import BayesOptions, CodecSettings
+from mssr_stats.superres.imaging.burst import Burst
+from mssr_stats.superres.imaging.repeats import noise_level, varying
+from mssr_stats.superres.imaging.tiles import plan_tiles
+
+_WITHIN_THREE = 0.973  # the variance of a standard Gaussian within three deviations
+_BLOCK = 8  # pixels on a side of the blocks of JPEG and its relatives
+_FEWEST_BLOCKS = 16
+
+
+@dataclass(frozen=True)
+class CodecErrors:
+    """The size of the frames' errors, in 8-bit levels of brightness.
+
+    Attributes:
+        quantisers: Each frame's quantiser step.
+        source: Where those come from: "the stream" (or the caller), "the pixels", or "usual".
+        noise: The standard deviation of a typical frame's errors: the codec's and the sensor's.
+        doubt: From 0 to 1, how surely the reference frame has errors worth smoothing away.
+        level: One 8-bit level, in the input's units.
+        levels: The levels in one unit of the standardised brightness.
+    """
+
+    quantisers: np.ndarray
+    source: str
+    noise: float
+    doubt: float
+    level: float
+    levels: float
+
+
+def choose_errors(burst: Burst, psf: float | None, options: BayesOptions) -> CodecErrors | None:
+    """Return the codec model's errors, or None if the frames show only a sensor's noise."""
+    if not options.allows_codec:
+        return None
+    settings = options.settings.codec
+    frame = burst.frames[burst.reference].copy()
+    usable = burst.usable(burst.reference, (0, 0, frame.shape[1], frame.shape[0]))
+    frame[~usable] = burst.units.centre
+    low, high = (0, 255) if frame.dtype == np.uint8 else display_range(frame)
+    level = (high - low) / 255
+    grey = (to_grey(frame) if frame.shape[2] == 3 else frame[..., 0]) / np.float32(level)
+
+    steps: Any = options.quantiser
+    source = "the stream"
+    if steps is None:
+        steps, source = block_quantiser(grey, settings), "the pixels"
+    if steps is None or np.median(steps) < settings.finest_quantiser:
+        if options.errors is None and has_white_residuals(burst, psf, options):
+            return None
+        if steps is None:
+            steps, source = settings.usual_quantiser, "usual"
+    steps = np.broadcast_to(np.asarray(steps, float), len(burst.frames))
+    factor, power = settings.error_by_step
+    coded = factor * np.exp(np.log(steps[burst.used]).mean()) ** power
+    sensed = sensor_noise(*(each[box_slices(burst.box)] for each in (grey, usable)))
+    noise = float(np.linalg.norm([settings.least_noise, coded, settings.sensor_weight * sensed]))
+    own = factor * steps[burst.reference] ** power
+    doubt = 0.0 if source == "usual" else float(np.interp(own, settings.doubted_errors, (0, 1)))
+    return CodecErrors(
+        steps, source, noise, doubt, level, burst.units.spread / burst.units.basis[0].sum() / level
+    )
+
+
+def block_quantiser(grey: np.ndarray, settings: CodecSettings) -> float | None:
+    """Return the quantiser step that a frame's 8 x 8 blocks show, or None if they show none.
+
+    A quantiser sends every cosine under half its step to zero. So blocks on the codec's grid have
+    more zeros than blocks off it, and the excess of small cosines ends at about half the step.
+    """
+    middle = tuple(slice(max(size // 2 - 96, 0), size // 2 + 96) for size in grey.shape)
+    part = grey[middle].astype(np.float32)
+    rows, columns = ((size - _BLOCK + 1) // _BLOCK for size in part.shape)
+    if min(rows, columns) < 1 or rows * columns < _FEWEST_BLOCKS:
+        return None
+    basis = fft.dct(np.eye(_BLOCK, dtype=np.float32), norm="ortho", axis=0)
+    fine = np.add.outer(range(_BLOCK), range(_BLOCK)) >= 3
+    windows = np.lib.stride_tricks.sliding_window_view(part, (_BLOCK, _BLOCK))
+
+    def cosines(top: int, left: int) -> np.ndarray:
+        blocks = windows[top::_BLOCK, left::_BLOCK][:rows, :columns]
+        return np.abs(basis @ blocks @ basis.T)[..., fine]
+
+    zeros = np.array([np.mean(cosines(*at) < 1) for at in np.ndindex(_BLOCK, _BLOCK)])
+    if zeros.max() - np.median(zeros) < settings.block_excess * (1 - np.median(zeros)) + 0.02:
+        return None
+    top, left = divmod(int(zeros.argmax()), _BLOCK)
+    limits = np.geomspace(1, 64, 25)
+    on, off = (
+        np.searchsorted(np.sort(cosines((top + k) % _BLOCK, (left + k) % _BLOCK), None), limits)
+        for k in (0, 3)
+    )
+    excess = on - off
+    return 2 * float(limits[excess >= 0.1 * excess.max()].max())
+
+
+def sensor_noise(grey: np.ndarray, usable: np.ndarray) -> float:
+    """Return the standard deviation of the white noise in one frame.
+
+    In the quietest parts, noise is as strong in the finest detail as in that twice as coarse,
+    while texture has at least four times the variance in the coarser.
+    """
+    usable = usable & varying(grey.astype(np.float32))
+    if min(grey.shape) < 8 or not usable.any():
+        return 0.0
+    height, width = (size - size % 2 for size in grey.shape)
+    halved = cv2.resize(grey[:height, :width], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    finest = noise_level(grey, usable) ** 2
+    coarser = 4 * noise_level(halved, usable[:height:2, :width:2].copy()) ** 2
+    return float(np.sqrt(np.clip(finest - (coarser - finest) / 3, 0, finest)))
+
+
+def has_white_residuals(burst: Burst, psf: float | None, options: BayesOptions) -> bool:
+    """Fit the most detailed region under white noise, and say whether its residuals agree.
+
+    One frame leaves no residuals to judge, and dense flow bends to fit the errors.
+    """
+    settings = options.settings.codec
+    if len(burst.used) == 1 or burst.motion.model == "flow":
+        return False
+    blur = options.settings.blur.typical if psf is None else psf
+    tile = plan_tiles(burst.most_detailed(settings.test_region), 2, blur)[0]
+    fit = EvidenceMaximiser(burst.cut(tile, blur).channels[0], replace(options, strength=None))
+    if fit.lone:
+        return False
+    for _ in range(settings.test_rounds):
+        fit.solve()
+        fit.update()
+    own = fit.data.reference
+    where = fit.seen[own] & varying(fit.data.values[own])
+    finest = fit.noise_bound(own, where) if where.sum() > 100 else np.inf
+    return (
+        _smoothed_noise(fit) < settings.blotches * fit.noise
+        and fit.noise < settings.stripped * finest
+    )
+
+
+def _smoothed_noise(fit: EvidenceMaximiser) -> float:
+    """Return the level of white noise that would leave such residuals, smoothed over one pixel.
+
+    Only the more detailed half of the pixels counts, because the errors of a codec lie there.
+    Residuals beyond three deviations, as at occlusions, are left out.
+    """
+    data, seen, operator = fit.data, fit.seen, fit.data.operator()
+    residuals = (data.values - operator.forward(fit.image)) * np.sqrt(data.weights)
+    squares = np.stack([smooth(frame, 1.0) for frame in residuals])[seen] ** 2
+    slopes = np.square(operator.gradient(fit.image)).sum(axis=0)
+    detail = np.stack([smooth(frame, 1.5) for frame in slopes])[seen]
+    left = (1 - fit.area / fit.count) / (4 * np.pi)  # by the fit, and by the smoothing
+    squares = squares[detail >= np.median(detail)]
+    usual = squares[squares <= 3**2 * np.median(squares) / MEDIAN_SQUARE]
+    return float(np.sqrt(usual.mean() / _WITHIN_THREE / left))
