@@ -10,10 +10,11 @@ from contextlib import suppress
 from importlib import import_module
 
 from mssr_stats import __version__
-from mssr_stats.cli.options import cluster
+from mssr_stats.cli.options import on_scheduler
 from mssr_stats.runtime.output import Terminated, unwinding_on_signals
 
 COMMANDS = {
+    "cluster": "Find the groups in a table.",
     "select": "Compare Gaussian mixtures of a table by information criteria.",
     "regress": "Choose the terms of a regression by information criteria.",
     "krige": "Fit a variogram and predict a map with its error.",
@@ -38,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser(words).parse_args(words)
         args.call = shlex.join(["mssr", *words])
         scheduler = getattr(args, "scheduler", None)
-        with unwinding_on_signals(), warnings.catch_warnings(), cluster(scheduler):
+        with unwinding_on_signals(), warnings.catch_warnings(), on_scheduler(scheduler):
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             args.run(args)
         print(end="", flush=True)

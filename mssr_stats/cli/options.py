@@ -88,7 +88,7 @@ def load_table(name: str, args: argparse.Namespace) -> "pd.DataFrame":
 
 
 @contextmanager
-def cluster(address: str | None) -> Iterator[None]:
+def on_scheduler(address: str | None) -> Iterator[None]:
     """Send the jobs of this block to the Dask scheduler at `address`, if there is one."""
     if address is None:
         yield

@@ -61,6 +61,7 @@ def design(
     kinds: Collection[str] = (),
     distribution: str | None = None,
     shared: str | None = None,
+    skipped: dict[str, str] | None = None,
 ) -> Design:
     """Apply an R-style formula to a table, drop incomplete rows, and check what is left.
 
@@ -85,6 +86,7 @@ def design(
             `offset(x)`, `cbind(s, n - s)` and `| id`. It becomes the response's kind. "auto" is
             binomial for two values and for `cbind(s, n - s)`, and otherwise as the formula says.
         shared: A formula such as `~ x` for terms that join the predictors, and are marked.
+        skipped: If given, a dot takes categories too, but not these columns, each with its reason.
 
     >>> table = {"id": [1, 2, 3, 4], "a": [1.5, 2.0, 2.5, 4.5], "b": [10, 30, 20, 20]}
     >>> print(*design("~ .", table).describe(), sep="\\n")
@@ -115,7 +117,7 @@ def design(
         extra = [*extra, *columns_of(auxiliary.values())]
     if shared is not None:
         right = [*right, syntax.Token("symbol", "+", " "), *_shared_terms(shared, left)]
-    scope = Scope(frame, set(extra), kinds=kinds)
+    scope = Scope(frame, set(extra), dict(skipped or {}), kinds, skipped is not None)
     if mixing is not None and not left:
         scope.reserved.update(t.column for t in syntax.sides(mixing)[1] if t.column is not None)
     responses, predictors, label = _read_sides(left, right, role, scope)

@@ -31,6 +31,7 @@ class Scope:
     reserved: set[str]
     left_out: dict[str, str] = field(default_factory=dict)
     kinds: Collection[str] = ()  # the functions that may mark a modelled variable
+    categories: bool = False  # whether a dot among the modelled variables takes them
 
     def dot(self, factors: bool) -> list[Variable]:
         """Return the columns that `.` stands for, and note why the others are left out."""
@@ -228,7 +229,7 @@ def _listed_variables(tokens: syntax.Tokens, scope: Scope) -> list[Variable]:
     if text in ("0", "1"):
         return []
     if text == ".":
-        return scope.dot(factors=False)
+        return scope.dot(factors=scope.categories)
     if (inner := syntax.arguments(tokens, "cbind")) is not None:
         return [parse_modelled(argument, scope.frame, scope.kinds) for argument in inner]
     if (inner := syntax.arguments([syntax.Token("name", ""), *tokens], "")) and len(inner) == 1:

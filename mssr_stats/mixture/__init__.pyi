@@ -4,6 +4,10 @@ from .discriminant.select import select_discriminant as select_discriminant
 from .discriminant.selection import DiscriminantSelection as DiscriminantSelection
 from .families import CLOSED_FORM as CLOSED_FORM
 from .families import FAMILIES as FAMILIES
+from .grouping.cluster import cluster as cluster
+from .grouping.result import Clustering as Clustering
+from .grouping.variable_selection import VariableSelection as VariableSelection
+from .grouping.variables import select_variables as select_variables
 from .inference.intervals import Bootstrap as Bootstrap
 from .inference.intervals import Inference as Inference
 from .inference.intervals import Information as Information

@@ -181,11 +181,17 @@ class ModelData:
 
 
 def model_data(
-    formula: str, data: Any, options: Options, weights: Any = None, role: str = "mixture"
+    formula: str,
+    data: Any,
+    options: Options,
+    weights: Any = None,
+    role: str = "mixture",
+    skipped: dict[str, str] | None = None,
 ) -> ModelData:
-    """Read a formula's columns from a table. `weights` and `role` are those of `design`."""
+    """Read a formula's columns from a table. The last three arguments are those of `design`."""
     survey = options.weight_type == "survey"
     reading = {name: getattr(options, name) for name in ("missing", "mixing", "resolution")}
+    reading["skipped"] = skipped
     if role == "mixture":
         reading |= {"distribution": options.distribution, "shared": options.shared}
     kinds = (*PARTS, "ordered", "censored")

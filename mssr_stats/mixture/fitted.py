@@ -212,8 +212,11 @@ class Mixture:
 
     def by_weight(self) -> "Mixture":
         """Return the same mixture with its components in order of falling weight."""
-        keys = [*self.means.T[:1], -self.shares[: self.n_components].round(9)]
-        return self.reordered(np.lexsort(keys))
+        return self.reordered(self.weight_order())
+
+    def weight_order(self) -> np.ndarray:
+        """Return the components by falling weight, and those of one weight by their first mean."""
+        return np.lexsort([*self.means.T[:1], -self.shares[: self.n_components].round(9)])
 
     def row_shares(self, table: Table) -> np.ndarray:
         """Return each row's mixing weights, before its response is seen."""

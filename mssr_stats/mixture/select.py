@@ -12,6 +12,7 @@ from mssr_stats.mixture.cross_validation import add_cross_validation
 from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.families import INDEPENDENT
 from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.grouping.rule import groups_note
 from mssr_stats.mixture.inference.methods import summary_blocks
 from mssr_stats.mixture.inference.ratio import RatioTest, ratio_test
 from mssr_stats.mixture.options import Options, takes_options
@@ -77,6 +78,13 @@ class MixtureSelection(Selection["MixtureModel"]):
         """Return every criterion's winner and the runners-up, and then the columns used."""
         rows, *columns = self.description
         return Summary(self.title, [rows], *self._verdict(), self._failures(), columns)
+
+    def _verdict(self) -> list[Any]:
+        best, *rest = super()._verdict()
+        if rest and self.data.has_rows:
+            winner = cast(Mixture, self.mixtures[self._winner(None)]).by_weight()
+            best = f"{best} {groups_note(winner, self.data.table, self.options.seed)}".strip()
+        return [best, *rest]
 
     def winner_summary(self, criterion: str | None = None, inference: Any = None) -> Summary:
         """Return the winner's fit statistics and components, as `MixtureModel.summary` does."""

@@ -16,6 +16,7 @@ VERSION = 1
 """The version of the format. Version 0 is the pickles of release 0.1.0."""
 
 KINDS = {
+    "Clustering": "mssr_stats.mixture",
     "AveragedRegression": "mssr_stats.regression",
     "Kriging": "mssr_stats.geostat",
     "MixtureClassifier": "mssr_stats.mixture",

@@ -41,12 +41,14 @@ class Power(Gaussian):
 
     Attributes:
         first: The powers from which a fit starts.
+        held: Whether it keeps them.
     """
 
     inner: Gaussian
     transform: BoxCox
     first: np.ndarray
     steps: np.ndarray
+    held: bool = False
     title = "power-transformed"
     positive = ("sd", "scale", "dof")
 

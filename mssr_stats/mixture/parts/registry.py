@@ -93,4 +93,11 @@ def _shaped(table: Table, options: Options) -> type[Part]:
             "Shapes and factors describe plain numeric variables, and this model has none: only "
             "categories, counts, or a response with shared terms or an offset. Leave them out."
         )
+    for j in table.columns_of(""):
+        if not (table.recording(j).exact or table.recording(j).rounded):
+            raise ValueError(
+                f"Variable {j + 1} of the model is censored, or piled on a floor or a ceiling, and "
+                "only Gaussian components in the 14 families have a likelihood for that. Leave out "
+                "shapes and factors, use cluster, or take the values as exact with resolution=0."
+            )
     return Power if options.shape.startswith("power") else unskewed_part(options)

@@ -178,7 +178,7 @@ class Fits:
             self.previous = np.full(len(self), -np.inf)
         if isinstance(self.parts[0], Power):
             settings: dict[str, Any] = {"ties": ties, "n_jobs": n_jobs, "tick": tick}
-            if max_iter and not (self.racing or resume):
+            if max_iter and not (self.racing or resume or self.parts[0].held):
                 vars(self).update(vars(fit_powers(self, samples, tol, max_iter, **settings)))
             done = Transformed(self, samples).run(tol, max_iter, resume=resume, **settings)
             vars(self).update(vars(done))

@@ -102,12 +102,23 @@ def fit_from(
 
     `shape` holds the "dof" and the "power" to begin with, for a part that has them.
     """
-    fits = problem.new_fits([family], responsibilities.shape[1] - bool(problem.options.noise))
+    return fits_from(problem, [family], responsibilities, n_jobs, shape)[0]
+
+
+def fits_from(
+    problem: Problem,
+    families: Sequence[str],
+    responsibilities: np.ndarray,
+    n_jobs: int | None = 1,
+    shape: dict[str, Any] | None = None,
+) -> list[Mixture]:
+    """Do the same for each of several families."""
+    fits = problem.new_fits(families, responsibilities.shape[1] - bool(problem.options.noise))
     for name, value in (shape or {}).items():
         if name in fits.estimates[0]:
             fits.estimates[0][name][...] = value
     fits.start(problem.whole, responsibilities.T[None], exact=True)
-    return _finish(problem, fits, n_jobs)[0]
+    return _finish(problem, fits, n_jobs)
 
 
 def _contest(

@@ -1,0 +1,1 @@
+"""Groups, as opposed to components: `cluster`, and the variables that carry the groups."""

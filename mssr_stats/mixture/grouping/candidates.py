@@ -1,0 +1,194 @@
+"""The mixtures that `cluster` tries, and the answers that they give."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+
+from mssr_stats.mixture.families import INDEPENDENT, UNIVARIATE
+from mssr_stats.mixture.fitted import Mixture
+from mssr_stats.mixture.grouping.rule import STRAY, Answer, Judge
+from mssr_stats.mixture.grouping.valleys import DEEP, SHALLOW
+from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.parts.power import Power
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import fits_from, obstacle, search
+from mssr_stats.mixture.table import Table
+from mssr_stats.runtime import job_map, progress
+
+FAMILIES = ("EEI", "VEI", "VVI", "EEE", "VEE", "VVV")
+"""Families that no change of units alters."""
+
+_FEW_FAMILIES = ("VVI", "VEE")  # under the powers of single columns
+
+MOST_COMPONENTS = 24
+_ALWAYS, _USUALLY = 4, 9  # components
+_WORTH_MORE = 0.03  # the gain for each row in two steps that takes a family beyond `_USUALLY`
+_CRISP = 0.06  # the entropy for each row under which so many components may all be groups
+_LOOK_AHEAD, _NEAR = 1.5, 0.2  # times a family's last gain; SBC for each row
+_PILOT = 3  # components
+_TOL = 2e-4
+_CLOSE = 2.0  # of SBC
+_MOST_JUDGED = 3  # for each number of components
+
+
+class Search:
+    """Gaussian and power-transformed t mixtures of rising size, each family while it improves.
+
+    Powers are fitted twice and then held: to each column alone, and within a pilot's components,
+    since a column's skew may be that of its groups or only that of their sizes.
+
+    Attributes:
+        problems: The table, made ready for each shape.
+        mixtures: The sound fits.
+        answers: Those of the fits that could win, best first.
+    """
+
+    def __init__(self, judge: Judge, seed: int, n_groups: int | None, n_jobs: int | None) -> None:
+        self.judge, table = judge, judge.table
+        self.families = {0: (INDEPENDENT,), 1: UNIVARIATE}.get(table.n_gaussian, FAMILIES)
+        self.problems = _problems(table, Options(tol=_TOL, random_state=seed), self.families)
+        least = max(n_groups or 0, _ALWAYS)
+        self.mixtures = _climb(self.problems[:3], self.families, least, n_jobs)
+        if not self.mixtures:
+            raise ValueError(
+                f"No model can be fitted to {judge.n} rows of {len(table.steps)} variable(s). "
+                "There are too few rows, or too few with a value in some column."
+            )
+        self._judged: dict[tuple[int, float, bool], tuple[Answer, Answer]] = {}
+        self.asked = n_groups
+        self._judge()
+        self.mixtures += self._from(
+            min(self.answers, key=lambda own: abs(own.n_groups - (n_groups or own.n_groups)))
+        )
+        self._judge()
+
+    def best(self, n_groups: int | None) -> Answer:
+        """Return the best answer of all, or the best with that many groups."""
+        for answer in self.answers:
+            if n_groups in (None, answer.n_groups):
+                return answer
+        offered = ", ".join(map(str, sorted({answer.n_groups for answer in self.answers})))
+        raise ValueError(
+            f"No model has {n_groups} groups of 2% of the rows or more. Choose from {offered}."
+        )
+
+    def problem_of(self, mixture: Mixture) -> Problem:
+        """Return the problem that a mixture was fitted to."""
+        return next(problem for problem in self.problems if problem.parts[0] is mixture.parts[0])
+
+    def _judge(self) -> None:
+        """Find the `answers`, from deep valleys if there are any, or else from shallow ones."""
+        for depth in (DEEP, SHALLOW):
+            self.answers = self._leaders(depth)
+            if self.answers[0].n_groups > 1:
+                return
+
+    def _leaders(self, depth: float) -> list[Answer]:
+        """Judge the best few fits of each size, as far as they could win or be runners-up.
+
+        A score is never below its SBC, so most fits need no judging.
+        """
+        ranked = sorted(self.mixtures, key=_sbc)
+        gaussian = next((one for one in ranked if one.shape == "gaussian"), None)
+        tried = np.zeros(MOST_COMPONENTS + 1)
+        rulings: list[Answer] = []
+        forced: list[Answer] = []
+        for mixture in ranked:
+            k, best = mixture.n_components, min(rulings, key=_score, default=None)
+            if best is None or _sbc(mixture) < best.score:
+                wanted = _MOST_JUDGED
+            else:
+                wanted = int(k <= best.n_groups + 2 or k == self.asked)
+            if tried[k] >= wanted:
+                continue
+            fits = mixture is gaussian and _sbc(mixture) < _sbc(ranked[0]) + _CLOSE
+            if (key := (id(mixture), depth, fits)) not in self._judged:
+                self._judged[key] = self.judge.answers(mixture, depth, fits)
+            ruling, apart = self._judged[key]
+            rulings.append(ruling)
+            forced.append(apart)
+            tried[k] += (
+                1 if ruling.owners.min() > STRAY else 0.5
+            )  # a stray hides no answer of size K
+        return sorted([*rulings, *forced], key=_score)
+
+    def _from(self, answer: Answer) -> list[Mixture]:
+        """Refit an answer in every shape and family, with one component for each group."""
+        real, found = answer.owners != STRAY, []
+        for problem in self.problems:
+            shares = answer.mixture.posterior(problem.whole.table)[0][:, real] + 1e-12
+            shares = shares @ np.eye(answer.n_groups)[answer.owners[real]]
+            names = [f for f in self.families if not obstacle(problem, f, answer.n_groups)]
+            if names:
+                found += fits_from(problem, names, shares / shares.sum(axis=1, keepdims=True))
+        return [mixture.by_weight() for mixture in found if mixture.status == "ok"]
+
+
+def _sbc(mixture: Mixture) -> float:
+    return -2 * mixture.loglik + mixture.n_params * np.log(mixture.n)
+
+
+def _score(answer: Answer) -> float:
+    return round(answer.score, 4)
+
+
+def _problems(table: Table, options: Options, families: tuple[str, ...]) -> list[Problem]:
+    """Return the three problems that are searched, and then one for t components."""
+    if not table.n_gaussian:
+        return [Problem(table, options)]
+    gaussian, heavy, skewed = (
+        Problem(table, replace(options, shape=shape)) for shape in ("gaussian", "t", "power-t")
+    )
+    part = skewed.parts[0]
+    assert isinstance(part, Power)
+    family = "V" if families == UNIVARIATE else "VEE" if skewed.n > 5 * len(part.first) else "VEI"
+    pilot = search(skewed, _PILOT, [family])[0]
+    piloted = [] if isinstance(pilot, str) else [pilot.estimates[0]["power"][0]]
+    problems = []
+    for powers in (part.first, *piloted):
+        problems.append(held := copy.copy(skewed))
+        held.parts = (replace(part, first=powers, held=True), *skewed.parts[1:])
+        vars(held).pop("scout", None)
+    return [gaussian, *problems, heavy]
+
+
+def _climb(
+    problems: list[Problem], families: tuple[str, ...], least: int, n_jobs: int | None
+) -> list[Mixture]:
+    """Add components to each shape and family, for as long as it is `_promising`."""
+    found: list[Mixture] = []
+    history: dict[tuple[int, str], list[float]] = {
+        (at, family): []
+        for at in range(len(problems))
+        for family in (_FEW_FAMILIES if at == 1 and families == FAMILIES else families)
+    }
+    for k in progress(range(1, MOST_COMPONENTS + 1), "Components", total=_USUALLY):
+        live = {at: [f for own, f in history if own == at] for at, _ in history}
+        jobs = [(problems[at], k, names) for at, names in live.items()]
+        fits = [fit for own in job_map(_searched, jobs, n_jobs) for fit in own]
+        crisp = False
+        for scores, fit in zip(history.values(), fits, strict=True):
+            if isinstance(fit, str) or fit.status != "ok":
+                scores.append(np.inf)
+                continue
+            scores.append(_sbc(fit))
+            found.append(fit.by_weight())
+            crisp |= fit.entropy < _CRISP * fit.n
+        if k >= least and found:
+            best, n = min(map(_sbc, found)), problems[0].n
+            history = {key: own for key, own in history.items() if _promising(own, best, n)}
+        if k >= least and not (found and history and (k < _USUALLY or crisp)):
+            break
+    return found
+
+
+def _searched(job: tuple[Problem, int, list[str]]) -> list[Mixture | str]:
+    return search(*job)
+
+
+def _promising(scores: list[float], best: float, n: float) -> bool:
+    """Tell whether a family's last two sizes improved it, fast enough to make it best soon."""
+    gain = min(scores[:-2]) - min(scores[-2:]) if np.isfinite(scores[-2:]).any() else 0.0
+    needed = 2 * _WORTH_MORE * n * (len(scores) >= _USUALLY)
+    return gain > needed and min(scores) - _LOOK_AHEAD * gain < best + _NEAR * n

@@ -1,0 +1,95 @@
+"""The rows and columns that `cluster` uses: all that can bear on groups, and each row once."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mssr_stats.formula import syntax
+from mssr_stats.formula.columns import is_missing, kind_of
+from mssr_stats.formula.in_memory import as_frame
+from mssr_stats.mixture.data import ModelData, model_data
+from mssr_stats.mixture.options import Options
+
+MOST_LEVELS = 25
+_LEAST_VALUES = 5
+_COLLINEAR = 2e-6  # of a column's spread, which the columns before it leave unexplained
+_CHECKED_ROWS = 20_000
+_ADDED = re.compile(r"\.(group|component|uncertainty|log_density|probability_\w+)")
+
+
+def read_rows(formula: str, data: Any, options: Options) -> ModelData:
+    """Return the data of a formula, whose dot takes categories too, without copies of rows."""
+    left, right = syntax.sides(formula)
+    if left:
+        raise ValueError(
+            f"cluster takes a formula with nothing before the '~', such as '~ a + b', not "
+            f"{formula!r}. For groups that differ in a regression, use select_mixture."
+        )
+    frame = as_frame(data)
+    named = {token.column for token in right}
+    offered = [name for name in frame.columns if name not in named]
+    skipped = useless_columns(frame[offered]) if "." in [token.text for token in right] else {}
+    used = model_data(formula, data, options, skipped=skipped)
+    if used.n < _LEAST_VALUES:
+        raise ValueError(
+            f"There are only {used.n:g} rows, and groups need at least {_LEAST_VALUES}."
+        )
+    if not used.repeats:
+        return used
+    first = np.flatnonzero(~frame[used.design.used].duplicated())
+    once = model_data(formula, frame.iloc[first], options, skipped=skipped | used.design.left_out)
+    once.design.unnamed = used.design.unnamed
+    copies = f"{len(frame) - len(first):,} further rows copy one of those, and count only once."
+    return replace(once, rows=first[once.rows], repeats=copies)
+
+
+def useless_columns(frame: pd.DataFrame) -> dict[str, str]:
+    """Return the columns that a dot should pass over, each with the reason."""
+    # Columns such as .group are what an earlier run added to the table.
+    found, numbers = (
+        {name: "an earlier result" for name in frame if _ADDED.fullmatch(str(name))},
+        {},
+    )
+    for name, column in frame.drop(columns=list(found)).items():
+        if (kind := kind_of(column)) not in ("numeric", "text", "categorical", "logical"):
+            continue
+        values = column[~is_missing(column)]
+        counts = values.value_counts()
+        counts = counts[counts > 0]
+        if len(counts) == 1:
+            found[name] = "constant"
+        elif len(values) < min(_LEAST_VALUES, len(frame)):
+            found[name] = "nearly empty"
+        elif kind != "numeric":
+            if len(counts) > MOST_LEVELS and 2 * len(counts) <= len(values):
+                found[name] = f"over {MOST_LEVELS} levels"
+        elif column.dtype.kind in "iuf" and len(counts) > 2:
+            numbers[name] = column.to_numpy(float, na_value=np.nan)
+            if _is_serial(numbers[name]):
+                found[name] = "serial numbers"
+                del numbers[name]
+    return {str(name): reason for name, reason in (found | _collinear(numbers)).items()}
+
+
+def _is_serial(values: np.ndarray) -> bool:
+    """Tell whether each row has a whole number of its own, from a run with few holes."""
+    if len(values) < 20 or not np.isfinite(values).all() or (values % 1).any():
+        return False
+    return bool(np.ptp(values) < 1.5 * len(values) and len(np.unique(values)) == len(values))
+
+
+def _collinear(numbers: dict[Any, np.ndarray]) -> dict[Any, str]:
+    """Return the columns that are linear functions of earlier ones, such as a total."""
+    values = np.column_stack([*numbers.values(), np.zeros(len(next(iter(numbers.values()), [])))])
+    values = values[np.isfinite(values).all(axis=1), :-1]
+    if not 1 < values.shape[1] < len(values):
+        return {}
+    values = values[:: len(values) // max(_CHECKED_ROWS, 4 * values.shape[1]) + 1]
+    values = values - values.mean(axis=0)
+    sizes = np.linalg.norm(values, axis=0)
+    left = np.abs(np.diag(np.linalg.qr(values / np.maximum(sizes, 1e-300), mode="r")))
+    marks = zip(numbers, (left < _COLLINEAR) & (sizes > 0), strict=True)
+    return {name: "a linear function of other columns" for name, marked in marks if marked}

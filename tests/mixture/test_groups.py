@@ -1,0 +1,205 @@
+"""`cluster` and `select_variables`, on tables whose groups are known."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import adjusted_rand_score
+
+import mssr_stats as ms
+from mssr_stats.cli import main
+from mssr_stats.mixture.grouping.one_population import one_peak
+from mssr_stats.report import series_style
+
+PENGUINS = ms.datasets.load("penguins")
+MEASURES = PENGUINS.select_dtypes("number").drop(columns="year")
+POPULATIONS = {
+    "lognormal": lambda z, rng: np.exp(z),
+    "t3": lambda z, rng: z / np.sqrt(rng.chisquare(3, (len(z), 1)) / 3),
+    "uniform": lambda z, rng: stats.norm.cdf(z),
+    "Poisson": lambda z, rng: stats.poisson(2).ppf(stats.norm.cdf(z)),
+    "zeros": lambda z, rng: np.exp(z / 2) * (rng.random(z.shape) > 0.3),
+    "clipped": lambda z, rng: np.minimum(z, 0.8),
+    "five-point": lambda z, rng: np.clip(np.round(3.6 + 1.1 * z), 1, 5),
+}
+
+
+def normal(n, d=2, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.multivariate_normal(np.zeros(d), (1 + np.eye(d)) / 2, n), rng
+
+
+def three(n=150, d=2):
+    labels = np.arange(n) % 3
+    return pd.DataFrame(normal(n, d)[0] + 8 * np.eye(3, d)[labels]).add_prefix("x"), labels
+
+
+@pytest.fixture(scope="module")
+def penguins():
+    return ms.cluster("~ .", MEASURES)
+
+
+@pytest.mark.parametrize("name", POPULATIONS)
+def test_one_population_is_one_group_and_three_are_three(name):
+    values, labels = POPULATIONS[name](*normal(300)), np.arange(300) % 3
+    one = ms.cluster("~ .", values)
+    assert one.n_groups == 1 and "There is one group" in one.summary()
+    apart = ms.cluster("~ .", values + np.ceil(9 * values.std()) * np.eye(3, 2)[labels])
+    assert apart.n_groups == 3 and adjusted_rand_score(labels, apart.labels) > 0.9
+
+
+def test_overlapping_gaussians_are_counted_as_sbc_counts_them():
+    groups = ms.cluster("~ x1 + x2", ms.datasets.four_groups())
+    assert groups.n_groups == 4
+
+
+def test_penguins_are_their_species(penguins):
+    known = penguins.labels.notna()
+    assert penguins.n_groups == 3 and known.sum() == 342
+    assert adjusted_rand_score(PENGUINS["species"][known], penguins.labels[known]) > 0.9
+    assert penguins.labels.index.equals(PENGUINS.index)
+    assert (penguins.sizes["stability"] > 0.8).all()
+    assert penguins.answers["n_groups"].iloc[0] == 3 and len(penguins.answers) > 2
+    assert penguins.selection.best().loglik_ == penguins.model.loglik_
+
+
+def test_profiles_are_the_groups_own_medians_and_cliffs_delta(penguins):
+    name = MEASURES.columns[0]
+    row = penguins.profiles.query("group == 1 and variable == @name").iloc[0]
+    values, labels = MEASURES[name], penguins.labels.fillna(-1)
+    own, others = values[labels == 1], values[(labels >= 0) & (labels != 1)]
+    assert [row["low"], row["value"], row["high"]] == pytest.approx(own.quantile([0.25, 0.5, 0.75]))
+    delta = 2 * stats.mannwhitneyu(own, others).statistic / len(own) / len(others) - 1
+    assert (row["others"], row["contrast"]) == pytest.approx((others.median(), delta))
+
+
+def test_neither_units_nor_the_order_of_the_rows_change_a_group(penguins):
+    changed = (MEASURES * [25.4, 0.1, 1.8, 1e-3] + [0, 7, 32, 0]).sample(frac=1, random_state=0)
+    again = ms.cluster("~ .", changed, n_jobs=1)
+    pd.testing.assert_series_equal(again.labels.sort_index(), penguins.labels)
+
+
+def test_copied_rows_count_once():
+    values = np.repeat(normal(150)[0], 3, axis=0)
+    groups = ms.cluster("~ .", values)
+    assert groups.n_groups == 1 and len(groups.labels) == 450
+    assert "300 further rows copy" in groups.summary()
+
+
+def test_gross_outliers_get_minus_one():
+    data, labels = three(300)
+    data.iloc[:3] = [[40, 30], [-25, 10], [4, -30]]
+    groups = ms.cluster("~ .", data)
+    assert groups.n_groups == 3 and groups.outliers.tolist() == [0, 1, 2]
+    assert groups.predict(pd.DataFrame({"x0": [8.0, 90.0], "x1": [0.0, 0.0]})).tolist()[1] == -1
+
+
+def test_the_dot_takes_categories_keeps_gaps_and_passes_over_the_useless():
+    data, labels = three()
+    data["kind"] = np.where(labels == 0, "a", "b")
+    data = data.assign(total=data.x0 + data.x1, same=1, id=np.arange(150)[::-1] + 1000)
+    data.loc[::10, "x1"] = np.nan
+    groups = ms.cluster("~ .", data)
+    assert groups.data_.design.used == ["x0", "x1", "kind"]
+    assert groups.n_groups == 3 and groups.labels.notna().all()
+    assert "total (a linear function of other columns)" in groups.summary()
+    assert groups.profiles.query("level == 'a'")["value"].max() == 1
+
+
+def test_categories_alone_are_latent_classes():
+    groups = ms.cluster("~ .", ms.datasets.load("carcinoma"))
+    assert groups.n_groups == 3  # as in Agresti's analysis
+    assert groups.plot().axes[0].get_title().startswith("Medians and shares")
+
+
+def test_a_table_with_more_columns_than_rows():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 3
+    values = rng.normal(size=(60, 250))
+    assert ms.cluster("~ .", values).n_groups == 1
+    values[:, :40] += rng.normal(0, 1.5, (3, 40))[labels]
+    groups = ms.cluster("~ .", values)
+    assert adjusted_rand_score(labels, groups.labels) == 1
+    assert groups.model.factors is not None
+
+
+def test_twelve_groups_have_twelve_colours_and_the_plots_name_what_they_show():
+    rng, labels = np.random.default_rng(0), np.arange(480) % 12
+    values = rng.normal(size=(480, 7))
+    values[:, 5:] += 9 * np.c_[labels % 4, labels // 4]
+    assert len({series_style(k)["color"] for k in range(12)}) == 12
+    figure = ms.MixtureModel(12, "EEI", init=labels).fit(values).plot()
+    assert figure.get_suptitle() == "The 5 of 7 variables that separate best"
+    assert {ax.get_xlabel() for ax in figure.axes[-5:-3]} == {"x6", "x7"}
+    assert ms.cluster("~ x6 + x7", values).n_groups == 12
+
+
+def test_a_runner_up_can_be_asked_for():
+    groups = ms.cluster("~ .", three()[0], n_groups=2)
+    assert groups.n_groups == 2 and "the rule finds 3" in groups.summary()
+
+
+def test_it_saves_without_its_rows_and_pickles_with_them(penguins, tmp_path):
+    loaded = ms.load(penguins.save(tmp_path / "groups.mssr"))
+    pd.testing.assert_frame_equal(loaded.augment(MEASURES), penguins.augment(MEASURES))
+    pd.testing.assert_frame_equal(loaded.profiles, penguins.profiles)
+    assert "There are 3 groups" in loaded.summary()
+    with pytest.raises(ValueError, match="predict"):
+        _ = loaded.labels
+    pd.testing.assert_series_equal(pickle.loads(pickle.dumps(penguins)).labels, penguins.labels)
+
+
+def test_the_command_writes_labels_a_report_and_a_model_for_predict(tmp_path, capsys):
+    data, paths = three(d=3)[0], {}
+    data.insert(0, "name", [f"00{i}" for i in range(150)])
+    data.to_csv(source := tmp_path / "in.csv", index=False)
+    for option, name in (("--labels", "rows.csv"), ("--report", "r.html"), ("--save", "m.mssr")):
+        paths[option] = str(tmp_path / name)
+    words = [word for pair in paths.items() for word in pair]
+    assert main(["cluster", str(source), "~ . - name", *words]) == 0
+    assert "There are 3 groups" in capsys.readouterr().out
+    assert main(["predict", paths["--save"], str(source), "--out", str(tmp_path / "new.csv")]) == 0
+    assert (tmp_path / "new.csv").read_text() == (tmp_path / "rows.csv").read_text()
+    assert pd.read_csv(paths["--labels"], dtype=str)["name"].iloc[1] == "001"
+    assert "What marks each group" in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "cause"),
+    [("x0 ~ x1", 50, "select_mixture"), ("~ .", 3, "at least 5"), ("~ x9", 50, "x9")],
+)
+def test_refusals_name_the_cause(formula, rows, cause):
+    with pytest.raises(ValueError, match=cause):
+        ms.cluster(formula, three(rows)[0])
+
+
+def test_select_mixture_says_when_its_components_form_fewer_groups():
+    values = np.exp(normal(400)[0])
+    first = str(ms.select_mixture("~ .", values, range(1, 6), "VVV").summary()).split("\n\n")[1]
+    assert "form only one group" in " ".join(first.split())
+    assert "form only" not in ms.select_mixture("~ .", three()[0], [2, 3], "EEE").summary()
+
+
+@pytest.mark.parametrize("truth", [stats.norm(), stats.laplace(), stats.uniform(), stats.expon()])
+def test_one_peak_comes_close_to_the_true_likelihood(truth):
+    x = truth.rvs(2000, random_state=0)
+    assert (one_peak(x) - truth.logpdf(x).sum()) / len(x) == pytest.approx(0, abs=0.04)
+
+
+@pytest.mark.parametrize("criterion", ["SBC", "ICL"])
+def test_select_variables_tells_groups_from_echoes_and_noise(criterion):
+    rng, (data, _) = np.random.default_rng(1), three(200)
+    data["an echo"] = data["x0"] + 2 * rng.normal(size=200)
+    data["skewed"], data["noise"] = rng.exponential(size=200), rng.normal(size=200)
+    data["its twin"] = data["noise"] + rng.normal(size=200)
+    sel = ms.select_variables("~ .", data, range(2, 5), ["EEE", "VVI"], criterion)
+    assert sel.variables == ["x0", "x1"] and sel.best().n_components == 3
+    assert sel.roles["role"].tolist() == ["groups", "groups", "echo", "noise", "noise", "noise"]
+    assert sel.roles.loc["an echo", "depends_on"] == "x0"
+    assert sel.path["variables"].iloc[-1] == "x0 + x1" and "only echoes x0" in sel.summary()
+
+
+def test_select_variables_finds_none_in_one_population():
+    sel = ms.select_variables("~ .", normal(200, 3)[0], [2, 3])
+    assert sel.variables == [] and "no variable carries groups" in sel.summary()
