@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 
 import mssr_stats as ms
@@ -13,8 +14,9 @@ from mssr_stats.cli import main
 from mssr_stats.mixture.grouping.one_population import one_peak
 from mssr_stats.report import series_style
 
-PENGUINS = ms.datasets.load("penguins")
-MEASURES = PENGUINS.select_dtypes("number").drop(columns="year")
+WINE = load_wine(as_frame=True)
+MEASURES = WINE.data[["alcohol", "flavanoids", "color_intensity", "proline"]].copy()
+MEASURES.iloc[5] = np.nan
 POPULATIONS = {
     "lognormal": lambda z, rng: np.exp(z),
     "t3": lambda z, rng: z / np.sqrt(rng.chisquare(3, (len(z), 1)) / 3),
@@ -37,7 +39,7 @@ def three(n=150, d=2):
 
 
 @pytest.fixture(scope="module")
-def penguins():
+def wines():
     return ms.cluster("~ .", MEASURES)
 
 
@@ -55,30 +57,30 @@ def test_overlapping_gaussians_are_counted_as_sbc_counts_them():
     assert groups.n_groups == 4
 
 
-def test_penguins_are_their_species(penguins):
-    known = penguins.labels.notna()
-    assert penguins.n_groups == 3 and known.sum() == 342
-    assert adjusted_rand_score(PENGUINS["species"][known], penguins.labels[known]) > 0.9
-    assert penguins.labels.index.equals(PENGUINS.index)
-    assert (penguins.sizes["stability"] > 0.8).all()
-    assert penguins.answers["n_groups"].iloc[0] == 3 and len(penguins.answers) > 2
-    assert penguins.selection.best().loglik_ == penguins.model.loglik_
+def test_wines_are_their_cultivars(wines):
+    known = wines.labels.notna()
+    assert wines.n_groups == 3 and known.sum() == 177
+    assert adjusted_rand_score(WINE.target[known], wines.labels[known]) > 0.75
+    assert wines.labels.index.equals(MEASURES.index)
+    assert (wines.sizes["stability"] > 0.8).all()
+    assert wines.answers["n_groups"].iloc[0] == 3 and len(wines.answers) > 2
+    assert wines.selection.best().loglik_ == wines.model.loglik_
 
 
-def test_profiles_are_the_groups_own_medians_and_cliffs_delta(penguins):
+def test_profiles_are_the_groups_own_medians_and_cliffs_delta(wines):
     name = MEASURES.columns[0]
-    row = penguins.profiles.query("group == 1 and variable == @name").iloc[0]
-    values, labels = MEASURES[name], penguins.labels.fillna(-1)
+    row = wines.profiles.query("group == 1 and variable == @name").iloc[0]
+    values, labels = MEASURES[name], wines.labels.fillna(-1)
     own, others = values[labels == 1], values[(labels >= 0) & (labels != 1)]
     assert [row["low"], row["value"], row["high"]] == pytest.approx(own.quantile([0.25, 0.5, 0.75]))
     delta = 2 * stats.mannwhitneyu(own, others).statistic / len(own) / len(others) - 1
     assert (row["others"], row["contrast"]) == pytest.approx((others.median(), delta))
 
 
-def test_neither_units_nor_the_order_of_the_rows_change_a_group(penguins):
+def test_neither_units_nor_the_order_of_the_rows_change_a_group(wines):
     changed = (MEASURES * [25.4, 0.1, 1.8, 1e-3] + [0, 7, 32, 0]).sample(frac=1, random_state=0)
     again = ms.cluster("~ .", changed, n_jobs=1)
-    pd.testing.assert_series_equal(again.labels.sort_index(), penguins.labels)
+    pd.testing.assert_series_equal(again.labels.sort_index(), wines.labels)
 
 
 def test_copied_rows_count_once():
@@ -89,7 +91,7 @@ def test_copied_rows_count_once():
 
 
 def test_gross_outliers_get_minus_one():
-    data, labels = three(300)
+    data = three(300)[0]
     data.iloc[:3] = [[40, 30], [-25, 10], [4, -30]]
     groups = ms.cluster("~ .", data)
     assert groups.n_groups == 3 and groups.outliers.tolist() == [0, 1, 2]
@@ -140,14 +142,14 @@ def test_a_runner_up_can_be_asked_for():
     assert groups.n_groups == 2 and "the rule finds 3" in groups.summary()
 
 
-def test_it_saves_without_its_rows_and_pickles_with_them(penguins, tmp_path):
-    loaded = ms.load(penguins.save(tmp_path / "groups.mssr"))
-    pd.testing.assert_frame_equal(loaded.augment(MEASURES), penguins.augment(MEASURES))
-    pd.testing.assert_frame_equal(loaded.profiles, penguins.profiles)
+def test_it_saves_without_its_rows_and_pickles_with_them(wines, tmp_path):
+    loaded = ms.load(wines.save(tmp_path / "groups.mssr"))
+    pd.testing.assert_frame_equal(loaded.augment(MEASURES), wines.augment(MEASURES))
+    pd.testing.assert_frame_equal(loaded.profiles, wines.profiles)
     assert "There are 3 groups" in loaded.summary()
     with pytest.raises(ValueError, match="predict"):
         _ = loaded.labels
-    pd.testing.assert_series_equal(pickle.loads(pickle.dumps(penguins)).labels, penguins.labels)
+    pd.testing.assert_series_equal(pickle.loads(pickle.dumps(wines)).labels, wines.labels)
 
 
 def test_the_command_writes_labels_a_report_and_a_model_for_predict(tmp_path, capsys):

@@ -27,14 +27,22 @@ class Echoes:
         ]
 
     def given(self, subset: tuple[int, ...]) -> tuple[dict[int, list[int]], Statistics]:
-        """Return the parents of each column outside a subset, and those columns' total fit."""
+        """Return the sure parents of each column outside a subset, and those columns' fit."""
         parents, total, offered = {}, np.zeros(5), list(subset)
         for j in (j for j in range(len(self.alone)) if j not in subset):
             parents[j], fit = self._regression(j, offered)
             if self.score(self.alone[j]) <= self.score(fit):
                 parents[j], fit = [], self.alone[j]
             total, offered = total + fit, [*offered, j]
+            parents[j] = [parent for parent in parents[j] if self._is_sure(j, parent, parents[j])]
         return parents, Statistics(*total)._replace(n=self.n)
+
+    def _is_sure(self, j: int, parent: int, parents: list[int]) -> bool:
+        """Tell whether a parent explains more than one of so many pairs might by chance."""
+        without = self._fit(j, [other for other in parents if other != parent])
+        return 2 * (self._fit(j, parents).loglik - without.loglik) > np.log(
+            self.n * len(self.alone) ** 2
+        )
 
     def _regression(self, j: int, offered: list[int]) -> tuple[list[int], Statistics]:
         """Add the parent that explains most, while the criterion falls; then drop needless ones."""

@@ -32,7 +32,7 @@ LEAST_SHARE = 0.02
 _LEAST_ROWS = 5
 _SCATTERED, _MOST_SCATTERED = 3.0, 0.1  # times as wide as any other component; a share of the rows
 _APART = 0.005  # components that share less of the smaller one's rows need no test
-_DOUBT = 6.0  # of SBC: "strong" evidence, which one population needs against Gaussians that fit
+_STRONG, _VERY_STRONG = 6.0, 10.0  # evidence, as a difference of SBC, on Kass and Raftery's scale
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,8 @@ class Judge:
         """Return the rule's reading of a mixture, and that in which each component is a group.
 
         If `gaussians_fit`, no other shape was found to do better. SBC is then right to count
-        components, and an island is split unless one population is clearly better.
+        components, and there is no toll: a lone island is split unless one population is clearly
+        better, and one among others if its split is.
         """
         shares, density = mixture.posterior(self.table)
         k, labels = mixture.n_components, shares.argmax(axis=1)
@@ -113,7 +114,7 @@ class Judge:
             count = _n_parameters(mixture, k) - _n_parameters(mixture, k - len(members))
             gain = self._rival(mixture, rows) - deviance - count * np.log(self.n)
             toll = 2 * TOLL * len(rows) * entr(sizes[members] / len(rows)).sum()
-            if gaussians_fit and gain > -_DOUBT:
+            if gaussians_fit and gain > (-_STRONG if len(members) == k else _VERY_STRONG):
                 gain, toll = np.inf, 0.0
             score, forced = score + np.clip(gain, 0, toll), forced + toll
             if gain > toll:
