@@ -38,7 +38,7 @@ NO_TILES = np.zeros((0, 0, 0, TILE))
 """Stands for offsets, or a posterior, that are not wanted."""
 
 _CALL_COST = 5e7  # vector operations in one kernel call: a fraction of a second
-_SPAN_TILES = 1024  # a longer pooled table is passed over in spans, on threads
+SPAN_TILES = 1024  # a longer pooled table is passed over in spans, on threads
 
 
 def pack(columns: np.ndarray) -> np.ndarray:
@@ -320,7 +320,7 @@ class LaneFits:
         k, q, d = self.sizes
         n_tiles = rows.tiles.shape[1]
         cost = k * (n_tiles * TILE_ROWS * ((q + d) ** 2 + 20) + 6 * d**3)
-        in_spans = rows.pooled and n_tiles > _SPAN_TILES
+        in_spans = rows.pooled and n_tiles > SPAN_TILES
         whole = len(rows.tiles) > 1 or len(offsets) > 1 or cost * len(self.values) < _CALL_COST / 50
         batch = len(self.values) if whole and not in_spans else 1
         budget = 1 if once or in_spans else max(int(_CALL_COST / (cost * batch)), 1)
@@ -360,6 +360,6 @@ class LaneFits:
             return own[:, sums]
 
         n_tiles = rows.tiles.shape[1]
-        length = -(-n_tiles // (2 * -(-n_tiles // (2 * _SPAN_TILES))))  # an even number of spans
+        length = -(-n_tiles // (2 * -(-n_tiles // (2 * SPAN_TILES))))  # an even number of spans
         spans = [slice(start, start + length) for start in range(0, n_tiles, length)]
         values[:, sums] = sum(thread_map(expect, spans, n_jobs))

@@ -15,21 +15,18 @@ the log probability. Its moments are worse than the plain ones, so EM iterates i
 and whatever is reported as a likelihood comes from the refined one.
 """
 
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-from mssr_stats.mixture.engine.estep import DENSITIES, EXPECT, GIVEN, MAXIMISE, prepare
-from mssr_stats.mixture.engine.fits import NO_TILES, LaneFits, Rows
+from mssr_stats.mixture.engine.estep import DENSITIES, GIVEN, prepare
 from mssr_stats.mixture.engine.state import as_fit, as_work
 from mssr_stats.mixture.families import IDENTITY
 from mssr_stats.runtime import kernel
 from mssr_stats.runtime.lane_arrays import (
     Record,
-    aligned_zeros,
     as_tiles,
     record_layout,
     record_viewer,
@@ -69,24 +66,6 @@ def _box_shapes(k: int, q: int, d: int, m: int) -> dict[str, tuple[int, ...]]:
         "sums": (k, q + d, q + d),
         "half": (d, d),
     }
-
-
-@dataclass(frozen=True)
-class IntervalRows(Rows):
-    """Packed data with bounds.
-
-    After the responses come each open variable's lower and upper bound, a term that is added to
-    the row's log density in every component, and only then the noise's.
-    """
-
-    order: np.ndarray = field(default_factory=lambda: np.arange(0))
-    n_open: int = 0
-    refined: bool = False
-
-    @property
-    def n_bounds(self) -> int:
-        """The bounds and the term."""
-        return 2 * self.n_open + 1
 
 
 @register_jitable
@@ -282,13 +261,13 @@ def _whiten(fit: Any, work: Any, boxes: Any, order: np.ndarray, k: int) -> None:
 
 
 @kernel
-def _expect(
+def expect_intervals(
     fits: np.ndarray,
     fit_layout: np.ndarray,
     space: np.ndarray,
     work_layout: np.ndarray,
     box_space: np.ndarray,
-    box_layout: np.ndarray,
+    layout: np.ndarray,
     rules: np.ndarray,
     tiles: np.ndarray,
     offset_tiles: np.ndarray,
@@ -300,7 +279,7 @@ def _expect(
     flags: int,
 ) -> None:
     """Do what `estep.expect` does. `moment_tiles` may ask for the first component's row moments."""
-    work, boxes = as_work(space, 0, work_layout), _as_boxes(box_space, 0, box_layout)
+    work, boxes = as_work(space, 0, work_layout), _as_boxes(box_space, 0, layout)
     data, offsets, out = as_tiles(tiles), as_tiles(offset_tiles), as_tiles(out_tiles)
     exported, share = as_tiles(moment_tiles), work.share
     for problem in range(len(fits)):
@@ -359,98 +338,7 @@ def _expect(
             _whiten(fit, work, boxes, order, k)
 
 
-class IntervalFits(LaneFits):
-    """`LaneFits` to `IntervalRows`: this E-step takes turns with the usual M-step."""
-
-    def _expect(self, rows: Any, offsets: np.ndarray, flags: int) -> np.ndarray:
-        return super()._expect(replace(rows, refined=True), offsets, flags)
-
-    def _advance(
-        self, rows: Any, offsets: np.ndarray, tol: float, *limits: Any, **how: Any
-    ) -> None:
-        """Iterate, and then take the likelihood again in the refined form."""
-        super()._advance(rows, offsets, tol, *limits, **how)
-        if not how.get("once") and not how.get("flags") and np.any(self.rules[:, 2] != IDENTITY):
-            converged = self["converged"].copy()
-            super()._advance(replace(rows, refined=True), offsets, tol, 0, *limits[1:], **how)
-            self["converged"][...] = converged
-
-    def row_moments(self, rows: IntervalRows) -> np.ndarray:
-        """Return each row's moments in the first component of each fit, packed like the rows.
-
-        They are the expected residuals in `order`, and the open ones' covariance as a triangle.
-        """
-        n_tiles, m = rows.tiles.shape[1], rows.n_open
-        moments = aligned_zeros(len(self.values), n_tiles, self.sizes[2] + m * (m + 1) // 2, TILE)
-        arguments = (self.rules, rows, rows.tiles, NO_TILES, self._space_for(rows))
-        self._e_step(self.values.copy(), *arguments, EXPECT | DENSITIES, moments)
-        return moments
-
-    def _e_step(
-        self,
-        values: np.ndarray,
-        rules: np.ndarray,
-        rows: Any,
-        tiles: np.ndarray,
-        offsets: np.ndarray,
-        out: np.ndarray,
-        flags: int,
-        moments: np.ndarray = NO_TILES,
-    ) -> None:
-        layout, size = _layout(*self.sizes, rows.n_open)
-        spaces = (*self._arguments(values), aligned_zeros(1, size), layout)
-        _expect(
-            *spaces,
-            rules,
-            tiles,
-            offsets,
-            out,
-            moments,
-            rows.order,
-            rows.n_open,
-            rows.refined,
-            flags,
-        )
-
-    def _call(
-        self,
-        values: np.ndarray,
-        rules: np.ndarray,
-        rows: Rows,
-        tiles: np.ndarray,
-        offsets: np.ndarray,
-        out: np.ndarray,
-        flags: int,
-        steps: tuple[int, int, int] = (1, 0, 1),
-        tol: float = 0.0,
-    ) -> bool:
-        budget, *rest = steps
-        if budget > 1 and len(values) > 1:  # one row at a time, so that each stops when it can
-            finished = []
-            for row in range(len(values)):
-                own, shifts = (a[row % len(a)][None] if len(a) else a for a in (tiles, offsets))
-                arguments = (values[row, None], rules[row, None], rows, own, shifts, out, flags)
-                finished.append(self._call(*arguments, steps, tol))
-            return all(finished)
-        for _ in range(budget):
-            if flags & EXPECT:
-                self._e_step(values, rules, rows, tiles, offsets, out, flags)
-            m_step = (
-                values,
-                rules,
-                rows,
-                tiles,
-                offsets,
-                out,
-                MAXIMISE,
-                (1, rest[0], rest[1]),
-                tol,
-            )
-            if not flags & MAXIMISE or super()._call(*m_step):
-                return True
-        return False
-
-
 @lru_cache(maxsize=256)
-def _layout(k: int, q: int, d: int, m: int) -> tuple[np.ndarray, int]:
+def box_layout(k: int, q: int, d: int, m: int) -> tuple[np.ndarray, int]:
+    """Return the layout and the size of the work space for m open variables."""
     return record_layout(_BOXES, _box_shapes(k, q, d, m))

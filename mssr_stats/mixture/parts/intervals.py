@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import Rows, unpack
-from mssr_stats.mixture.engine.intervals import IntervalFits, IntervalRows
+from mssr_stats.mixture.engine.interval_fits import IntervalFits, IntervalRows
 from mssr_stats.mixture.options import Options
-from mssr_stats.mixture.parts.base import Estimates, Pace, Profile, select
+from mssr_stats.mixture.parts.base import Estimates, Profile, select
 from mssr_stats.mixture.parts.coordinates import Coordinates
 from mssr_stats.mixture.parts.covariances import factors_of
 from mssr_stats.mixture.parts.gaussian import Gaussian
@@ -39,7 +39,6 @@ class Intervals(Gaussian):
     recordings: tuple[Recording, ...]
     steps: np.ndarray
     engine = IntervalFits
-    pace = Pace(polish_iter=12)
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:

@@ -8,6 +8,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from mssr_stats.mixture.engine.em import EMPTY
+from mssr_stats.mixture.engine.momentum import Momentum
 from mssr_stats.mixture.mixing import improved_gates, log_shares
 from mssr_stats.mixture.parts.base import Estimates, Part, select
 from mssr_stats.mixture.parts.coordinates import Basis
@@ -16,7 +17,6 @@ from mssr_stats.mixture.parts.power import Power
 from mssr_stats.mixture.parts.student import Student
 from mssr_stats.mixture.search.fused import FUSED, Fused
 from mssr_stats.mixture.search.groups import run_on_sums
-from mssr_stats.mixture.search.momentum import Momentum
 from mssr_stats.mixture.search.powers import Transformed, fit_powers
 from mssr_stats.mixture.search.responsibilities import weigh
 from mssr_stats.mixture.table import Samples
@@ -301,7 +301,7 @@ class Fits:
         fits, live, left = self.take(batch), np.arange(len(batch)), samples
         final = np.empty((len(batch), k, samples.weights.shape[1]))
         logs = fits._gate_logs(samples)
-        momentum = Momentum(len(batch)) if any(part.creeps for part in self.parts) else None
+        momentum = Momentum(len(batch), wait=8) if any(part.creeps for part in self.parts) else None
         while True:
             checkpoint()
             owned, _, sums = fits._expect(left, left.weights[:, units.first], logs, ties)
