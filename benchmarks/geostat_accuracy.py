@@ -1,149 +1,201 @@
-"""Automatic Kriging against automap's autoKrige, on held-out points.
+"""Automatic Kriging on real surveys, against automap, gstat and GPBoost, at held-out sites.
 
-`--methods` also compares the fitting methods and the criteria, which chooses the defaults, and
-shows what leaving out the logarithm costs.
+`python -m benchmarks.geostat_accuracy [SECTION ...]` runs some of `SECTIONS`.
+Times are CPU seconds.
 """
 
 import sys
-from collections.abc import Iterator
+import time
+from importlib.util import find_spec
 
-import gstools as gs
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 import mssr_stats as ms
 from benchmarks.common import run_r, show
+from benchmarks.geostat_surveys import splits, table
 
-FOLDS, REPEATS, TRAIN, TEST = 10, 8, 200, 400
-METALS = ("cadmium", "copper", "lead", "zinc")
-FIELDS = {
-    "rough": gs.Exponential(dim=2, len_scale=150, nugget=0.1),
-    "smooth": gs.Matern(dim=2, len_scale=150, nu=2.5, nugget=0.01),
-    "anisotropic": gs.Spherical(dim=2, len_scale=600, anis=0.3, angles=0.6, nugget=0.05),
-    "skewed": gs.Exponential(dim=2, var=0.5, len_scale=200, nugget=0.02),
-    "outliers": gs.Matern(dim=2, len_scale=200, nu=1.0, nugget=0.05),
-}
-# Surveys that come with gstat, as a check on data that played no part in the targets.
-SURVEYS = """
-library(sp); data(jura, sic97, sic2004, coalash, walker, package = "gstat")
-xyz <- function(x, y, v) data.frame(x = x, y = y, v = v)
-j <- rbind(jura.pred, jura.val)
-list(`jura log Cd` = xyz(j$Xloc, j$Yloc, log(j$Cd)), `jura Ni` = xyz(j$Xloc, j$Yloc, j$Ni),
-     `jura log Pb` = xyz(j$Xloc, j$Yloc, log(j$Pb)),
-     `Swiss rainfall` = xyz(sic_full$X, sic_full$Y, sic_full$rainfall),
-     `gamma dose` = xyz(sic.test$x, sic.test$y, sic.test$dayx),
-     `coal ash` = xyz(coalash$x, coalash$y, coalash$coalash),
-     `Walker Lake` = xyz(walker$X, walker$Y, walker$V))
-"""
+LEVELS = (np.arange(19) + 0.5) / 19  # the quantiles from which the CRPS is found
 AUTOKRIGE = """
-library(sp); library(automap); points$peer <- NA
+library(sp); library(automap); points$mean <- NA; points$variance <- NA
 for (rows in split(seq_len(nrow(points)), points$split)) {
-  part <- points[rows, ]; coordinates(part) <- ~ x + y; test <- part$test == 1
+  part <- points[rows, ]; coordinates(part) <- ~ x + y; test <- part$held == "True"
   fit <- suppressWarnings(autoKrige(v ~ 1, part[!test, ], part[test, ], debug.level = 0))
-  points$peer[rows[test]] <- fit$krige_output$var1.pred
+  points$mean[rows[test]] <- fit$krige_output$var1.pred
+  points$variance[rows[test]] <- fit$krige_output$var1.var
 }
-points$peer
+as.list(points[c("mean", "variance")])
+"""
+GSTAT = """
+library(sp); library(gstat); library(automap); held <- rows$held == "True"; data <- rows; {}
 """
 
 
-def folded(table: pd.DataFrame, folds: int, seed: int) -> Iterator[pd.DataFrame]:
-    fold = np.random.default_rng(seed).permutation(len(table)) % folds
-    return (table.assign(test=(fold == k).astype(int)) for k in range(folds))
+def crps(quantiles: np.ndarray, values: np.ndarray) -> np.ndarray:
+    misses = values[:, None] - quantiles
+    return 2 * np.maximum(LEVELS * misses, (LEVELS - 1) * misses).mean(axis=1)
 
 
-def simulated(kind: str, seed: int) -> pd.DataFrame:
-    """An exact draw. Skewed is its exponential; outliers adds 4 to 8 deviations to 3% of rows."""
-    rng, model, n = np.random.default_rng(seed), FIELDS[kind], TRAIN + TEST
-    points = rng.uniform(0, 1000, (n, 2))
-    matrix = model.cov_spatial((points[:, None] - points).reshape(-1, 2).T).reshape(n, n)
-    v = np.linalg.cholesky(matrix + model.nugget * np.eye(n)) @ rng.standard_normal(n)
-    if kind == "skewed":
-        v = np.exp(v)
-    if kind == "outliers":
-        v += (rng.random(n) < 0.03) * rng.choice([-1, 1], n) * rng.uniform(4, 8, n)
-    test = (np.arange(n) >= TRAIN).astype(int)
-    return pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "v": v, "test": test})
+def rmse(predicted: object, values: pd.Series) -> float:
+    return float(np.sqrt(np.mean((np.asarray(predicted, float) - values.to_numpy()) ** 2)))
 
 
-def splits(seed: int = 0) -> pd.DataFrame:
-    """Every training and test set, with autoKrige's predictions in `peer`."""
-    meuse, parts = ms.datasets.load("meuse"), []
-    for metal in METALS:
-        table = meuse[["x", "y"]].assign(v=np.log(meuse[metal]), case=f"meuse log {metal}")
-        parts += [part.assign(target=True) for part in folded(table, FOLDS, seed)]
-    for k, kind in enumerate(FIELDS):
-        draws = (simulated(kind, 1000 * seed + 100 * k + repeat) for repeat in range(REPEATS))
-        parts += [draw.assign(case=kind, target=True) for draw in draws]
-    for name, rows in run_r(SURVEYS).items():
-        table = pd.DataFrame(rows).drop_duplicates(["x", "y"]).assign(case=name, target=False)
-        parts += folded(table, 3, seed)
-    return with_peer(parts)
+def scored(rows: pd.DataFrame, **options: object) -> pd.DataFrame:
+    """Return each survey's RMSE and CRPS over autoKrige's, and our 95% intervals' coverage."""
+    peer, parts = run_r(AUTOKRIGE, points=rows), []
+    rows = rows.assign(
+        mean=np.array(peer["mean"], float), sd=np.array(peer["variance"], float).clip(0) ** 0.5
+    )
+    for _, part in rows.groupby("split"):
+        test = part[part["held"]]
+        kr = ms.kriging("v ~ 1", part[~part["held"]], latlon=False, **options)
+        found, v = (
+            kr.predict(test, quantiles=[0.025, 0.975, *LEVELS]).to_numpy(),
+            test["v"].to_numpy(),
+        )
+        normal = test[["mean"]].to_numpy() + test[["sd"]].fillna(0).to_numpy() * ndtri(LEVELS)
+        scores = {
+            "error": (found[:, 0] - v) ** 2, "peer_error": (test["mean"] - v) ** 2,
+            "crps": crps(found[:, 4:], v), "peer_crps": crps(normal, v),
+            "coverage": (found[:, 2] <= v) & (v <= found[:, 3]),
+        }  # fmt: skip
+        parts.append(test[["half", "case"]].assign(**scores))
+    means = pd.concat(parts).groupby(["half", "case"]).mean()
+    ratios = {
+        "RMSE": (means["error"] / means["peer_error"]) ** 0.5,
+        "CRPS": means["crps"] / means["peer_crps"],
+    }
+    return pd.DataFrame(ratios).assign(coverage=means["coverage"])
 
 
-def untransformed() -> pd.DataFrame:
-    """meuse's metals without the logarithm that they call for."""
-    meuse = ms.datasets.load("meuse")
-    tables = (meuse[["x", "y"]].assign(v=meuse[m], case=m, target=False) for m in METALS)
-    return with_peer([part for table in tables for part in folded(table, FOLDS, 0)])
+def sum_up(name: str, cases: pd.DataFrame) -> None:
+    means, worst = np.exp(np.log(cases[["RMSE", "CRPS"]]).mean()), cases["RMSE"].max()
+    coverage = cases["coverage"].mean()
+    measured = f"{means['RMSE']:.3f} (median {cases['RMSE'].median():.3f})"
+    show(f"{name}: RMSE over autoKrige's", measured, "at most 0.95", means["RMSE"] <= 0.95)
+    show(
+        f"{name}: CRPS over autoKrige's",
+        f"{means['CRPS']:.3f}",
+        "at most 0.89",
+        means["CRPS"] <= 0.89,
+    )
+    show(f"{name}: worst RMSE ratio", f"{worst:.3f}", "at most 1.05", worst <= 1.05)
+    show(f"{name}: coverage", f"{coverage:.1%}", "92 to 98%", 0.92 <= coverage <= 0.98)
 
 
-def with_peer(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    points = pd.concat([part.assign(split=i) for i, part in enumerate(parts)], ignore_index=True)
-    return points.assign(peer=np.array(run_r(AUTOKRIGE, points=points), dtype=float))
+def surveys() -> None:
+    cases = scored(splits())
+    for (half, case), row in cases.iterrows():
+        show(
+            f"{case} ({half})",
+            f"RMSE {row.RMSE:.3f}, CRPS {row.CRPS:.3f}, covers {row.coverage:.1%}",
+        )
+    for half, own in [*cases.groupby("half"), ("all", cases)]:
+        sum_up(f"{len(own)} surveys, {half}", own)
 
 
-def held_out(points: pd.DataFrame, criteria: tuple = (None,), **options: object) -> dict:
-    """Return the test rows with our predictions, for each criterion."""
-    results: dict = {criterion: [] for criterion in criteria}
-    for _, part in points.groupby("split"):
-        train, test = part[part["test"] == 0], part[part["test"] == 1]
-        choice = ms.kriging("v ~ 1", train, latlon=False, **options).selection
-        for criterion in criteria:
-            kr = ms.kriging("v ~ 1", train, model=choice, criterion=criterion, latlon=False)
-            results[criterion].append(test.join(kr.predict(test)))
-    return {criterion: pd.concat(parts) for criterion, parts in results.items()}
+def classical() -> None:
+    """The same without a transform or an average, and with a least squares fit."""
+    rows = splits()
+    sum_up("No transform, no average", scored(rows, transform=None, average=False))
+    sum_up("Least squares", scored(rows, transform=None, method="wls"))
 
 
-def by_case(rows: pd.DataFrame) -> pd.DataFrame:
-    """Return each case's RMSE over autoKrige's, and the coverage of our 95% intervals."""
-    ours, peer = (rows["v"] - rows["mean"]) ** 2, (rows["v"] - rows["peer"]) ** 2
-    rows = rows.assign(ours=ours, peer=peer, coverage=ours <= 1.959964**2 * rows["variance"])
-    means = rows.groupby("case", sort=False)[["ours", "peer", "coverage", "target"]].mean()
-    return means.assign(ratio=np.sqrt(means["ours"] / means["peer"]))
+def held_out(formula: str, rows: pd.DataFrame, **options: object) -> tuple[float, str]:
+    """Return the RMSE at the held rows, and a sentence with it, the coverage and the time."""
+    test, start = rows[rows["held"]], time.process_time()
+    kr, values = (
+        ms.kriging(formula, rows[~rows["held"]], n_jobs=1, **options),
+        test[formula.split()[0]],
+    )
+    error, seconds = rmse(kr.predict(test)["mean"], values), time.process_time() - start
+    coverage = values.between(*kr.quantiles(test, [0.025, 0.975]).to_numpy().T).mean()
+    return error, f"{error:.3f}, covers {coverage:.1%}, {seconds:.0f} s"
 
 
-def geometric_mean(ratios: pd.Series) -> float:
-    return float(np.exp(np.log(ratios).mean()))
+def holes() -> None:
+    rows = table("babbitt")
+    error, measured = held_out("cu ~ 1", rows, coords=("x", "y", "z"))
+    code = """coordinates(data) <- ~ x + y + z
+    idw(cu ~ 1, data[!held, ], data[held, ], debug.level = 0)$var1.pred"""
+    values = rows["cu"][rows["held"]]
+    peers = f"gstat's inverse distance {rmse(run_r(GSTAT.format(code), rows=rows), values):.3f}"
+    peers += f", the mean {rmse(rows['cu'][~rows['held']].mean(), values):.3f}"
+    show("Babbitt drill holes, RMSE", f"{measured}; {peers}", "under 0.270", error < 0.27)
+
+
+def stations() -> None:
+    rows = table("pm10")
+    error, measured = held_out("PM10 ~ 1", rows, time="date")
+    daily = rows.rename(columns={"PM10": "v"}).assign(split=rows["date"].factorize()[0])
+    peer = np.array(run_r(AUTOKRIGE, points=daily)["mean"], float)[rows["held"]]
+    measured += f"; autoKrige day by day {rmse(peer, rows['PM10'][rows['held']]):.3f}"
+    show("PM10 at held stations, RMSE", measured, "under 8.7", error < 8.7)
+
+
+def metals() -> None:
+    rows = table("jura")
+    test = rows[rows["held"]]
+    kr = ms.kriging(
+        "cbind(Cd, Ni, Zn) ~ 1", rows.assign(Cd=rows["Cd"].mask(rows["held"])), latlon=False
+    )
+    code = """coordinates(data) <- ~ x + y
+    three <- function(others) {
+      g <- gstat(NULL, "Cd", Cd ~ 1, data[!held, ])
+      gstat(gstat(g, "Ni", Ni ~ 1, others), "Zn", Zn ~ 1, others)
+    }
+    start <- vgm(1, "Sph", 0.2, 1, add.to = vgm(1, "Sph", 1.3))
+    g <- fit.lmc(variogram(three(data[!held, ])), three(data), start, correct.diagonal = 1.01)
+    predict(g, data[held, ], debug.level = 0)$Cd.pred"""
+    ours, peer = (
+        (test["Cd"] - np.asarray(found)).abs().mean()
+        for found in (kr.predict(test)["mean"], run_r(GSTAT.format(code), rows=rows))
+    )
+    measured = f"{ours:.3f}; gstat's fit.lmc {peer:.3f}"
+    show("Jura Cd given Ni and Zn, mean absolute error", measured, "under 0.50", ours < 0.5)
+
+
+def satellite() -> None:
+    rows, options = table("satellite"), {"coords": ("lon", "lat"), "latlon": True}
+    error, measured = held_out("temperature ~ 1", rows, **options)
+    show("Satellite temperature under cloud, RMSE", measured, "at most 1.37", error <= 1.37)
+    # The same clouds upside down, over the cells that were seen: gaps unrelated to the ground.
+    seen, cell = rows[~rows["held"]], rows[["lon", "lat"]].rank(method="dense").astype(int)
+    cloud = np.zeros(cell.max() + 1, bool)
+    cloud[cell["lon"], cell["lat"].max() + 1 - cell["lat"]] = rows["held"]
+    seen = seen.assign(held=cloud[tuple(cell.loc[seen.index].to_numpy().T)])
+    show("The same with the clouds mirrored, RMSE", held_out("temperature ~ 1", seen, **options)[1])
+
+
+def gpboost() -> None:
+    if find_spec("gpboost") is None:
+        return show("GPBoost on the satellite image", "not installed")
+    from gpboost import GPModel
+
+    rows, start = table("satellite"), time.process_time()
+    data, test = rows[~rows["held"]], rows[rows["held"]]
+    model = GPModel(
+        gp_coords=data[["lon", "lat"]].to_numpy(), cov_function="exponential", gp_approx="vecchia",
+        num_parallel_threads=1,
+    )  # fmt: skip
+    model.fit(y=data["temperature"].to_numpy(), X=np.ones((len(data), 1)))
+    found = model.predict(
+        gp_coords_pred=test[["lon", "lat"]].to_numpy(),
+        X_pred=np.ones((len(test), 1)),
+        predict_var=True,
+    )
+    measured = f"{rmse(found['mu'], test['temperature']):.3f}, {time.process_time() - start:.0f} s"
+    return show("GPBoost on the satellite image, RMSE", measured)
+
+
+SECTIONS = (surveys, holes, stations, metals, satellite, gpboost, classical)
 
 
 def main() -> None:
-    points = splits()
-    cases = by_case(held_out(points)[None])
-    for name, case in cases.iterrows():
-        measured = f"{case.ratio:.3f}, covers {case.coverage:.1%}"
-        met = case.ratio <= 1.05 and 0.92 <= case.coverage <= 0.98
-        verdict = ("at most 1.05, covers 92 to 98%", met) if case.target else ()
-        show(f"Kriging, RMSE over autoKrige's: {name}", measured, *verdict)
-    mean = geometric_mean(cases.query("target == 1")["ratio"])
-    show("Geometric mean, meuse and simulated", f"{mean:.3f}", "at most 0.98", mean <= 0.98)
-    covered = cases.query("target == 1")["coverage"].mean()
-    show(
-        "Mean coverage, meuse and simulated", f"{covered:.1%}", "92 to 98%", 0.92 <= covered <= 0.98
-    )
-    show("Geometric mean, other surveys", f"{geometric_mean(cases.query('target == 0').ratio):.3f}")
-    if "--methods" in sys.argv:
-        for name, case in by_case(held_out(untransformed())[None]).iterrows():
-            show(f"meuse {name}, untransformed", f"{case.ratio:.3f}, covers {case.coverage:.1%}")
-        likelihood = ("AIC", "SBC", "ICOMP_IFIM", "ICOMP_PEU", "CV")
-        for method, criteria in {
-            "reml": likelihood,
-            "ml": likelihood,
-            "wls": ("WSSE", "CV"),
-        }.items():
-            for criterion, rows in held_out(points, criteria, method=method).items():
-                ratios = by_case(rows)["ratio"]
-                measured = f"mean {geometric_mean(ratios):.3f}, worst {ratios.max():.3f}"
-                show(f"All 16 cases, {method} by {criterion}", measured)
+    for section in SECTIONS:
+        if section.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            section()
 
 
 if __name__ == "__main__":

@@ -2,10 +2,14 @@
 
 Times run from the table to the result, with the kernels compiled. Each peer's result is compared
 with ours. `--gstools` adds GSTools' global Kriging at full size, which takes minutes; otherwise
-it is given a twentieth of the targets, which bounds its time from below.
+it is given a twentieth of the targets, which bounds its time from below. Other arguments name
+the `SECTIONS` to run.
 """
 
 import sys
+import time
+from collections.abc import Callable
+from typing import Any
 
 import gstools as gs
 import numpy as np
@@ -22,6 +26,22 @@ seconds <- system.time(result <- {})[["elapsed"]]
 list(seconds = seconds, values = head(result${}, 1000))
 """
 KRIGE = 'krige(v ~ 1, data, SpatialPoints(at[1:2]), vgm(1, "Exp", 100, 0.1), debug.level = 0{})'
+CO_KRIGE = """
+library(sp); library(gstat); coordinates(data) <- ~ x + y
+g <- gstat(NULL, "v", v ~ 1, data, model = vgm(1, "Exp", 100, 0.1))
+g <- gstat(g, "w", w ~ 1, data, model = vgm(1, "Exp", 100, 0.1))
+g <- gstat(g, c("v", "w"), model = vgm(0.6, "Exp", 100, 0))
+seconds <- sum(system.time(found <- predict(g, SpatialPoints(at[1:2]), debug.level = 0))[1:2])
+list(seconds = seconds, values = found$v.pred)
+"""
+KRIGE_ST = """
+library(sp); library(gstat); library(spacetime)
+st <- function(d) STIDF(SpatialPoints(d[1:2]), as.POSIXct(as.Date("2005-01-01") + d$t), d["v"])
+model <- vgmST("productSum", space = vgm(1, "Exp", 100, 0.1), time = vgm(1, "Exp", 3, 0.1), k = 2)
+attr(model, "temporal unit") <- "days"; data <- st(data); at <- st(at)
+seconds <- sum(system.time(found <- krigeST(v ~ 1, data, at, model, computeVar = TRUE))[1:2])
+list(seconds = seconds, values = found@data$var1.pred)
+"""
 LARGE = """
 import numpy as np, pandas as pd, mssr_stats as ms
 rng = np.random.default_rng(0)
@@ -89,20 +109,68 @@ def local_kriging() -> None:
 
 
 def automatic() -> None:
-    for n in (200, 2000, 20_000):
-        seconds, _ = timed(lambda n=n: ms.kriging("v ~ 1", survey(n)), 2)
-        show(f"Selecting among 11 variogram models, {n:,} points", f"{seconds:.2f} s")
     seconds, peak = measure_python(LARGE)
     measure = "400,000 points to 1,000,000, automatic model, whole process"
     show(measure, f"{peak:.0f} MB, {seconds:.1f} s", "under 1 GB", peak < 1000)
     show("mssr krige meuse, start to end", f"{measure_mssr('krige', 'meuse', 'zinc ~ 1')[0]:.1f} s")
 
 
+def cpu(function: Callable[[], Any]) -> tuple[float, Any]:
+    """Return the CPU seconds of a second call, and its result."""
+    function()
+    start = time.process_time()
+    result = function()
+    return time.process_time() - start, result
+
+
+def co_kriging() -> None:
+    data, at = survey(500).assign(w=lambda t: t.v + t.x / 900), survey(5000, 1)
+    model = ms.geostat.Coregionalization([MODEL], [[[1, 0.6], [0.6, 1]]], [[0.1, 0], [0, 0.1]])
+
+    def both() -> pd.DataFrame:  # gstat predicts every variable
+        kr = ms.kriging("cbind(v, w) ~ 1", data, model=model, n_jobs=1)
+        kr.predict(at, response="w")
+        return kr.predict(at)
+
+    (ours, found), gstat = cpu(both), run_r(CO_KRIGE, data=data, at=at)
+    np.testing.assert_allclose(found["mean"], gstat["values"], atol=1e-6)
+    compare("Co-Kriging, 2 by 500 points to 5,000, CPU", ours, {"gstat": gstat["seconds"]}, 5)
+
+
+def space_time() -> None:
+    days = pd.Series(range(30), name="t")
+    data, at = (
+        survey(50).merge(days, "cross").sort_values("t"),
+        survey(100, 1).merge(days, "cross").sort_values("t"),
+    )
+    data["v"] += np.random.default_rng(0).normal(0, 0.3, len(data))
+    model = ms.geostat.ProductSum(MODEL, gs.Exponential(dim=1, len_scale=3, nugget=0.1), k=2)
+    ours, found = cpu(
+        lambda: ms.kriging("v ~ 1", data, model=model, time="t", n_jobs=1).predict(at)
+    )
+    gstat = run_r(KRIGE_ST, data=data, at=at)
+    np.testing.assert_allclose(found["mean"], gstat["values"], atol=1e-6)
+    compare("Space and time, 1,500 points to 3,000, CPU", ours, {"gstat": gstat["seconds"]}, 5)
+
+
+def maps() -> None:
+    ms.kriging("v ~ 1", survey(700), model="Exponential").predict(survey(9))
+    for n in (200, 600, 3500, 20_000):
+        start = time.process_time()
+        kr = ms.kriging("v ~ 1", survey(n), n_jobs=1)
+        fitted = time.process_time()
+        kr.predict_grid()
+        seconds = f"fit {fitted - start:.1f} s, map {time.process_time() - fitted:.1f} s"
+        show(f"A map of 40,000 cells from {n:,} sites, CPU", seconds)
+
+
+SECTIONS = (variogram, global_kriging, local_kriging, co_kriging, space_time, maps, automatic)
+
+
 def main() -> None:
-    variogram()
-    global_kriging()
-    local_kriging()
-    automatic()
+    named = [section for section in SECTIONS if section.__name__ in sys.argv[1:]]
+    for section in named or SECTIONS:
+        section()
 
 
 if __name__ == "__main__":

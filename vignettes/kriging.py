@@ -21,7 +21,6 @@
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import mssr_stats as ms
@@ -32,48 +31,39 @@ meuse[["x", "y", "zinc", "dist"]].describe()
 # %% [markdown]
 # ## The variogram
 #
-# Zinc is skewed, so we model its logarithm. The variogram is half the mean squared difference of
+# Zinc is skewed, so we look at its logarithm. The variogram is half the mean squared difference of
 # two samples, against the distance between them. It levels off where they stop being alike.
 
 # %%
 ms.variogram("log(zinc) ~ 1", meuse, coords=("x", "y")).plot()
 
 # %% [markdown]
-# Much of that rise is the distance to the river. With `sqrt(dist)` as a trend, the residuals vary
-# a third as much. We fit eleven models to them, with and without anisotropy.
-
-# %%
-formula = "log(zinc) ~ sqrt(dist)"
-vg = ms.variogram(formula, meuse, coords=("x", "y"))
-choice = vg.select()
-choice.summary()
-
-# %% [markdown]
-# The margins are small: 155 samples cannot tell these shapes apart, and the shapes predict much
-# alike. The pure nugget, which says that the residuals are unrelated, is far behind.
-
-# %%
-choice.plot()
-
-# %%
-vg.plot(choice)
-
-# %% [markdown]
+# Much of that rise is the distance to the river, which we make a trend.
+#
 # ## The map
 #
-# `ms.kriging(formula, meuse)` would make the same selection by itself. The standard error is
-# smallest beside the samples.
+# We need not choose the logarithm ourselves. `ms.kriging` selects the scale with the variogram
+# model, and averages the candidates that 155 samples cannot tell apart. Its results are in mg/kg.
 
 # %%
-kr = ms.kriging(formula, meuse, coords=("x", "y"), model=choice)
+kr = ms.kriging("zinc ~ sqrt(dist)", meuse, coords=("x", "y"))
+kr.summary()
+
+# %%
+kr.selection.ranking().head()
+
+# %% [markdown]
+# The standard error is smallest beside the samples, and grows with the amount of zinc.
+
+# %%
 kr.plot(grid)
 
 # %% [markdown]
-# In mg/kg, the exponential of the prediction is the median. The mean is higher.
+# The distribution is skewed, so an interval comes from quantiles. The last column is the
+# probability of more than 500 mg/kg.
 
 # %%
-zinc = kr.predict(grid, original_scale=True)
-zinc.head()
+kr.predict(grid, quantiles=[0.05, 0.95], thresholds=[500]).head()
 
 # %% [markdown]
 # ## Are the error bars honest?
@@ -95,9 +85,40 @@ kr.plot_validation()
 # draws are as rough as the ground, and each passes through the data. A cell is 0.16 hectares.
 
 # %%
-draws = np.exp(kr.simulate(grid, n_draws=200))
+draws = kr.simulate(grid, n_draws=200)
 hectares = 0.16 * (draws > 500).sum()
 hectares.quantile([0.025, 0.5, 0.975])
+
+# %% [markdown]
+# ## Borrowing from cheaper measurements
+#
+# In the Swiss Jura (Goovaerts, 1997), suppose that cadmium was measured at 259 sites, and nickel
+# and zinc at 100 more. Co-Kriging uses them. We know the hidden cadmium, so we can see the gain.
+
+# %%
+jura = ms.datasets.load("jura")
+hidden = jura["validation"] == 1
+options = {"model": "Exponential", "anisotropy": False}
+alone = ms.kriging("Cd ~ 1", jura[~hidden], **options)
+together = ms.kriging("cbind(Cd, Ni, Zn) ~ 1", jura.assign(Cd=jura["Cd"].mask(hidden)), **options)
+errors = {
+    name: (model.predict(jura[hidden])["mean"] - jura["Cd"]).abs().mean()
+    for name, model in {"Kriging": alone, "co-Kriging": together}.items()
+}
+pd.Series(errors, name="mean absolute error")
+
+# %% [markdown]
+# ## Days as well as places
+#
+# German stations report dust every day (European Environment Agency). A station's own yesterday
+# predicts it well, but a map has no station, so the summary also leaves out whole stations.
+
+# %%
+dust = ms.kriging("PM10 ~ 1", ms.datasets.load("pm10"), time="date", anisotropy=False)
+dust.summary()
+
+# %%
+dust.plot(dust.predict_grid(10_000, times="2005-02-08"))
 
 # %% [markdown]
 # ## Handing it over

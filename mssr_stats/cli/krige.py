@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--latlon", action=switch, help="coords are longitude and latitude; distances are in km")
     add("--time", metavar="COLUMN", help="the dates, for Kriging in space and time")
     add("--errors", metavar="COLUMN", help="the measurements' standard deviations, or one number")
+    add("--no-codes", dest="codes", action="store_false", help="take -999 and its like as values")
     add("--layer", metavar="NAME", help="the layer of DATA, if it has several")
     add(
         "--out", metavar="FILE", help="predictions: a table, .gpkg or .shp; a grid also .nc or .tif"
@@ -114,7 +115,7 @@ def run(args: argparse.Namespace) -> None:
     result = kriging(
         args.formula, source.data, args.coords, args.model, args.neighbors,
         transform=args.transform, errors=args.errors and _number_or_name(args.errors),
-        time=args.time, select_trend=args.select_trend, average=args.average,
+        time=args.time, select_trend=args.select_trend, average=args.average, codes=args.codes,
         radius=args.radius, mean=args.mean, method=args.method, criterion=args.criterion,
         anisotropy=args.anisotropy, latlon=args.latlon, rasters=rasters or None, crs=args.crs,
         random_state=args.random_state, n_jobs=args.n_jobs,

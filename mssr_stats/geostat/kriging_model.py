@@ -42,6 +42,7 @@ def kriging(
     time: str | None = None,
     select_trend: bool = False,
     average: bool = True,
+    codes: bool = True,
     radius: float | None = None,
     mean: float | Sequence[float] | None = None,
     method: str = "reml",
@@ -80,6 +81,7 @@ def kriging(
         time: A column of dates or numbers, for Kriging in space and time.
         select_trend: Whether to choose among the formula's terms by the criterion.
         average: Whether to average the candidates that score close to the winner.
+        codes: Whether values such as -999 that stand apart from all others mean missing.
         radius: Use only the sites within this distance.
         mean: The known mean (or all the trend's coefficients), for simple Kriging.
         method: How a model is fitted; see `Variogram.select`.
@@ -99,7 +101,9 @@ def kriging(
     0   2.0       0.0
     1   4.0       0.1
     """
-    read = partial(read_survey, coords=coords, latlon=latlon, rasters=rasters, crs=crs, time=time)
+    read = partial(
+        read_survey, coords=coords, latlon=latlon, rasters=rasters, crs=crs, time=time, codes=codes
+    )
     survey = read(formula, data, errors=errors)
     Neighborhood(neighbors, radius).system(len(survey.sites))  # refuse before any fitting
     is_given = is_model(model) or isinstance(model, VariogramFit | VariogramSelection)
@@ -120,6 +124,7 @@ def kriging(
     arguments += f", transform={transform!r}" * (transform != "auto") + ", average=False" * (
         not average
     )
+    arguments += ", codes=False" * (not codes)
     arguments += ", errors=errors" * (not isinstance(errors, str | Real | None))
 
     source, trends, known = model, None, _known_trend(mean, survey)

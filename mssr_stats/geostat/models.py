@@ -229,7 +229,7 @@ def _spatial(model: CovModel, space: Space) -> _Structure:
     return _Structure(correlation, axes / (length * unit))
 
 
-def _assemble(structures: Sequence[_Structure], *variances: np.ndarray) -> Covariance:
+def _assemble(structures: Sequence[_Structure], *variances: Any) -> Covariance:
     bits = max(bits_needed(each.correlation) for each in structures)
     tables = np.array([tabulate(each.correlation, bits) for each in structures])
     return Covariance(tables, bits, np.array([each.axes for each in structures]), *variances)

@@ -134,8 +134,6 @@ class Predictor:
             )
         found = self._distribution(targets, response, block, nugget)
         columns = dict(zip(("mean", "variance"), found.moments(), strict=True))
-        if self.settings.bounded and len(levels := np.unique(self._values(response))) == 2:
-            columns["mean"] = np.clip(columns["mean"], *levels)  # a share of an indicator
         columns |= {f"q{share:g}": found.quantile(share) for share in shares}
         columns |= {f"above_{limit:g}": found.exceedance(limit) for limit in limits}
         if original_scale and logarithm:
@@ -285,9 +283,6 @@ class Predictor:
         raise ValueError(
             f"There is no response {response!r}. The formula has: {self.survey.response}."
         )
-
-    def _values(self, response: str | None) -> np.ndarray:
-        return self.survey.values[self.survey.variable == self._variable(response)]
 
     def _distribution(
         self, targets: Targets, response: str | None = None, block: Any = None, nugget: bool = True

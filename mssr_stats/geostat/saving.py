@@ -44,10 +44,11 @@ def predictor_arguments(state: dict[str, Any]) -> tuple[Variogram, Any, Settings
     survey = Survey.from_designs(designs, space, rasters=rasters, **state["survey"])
     variogram = Variogram(survey, **state["variogram"])
     fits = [fit and VariogramFit(**fit | {"model": _model(fit["model"])}) for fit in state["fits"]]
+    source: Any = fits[0]
     if state["selection"]:
         source = VariogramSelection(variogram, fits=fits, **state["selection"])
-    elif source := fits[0]:
-        fits[0].variogram = variogram.on_scale(fits[0].powers)
+    elif source:
+        source.variogram = variogram.on_scale(source.powers)
     return variogram, source or _model(state["model"]), Settings(**state["settings"])
 
 

@@ -50,7 +50,7 @@ def fitted_model(model: Any) -> FittedModel:
     if hasattr(model, "survey"):
         return _variogram(model.fit, model.survey)
     if hasattr(model, "variogram") and hasattr(model, "loglik"):
-        return _variogram(model, model.variogram.survey)
+        return _variogram(model, model.variogram.observed)
     if hasattr(model, "params") and hasattr(getattr(model, "model", None), "endog"):
         return _statsmodels(model)
     advice = (

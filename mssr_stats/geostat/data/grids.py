@@ -55,7 +55,8 @@ class MapGrid:
         space, layers = survey.space, list(survey.rasters.layers.values()) if survey.rasters else []
         self.rasters = ([] if like is None else [Raster(like)]) + (layers if space.dim == 2 else [])
         self.names, self.description = list(space.names), survey.formula
-        self.crs = own = survey.rasters.crs if survey.rasters else None
+        own = survey.rasters.crs if survey.rasters else None
+        self.crs: Any = own
         if own is None and space.latlon:
             self.crs = "EPSG:4326"
             own = reference_system(self.crs) if self.rasters else None

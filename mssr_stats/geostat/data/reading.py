@@ -34,6 +34,7 @@ def read_survey(
     crs: Any = None,
     time: str | None = None,
     errors: Any = None,
+    codes: bool = True,
     rows: np.ndarray | None = None,
 ) -> Survey:
     """Read the rows of a table that the formula and the coordinates can use; see `ms.kriging`.
@@ -61,10 +62,10 @@ def read_survey(
     if time is not None and len(formulas) > 1:
         raise ValueError("Several responses cannot be combined with time=. Krige each alone.")
     reader = _Reader(table, {}, [])
-    sides = {name: reader.clean(name, censored=True) for name in modelled}
-    for name in dict.fromkeys([*names, *covariates]):
-        if name not in (*modelled, time) and kind_of(get_column(table, name)) == "numeric":
-            reader.clean(name)
+    sides = {name: reader.censored(name) for name in modelled}
+    for name in dict.fromkeys([*modelled, *covariates, *names] if codes else []):
+        if name != time:  # a line or a level may well lie apart from the rest, at 9 or 99
+            reader.blank_codes(name, sides.get(name, 0) == 0, 999 if name in names else 0)
     form = None if time is None else date_format(get_column(table, time))
     if time is not None:
         table[time] = read_times(table[time], form)
@@ -102,11 +103,13 @@ def _spelling(name: str, table: pd.DataFrame) -> str:
 
 
 def _split(formula: str, table: pd.DataFrame) -> tuple[list[str], list[str], list[str]]:
-    """Return a formula for each response, the columns on the left, and those on the right."""
+    """Return a formula for each response, the left's columns, and the right's but factors."""
     left, right = syntax.sides(formula)
+    factors = [syntax.arguments(atom, "factor", "as.factor", "C") for atom in syntax.atoms(right)]
+    levels = [token for inner in factors if inner for token in inner[0]]
     modelled, covariates = (
         list(dict.fromkeys(t.column for t in side if t.column is not None and t.column in table))
-        for side in (left, right)
+        for side in (left, [t for t in right if t.column not in [f.column for f in levels]])
     )
     if (listed := syntax.arguments(left, "cbind")) is None:
         return [formula], modelled, covariates
@@ -132,23 +135,28 @@ class _Reader:
     codes: dict[str, np.ndarray]
     notes: list[str]
 
-    def clean(self, name: str, censored: bool = False) -> np.ndarray:
-        """Blank a column's codes for missing. Return the side on which each entry is censored."""
-        column, none = get_column(self.table, name), np.zeros(len(self.table))
-        if kind_of(column) != "numeric":
-            return none
-        numbers, sides = read_censored(column) if censored else (to_numbers(column), none)
-        codes = _codes(numbers[sides == 0])
-        coded = np.isin(numbers, codes) & (sides == 0)
-        if coded.any():
-            self.codes[name] = codes
+    def censored(self, name: str) -> np.ndarray:
+        """Put a column's censored entries at their limits, and return the side of each."""
+        if kind_of(column := get_column(self.table, name)) != "numeric":
+            return np.zeros(len(column))
+        numbers, sides = read_censored(column)
+        if sides.any():
+            self.table[name] = numbers
+        return sides
+
+    def blank_codes(self, name: str, measured: Any, smallest: float) -> None:
+        """Mark as missing the codes of at least this size among a column's `measured` entries."""
+        if kind_of(column := get_column(self.table, name)) != "numeric":
+            return
+        numbers = np.where(measured, to_numbers(column), np.nan)
+        codes = self.codes[name] = _codes(numbers, smallest)
+        if len(codes):
+            coded = np.isin(numbers, codes)
+            self.table[name] = column.mask(coded)
             self.notes.append(
                 f"{name} is {' or '.join(f'{code:g}' for code in codes)} in {coded.sum():,} "
                 "row(s). That is taken as a code for missing, and those rows are set aside."
             )
-        if coded.any() or sides.any():
-            self.table[name] = np.where(coded, np.nan, numbers)
-        return sides
 
     def response(
         self, formula: str, also: Sequence[str], sides: dict[str, np.ndarray]
@@ -225,8 +233,9 @@ class _Reader:
         return variances if variances.any() else None
 
 
-def _codes(numbers: np.ndarray) -> np.ndarray:
-    return missing_codes(*np.unique(numbers[~np.isnan(numbers)], return_counts=True))
+def _codes(numbers: np.ndarray, smallest: float) -> np.ndarray:
+    codes = missing_codes(*np.unique(numbers[~np.isnan(numbers)], return_counts=True))
+    return codes[np.abs(codes) >= smallest]
 
 
 @dataclass
@@ -277,10 +286,11 @@ def read_targets(survey: Survey, new: Any, extrapolate: bool = False) -> Targets
     if space.time:
         table[space.time] = read_times(table[space.time], space.date_format)
     for name in survey.design.predictor_columns:
-        if name in table and name not in space.columns and table[name].dtype.kind in "if":
-            numbers = to_numbers(table[name])
-            codes = np.r_[survey.codes.get(name, []), [c for c in _codes(numbers) if abs(c) > 99]]
-            table[name] = table[name].mask(np.isin(numbers, codes))
+        if name not in table and survey.rasters and name in survey.rasters.layers:
+            continue
+        if get_column(table, name).dtype.kind in "if" and name in survey.codes:
+            codes = np.r_[survey.codes[name], _codes(to_numbers(table[name]), 999)]
+            table[name] = table[name].mask(table[name].isin(codes) & (name not in space.columns))
     coordinates = read_coordinates(table, space.columns)
     if space.latlon:
         require_degrees(coordinates[:, :2], space.names)

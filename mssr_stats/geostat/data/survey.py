@@ -29,7 +29,7 @@ class Survey:
         errors: The variances of known measurement errors, if there are any.
         responses: Their names.
         designs: For each, what the formula learnt.
-        codes: For each column, the values that were taken for missing.
+        codes: For each column that was searched, the values that were taken for missing.
         notes: Sentences on how the table was read.
     """
 
@@ -118,7 +118,9 @@ class Survey:
     def take(self, rows: np.ndarray) -> Self:
         """Return some of the rows."""
         arrays = ("coordinates", "values", "drift", "index", "censored", "errors")
-        taken = {name: None if (a := getattr(self, name)) is None else a[rows] for name in arrays}
+        taken: dict[str, Any] = {
+            name: None if (a := getattr(self, name)) is None else a[rows] for name in arrays
+        }
         return replace(self, sites=Sites.of(self.points()[rows]), **taken)
 
     def part(self, variable: int) -> Self:

@@ -48,6 +48,7 @@ class Transform:
             the data hold zeros, which are thereby censored.
         top: The largest value in the data. They say nothing about the map beyond it, so it goes on
             as a straight line, which keeps an uncertain prediction from exploding.
+        levels: The two values of an indicator, between which its mean and quantiles must lie.
     """
 
     power: float | None = None
@@ -55,6 +56,7 @@ class Transform:
     floor: float = -np.inf
     limit: float = -np.inf
     top: float = np.inf
+    levels: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
     def of(cls, response: str, values: np.ndarray, power: float | None, bounded: bool) -> Self:
@@ -67,7 +69,10 @@ class Transform:
             )
         power = None if power == own_power(response) else power
         if not (bounded or power is not None) or not is_amount(response, values):
-            return cls(None, logarithm)
+            is_indicator = bounded and len(np.unique(values)) == 2
+            return (
+                cls(levels=(values.min(), values.max())) if is_indicator else cls(None, logarithm)
+            )
         factor, shift = logarithm or (0.0, 0.0)
         amounts = np.exp(factor * values) if logarithm else values
         zero = max(shift, 0.0) * (amounts.min() >= shift * (1 - 1e-12))
@@ -77,7 +82,7 @@ class Transform:
         if logarithm:
             with np.errstate(divide="ignore"):
                 ends = np.log(ends if zero or power is None else [halfway] * 2) / factor
-        return cls(power, logarithm, *ends.tolist(), float(values.max()))
+        return cls(power, logarithm, float(ends[0]), float(ends[1]), float(values.max()))
 
     @property
     def name(self) -> str:

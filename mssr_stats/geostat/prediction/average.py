@@ -123,19 +123,22 @@ class FieldAverage:
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield some targets' positions, their points (m, q, 3 or 5) and their drift (m, q, p).
 
-        Coordinates and rasters vary within an area. Other covariates are its means already.
+        Coordinates vary within an area, and so do rasters within a polygon, whose points without
+        a value are passed over. Other covariates are the area's means already.
         """
         space, design = self.survey.space, self.survey.designs[variable]
-        table = targets.table[[name for name in design.predictor_columns if name in targets.table]]
+        table, is_polygon = targets.table, has_polygons(targets.geometry)
+        if self.survey.rasters is not None and not is_polygon:
+            table = self.survey.rasters.complete(table, space.names)
+        table = table[[name for name in design.predictor_columns if name in table]]
         for rows, coordinates in self._areas(targets, offsets):
             m, q, width = coordinates.shape
             coordinates = coordinates.reshape(-1, width)
             drift = self.drift_at(table.iloc[np.repeat(rows, q)], coordinates, variable)
-            yield (
-                rows,
-                space.embed(coordinates, variable).reshape(m, q, -1),
-                drift.reshape(m, q, -1),
-            )
+            if is_polygon and (known := np.isfinite(drift).all(axis=1)).any():
+                coordinates, drift, q = coordinates[known], drift[known], int(known.sum())
+            points = space.embed(coordinates, variable)
+            yield rows, points.reshape(m, q, -1), drift.reshape(m, q, drift.shape[1])
 
     def _areas(
         self, targets: Targets, offsets: np.ndarray | None

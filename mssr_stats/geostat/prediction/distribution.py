@@ -32,7 +32,7 @@ class Component(NamedTuple):
         if self.transform.power is None:  # only the floor changes anything
             rows = rows[mean - _REACH * np.sqrt(variance) < self.transform.limit]
         mean[rows], variance[rows] = self.integrals(rows)[:2]
-        return mean, variance
+        return np.clip(mean, *self.transform.levels), variance
 
     def integrals(
         self, rows: np.ndarray, then: Callable[[np.ndarray], np.ndarray] = np.asarray
@@ -114,6 +114,7 @@ class Predictive:
             each.transform.backward(each.mean + ndtri(probability) * np.sqrt(each.variance))
             for each in self.components
         ]
+        own = list(np.clip(own, *self.components[0].transform.levels))
         least = low = np.min(own, axis=0)
         if len(own) == 1:
             return least

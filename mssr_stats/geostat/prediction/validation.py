@@ -105,7 +105,7 @@ def assign_folds(survey: Survey, folds: Any, blocks: Any, random_state: int | No
             f"folds must be a whole number from 2 to the number of {kind} ({n_units}), not "
             f"{folds!r}." + " Use smaller blocks." * (blocks is not None)
         )
-    return deal(units, folds, random_state)[survey.sites.of_row]
+    return deal(units, int(folds), random_state)[survey.sites.of_row]
 
 
 def deal(groups: np.ndarray, n_folds: int, random_state: int | None) -> np.ndarray:

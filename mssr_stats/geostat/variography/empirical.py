@@ -57,6 +57,7 @@ class EmpiricalVariogram:
 
     Attributes:
         survey: The rows that are used.
+        observed: The same on the formula's scale, where `survey` is for a transform.
         edges: The edges of the bins.
     """
 
@@ -83,6 +84,7 @@ class EmpiricalVariogram:
         if max_pairs not in (None, np.inf) and positive(max_pairs, "max_pairs", "a count") < 1:
             raise ValueError(f"max_pairs must be at least 1, or None, not {max_pairs}.")
         self.survey, self.tolerance, self.max_pairs = survey, tolerance, max_pairs
+        self.observed = survey
         self.edges = bin_edges(survey) if edges is None else edges
         self.random_state, self.n_jobs = random_state, n_jobs
         self.arguments = survey.arguments()

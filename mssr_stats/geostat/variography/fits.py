@@ -124,12 +124,12 @@ class VariogramSelection(Selection[VariogramFit]):
 
     def on_own_scale(self, criterion: str | None = None) -> VariogramFit:
         """Return the best of the fits for the formula's own scale."""
-        rows = self.ranking(criterion).index
-        ranked = [
-            *(self.candidates[self.table.index.get_loc(row)] for row in rows),
-            *self.candidates,
-        ]
-        return next(fit for fit in ranked if fit and not fit.is_transformed)
+        self.best(criterion)  # which raises if no candidate has a fit
+        ranked = [self.candidates[row] for row in self.ranking(criterion).index]
+        for fit in [*ranked, *self.candidates]:
+            if fit and not fit.is_transformed:
+                return fit
+        raise ValueError("No model could be fitted on the formula's own scale. Transform it there.")
 
     def averaged(self, criterion: str | None = None) -> list[tuple[float, VariogramFit]]:
         """Return the candidates that are close to the winner, with their weights."""

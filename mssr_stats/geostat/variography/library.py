@@ -43,14 +43,16 @@ def _families(model: Any, space: Space, size: float) -> list[VariogramFamily]:
             if not space.time:
                 raise ValueError(f"A {kind} model is for space and time. Name the dates in time=.")
             kinds, model = (kind,), rest or _WITH_TIME[0]
-    own = _fields(model, space.dim) | {"size": size}
+    own: dict[str, Any] = _fields(model, space.dim) | {"size": size}
     if not space.time and space.n_variables == 1:
         return [VariogramFamily(**own)]
     if own["templates"][0].var == 0 or own["len_low"] or (space.time and own["templates"][1:]):
         raise ValueError(f"{own['name']} cannot be fitted with time= or with several responses.")
     if space.n_variables > 1:
         return [CoregionalFamily(**own, n_variables=space.n_variables)]
-    named = [own | {"name": f"{kind} {own['name']}", "kind": kind} for kind in kinds]
+    named: list[dict[str, Any]] = [
+        own | {"name": f"{kind} {own['name']}", "kind": kind} for kind in kinds
+    ]
     return [SpaceTimeFamily(**each, time_scale=space.time_scale) for each in named]
 
 

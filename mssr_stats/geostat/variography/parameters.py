@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def _sills(what: str, matrix: Any, responses: Sequence[str]) -> dict[str, float]
     matrix = np.asarray(matrix, float)
     sd = np.sqrt(matrix.diagonal()).clip(1e-300)
     rows = {f"{what} of {name}": matrix[a, a] for a, name in enumerate(responses)}
-    for a, b in zip(*np.triu_indices(len(responses), 1), strict=True):
+    for a, b in combinations(range(len(responses)), 2):
         rows[f"{what} correlation, {responses[a]} with {responses[b]}"] = (
             matrix[a, b] / sd[a] / sd[b]
         )

@@ -26,6 +26,7 @@ def variogram(
     tolerance: float | None = None,
     time: str | None = None,
     errors: Any = None,
+    codes: bool = True,
     latlon: bool | None = None,
     rasters: Mapping[str, Any] | None = None,
     crs: Any = None,
@@ -56,6 +57,7 @@ def variogram(
             over the number of directions, as in gstat, and 22.5 if any has a dip.
         time: A column of dates or numbers, for a variogram at several lags in time.
         errors: Known measurement errors, for `select`; see `ms.kriging`.
+        codes: Whether values such as -999 that stand apart from all others mean missing.
         latlon: Whether the coordinates are longitude and latitude; distances are then in km.
         rasters: GeoTIFF files, by name, that supply covariates which `data` lacks.
         crs: The reference system of the coordinates, if it is not that of the first raster.
@@ -70,7 +72,7 @@ def variogram(
     0       1.0    2.0      3
     1       2.0    8.0      2
     """
-    survey = read_survey(formula, data, coords, latlon, rasters, crs, time, errors)
+    survey = read_survey(formula, data, coords, latlon, rasters, crs, time, errors, codes)
     survey.require_overlap()
     edges = bin_edges(survey, bins, cutoff, width)
     result = Variogram(

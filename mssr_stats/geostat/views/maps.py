@@ -50,6 +50,7 @@ def surface(kriging: Predictor, at: Any, response: str | None, required: bool = 
     if at is not None and not is_grid:
         coordinates = space.unwrap(read_targets(kriging.survey, at, extrapolate=True).coordinates)
         return Surface(survey, space.columns, coordinates, kriging.predict(at, response=response))
+    is_default = at is None
     at = at if is_grid else kriging.predict_grid(response=response, **_one_level(survey))
     names, table = (
         list(at["mean"].dims[::-1]),
@@ -58,7 +59,21 @@ def surface(kriging: Predictor, at: Any, response: str | None, required: bool = 
     if space.time in names:
         table[space.time] = read_times(table[space.time], space.date_format)
     same = names == space.columns and at.encoding.get("in_data_crs", True)
+    if is_default and same and space.dim > 1 and not (survey.rasters and survey.rasters.layers):
+        outside = _outside_hull(
+            space.unwrap(survey.coordinates)[:, :2], table[names[:2]].to_numpy()
+        )
+        table.loc[outside, ["mean", "variance"]] = np.nan
     return Surface(survey, names, table[names].to_numpy(), table, same)
+
+
+def _outside_hull(sites: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Mark the cells that lie well outside the sites' convex hull, where a map extrapolates."""
+    turns = np.linspace(0, np.pi, 32, endpoint=False)
+    directions = np.array([np.cos(turns), np.sin(turns)])
+    reach, along = sites @ directions, cells @ directions
+    margin = 0.04 * np.ptp(reach, axis=0).max()
+    return ((along < reach.min(axis=0) - margin) | (along > reach.max(axis=0) + margin)).any(axis=1)
 
 
 def _one_level(survey: Survey) -> dict[str, Any]:
