@@ -161,7 +161,7 @@ class Predictor:
         targets = read_targets(self.survey, new, options.pop("extrapolate", False))
         found = self._distribution(targets, **options)
         table = targets.result({limit: found.exceedance(limit) for limit in limits})
-        return table if np.ndim(threshold) else table.iloc[:, 0].rename("exceedance")
+        return table if np.ndim(threshold) else table.iloc[:, 0].rename(f"above_{limits[0]:g}")
 
     def predict_grid(
         self,

@@ -162,6 +162,15 @@ def test_a_fitted_coregionalisation_is_valid_and_helps(tmp_path):
     assert "correlation, " in loaded.summary() and "co-Kriging" in loaded.summary()
 
 
+def test_responses_that_share_no_site_share_no_nugget(meuse):
+    even = meuse.index % 2 == 0
+    data = meuse.assign(zinc=meuse["zinc"].where(even), lead=meuse["lead"].mask(even))
+    options = {"model": "exp", "anisotropy": False, "transform": None}
+    model = ms.kriging("cbind(log(zinc), log(lead)) ~ 1", data, **options).model
+    assert abs(model.nugget[0, 1]) < 0.01 * model.nugget[0, 0]
+    assert model.sills[0, 0, 1] > 0.9 * np.sqrt(model.sills[0].diagonal().prod())
+
+
 def test_the_kind_of_space_time_model_is_selected_and_stations_are_left_out(covariance_matrix):
     rng = np.random.default_rng(0)
     places, days = rng.uniform(0, 1500, (20, 2)), np.arange(12.0)[:, None]

@@ -79,3 +79,10 @@ def test_the_summary_leaves_out_whole_lines_beside_the_plain_mean(covariance_mat
     even = data.assign(y=np.random.default_rng(0).random(900))
     summary = ms.kriging("v ~ 1", even, model=MODELS[1]).summary()
     assert "whole" not in summary and "no better than the plain mean" in summary
+
+
+@pytest.mark.parametrize("gap", [6, 8, 10, 12, 15, 40])
+def test_each_line_is_one_group_whatever_their_spacing(gap):
+    x, y = np.indices((9, 61)).reshape(2, -1) * [[gap], [1]]
+    kr = ms.kriging("v ~ 1", {"x": x, "y": y, "v": np.sin(x + y)}, model=MODELS[0], neighbors=4)
+    assert (kr.cross_validate("groups")["fold"].groupby(x).nunique() == 1).all()

@@ -190,3 +190,29 @@ def test_size_limits_refuse_at_once(spherical):
         kr.predict(data)
     with pytest.raises(ValueError, match="coarser"):
         kr.predict_grid(1e-6)
+
+
+def test_a_stray_site_is_named_and_fools_neither_the_grid_nor_the_guard(meuse, spherical):
+    data = meuse.astype({"x": float, "y": float})
+    data.loc[5, ["x", "y"]] = 5.7, 50.9
+    with pytest.warns(UserWarning, match="very far from all others in the row with index 5"):
+        kr = ms.kriging("log(zinc) ~ 1", data, model=spherical)
+    assert kr.predict_grid(500)["x"].min() > 178_000
+    with pytest.raises(ValueError, match="far outside"):
+        kr.predict([[5.75, 50.95]])
+
+
+def test_a_lone_negative_value_is_named(meuse, spherical):
+    data = meuse.assign(om=meuse["om"].mask(meuse.index < 3, -1))
+    with pytest.warns(UserWarning, match="only negative value of om is -1, in 3 rows"):
+        ms.kriging("om ~ 1", data, model=spherical)
+
+
+def test_other_units_are_refused_on_a_local_grid_too(meuse, spherical):
+    local = meuse.eval("x = x - 178500\ny = y - 329600")
+    kr = ms.kriging("log(zinc) ~ 1", local, model=spherical)
+    for targets in (local[["x", "y"]] / 1000, [[-1.3, 51.55], [-1.31, 51.56]]):
+        with pytest.raises(ValueError, match="degrees or kilometres"):
+            kr.predict(targets)
+    with pytest.raises(ValueError, match="units of the coordinates"):
+        kr.predict_grid(1e5)

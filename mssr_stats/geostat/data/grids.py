@@ -188,7 +188,7 @@ def write_netcdf(
 
 def _data_box(survey: Survey, mask: Any) -> Box:
     """Return the corners of the mask or the data, and a round step for each axis."""
-    coordinates = survey.space.unwrap(survey.coordinates)[:, : survey.space.dim]
+    coordinates = survey.space.unwrap(survey.coordinates)[~survey.strays, : survey.space.dim]
     low, high = coordinates.min(axis=0), coordinates.max(axis=0)
     if mask is not None:
         low[:2], high[:2] = np.reshape(mask.bounds, (2, 2))
@@ -229,6 +229,11 @@ def _axes(box: Box, resolution: Any, bounds: Any, snapped: bool) -> tuple[list[n
     low, high, steps = box
     if resolution is not None:
         steps = positive_lengths(resolution, len(low), "resolution")
+        if bounds is None and steps[:2].min() > 2 * (span := (high - low)[:2].max()) > 0:
+            raise ValueError(
+                f"resolution is {resolution}, but the whole map is only {span:.3g} across. Give it "
+                "in the units of the coordinates, which for longitude and latitude are degrees."
+            )
     if bounds is not None:
         low, high = _checked_bounds(bounds, len(low))
     elif snapped:

@@ -1,7 +1,7 @@
 """From a user's tables to a survey, and to the targets at which to predict."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,13 +16,14 @@ from mssr_stats.geostat.data import vectors
 from mssr_stats.geostat.data.rasters import Rasters, read_coordinates, reference_system
 from mssr_stats.geostat.data.space import Space, extent, require_degrees, unbroken
 from mssr_stats.geostat.data.survey import Survey, as_coordinates
-from mssr_stats.geostat.data.times import date_format, read_times
+from mssr_stats.geostat.data.times import date_format, describe_times, read_times
 from mssr_stats.geostat.data.transforms import Logarithm
 from mssr_stats.piles import missing_codes
 
 FEWEST_SITES = 3
 MAX_RESPONSES = 8
 FAR = 3.0  # extents of the data: a target further outside them is taken for a mistake
+_SPOT = 0.002  # of that extent
 
 
 def read_survey(
@@ -53,6 +54,13 @@ def read_survey(
         latlon = reference_system(crs).is_geographic
     table, layers = vectors.plain_table(data, names), Rasters.of(rasters, crs, latlon)
     names = [_spelling(name, table) for name in names]
+    for name in names:
+        try:
+            get_column(table, name)
+        except ValueError as error:
+            raise ValueError(f"{error} Name the coordinates in coords= (--coords).") from None
+    if "~" not in str(formula):
+        raise ValueError(f"The formula needs a '~', as in '{formula} ~ 1' for a constant mean.")
     if len(table) < 2:
         raise ValueError(
             f"Too few points: the table has {len(table)} row(s) for {formula!r}, and a "
@@ -93,7 +101,28 @@ def read_survey(
     for part in map(survey.part, range(len(designs))):
         part.require_sites(max(FEWEST_SITES, len(part.terms) + 1), "Kriging or a variogram")
         part.require_variation()
+    for doubt in _doubts(survey):
+        warnings.warn(doubt, stacklevel=3)
+        reader.notes.append(doubt)
     return survey
+
+
+def _doubts(survey: Survey) -> Iterator[str]:
+    """Yield a sentence for each kind of entry that is used, but may be a mistake."""
+    if survey.strays.any():
+        yield (
+            f"The site lies very far from all others in {where(survey.strays, survey.index)}. "
+            "Check for other units or a missing position. The automatic grid passes over it."
+        )
+    for variable, name in enumerate(survey.responses):
+        levels, counts = np.unique(survey.values[survey.variable == variable], return_counts=True)
+        lone = len(levels) > 10 and levels[0] < 0 <= levels[1] and counts[0] > 1
+        if lone and levels[1] - levels[0] > 3 * np.median(np.diff(levels)) and "(" not in name:
+            yield (
+                f"The only negative value of {name} is {levels[0]:g}, in {counts[0]:,} rows. It is "
+                "used as a measurement, and rules out transforms. If it means 'not detected', "
+                "write a limit, such as <0.5; if it means missing, leave those cells empty."
+            )
 
 
 def _spelling(name: str, table: pd.DataFrame) -> str:
@@ -139,7 +168,12 @@ class _Reader:
         """Put a column's censored entries at their limits, and return the side of each."""
         if kind_of(column := get_column(self.table, name)) != "numeric":
             return np.zeros(len(column))
-        numbers, sides = read_censored(column)
+        try:
+            numbers, sides = read_censored(column)
+        except ValueError as error:
+            cause, limit, _ = str(error).partition(" An entry beyond a detection limit")
+            advice = " Write a detection limit as a number with a decimal point, such as <0.5."
+            raise ValueError(cause + advice * bool(limit)) from None
         if sides.any():
             self.table[name] = numbers
         return sides
@@ -300,23 +334,39 @@ def read_targets(survey: Survey, new: Any, extrapolate: bool = False) -> Targets
 
 def _far_outside(survey: Survey, coordinates: np.ndarray) -> np.ndarray:
     """Mark targets far outside the data. If most are, their coordinates are of another kind."""
-    space, sites = survey.space, survey.sites.points[:, :3]
+    space, sites = survey.space, survey.points()[~survey.strays, :3]
     points, size = space.embed(coordinates)[:, :3], extent(sites)
     outside = np.abs(points - np.clip(points, sites.min(axis=0), sites.max(axis=0)))
     far, placed = outside.max(axis=1) > FAR * (size or np.inf), np.isfinite(points).all(axis=1)
+    # On a grid that starts near 0, degrees or kilometres land close by, but all in one spot.
     plane = coordinates[placed, : min(space.dim, 2)]
-    # Degrees may also fall inside a grid of metres that holds its origin, all in one spot.
-    degrees = not space.latlon and size > 5e4 and plane.shape[1] == 2 and len(plane) > 2
-    degrees = degrees and (np.abs(plane) <= [180, 90]).all() and (plane % 1 != 0).all(axis=1).any()
+    degrees = not space.latlon and plane.shape[1] == 2 and len(plane) > 1
+    degrees = degrees and 0 < extent(plane) < _SPOT * size and (plane % 1 != 0).any()
+    degrees = degrees and np.abs(plane).max() <= max(180, _SPOT * size)
+    degrees = degrees and ((size > 5e4 and len(plane) > 2) or outside[placed].max(axis=1).min() > 0)
+    if space.time and placed.any():
+        times, own = coordinates[placed, -1], survey.coordinates[:, -1]
+        if late := int(
+            (np.abs(times - times.clip(own.min(), own.max())) > FAR * np.ptp(own)).sum()
+        ):
+            warnings.warn(
+                f"{late:,} target(s) lie far outside the data's times, which run "
+                f"{describe_times(own, space.date_format)}. They get a long-run mean.",
+                stacklevel=4,
+            )
     if 2 * far.sum() > placed.sum() or degrees:
         spans = [
             f"{name!r} from {own.min():g} to {own.max():g} in the data, and from {new.min():g} to "
             f"{new.max():g} in the targets"
             for name, own, new in zip(
-                space.names, survey.coordinates.T, coordinates[placed].T, strict=False
+                space.names,
+                survey.coordinates[~survey.strays].T,
+                coordinates[placed].T,
+                strict=False,
             )
         ]
-        problem = "look like degrees" if degrees else "lie far outside the data's coordinates"
+        problem = "look like degrees or kilometres"
+        problem = "lie far outside the data's coordinates" if far.any() else problem
         raise ValueError(
             f"The targets {problem}: {'; '.join(spans)}. Check that both have the same units "
             "(degrees or metres), reference system and order. To predict there anyway, pass "

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,10 @@ from mssr_stats.formula.in_memory import as_floats
 from mssr_stats.geostat.data.rasters import Rasters
 from mssr_stats.geostat.data.sites import Sites, TrendBasis
 from mssr_stats.geostat.data.space import Space
+from mssr_stats.geostat.data.times import describe_times
 from mssr_stats.geostat.data.transforms import Transform
+
+_STRAY = 8.0  # extents of the other sites
 
 
 @dataclass
@@ -110,6 +114,20 @@ class Survey:
     def variable(self) -> np.ndarray:
         """The number of each row's response."""
         return self.sites.variable[self.sites.of_row]
+
+    @cached_property
+    def strays(self) -> np.ndarray:
+        """Mark the few rows that lie very far from all others, as one in other units would."""
+        points, n = self.points()[:, :2], len(self.values)
+        trimmed = max(n // 50, n >= 10)
+        low, high = np.sort(points, axis=0)[[trimmed, -1 - trimmed]]
+        outside = np.abs(points - np.clip(points, low, high)).max(axis=1)
+        return outside > _STRAY * (np.linalg.norm(high - low) or np.inf)
+
+    def length(self, distance: float) -> str:
+        """Return a distance in three digits, with its unit if that is known."""
+        unit = "km" if self.space.latlon else self.crs.axis_info[0].unit_name if self.crs else ""
+        return f"{float(f'{distance:.3g}'):,.10g} {unit.replace('metre', 'm')}".strip()
 
     def points(self) -> np.ndarray:
         """Return the point of each row's site."""
@@ -219,8 +237,11 @@ class Survey:
         units = " (longitude and latitude; distances are in km)" if space.latlon else ""
         if self.rasters and self.rasters.crs and not space.latlon:
             units = f" ({self.rasters.crs.name})"
-        time = f" Time: {space.time}{', in days' * bool(space.date_format)}." if space.time else ""
-        lines = [f"Formula: {self.formula}", f"Coordinates: {names}{units}.{time}"]
+        lines = [f"Formula: {self.formula}", f"Coordinates: {names}{units}."]
+        if space.time:
+            stations = len(np.unique(self.coordinates[:, :-1], axis=0))
+            times = describe_times(self.coordinates[:, -1], space.date_format)
+            lines.append(f"Time: {space.time}, {times}, at {stations:,} places.")
         for name, design in zip(self.responses, self.designs, strict=False):
             lines.append(f"{name}: " * (len(self.designs) > 1) + design.describe()[0])
         if shared := int((self.sites.counts > 1).sum()):
@@ -229,6 +250,8 @@ class Survey:
                 f"{shared:,} site(s). Kriging uses each site's mean, with the nugget divided by "
                 "its number of rows."
             )
+            if not space.time and 2 * len(self.sites) < len(self.values):
+                lines[-1] += " If they are from different times, name that column in time=."
         return [*lines, *self.notes]
 
     def arguments(self, **options: Any) -> str:

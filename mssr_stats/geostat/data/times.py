@@ -47,6 +47,11 @@ def date_format(column: pd.Series) -> str | None:
 def read_times(column: pd.Series, form: str | None) -> np.ndarray:
     """Return times as numbers, NaN where missing. Dates become days since 1970, in UTC."""
     if form is None:
+        if kind_of(column) not in ("numeric", "empty"):
+            raise ValueError(
+                f"The data's times in {column.name!r} are plain numbers, so those of the targets "
+                f"must be too, not such as {str(column.dropna().iloc[0])!r}."
+            )
         return to_numbers(column)
     dates = _parsed(column, form)
     if form != ISO:
@@ -60,9 +65,23 @@ def read_times(column: pd.Series, form: str | None) -> np.ndarray:
     return ((dates - _EPOCH) / _DAY).to_numpy(float, na_value=np.nan)
 
 
-def as_dates(days: np.ndarray) -> np.ndarray:
+def as_dates(days: np.ndarray | np.float64) -> np.ndarray:
     """Return the dates of `read_times`' numbers."""
     return np.rint(days * 86_400_000).astype("datetime64[ms]")
+
+
+def spell_time(time: float, form: str | None) -> str:
+    """Return one of `read_times`' numbers as a date, or as the number that it is."""
+    if form is None:
+        return f"{time:.10g}"
+    return str(pd.Timestamp(as_dates(np.float64(time)))).removesuffix(" 00:00:00")
+
+
+def describe_times(times: np.ndarray, form: str | None) -> str:
+    """Return the span of the times, and how their dates were read."""
+    order = {"%d": " (read with the day first)", "%m": " (read with the month first)"}
+    span = f"from {spell_time(times.min(), form)} to {spell_time(times.max(), form)}"
+    return span if form is None else f"{span}{order.get(form[:2], '')}, in days"
 
 
 def _parsed(column: pd.Series, form: str) -> pd.Series:

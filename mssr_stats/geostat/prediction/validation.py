@@ -23,6 +23,7 @@ _SCORED_ROWS = 2000
 _NEIGHBORS = 24
 _BLOCKS_A_FOLD = 4
 GROUP_FOLDS = 10
+_LARGEST_GROUP = (0.15, 0.4)  # its share of the sites: if possible, and at most
 _CLUSTERED = 2.0  # the map lies this many times as far from the sites as they do from each other
 
 
@@ -169,20 +170,26 @@ def natural_groups(survey: Survey) -> Groups | None:
         if len(points) == len(survey.sites):
             return None
         return Groups(of_row, "stations" if survey.space.time else "locations", mapped[0])
-    # Sites are linked if they lie in the same cell or in cells that touch.
-    reach = mapped[clustered.argmax()]
-    cells, labels = np.unique(np.floor(points / (reach / 3)), axis=0, return_inverse=True)
-    pairs = search_tree(cells).query_pairs(1.5, p=np.inf, output_type="ndarray")
-    links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(cells),) * 2)
-    labels, name = (
-        connected_components(links, directed=False)[1][labels],
-        "lines, holes or clusters",
-    )
-    if np.bincount(labels).max() > 0.4 * len(points):  # crossing lines, or a picture with gaps
-        side = min(6 * reach, extent(points) / 5)
-        labels = np.unique(np.floor(points[:, :2] / side), axis=0, return_inverse=True)[1]
-        name = f"squares of side {side:.3g}"
-    return Groups(labels[of_row], name, mapped[0])
+    # Link sites up to the map's distance, or less where that would merge the groups.
+    level = clustered.argmax()
+    radii = [r for r in mapped[level] / 2.0 ** np.arange(4) if r > 1.5 * spacing[level]]
+    linked = [_linked(points, radius) for radius in radii]
+    for most in _LARGEST_GROUP:
+        for labels in linked:
+            if np.bincount(labels).max() <= most * len(points):
+                return Groups(labels[of_row], "lines, holes or clusters", mapped[0])
+    side = min(6 * mapped[level], extent(points) / 5)  # for crossing lines, or a picture with gaps
+    labels = np.unique(np.floor(points[:, :2] / side), axis=0, return_inverse=True)[1]
+    return Groups(labels[of_row], f"squares of side {survey.length(side)}", mapped[0])
+
+
+def _linked(points: np.ndarray, radius: float) -> np.ndarray:
+    """Number the chains of points that lie within about `radius` of the next."""
+    cells = pd.DataFrame(np.floor(points * 8 / radius)).groupby([0, 1, 2]).ngroup().to_numpy()
+    first = np.unique(cells, return_index=True)[1]  # one point stands for each small cell
+    pairs = search_tree(points[first]).query_pairs(radius, output_type="ndarray")
+    links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(first),) * 2)
+    return connected_components(links, directed=False)[1][cells]
 
 
 def validation_scores(table: pd.DataFrame) -> pd.DataFrame:
@@ -194,7 +201,7 @@ def validation_scores(table: pd.DataFrame) -> pd.DataFrame:
     scores = {
         "rows": len(residual),
         "RMSE": np.sqrt((residual**2).mean()),
-        "mean error": residual.mean(),
+        "mean error": residual.mean() * (abs(residual.mean()) > 1e-12 * residual.std()),
         "R^2": 1 - (residual**2).mean() / table["observed"][table["residual"].notna()].var(ddof=0),
         "mean z^2": (z**2).mean(),
         "95% coverage": (z.abs() <= ndtri(0.975)).mean(),

@@ -194,9 +194,13 @@ class EmpiricalVariogram:
         """Return the variogram of the responses raised to these powers; see `Transform`."""
         if all(power is None for power in powers):
             return self
+        return self.of(self.survey.on_scale(self.survey.transforms(powers, True)))
+
+    def of(self, survey: Survey) -> Self:
+        """Return the same variogram of the same rows, on the scale of another `survey`."""
         other = copy.copy(self)
         vars(other).pop("table", None)
-        other.survey = self.survey.on_scale(self.survey.transforms(powers, True))
+        other.survey = survey
         return other
 
     def by_direction(self) -> Self:
@@ -247,7 +251,8 @@ class EmpiricalVariogram:
         """Return sentences on the estimator and on any subsample."""
         has_trend = len(self.survey.terms) > len(self.survey.responses)
         subject = "residuals from the trend" if has_trend else "the response"
-        lines = [f"{self.estimator.title()} estimator on {subject}, up to {self.edges[-1]:.4g}."]
+        cutoff = self.survey.length(self.edges[-1])
+        lines = [f"{self.estimator.title()} estimator on {subject}, up to {cutoff}."]
         if len(self.directions):
             lines.append(f"Directions are clockwise from north, within {self.tolerance:g} degrees.")
         if (used := len(self._paired_rows)) < len(self.survey.values):

@@ -119,6 +119,12 @@ class CoregionalFamily(VariogramFamily):
             np.kron(np.sqrt([*[(1 - nugget) / n] * n, nugget]), triangle) for nugget in (0.1, 0.4)
         ]
 
+    def shrunk(self) -> np.ndarray:
+        """The nugget's cross terms have the prior too: only co-located rows inform them."""
+        marked, (row, column) = super().shrunk(), np.tril_indices(self.n_variables)
+        marked[-len(row) :] = row != column
+        return marked
+
     def covariance(self, parameters: np.ndarray) -> Covariance:
         """See `VariogramFamily`."""
         sills, ones = self._sills(parameters), np.ones(self.n_variables)

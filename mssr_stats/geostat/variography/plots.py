@@ -13,21 +13,25 @@ from mssr_stats.geostat.models import covariance_of
 from mssr_stats.geostat.variography.empirical import EmpiricalVariogram
 
 _CANDIDATES_SHOWN = 5
+_CENSORED = "Censored values stand at their limits,\nso the points lie below the curves."
 
 
 def plot_variogram(variogram: EmpiricalVariogram, models: Any, ax: Any) -> Any:
     """Draw the bins and the models. Bins by direction or time lag take the first model only.
 
-    Several responses get a panel for each pair, in a figure of their own.
+    Several responses get a figure with a panel for each pair; in a given `ax`, only the first.
     """
     survey, table = variogram.survey, variogram.table
     curves = [
         (label, covariance_of(model, survey.space)) for label, model in _labelled(models, survey)
     ]
-    if (n := len(survey.responses)) == 1:
+    if (n := len(survey.responses)) == 1 or ax is not None:
+        table = table[table["second"] == survey.responses[0]] if n > 1 else table
         ax = _draw(report.new_axes(ax), variogram, table, curves, (0, 0))
         if len(table):  # a model may climb far above the bins
             ax.set_ylim(0, min(ax.get_ylim()[1], 2 * table["gamma"].max()) or None)
+        if curves and survey.censored.any():
+            ax.text(0.98, 0.02, _CENSORED, transform=ax.transAxes, ha="right", fontsize="small")
         return _label_variogram(ax, variogram)
     figure = report.new_figure(3.2 * n, 2.6 * n)
     for (first, second), rows in table.groupby(["first", "second"], sort=False):
@@ -56,7 +60,7 @@ def _draw(
     if keys := [key for key in ("direction", "dip", "time_lag") if key in table]:
         for position, (key, rows) in enumerate(table.groupby(keys, sort=False)):
             label = ", ".join(
-                f"{a:g}" + "°" * (name != "time_lag") for name, a in zip(keys, key, strict=True)
+                f"{a:.3g}" + "°" * (name != "time_lag") for name, a in zip(keys, key, strict=True)
             )
             style = report.series_style(position)
             ax.scatter(rows["distance"], rows["gamma"], sizes[rows.index], label=label, **style)
@@ -65,6 +69,7 @@ def _draw(
                 curve = _curve(space, covariance, lags, along, pair, key[-1] if space.time else 0)
                 ax.plot(lags, curve, color=style["color"])
         title = ", ".join(keys).replace("direction", "azimuth").replace("_", " ")
+        title += " (days)" * bool(space.date_format)
         ax.legend(title=title, fontsize="small")
         return ax
     ax.scatter(table["distance"], table["gamma"], sizes, color="black", zorder=3)
@@ -92,8 +97,13 @@ def plot_cloud(variogram: EmpiricalVariogram, cloud: pd.DataFrame, ax: Any) -> A
 def _label_variogram(ax: Any, variogram: EmpiricalVariogram) -> Any:
     survey = variogram.survey
     ax.set(xlabel="distance" + " (km)" * survey.space.latlon, ylabel="semivariance")
-    ax.set(title=report.plain(survey.formula), xlim=(0, None), ylim=(0, None))
+    ax.set(
+        title=report.plain(survey.responses[0] if survey.responses[1:] else survey.formula),
+        xlim=(0, None),
+        ylim=(0, None),
+    )
     ax.grid(alpha=0.25)
+    ax.locator_params(axis="x", nbins=4)
     return ax
 
 

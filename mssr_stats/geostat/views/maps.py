@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from mssr_stats import report
 from mssr_stats.geostat.data.reading import read_targets
 from mssr_stats.geostat.data.survey import Survey
-from mssr_stats.geostat.data.times import as_dates, read_times
+from mssr_stats.geostat.data.times import read_times, spell_time
 from mssr_stats.geostat.data.vectors import has_polygons
 from mssr_stats.geostat.predictor import Predictor
 from mssr_stats.geostat.variography.plots import plot_variogram
@@ -61,7 +61,7 @@ def surface(kriging: Predictor, at: Any, response: str | None, required: bool = 
     same = names == space.columns and at.encoding.get("in_data_crs", True)
     if is_default and same and space.dim > 1 and not (survey.rasters and survey.rasters.layers):
         outside = _outside_hull(
-            space.unwrap(survey.coordinates)[:, :2], table[names[:2]].to_numpy()
+            space.unwrap(survey.coordinates)[~survey.strays, :2], table[names[:2]].to_numpy()
         )
         table.loc[outside, ["mean", "variance"]] = np.nan
     return Surface(survey, names, table[names].to_numpy(), table, same)
@@ -109,12 +109,8 @@ def plot_map(surface: Surface, what: str, ax: Any) -> Any:
             if is_time or len(levels) ** 2 <= len(coordinates):
                 placed &= coordinates[:, axis] == (level := levels[len(levels) // 2])
                 dotted &= np.isclose(data[:, axis], level, rtol=1e-12)
-                when = (
-                    str(pd.Timestamp(as_dates(level))).removesuffix(" 00:00:00")
-                    if is_time and space.date_format
-                    else f"{level:g}"
-                )
-                title += f" at {surface.names[axis]} = {when}"
+                when = spell_time(level, space.date_format if is_time else None)
+                title += f"\nat {surface.names[axis]} = {when}"
         values = (table["mean"] if what == "mean" else np.sqrt(table["variance"])).to_numpy()[
             placed
         ]
@@ -129,6 +125,10 @@ def plot_map(surface: Surface, what: str, ax: Any) -> Any:
             colours = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), palette)
         else:
             colours = _draw_cells(ax, coordinates[placed, :2], values, palette)
+        if what == "mean" and not has_polygons(getattr(table, "geometry", None)):
+            # Where the map leaves the data's range, it must not take the colours
+            low, high = np.clip(colours.get_clim(), observed.min(), observed.max())
+            colours.set_clim((low, high) if low < high else colours.get_clim())
         if surface.in_data_crs and 0 < dotted.sum() <= _DOTS_SHOWN:
             ax.autoscale(False)
             size = np.clip(2500 / dotted.sum(), 2, 14)
@@ -147,6 +147,7 @@ def plot_map(surface: Surface, what: str, ax: Any) -> Any:
     ax.set_aspect(aspect if 0.05 < ax.get_data_ratio() < 20 and space.dim > 1 else "auto")
     ax.ticklabel_format(useOffset=False, style="plain")
     ax.locator_params(nbins=4)
+    ax.tick_params(axis="x", labelrotation=30 * (np.abs(data[:, 0]).max() >= 1e4))
     return ax
 
 
@@ -215,10 +216,9 @@ def _plot_agreement(ax: Any, table: pd.DataFrame) -> None:
 
 
 def plot_overview(kriging: Predictor, surface: Surface, checks: Checks) -> Any:
-    """Draw the variogram (of one response), the validation and the maps, and return the figure."""
+    """Draw the first response's variogram, the validation and the maps, and return the figure."""
     figure = report.new_figure(10, 8.5)
-    if len(kriging.survey.responses) == 1:
-        plot_models(kriging, figure.add_subplot(221))
+    plot_models(kriging, figure.add_subplot(221))
     _plot_agreement(figure.add_subplot(222), of_response(checks.hardest(), surface.survey.response))
     plot_map(surface, "mean", figure.add_subplot(223))
     if surface.table is not None:
@@ -228,7 +228,7 @@ def plot_overview(kriging: Predictor, surface: Surface, checks: Checks) -> Any:
 
 def plot_models(kriging: Predictor, ax: Any = None, by_direction: bool = False) -> Any:
     """Draw the leading models over the empirical variogram, on the scale of the first."""
-    variogram = kriging.variogram.on_scale([each.power for each in kriging.field.transforms])
+    variogram = kriging.variogram.of(kriging.field.survey)
     models = [fit for _, fit in kriging.fits if fit.powers == kriging.fits[0][1].powers]
     shown = variogram.by_direction() if by_direction else variogram
     return plot_variogram(shown, models or kriging.model, ax)

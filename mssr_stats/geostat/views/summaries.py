@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.geostat.data.vectors import geometry_of, has_polygons
 from mssr_stats.geostat.models import is_isotropic
 from mssr_stats.geostat.predictor import Predictor
 from mssr_stats.geostat.variography.fits import METHODS
@@ -14,6 +15,7 @@ from mssr_stats.geostat.views.checks import VALIDATED_ROWS, Checks, of_response
 from mssr_stats.report import Picture, Section, Summary, Table
 from mssr_stats.selection import Selection
 
+_LISTED_POLYGONS = 100
 _SKEWED = 1.0
 _OUTLYING = 5.0  # standard errors
 
@@ -38,7 +40,8 @@ def sections(
     kriging: Predictor, at: Any, checks: Checks, trends: Selection[str] | None
 ) -> list[Section]:
     """Return the sections of the report."""
-    survey, selection, pictures = kriging.survey, kriging.selection, []
+    survey, selection = kriging.survey, kriging.selection
+    pictures: list[Any] = []
     for response in survey.responses[: 1 if hasattr(at, "data_vars") else None]:
         mapped = maps.surface(kriging, at, response)
         caption = (
@@ -46,7 +49,13 @@ def sections(
         )
         if mapped.table is None:
             caption = "The data. A map needs the trend's covariates at the places to predict."
+        elif beyond := np.mean(
+            mapped.table["mean"] > mapped.survey.values.max() + 1e-6 * np.ptp(mapped.survey.values)
+        ):
+            caption += f" {beyond:.1%} of the map lies above every measurement, by extrapolation."
         pictures.append(Picture(maps.plot_maps(mapped), caption))
+        if has_polygons(geometry_of(at)):
+            pictures.append(_polygon_table(at, mapped.table))
     curves = [Picture(maps.plot_models(kriging), "The model of greatest weight is bold.")]
     if not is_isotropic(_leading(kriging)) and not (survey.space.time or survey.responses[1:]):
         curves.append(Picture(maps.plot_models(kriging, by_direction=True), "By direction."))
@@ -66,6 +75,18 @@ def sections(
     return result
 
 
+def _polygon_table(polygons: Any, found: pd.DataFrame) -> Table:
+    """Return the polygons' means, under their first column of text if they have one."""
+    names = pd.DataFrame(polygons).select_dtypes(["object", "string", "category"]).iloc[:, :1]
+    table = names.assign(
+        **{"mean": found["mean"].array, "standard error": found["variance"].array ** 0.5}
+    )
+    cut = f", for the first {_LISTED_POLYGONS}" * (len(table) > _LISTED_POLYGONS)
+    return Table(
+        table.head(_LISTED_POLYGONS).rename_axis("polygon"), f"Means over the polygons{cut}"
+    )
+
+
 def _leading(kriging: Predictor) -> Any:
     return kriging.fits[0][1].model if kriging.fits else kriging.model
 
@@ -73,13 +94,14 @@ def _leading(kriging: Predictor) -> Any:
 def _data(kriging: Predictor) -> list[str]:
     survey, solver, radius = kriging.survey, kriging.field.solver, kriging.settings.radius
     count = solver.neighborhood.limit(len(survey.sites))
+    unit = "measurements" if survey.space.time or survey.responses[1:] else "sites"
     sites = f"the nearest {count} of" if count else "all"
     how = " for each response" * bool(count and survey.responses[1:])
     how += "" if radius is None else f", as far as {radius:g} away"
     how += ": near ones singly, and distant ones as the means of clusters" * (
         solver.kind == "tiles"
     )
-    lines = [*survey.describe(), f"Each prediction uses {sites} {len(survey.sites):,} sites{how}."]
+    lines = [*survey.describe(), f"Each prediction uses {sites} {len(survey.sites):,} {unit}{how}."]
     if zeros := np.count_nonzero(kriging.field.survey.censored - survey.censored):
         lines.append(f"{zeros:,} zero(s) are modelled as lying below the smallest amount measured.")
     return lines
@@ -139,16 +161,18 @@ def _scores(kriging: Predictor, checks: Checks) -> list[Any]:
     caption, notes = f"Validation{sample} (honest variances give a mean z^2 near 1)", []
     if checks.groups is not None:
         notes.append(
-            f"A typical place on the map lies {checks.groups.distance:.3g} from the nearest site. "
-            f"Leaving out one site flatters the map, so judge it by whole {checks.groups.name}."
+            f"A typical place on the map lies {survey.length(checks.groups.distance)} from the "
+            "nearest site. Leaving out one site flatters the map, so judge it by whole "
+            f"{checks.groups.name}."
         )
     first = survey.responses[0]
     ours, plain = (
         (of_response(t, first)["residual"] ** 2).mean() for t in (checks.hardest(), checks.plain)
     )
-    if ours > 0.98 * plain:
+    if ours > 0.93 * plain:
         notes.append(
-            f"The map of {first} predicts no better than the plain mean: do not trust its pattern."
+            f"The map of {first} predicts little or no better than the plain mean: do not trust "
+            "its pattern."
         )
     outlying = checks.singly["z"].abs()[lambda z: z > _OUTLYING].sort_values(ascending=False)
     if len(outlying):
