@@ -26,6 +26,7 @@ class CandidateSettings:
     least_sd: float = 2.0  # of a component, in levels
     still: float = 1.5  # multiple of the noise up to which all stir is equally still
     neighbourhood: int = 17  # pixels across the square whose median stir counts
+    darkness: float = 0.5  # power of its brightness by which a dark sample's stir is divided
     stillness: float = 1.0  # cost of a component, for each unit of its log stir
     rarity: float = 0.1  # cost of a component, for each unit by which its log weight falls
     seam: float = 2.0  # cost of two neighbouring components that are never seen together
@@ -75,7 +76,8 @@ def background_samples(
     for own, colour in zip(owned, colours, strict=True):
         np.copyto(strays, brightness(np.abs(frames - colour)), where=own & (own.sum(axis=0) >= 4))
     # The median ignores the thin band of change at the edge of a plain object.
-    around = [_medians(each, settings.neighbourhood) for each in (stir, 2 * strays / noise)]
+    dark = np.nan_to_num(brightness(frames) / 128, nan=1).clip(0.25, 1) ** -settings.darkness
+    around = [_medians(dark * each, settings.neighbourhood) for each in (stir, 2 * strays / noise)]
     costs = []
     for own in owned:
         unrest = np.log(np.fmax(quantile(np.minimum(*around), 0.2, own, n_jobs), settings.still))

@@ -90,6 +90,7 @@ class BackgroundModel:
             frames[t] = np.subtract(*model.expect(frames[t], still[t]))
 
         thread_map(subtract, range(len(frames)), n_jobs)
+        frames[:, enlarge(occupancy.crowded, factor, shape)] = np.nan
         model._select(frames, model.plates[0], rounding, criterion, n_jobs)
         return model
 

@@ -60,6 +60,7 @@ class Occupancy:
     Attributes:
         chosen: The positions of the n frames that were judged.
         clean: True where one of their samples shows the background. Shape (n, h, w).
+        crowded: True where objects never leave, so that the clean samples are only the likeliest.
         states: Each one's state of the scene, such as sun or cloud; 0 is the commonest. Shape (n,).
         still: True where a sample, of any frame, is as still as its place gets. Shape (T, h, w).
         groundless: Most of the picture shows no lasting background.
@@ -67,6 +68,7 @@ class Occupancy:
 
     chosen: np.ndarray
     clean: np.ndarray
+    crowded: np.ndarray
     states: np.ndarray
     still: np.ndarray
     groundless: bool
@@ -107,14 +109,16 @@ def find_occupancy(
     lit, unlit = under_light_of(plate) - plate, raw - unlit
     errors = _least_errors(lit, unlit)
     slack = settings.slack * np.fmax(brightness(np.abs(lit - unlit)), 0) * np.where(busy, 0.5, 1)
-    clean = _clean_samples(errors, slack, stir, spells[chosen], background, rounding, settings)
+    clean, crowded = _clean_samples(
+        errors, slack, stir, spells[chosen], background, rounding, settings
+    )
 
     exposures = (fit_exposure(f, plate, c, settings.light) for f, c in zip(raw, calm, strict=True))
     behind = [gain * plate + offset for gain, offset in exposures]
     pictures = brightness(np.where(clean[..., None], raw, behind))
     states = scene_states(pictures, criterion, settings.candidates)
     groundless = _hidden(errors, raw, noise) > settings.hidden and not _detail_repeats(raw, clean)
-    return Occupancy(chosen, clean, states, still, groundless)
+    return Occupancy(chosen, clean, crowded, states, still, groundless)
 
 
 def _choose_frames(
@@ -164,11 +168,12 @@ def _clean_samples(
     likeliest: np.ndarray,
     rounding: float,
     settings: OccupancySettings,
-) -> np.ndarray:
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the samples outside the compact regions that differ by much more than usual.
 
     `slack` is added to each sample's tolerance. A sample is also clean if it lies in one of the
-    `spells` with a clean one. Where that leaves none, the `likeliest` samples are returned.
+    `spells` with a clean one. Where that leaves none, the `likeliest` samples are returned. The second result marks those
+    crowded pixels.
     """
     seen = ~np.isnan(errors[..., 0])
     sizes = np.fmax(brightness(np.abs(errors)), 0)
@@ -193,8 +198,9 @@ def _clean_samples(
         for order in (range(len(clean)), range(len(clean))[::-1]):
             for last, this in pairwise(order):
                 clean[this] |= clean[last] & (spells[this] == spells[last])
-        clean = np.where(clean.any(axis=0), clean, likeliest)
-    return clean | ~seen
+        crowded = ~clean.any(axis=0)
+        clean = np.where(crowded, likeliest, clean)
+    return clean | ~seen, crowded
 
 
 def _crowded(restless: np.ndarray, occupied: np.ndarray, least: float) -> np.ndarray:

@@ -1,0 +1,112 @@
+"""What each stage of `segment` earns: the fall in F when it alone is switched off.
+
+To save time, each clip's model is fitted to the whole clip but scored on 20 of its frames.
+`python -m benchmarks.stages CLIP ...` runs some clips.
+"""
+
+import sys
+from dataclasses import replace
+from functools import cache
+
+import cv2
+import numpy as np
+import pandas as pd
+
+import mssr_stats as ms
+from benchmarks.segmentation import LABELLED, labelled
+from mssr_stats.video.background.methods import CRITERION
+from mssr_stats.video.background.model import BackgroundModel
+from mssr_stats.video.background.occupancy import find_occupancy
+from mssr_stats.video.scene.levels import Levels, spread
+from mssr_stats.video.scene.windows import find_views, read_windows
+from mssr_stats.video.segmentation.masks import object_probability
+
+OCCUPANCY = "model.occupancy"
+PIXELS = {f"{OCCUPANCY}.candidates.max_components": 1}
+STATES = {f"{OCCUPANCY}.candidates.max_states": 1}
+CELLS = {"model.max_components": 1}
+STAGES = {
+    "All selection (one Gaussian throughout)": PIXELS | STATES | CELLS,
+    "Selection of each pixel's candidates": PIXELS,
+    "Selection of the scene's states": STATES,
+    "Selection of each cell's residuals": CELLS,
+    "Slow or relit changes are clean": {f"{OCCUPANCY}.drift": -np.inf, f"{OCCUPANCY}.slack": 0},
+    "Returning changes are clean": {f"{OCCUPANCY}.returns": np.inf},
+    "The middle of a crowd is not": {f"{OCCUPANCY}.crowded": np.inf},
+    "The smooth field of light": {f"{OCCUPANCY}.light.field_rounds": 0},
+    "Patches in another state": {"patches": 0},
+    "Play in aligned frames": {"play": 0},
+    "Shadows": {"shadows": None},
+    "Plain objects are not shadows": {"shadows.plain_objects": False},
+    "Pooling's sweeps": {"pooling.sweeps": 0},
+    "Clearing specks": {"pooling.smallest": 0},
+    "Filling holes": {"pooling.fill_holes": False},
+}
+
+
+def changed(settings, changes):
+    """Return nested settings with the values at some dotted names replaced."""
+    for name, value in changes.items():
+        first, _, rest = name.partition(".")
+        value = changed(getattr(settings, first), {rest: value}) if rest else value
+        settings = replace(settings, **{first: value})
+    return settings
+
+
+def blinking():
+    """Return a simulated road with a lamp that is lit in two frames of five."""
+    scene = ms.datasets.road_scene(60, (90, 120), shake=0)
+    scene.frames[np.arange(60) % 5 < 2, 8:24, 40:70] = 250, 170, 40
+    return scene.frames, scene.masks * np.uint8(255)
+
+
+def scorer(frames, truth):
+    """Return a function from settings to F, which repeats only the stages that they change."""
+    clip = ms.video.open_clip(frames)
+    levels = Levels.of(clip)
+    window = next(read_windows(clip, levels, None, 1))
+    views = find_views(window, None)
+    known = np.flatnonzero((truth != 85).any(axis=(1, 2)))
+    scored = known[spread(len(known), 20)]
+
+    @cache
+    def small(at, factor):
+        return views[at].stack(window, views[at].known, factor)
+
+    @cache
+    def occupancy(at, settings):
+        copy = small(at, settings.factor(views[at].canvas.shape))
+        return find_occupancy(copy, levels.rounding, CRITERION, settings, 1)
+
+    @cache
+    def model(at, settings):
+        found = occupancy(at, settings.occupancy)
+        samples = views[at].stack(window, views[at].known[found.chosen])
+        return BackgroundModel.fit(samples, found, levels.rounding, CRITERION, settings, 1)
+
+    def mask(t, settings):
+        at, view = next(pair for pair in enumerate(views) if t in pair[1].shown)
+        still = occupancy(at, settings.model.occupancy).still[np.abs(view.known - t).argmin()]
+        frame, moved = view.canvas.align(window.frames[t], t), view.canvas.matrices is not None
+        chance = object_probability(model(at, settings.model), frame, still, moved, 1.0, settings)
+        return view.canvas.restore(chance, t, truth.shape[1:]) > 0.5
+
+    return lambda settings: (
+        ms.video.score_masks([mask(t, settings) for t in scored], truth[scored]).F
+    )
+
+
+def main(names=()):
+    cv2.setNumThreads(1)
+    usual, columns = ms.video.SegmentSettings(), {}
+    for name in names or ["blinking", *LABELLED]:
+        f_of = scorer(*(blinking() if name == "blinking" else labelled(name)))
+        whole = f_of(usual)
+        falls = {stage: whole - f_of(changed(usual, change)) for stage, change in STAGES.items()}
+        columns[name] = {"F with every stage": whole, **falls}
+        print(name, *(f"{value:.3f}" for value in columns[name].values()), flush=True)
+    print(pd.DataFrame(columns).round(3).to_string())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
