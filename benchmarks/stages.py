@@ -31,6 +31,7 @@ STAGES = {
     "Selection of the scene's states": STATES,
     "Selection of each cell's residuals": CELLS,
     "Slow or relit changes are clean": {f"{OCCUPANCY}.drift": -np.inf, f"{OCCUPANCY}.slack": 0},
+    "So is a state that keeps the texture": {f"{OCCUPANCY}.same_texture": 1},
     "Returning changes are clean": {f"{OCCUPANCY}.returns": np.inf},
     "The middle of a crowd is not": {f"{OCCUPANCY}.crowded": np.inf},
     "The smooth field of light": {f"{OCCUPANCY}.light.field_rounds": 0},
@@ -57,6 +58,20 @@ def blinking():
     """Return a simulated road with a lamp that is lit in two frames of five."""
     scene = ms.datasets.road_scene(60, (90, 120), shake=0)
     scene.frames[np.arange(60) % 5 < 2, 8:24, 40:70] = 250, 170, 40
+    return scene.frames, scene.masks * np.uint8(255)
+
+
+def parked():
+    """Return a simulated road on which a vehicle stands for most of the time."""
+    scene = ms.datasets.road_scene(60, (90, 120), standing=0.7, shake=0)
+    return scene.frames, scene.masks * np.uint8(255)
+
+
+def cloud():
+    """Return a simulated road that a cloud darkens for a while, below a wall that stays lit."""
+    scene = ms.datasets.road_scene(60, (90, 120), shake=0)
+    light = np.interp(range(60), [0, 18, 26, 42, 50, 59], [1, 1, 0.45, 0.45, 1, 1])
+    scene.frames[:, 30:] = scene.frames[:, 30:] * light[:, None, None, None]
     return scene.frames, scene.masks * np.uint8(255)
 
 
@@ -99,8 +114,9 @@ def scorer(frames, truth):
 def main(names=()):
     cv2.setNumThreads(1)
     usual, columns = ms.video.SegmentSettings(), {}
-    for name in names or ["blinking", *LABELLED]:
-        f_of = scorer(*(blinking() if name == "blinking" else labelled(name)))
+    simulated = {scene.__name__: scene for scene in (blinking, parked, cloud)}
+    for name in names or [*LABELLED, *simulated]:
+        f_of = scorer(*(simulated[name]() if name in simulated else labelled(name)))
         whole = f_of(usual)
         falls = {stage: whole - f_of(changed(usual, change)) for stage, change in STAGES.items()}
         columns[name] = {"F with every stage": whole, **falls}

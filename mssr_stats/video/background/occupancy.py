@@ -44,6 +44,7 @@ class OccupancySettings:
     drift: float = 3.0  # levels a frame, beyond the noise: no object makes a slower change
     relighting: float = 5.0  # multiple of a change of the whole picture that a sunlit wall may make
     slack: float = 0.4  # share of a change of light that a pixel may miss; half near motion
+    same_texture: float = 0.6  # correlation of detail above which a lasting change is only light
     hidden: float = 0.5  # share of the picture that never settles, if there is no background
     candidates: CandidateSettings = field(default_factory=CandidateSettings)
     light: LightSettings = field(default_factory=LightSettings)
@@ -117,6 +118,10 @@ def find_occupancy(
     behind = [gain * plate + offset for gain, offset in exposures]
     pictures = brightness(np.where(clean[..., None], raw, behind))
     states = scene_states(pictures, criterion, settings.candidates)
+    for state in range(states.max() + 1) if states.any() else ():
+        own = states == state
+        gaps = (clean[own].mean(axis=0) < 0.25) & ~crowded
+        clean[own] |= _only_relit(gaps, quantile(raw[own], 0.5), plate, settings.same_texture)
     groundless = _hidden(errors, raw, noise) > settings.hidden and not _detail_repeats(raw, clean)
     return Occupancy(chosen, clean, crowded, states, still, groundless)
 
@@ -172,8 +177,8 @@ def _clean_samples(
     """Return the samples outside the compact regions that differ by much more than usual.
 
     `slack` is added to each sample's tolerance. A sample is also clean if it lies in one of the
-    `spells` with a clean one. Where that leaves none, the `likeliest` samples are returned. The second result marks those
-    crowded pixels.
+    `spells` with a clean one. Where that leaves none, the `likeliest` samples are returned.
+    The second result marks those crowded pixels.
     """
     seen = ~np.isnan(errors[..., 0])
     sizes = np.fmax(brightness(np.abs(errors)), 0)
@@ -201,6 +206,23 @@ def _clean_samples(
         crowded = ~clean.any(axis=0)
         clean = np.where(crowded, likeliest, clean)
     return clean | ~seen, crowded
+
+
+def _only_relit(
+    gaps: np.ndarray, picture: np.ndarray, plate: np.ndarray, least: float
+) -> np.ndarray:
+    """Return the regions of `gaps` whose detail in a state's picture correlates with the plate's.
+
+    They differ throughout that state, as a window does that catches the sun. But an object would
+    hide the ground's texture, and light keeps it.
+    """
+    count, labels = regions_of(gaps)
+    inside = cv2.erode(gaps.view(np.uint8), disk(2)).view(bool)
+    a, b = (
+        np.nan_to_num(cv2.Laplacian(brightness(i), cv2.CV_32F)[inside]) for i in (picture, plate)
+    )
+    ab, aa, bb = (np.bincount(labels[inside], product, count) for product in (a * b, a * a, b * b))
+    return (ab > least * np.sqrt(aa * bb))[labels]
 
 
 def _crowded(restless: np.ndarray, occupied: np.ndarray, least: float) -> np.ndarray:
