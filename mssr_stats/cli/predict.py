@@ -49,8 +49,9 @@ def _krige(model: Any, args: argparse.Namespace, options: dict[str, Any]) -> Non
     inputs = [args.model, *companions(args.data), *model.inputs]
     check_outputs(inputs, **{"vector" if is_vector_file(args.out) else "table": args.out})
     targets = Rows(args.data, args.layer, lambda: open_data(args.data, args))
-    for design in model.survey.designs if targets.table else ():
-        targets.table.keep_codes(design.code_levels)
+    if targets.table:
+        for design in model.survey.designs:
+            targets.table.keep_codes(design.code_levels)
     results = model.predict(targets.data, **options).drop(columns="geometry", errors="ignore")
     targets.write_beside(results, args.out, model, inputs)
     _tell(results, args)

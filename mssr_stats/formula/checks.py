@@ -54,7 +54,12 @@ Remove it from the formula.
             )
     if any(discrete):
         kept = np.flatnonzero(np.logical_not(discrete))
-        matrix, names, low, high = matrix[:, kept], [names[j] for j in kept], low[kept], high[kept]
+        matrix, names, low, high = (
+            matrix[:, kept],
+            [names[int(j)] for j in kept],
+            low[kept],
+            high[kept],
+        )
     rows_used = np.flatnonzero(counted & ~np.isnan(matrix).any(axis=1))
     if 1 < matrix.shape[1] < len(rows_used):
         _check_rank(matrix, rows_used, names, low, high)

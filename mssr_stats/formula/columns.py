@@ -9,10 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mssr_stats.formula.in_memory import as_frame as as_frame
-from mssr_stats.formula.in_memory import is_array as is_array
-from mssr_stats.formula.in_memory import is_records as is_records
-
 Floats = NDArray[np.float64]
 
 # Meant as a quantity, though not a number: "<0.5", "1,5", "12%", "$1,200.50".

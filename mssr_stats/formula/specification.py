@@ -106,7 +106,7 @@ class DesignSpec:
     def code_levels(self) -> dict[str, list[str]]:
         """The levels of each column that is read as a factor; none for one that names groups."""
         variables = [*self.left.variables, *(self.right.variables.values() if self.right else ())]
-        levels = {name: [] for name in syntax.code_columns(self.formula)} | {
+        levels: dict[str, list[str]] = {name: [] for name in syntax.code_columns(self.formula)} | {
             variable.columns[0]: list(variable.levels)
             for variable in variables
             if variable.levels is not None and variable.expression is None

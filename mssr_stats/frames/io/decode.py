@@ -11,6 +11,7 @@ from typing import Any
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.encparams import VideoEncParamsType
 from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 
 from mssr_stats.frames.io.integrity import (
@@ -298,7 +299,7 @@ def _quantiser(frame: av.VideoFrame, position: int) -> float:
     if parameters is None:
         return np.nan
     scales = parameters.qp_map()
-    if parameters.codec_type != av.sidedata.encparams.VideoEncParamsType.H264:
+    if parameters.codec_type != VideoEncParamsType.H264:
         return float(np.exp(np.log(scales.clip(1)).mean()))
     # H.264's step doubles every 6, is 1 at 4, and counts in the stream's own levels.
     return float(2 ** ((scales.mean() - 4) / 6 + 8 - frame.format.components[0].bits))
