@@ -133,6 +133,12 @@ def find_codes(frame: pd.DataFrame, names: Collection[str]) -> dict[str, list[fl
     return {name: codes for name, codes in found.items() if codes}
 
 
+def describe_codes(codes: dict[str, list[float]]) -> list[str]:
+    """Return a sentence on the codes, if there are any."""
+    found = [f"{value:g} in {name}" for name, own in codes.items() for value in own]
+    return [f"Taken as codes for missing: {', '.join(found)}."] if found else []
+
+
 def without_codes(frame: pd.DataFrame, codes: dict[str, list[float]]) -> pd.DataFrame:
     """Return the table with gaps in place of the codes."""
     coded = [name for name in codes if name in frame]

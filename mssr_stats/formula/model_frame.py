@@ -130,7 +130,7 @@ def design(
     if role in ("mixture", "subsets"):  # a mixture finds its modelled variables' codes below
         numbers = [*terms, *auxiliary.values(), *responses.variables * (role == "subsets")]
         read = columns_of(v for v in numbers if not v.is_factor and v is not auxiliary.get("group"))
-        read = [name for name in [*read, *complete] if name not in _exact_columns(resolution, used)]
+        read = [name for name in [*read, *complete] if name not in exact_columns(resolution, used)]
         codes = find_codes(frame, read)
         frame = without_codes(frame, codes)
     gaps = {name: is_missing(frame[name]) for name in dict.fromkeys([*modelled, *required])}
@@ -144,7 +144,7 @@ def design(
 
     rows = np.flatnonzero(~incomplete)
     kept = frame[used].iloc[rows] if dropped else frame
-    exact, marks = _exact_columns(resolution, modelled), None
+    exact, marks = exact_columns(resolution, modelled), None
     if "censored" in kinds:
         learn_columns(responses.variables, kept, required, exact)
         kept, marks = recoded(responses.variables, kept)
@@ -215,7 +215,7 @@ def design(
     return made
 
 
-def _exact_columns(resolution: Resolution, columns: list[str]) -> list[str]:
+def exact_columns(resolution: Resolution, columns: list[str]) -> list[str]:
     """Return the columns and terms whose step the user has set to 0."""
     if hasattr(resolution, "items"):
         return [str(name) for name, step in resolution.items() if np.all(step == 0)]  # type: ignore[union-attr]

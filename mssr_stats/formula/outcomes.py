@@ -23,7 +23,12 @@ def split_auxiliary(
 
     Those are the `n - s` of `cbind(s, n - s)`, the sum of all `offset(x)`, and the `id` of `| id`.
     """
-    found = {}
+    found, triples = {}, zip(right, right[1:], right[2:], strict=False)
+    if any(a.text in ("0", "1") and b.text == "|" and c.text == "(" for c, a, b in triples):
+        raise ValueError(
+            "There are no random effects such as (1 | id). In a mixture, 'y ~ x | id' gives all "
+            "rows of an id one component, so that its intercept and slopes vary between ids."
+        )
     (_, right), *bars = syntax.split(right, "|")
     if bars:
         if len(bars) > 1 or not right or len(list(syntax.atoms(bars[0][1]))) != 1:
@@ -46,10 +51,24 @@ def split_auxiliary(
             offsets += [_PLUS] * bool(offsets) + inner[0]
     if offsets:
         found["offset"], right = Variable.parse(offsets, frame), kept or [_ONE]
+        _check_exposure(offsets, left, frame)
     pair = syntax.arguments(left, "cbind") or []
     if len(pair) == 2 and (distribution == "binomial" or _is_binomial(pair, frame, distribution)):
         left, found["failures"] = pair[0], Variable.parse(pair[1], frame)
     return left, right, found
+
+
+def _check_exposure(offset: syntax.Tokens, left: syntax.Tokens, frame: pd.DataFrame) -> None:
+    """Raise a ValueError for `offset(log(x))` where x is 0 and the response is there."""
+    inner = syntax.arguments(offset, "log") or [[]]
+    if len(inner[0]) == 1 and (name := inner[0][0].column) in frame.columns:
+        response = [token.column for token in left if token.column in frame.columns]
+        zero = (frame[name].isin([0]) & frame[response].notna().all(axis=1)).to_numpy()
+        if zero.any():
+            raise ValueError(
+                f"The exposure {name!r} is 0 in {where(zero, frame.index)}, so it has no "
+                "logarithm. Such rows say nothing about a rate: remove them."
+            )
 
 
 def _is_binomial(pair: list[syntax.Tokens], frame: pd.DataFrame, distribution: str) -> bool:
@@ -86,6 +105,8 @@ def with_distribution(
     entries = variable.entries(frame).dropna()
     few = entries.iloc[:100].nunique() <= 2 or distribution == "binomial"
     if few and len(levels := as_factor(entries).categories) == 2:
+        if kind_of(entries) == "text":  # so that "Yes" follows "no"
+            levels = pd.Index(sorted(levels, key=str.casefold))
         return replace(variable, kind="binomial", is_factor=True, levels=levels)
     if distribution == "binomial":
         numeric = kind_of(entries) == "numeric" and len(levels) > 2

@@ -8,7 +8,7 @@ import pandas as pd
 from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import Floats, count_by_column, get_column, listing
 from mssr_stats.formula.in_memory import as_frame, is_array
-from mssr_stats.formula.kinds import recoded, without_codes
+from mssr_stats.formula.kinds import describe_codes, recoded, without_codes
 from mssr_stats.formula.outcomes import group_codes, trials_of
 from mssr_stats.formula.terms import Predictors, Responses
 from mssr_stats.formula.variables import Variable, columns_of
@@ -126,9 +126,7 @@ class DesignSpec:
                 f"{self.n_used:,} of {self.n_rows:,} rows are used; {n_dropped:,} dropped "
                 f"for missing values ({count_by_column(self.dropped)})."
             ]
-        if self.codes:
-            found = [f"{value:g} in {name}" for name, own in self.codes.items() for value in own]
-            sentences.append(f"Taken as codes for missing: {', '.join(found)}.")
+        sentences += describe_codes(self.codes)
         if self.n_incomplete:
             sentences.append(f"Incomplete rows that are kept: {self.n_incomplete:,}.")
         sentences.append(f"Columns used: {', '.join(self.used) or 'none'}.")

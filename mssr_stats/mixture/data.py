@@ -15,7 +15,12 @@ from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.parts.registry import PARTS
 from mssr_stats.mixture.pile_patterns import PilePatterns
-from mssr_stats.mixture.regression_data import check_groups, describe_regression, regression_kinds
+from mssr_stats.mixture.regression_data import (
+    check_groups,
+    describe_regression,
+    likely_slips,
+    regression_kinds,
+)
 from mssr_stats.mixture.table import Table
 
 _ROW_EXTRAS = ("offset", "trials")
@@ -69,6 +74,7 @@ class ModelData:
         table = _counted(table, survey)
         n, spec, constants = float(table.unit_weights.sum()), made.spec, ()
         if checked:
+            spec.notes = [*spec.notes, *likely_slips(made, options.distribution)]
             spec.steps = columns.response_steps(table, made, options)
             table = replace(table, steps=spec.steps)
             table = replace(table, recordings=columns.read_recordings(table, made, options))

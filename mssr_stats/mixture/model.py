@@ -364,15 +364,21 @@ class MixtureModel(DensityMixin, MixtureEstimator):
         frame = summaries.components(self.mixture_, self.data_)
         return frame if errors is None else summaries.with_errors(frame, errors.table)
 
-    def profiles(self) -> pd.DataFrame:
+    def profiles(self, *, data: Any = None) -> pd.DataFrame:
         """Return what each component looks like, on the scale of the observations.
 
         There is a row for each `component`, `variable` and `level`. Its `quantity` is the level's
         "probability" or, for a number or a count, the "mean" (and `level` is missing). That is in
         `estimate`, and a mean has its `sd`. `latent_mean` is the mean before rounding or censoring.
         A pile has a row too, with its value as the level; the mean leaves it out.
+
+        A regression's are those of each component's own rows, weighted by their probabilities.
+        For those a loaded model needs the table of the fit, as `data`.
         """
-        return profiles.profile_table(*self._fitted()[:2])
+        if self._fitted()[1].table.predictors is None:
+            return profiles.profile_table(self.mixture_, self.data_)
+        model = self._with_rows(data, "A regression's profile")
+        return profiles.profile_table(model.mixture_, model.data_)
 
     def glance(self) -> pd.DataFrame:
         """Return one row of fit statistics."""
@@ -416,9 +422,11 @@ class MixtureModel(DensityMixin, MixtureEstimator):
             iter(plots.usual(*self._fitted()[:2]).keys() & {"profiles"}), plots.KINDS[0]
         )
         check_choice("kind", kind, (*plots.KINDS, "profiles", "projection", "qq", "cdf"))
-        if kind == "profiles":
+        if kind == "profiles" and self.data_.table.predictors is None:
             return profiles.plot_profiles(self.mixture_, self.data_, variables, ax)
         model = self._with_rows(data, "A plot")
+        if kind == "profiles":
+            return profiles.plot_profiles(model.mixture_, model.data_, variables, ax)
         if kind == "projection":
             return model.project(0.5).plot(ax=ax)
         if kind in ("qq", "cdf"):

@@ -135,7 +135,11 @@ def takes_options(without: tuple[str, ...] = ()) -> Callable[[Function], Functio
         def with_defaults(*arguments: Any, **keywords: Any) -> Any:
             for name in keywords.keys() - whole.parameters.keys():
                 owner = function.__qualname__.removesuffix(".__init__")
-                raise TypeError(f"{owner}() got an unexpected keyword argument {name!r}")
+                as_in_glm = name == "family" and "distribution" in defaults
+                raise TypeError(
+                    f"{owner}() got an unexpected keyword argument {name!r}"
+                    + '. For a GLM family, give it as in distribution="poisson".' * as_in_glm
+                )
             return function(*arguments, **defaults | keywords)
 
         cast(Any, with_defaults).__signature__ = whole

@@ -1,5 +1,7 @@
 """Which part models each response of a regression, and what its summary says of that."""
 
+import warnings
+
 import numpy as np
 
 from mssr_stats.formula import Design, DesignSpec
@@ -8,10 +10,11 @@ from mssr_stats.formula.outcomes import COUNTED
 from mssr_stats.mixture.table import Table
 
 _LINKS = {
-    "count": "a count, Poisson or negative binomial, with a log link",
+    "count": "a count with a log link; the family says if it is Poisson or negative binomial",
     "poisson": "Poisson, with a log link",
     "negative_binomial": "negative binomial, with a log link and the variance mu + mu^2 / theta",
 }
+_WIDEST_OFFSET = 25.0  # as a logarithm, exposures that differ by a factor of 7e10
 
 
 def regression_kinds(made: Design, distribution: str) -> tuple[str, ...]:
@@ -34,6 +37,36 @@ def regression_kinds(made: Design, distribution: str) -> tuple[str, ...]:
             "out, or model one response at a time."
         )
     return tuple(kind or "shared regression" for kind in kinds)
+
+
+def likely_slips(made: Design, distribution: str) -> list[str]:
+    """Warn of formulas that are valid, but that R's `glm` would read otherwise. Return the same."""
+    found, names = [], made.response_names
+    if made.predictors is None:
+        return []
+    unmarked = distribution == "auto" and not any(made.kinds)
+    whole = unmarked and not np.any((made.response < 0) | (made.response % 1 > 0))
+    if whole and len(names) == 2 and (made.response == 0).any():
+        found.append(
+            f"{names[0]} and {names[1]} are modelled as two Gaussian responses. If they are "
+            'successes and failures, give distribution="binomial"; if not, "gaussian".'
+        )
+    if made.offset is not None:
+        offset = made.auxiliary["offset"].name
+        if whole and "log" in offset:
+            found.append(
+                f"The offset {offset} is added to a Gaussian mean. For a rate, write "
+                f'count({names[0]}); otherwise give distribution="gaussian".'
+            )
+        linked = set(made.kinds) <= set(COUNTED)
+        if linked and "log" not in offset and np.ptp(made.offset) > _WIDEST_OFFSET:
+            found.append(
+                f"The offset {offset} runs from {made.offset.min():g} to {made.offset.max():g}, "
+                f"and is taken as a logarithm. Did you mean offset(log({offset}))?"
+            )
+    for sentence in found:
+        warnings.warn(sentence, stacklevel=6)
+    return found
 
 
 def check_groups(table: Table, made: Design) -> None:

@@ -3,13 +3,17 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence, ValuesView
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from mssr_stats.report.blocks import Picture, Section, Summary
+from mssr_stats.report.blocks import Picture, Section, Summary, Table
 from mssr_stats.report.page import write_page
+
+_MOST_COLUMNS = 10
 
 
 class Reported(ABC):
@@ -98,5 +102,15 @@ def included(results: Any) -> list[Section]:
 
 def _sections_of(result: Any) -> list[Section]:
     if isinstance(result, pd.DataFrame):
-        return [Section(result.attrs.get("title", "Table"), result)]
+        return [Section(result.attrs.get("title", "Table"), *_panels(result))]
     return result.sections()
+
+
+def _panels(frame: pd.DataFrame) -> list[Table]:
+    """Cut a table too wide for the page into several, each led by the columns naming its rows."""
+    width, decimals = frame.shape[1], frame.attrs.get("decimals")
+    if width <= _MOST_COLUMNS:
+        return [Table(frame, decimals=decimals)]
+    keys = list(takewhile(lambda at: frame.dtypes.iloc[at].kind != "f", range(2)))
+    rest = np.array_split(np.arange(len(keys), width), -(-width // _MOST_COLUMNS))
+    return [Table(frame.iloc[:, [*keys, *own]], decimals=decimals) for own in rest]

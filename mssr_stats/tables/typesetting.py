@@ -52,7 +52,7 @@ def _cells(frame: pd.DataFrame, escape: Callable[[str], str]) -> tuple[pd.DataFr
     for name, values in frame.items():
         if values.dtype.kind == "f":
             numbers = values.to_numpy(float, na_value=np.nan)
-            probabilities = shares or name in ("p", "p_value") or str(name).endswith("_p")
+            probabilities = shares or name in ("p", "p_value", "p_holm") or str(name).endswith("_p")
             values = values.map(_rounding(numbers[np.isfinite(numbers)], probabilities), "ignore")
         columns.append([text(value) for value in values.astype(object)])
     cells = pd.DataFrame(dict(enumerate(columns))).set_axis([*map(text, frame)], axis=1)

@@ -67,7 +67,7 @@ def test_shared_terms_join_the_predictors():
         ("count(dead - 1) ~ arm", "auto", "negative"),
         ("dead ~ dose", "binomial", "has 6.*cbind"),
         ("arm ~ dose", "binomial", "has 3.*Recode"),
-        ("dead ~ offset(log(dead))", "poisson", "infinite or undefined"),
+        ("dead ~ offset(log(dead))", "poisson", "exposure 'dead' is 0"),
         ("dead ~ dose | who + arm", "auto", "one column after it"),
         ("dead ~ dose", "gamma", "distribution is 'gamma'"),
     ],

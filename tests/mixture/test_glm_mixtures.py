@@ -263,3 +263,37 @@ def test_the_rest_of_the_toolkit_takes_such_a_model(tmp_path):
     assert loaded.get_params()["distribution"] == "poisson"
     page = sel.report(tmp_path / "page.html").read_text()
     assert "Mixture of Poisson regressions with 3" in page and "those 59 groups" in page
+
+
+def test_profiles_are_those_of_each_components_own_rows():
+    data = ms.datasets.load("epilepsy")
+    fit = ms.MixtureModel(3, formula="count(y) ~ offset(log(base)) | subject").fit(data)
+    owned = np.asarray(fit.predict_proba(data))
+    np.testing.assert_allclose(fit.profiles()["estimate"], data["y"] @ owned / owned.sum(axis=0))
+    assert "size counts the groups" in fit.summary()
+
+
+@pytest.mark.parametrize(
+    ("formula", "warning"),
+    [
+        ("y ~ period + offset(log(base))", r"write count\(y\)"),
+        ("count(y) ~ period + offset(base)", r"offset\(log\(base\)\)"),
+        ("cbind(y, base) ~ period", 'distribution="binomial"'),
+    ],
+)
+def test_formulas_that_glm_would_read_otherwise_get_a_warning(formula, warning):
+    with pytest.warns(UserWarning, match=warning):
+        ms.MixtureModel(1, formula=formula).fit(ms.datasets.load("epilepsy"))
+
+
+def test_habits_from_r_get_their_spelling_here():
+    data = ms.datasets.load("epilepsy")
+    with pytest.raises(TypeError, match="distribution="):
+        ms.select_mixture("y ~ period", data, family="poisson")
+    with pytest.raises(ValueError, match="no random effects"):
+        ms.select_mixture("count(y) ~ period + (1 | subject)", data)
+    with pytest.raises(ValueError, match="exposure 'none' is 0"):
+        ms.select_mixture("count(y) ~ offset(log(none))", data.assign(none=data["period"] - 1))
+    data["fit"] = np.where(data["y"] > 4, "Yes", "no")
+    fit = ms.MixtureModel(1, formula="fit ~ base").fit(data)
+    assert "log odds of 'Yes'" in fit.summary() and fit.coefficients_.ravel()[1] > 0

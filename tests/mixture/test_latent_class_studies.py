@@ -60,9 +60,22 @@ def test_the_enumeration_tells_of_a_higher_maximum_and_finishing_all_takes_it():
     with pytest.warns(UserWarning, match=higher):
         first = ms.select_mixture(*grid, resolution=0).enumeration()
     second = ms.select_mixture(*grid, resolution=0, finish="all").enumeration()
-    assert (second["loglik"] - first["loglik"]).max() > 0.5 and second[
-        "starts_at_maximum"
-    ].min() >= 1
+    beaten = second["loglik"] - first["loglik"] > 0.5
+    assert beaten.any() and first.loc[beaten, "status"].str.contains("a start ends").all()
+    assert first.loc[beaten, "starts_at_maximum"].isna().all()
+    assert second["starts_at_maximum"].min() >= 1 and "status" not in second
+
+
+def test_codes_for_missing_in_an_outcome_or_a_covariate_are_gaps(cheating):
+    fit, students = cheating.best(), ms.datasets.load("cheating")
+    coded, blank = (
+        students.assign(GPA=students["GPA"].mask(students.index < 9, v)) for v in (-999, np.nan)
+    )
+    for analysis, what in ((fit.distal, "GPA"), (fit.membership, "~ GPA")):
+        found = analysis(what, coded)
+        pd.testing.assert_frame_equal(found.table, analysis(what, blank).table)
+        assert "-999 in GPA" in found.summary()
+    assert "-0.0000" in fit.membership("~ I(GPA * 10000)", students).summary()
 
 
 def test_three_step_estimates_are_unbiased_and_their_intervals_cover():
@@ -153,7 +166,7 @@ def test_a_covariate_that_decides_the_class_is_named():
         (lambda fit: fit.distal("gpa", CHEATING), "Did you mean 'GPA'"),
         (lambda fit: fit.distal("GPA", CHEATING.iloc[5:]), "not the 319"),
         (lambda fit: fit.distal("one", CHEATING.assign(one=1)), "constant"),
-        (lambda fit: fit.membership("~ GPA", CHEATING, reference=2), "Use 0 or 1"),
+        (lambda fit: fit.membership("~ GPA", CHEATING, reference=2), "the components are"),
     ],
 )
 def test_mistakes_are_named(cheating, mistake, message):

@@ -61,6 +61,7 @@ def average_probabilities(mixture: Mixture, table: Table) -> pd.DataFrame:
         means = assigned @ probabilities / assigned.sum(axis=1, keepdims=True)
     frame = pd.DataFrame(means, labels, labels).rename_axis(index="assigned", columns="component")
     frame.attrs["title"] = "Average posterior probabilities, by the class assigned"
+    frame.attrs["decimals"] = 3
     return frame
 
 

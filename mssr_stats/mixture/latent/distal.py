@@ -66,12 +66,13 @@ class Distal(Result):
     def summary(self) -> Summary:
         """Return the overall test, each class's outcome, and the tests of pairs."""
         statistic, df, p_value = self.test.iloc[0]
+        p = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
         what = "probabilities" if "level" in self.table else "means"
         verdict = "differs" if p_value < 1 - self.level else "is not shown to differ"
         return Summary(
             f"{self.outcome} by latent class (BCH)",
             f"{self.outcome} {verdict} between the classes: Wald chi-squared = {statistic:.2f} on "
-            f"{df:.0f} degree{'s' * (df != 1)} of freedom, p = {p_value:.3g}.",
+            f"{df:.0f} degree{'s' * (df != 1)} of freedom, {p}.",
             Table(self.table, f"Class {what}, with {100 * self.level:g}% intervals"),
             Table(self.pairwise, "Pairs of classes (p_holm allows for their number)", 3),
             self._method,

@@ -49,8 +49,12 @@ def enumeration(
     columns = pd.DataFrame.from_dict(added, "index").reindex(table.index)
     table = table.join(columns.astype({name: "Int64" for name in columns if "starts" in name}))
     status = table.pop("status")
-    table = table if len(sound) == len(table) else table.assign(status=status)
-    table.attrs["title"] = "The number of classes"
+    if "beaten" in table:
+        status = table.pop("beaten").fillna(status)
+    table = table if (status == "ok").all() else table.assign(status=status)
+    if (table["family"] == "independent").all():
+        del table["family"]
+    table.attrs |= {"title": "The number of classes", "decimals": 3}
     return table
 
 
@@ -64,20 +68,23 @@ def _classification(mixture: Mixture, data: ModelData) -> dict[str, Any]:
 
 def _starts(
     mixtures: list[Mixture], data: ModelData, options: Options, n_jobs: int | None
-) -> list[dict[str, int]]:
+) -> list[dict[str, Any]]:
     """Count the starts that reach each fit's maximum, after finishing all of them."""
     finished: Sequence[Any] = mixtures
     if options.finish != "all":
         problem = Problem(data.table, replace(options, finish="all"))
         keys = [(mixture.family, mixture.n_components) for mixture in mixtures]
         finished = job_map(partial(_searched, problem), keys, n_jobs, "Starts")
-    counts, higher = [], []
+    counts: list[dict[str, Any]] = []
+    higher = []
     for mixture, whole in zip(mixtures, finished, strict=True):
         ends = whole.start_logliks if len(whole.start_logliks) else np.array([whole.loglik])
         reached = ends > mixture.loglik - max(_SAME, _SAME_A_ROW * mixture.n)
         counts.append({"starts": len(ends), "starts_at_maximum": int(reached.sum())})
         if (gain := whole.loglik - mixture.loglik) > _HIGHER:
-            higher.append(f"{gain:.1f} with {mixture.n_components} components")
+            counts[-1] |= {"starts_at_maximum": None, "beaten": f"a start ends {gain:.1f} higher"}
+            family = "" if mixture.family == "independent" else f"{mixture.family}, "
+            higher.append(f"{gain:.1f} ({family}K = {mixture.n_components})")
     if higher:
         warnings.warn(
             f"Some starts end above the selection's fits, by {', '.join(higher)}. Select again "

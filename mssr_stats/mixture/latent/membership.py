@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from mssr_stats.arguments import check_choice
 from mssr_stats.mixture.latent.assignment import Assignment, wald_test
 from mssr_stats.mixture.mixing import log_shares
 from mssr_stats.mixture.parts.coordinates import Basis
@@ -26,7 +25,8 @@ class Membership(Result):
 
     Attributes:
         table: A row for each `component` but the reference, and each `term`: the log odds as
-            `estimate`, its `se`, `statistic`, `p_value`, `conf_low`, `conf_high`, and `odds_ratio`.
+            `estimate`, its `se`, `statistic`, `p_value`, `conf_low` and `conf_high`; then the same
+            estimate and interval as `odds_ratio`, `odds_low` and `odds_high`.
         tests: For each of the formula's terms, the Wald test that it bears on no class.
         reference: The component against which the odds are taken.
         level: The intervals' confidence level.
@@ -43,7 +43,8 @@ class Membership(Result):
         level: float,
         call: str,
     ) -> None:
-        check_choice("reference", reference, classes := assignment.classes)
+        if reference not in (classes := assignment.classes):
+            raise ValueError(f"reference is {reference!r}, but the components are {classes}.")
         self.reference, self.level, self.call = reference, level, call
         self.notes, self._method = list(assignment.notes), assignment.describe()
         if n_missing := np.count_nonzero(~assignment.included):
@@ -76,6 +77,8 @@ class Membership(Result):
                 "conf_low": estimates - reach,
                 "conf_high": estimates + reach,
                 "odds_ratio": np.exp(np.minimum(estimates, 700)),
+                "odds_low": np.exp(np.minimum(estimates - reach, 700)),
+                "odds_high": np.exp(np.minimum(estimates + reach, 700)),
             }
         )
         marks = {term: np.tile(columns, len(others)) for term, columns in terms.items()}
@@ -92,10 +95,9 @@ class Membership(Result):
         """Return each term's overall test, and each class's log odds."""
         tables = [
             Table(
-                rows.drop(columns="component"),
-                f"Log odds of component {component_name(component)} against component "
+                _shown(rows),
+                f"Odds of component {component_name(component)} against component "
                 f"{component_name(self.reference)}, with {100 * self.level:g}% intervals",
-                3,
             )
             for component, rows in self.table.groupby("component", sort=False)
         ]
@@ -126,6 +128,25 @@ class Membership(Result):
     def pictures(self) -> list[Picture]:
         """Return the report's plot."""
         return [Picture(self.plot(), f"Log odds ratios, with {100 * self.level:g}% intervals.")]
+
+
+def _shown(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return one class's rows for a summary, each with the decimals that its error calls for."""
+
+    def cells(row: Any) -> dict[str, str]:
+        places = max(1 - int(np.floor(np.log10(row.se))), 3) if row.se > 0 else 3
+        numbers = {"log odds": row.estimate, "se": row.se, "p_value": row.p_value}
+        numbers |= {"odds ratio": row.odds_ratio, "from": row.odds_low, "to": row.odds_high}
+        patterns = dict.fromkeys(numbers, f".{places}f") | {"p_value": ".3f"}
+        return {
+            name: format(
+                value, ".3f" if name == "p_value" else f".{places}f" if value < 1e6 else ".3g"
+            )
+            for name, value in numbers.items()
+            if not np.isnan(value)
+        }
+
+    return pd.DataFrame([{"term": row.term} | cells(row) for row in rows.itertuples()])
 
 
 class _ThirdStep:

@@ -9,6 +9,8 @@ import pandas as pd
 from mssr_stats.arguments import check_level
 from mssr_stats.formula import design, syntax
 from mssr_stats.formula.columns import listing
+from mssr_stats.formula.kinds import describe_codes, find_codes, without_codes
+from mssr_stats.formula.model_frame import exact_columns
 from mssr_stats.formula.variables import Variable, columns_of
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
@@ -33,9 +35,11 @@ def distal(fit: Fitted, outcome: Any, frame: pd.DataFrame, method: str, level: f
     if outcome not in frame.columns:
         variable = Variable.parse(syntax.sides(f"~ {outcome}")[1], frame)
     _check_outside(variable.columns, columns_of(data.design.left.variables), "an outcome")
+    frame, notes = _uncoded(frame, variable.columns, options)
     values, levels = outcome_values(variable.entries(frame).rename(outcome), variable.is_factor)
     values = per_unit(values, data.table, repr(outcome))
     assignment = Assignment.of(mixture, data, options, method, ~np.isnan(values[:, 0]))
+    assignment.notes.extend(notes)
     call = f"fit.distal({outcome!r}, data, assignment={method!r}, level={check_level(level)})"
     return Distal(outcome, values, levels, assignment, level, call)
 
@@ -52,8 +56,10 @@ def membership(
         )
     data, frame = _counted_rows(data, frame)
     inside = [*columns_of(data.design.left.variables), *data.design.predictor_columns]
-    if "." in [token.text for token in syntax.sides(formula)[1]]:
+    if every := "." in [token.text for token in syntax.sides(formula)[1]]:
         frame = frame.drop(columns=data.design.used, errors="ignore")
+    named = [token.column for token in syntax.sides(formula)[1] if token.column in frame.columns]
+    frame, notes = _uncoded(frame, frame.columns if every else named, options)
     made = design(formula, frame, role="covariates", weights=data.table.weights)
     assert made.right is not None and made.predictors is not None
     _check_outside(made.predictor_columns, inside, "a covariate")
@@ -63,6 +69,7 @@ def membership(
     covariates[made.rows] = made.predictors
     covariates = per_unit(covariates, data.table, f"A covariate of {formula!r}")
     assignment = Assignment.of(mixture, data, options, method, ~np.isnan(covariates[:, 0]))
+    assignment.notes.extend(notes)
     owners = made.right.expand(made.right.values(frame.iloc[made.rows]), len(made.rows))[1]
     terms = {name: owners == position for position, name in enumerate(made.right.term_names)}
     settings = f"{reference=}, assignment={method!r}, level={check_level(level)}"
@@ -75,6 +82,13 @@ def _counted_rows(data: ModelData, frame: pd.DataFrame) -> tuple[ModelData, pd.D
     """Return the fit's data and the user's table, each cut to the rows that have a weight."""
     kept = np.flatnonzero(data.table.weights)
     return replace(data, table=data.table.take(kept)), frame.iloc[data.rows[kept]]
+
+
+def _uncoded(frame: pd.DataFrame, columns: Any, options: Options) -> tuple[pd.DataFrame, list[str]]:
+    """Return the table with gaps for the columns' codes for missing, and a sentence on those."""
+    exact = exact_columns(options.resolution, list(columns))
+    codes = find_codes(frame, [name for name in columns if name not in exact])
+    return without_codes(frame, codes), describe_codes(codes)
 
 
 def _check_outside(columns: list[str], inside: list[str], role: str) -> None:

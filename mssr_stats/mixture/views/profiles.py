@@ -18,8 +18,10 @@ _MAX_ROWS = 40  # of a panel
 def profile_table(mixture: Mixture, data: ModelData) -> pd.DataFrame:
     """Return the table that `MixtureModel.profiles` describes."""
     by_column = {}
-    for part, estimates in mixture.each_part():
+    for part, estimates in mixture.each_part() if data.table.predictors is None else ():
         by_column |= dict(zip(part.columns, part.profiles(estimates, data.table), strict=True))
+    if data.table.predictors is not None:
+        by_column = _of_members(mixture, data)
     k, names = mixture.n_components, data.design.response_names
     if data.piles is not None and data.piles.rates is not None:
         for (j, value), rates in zip(data.piles.piles, data.piles.rates, strict=True):
@@ -34,6 +36,23 @@ def profile_table(mixture: Mixture, data: ModelData) -> pd.DataFrame:
     columns = ["component", "variable", "level", "quantity", "estimate", "sd", "latent_mean"]
     table = pd.DataFrame(rows, columns=columns)
     return table.sort_values("component", kind="stable", ignore_index=True)
+
+
+def _of_members(mixture: Mixture, data: ModelData) -> dict[int, list[Profile]]:
+    """Describe a regression's responses by each component's rows, whose predictors may differ."""
+    table, found = data.table, {}
+    owned = mixture.posterior(table)[0].T[: mixture.n_components] * table.weights
+    for j, values in enumerate(table.response.T):
+        seen = ~np.isnan(values)
+        shares, values = owned[:, seen] / owned[:, seen].sum(axis=1, keepdims=True), values[seen]
+        if levels := table.recording(j).levels:
+            codes = values - (data.design.kinds[j] == "ordered")
+            found[j] = [Profile(level, shares @ (codes == at)) for at, level in enumerate(levels)]
+        else:
+            means = shares @ values
+            sds = np.sqrt(np.sum(shares * (values - means[:, None]) ** 2, axis=1))
+            found[j] = [Profile(None, means, sds)]
+    return found
 
 
 def by_component(profiles: pd.DataFrame, value: str = "estimate") -> pd.DataFrame:

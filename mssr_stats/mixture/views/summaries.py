@@ -183,9 +183,10 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
     fit["n"] = f"{mixture.n:,.10g}"
     labels = [*range(mixture.n_components), "noise"][: len(mixture.shares)]
     sizes = pd.DataFrame({"component": labels, "weight": mixture.shares, "size": mixture.wins})
+    units = "rows" if data.table.groups is None else "groups"
     return [
         Table(fit, "Fit (smaller criteria are better)", decimals=2),
-        Table(sizes, "Components (size counts the rows that each one wins)"),
+        Table(sizes, f"Components (size counts the {units} that each one wins)"),
         *(errors or parameter_tables(mixture, data)),
         _cautions(mixture) + regression_cautions(mixture, data) + data.design.notes,
     ]
