@@ -119,8 +119,8 @@ class MixtureSelection(Selection["MixtureModel"]):
         >>> sel = ms.select_mixture("~ waiting", ms.datasets.load("faithful"), range(1, 3))
         >>> sel.enumeration()[["n_components", "SBC", "entropy", "smallest_n"]].round(2)
            n_components      SBC  entropy  smallest_n
-        0             1  2201.79      NaN       272.0
-        1             2  2090.43     0.94        99.0
+        0             1  2201.79      NaN         272
+        1             2  2090.43     0.94          99
         """
         from mssr_stats.mixture.latent.enumeration import enumeration
 

@@ -47,7 +47,9 @@ def enumeration(
     for at, mixture in sound.items() if n_replicates is not None else ():
         added[at]["bootstrap_p"] = _p_value(mixture, data, options, n_replicates, seed, n_jobs)
     columns = pd.DataFrame.from_dict(added, "index").reindex(table.index)
-    table = table.join(columns.astype({name: "Int64" for name in columns if "starts" in name}))
+    whole = [name for name in columns if "starts" in name]
+    whole += ["smallest_n"] * bool(sound and not np.any(columns["smallest_n"] % 1 > 0))
+    table = table.join(columns.astype(dict.fromkeys(whole, "Int64")))
     status = table.pop("status")
     if "beaten" in table:
         status = table.pop("beaten").fillna(status)

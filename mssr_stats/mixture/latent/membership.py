@@ -139,9 +139,7 @@ def _shown(rows: pd.DataFrame) -> pd.DataFrame:
         numbers |= {"odds ratio": row.odds_ratio, "from": row.odds_low, "to": row.odds_high}
         patterns = dict.fromkeys(numbers, f".{places}f") | {"p_value": ".3f"}
         return {
-            name: format(
-                value, ".3f" if name == "p_value" else f".{places}f" if value < 1e6 else ".3g"
-            )
+            name: format(value, patterns[name] if value < 1e6 else ".3g")
             for name, value in numbers.items()
             if not np.isnan(value)
         }
