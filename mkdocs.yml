@@ -33,7 +33,9 @@ nav:
       - datasets.md
       - saved-models.md
   - Mixtures:
+      - groups.md
       - mixtures.md
+      - shapes.md
       - columns.md
       - criteria.md
       - criterion-studies.md

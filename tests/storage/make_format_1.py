@@ -23,12 +23,18 @@ def low_weights(data):
     return ms.select_regression("low ~ log(lwt) + race * smoke", data, criterion="AIC").average()
 
 
+def skewed_factors(data):
+    return ms.MixtureModel(2, "EV", formula="~ .", shape="power-t", factors=1).fit(data)
+
+
 def every_kind(data):
     formula = "~ count(art) + fem + ordered(kid5) + censored(phd, above=4.5) + log1p(ment)"
     return ms.MixtureModel(2, "EEE", formula=formula).fit(data)
 
 
 MODELS = {
+    "groups": Case(lambda data: ms.cluster("~ .", data), lambda: ms.datasets.load("faithful")),
+    "shapes": Case(skewed_factors, lambda: ms.datasets.load("iris")),
     "average": Case(low_weights, lambda: ms.datasets.load("birthwt")),
     "mixture": CASES["noise_and_gaps"],
     "regression": CASES["transforms"],

@@ -26,6 +26,7 @@ _ALWAYS, _USUALLY = 4, 9  # components
 _WORTH_MORE = 0.03  # the gain for each row in two steps that takes a family beyond `_USUALLY`
 _CRISP = 0.06  # the entropy for each row under which so many components may all be groups
 _LOOK_AHEAD, _NEAR = 1.5, 0.2  # times a family's last gain; SBC for each row
+_FEW_VARIABLES = 15
 _PILOT = 3  # components
 _TOL = 2e-4
 _CLOSE = 2.0  # of SBC
@@ -47,6 +48,8 @@ class Search:
     def __init__(self, judge: Judge, seed: int, n_groups: int | None, n_jobs: int | None) -> None:
         self.judge, table = judge, judge.table
         self.families = {0: (INDEPENDENT,), 1: UNIVARIATE}.get(table.n_gaussian, FAMILIES)
+        if table.n_gaussian > _FEW_VARIABLES and judge.n < table.n_gaussian**2:
+            self.families = FAMILIES[:-1]  # too few rows for a covariance in each component
         self.problems = _problems(table, Options(tol=_TOL, random_state=seed), self.families)
         least = max(n_groups or 0, _ALWAYS)
         self.mixtures = _climb(self.problems[:3], self.families, least, n_jobs)
@@ -161,7 +164,7 @@ def _climb(
     history: dict[tuple[int, str], list[float]] = {
         (at, family): []
         for at in range(len(problems))
-        for family in (_FEW_FAMILIES if at == 1 and families == FAMILIES else families)
+        for family in (_FEW_FAMILIES if at == 1 and len(families) > 2 else families)
     }
     for k in progress(range(1, MOST_COMPONENTS + 1), "Components", total=_USUALLY):
         live = {at: [f for own, f in history if own == at] for at, _ in history}

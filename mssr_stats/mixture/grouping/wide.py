@@ -17,7 +17,7 @@ from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import fits_from, obstacle
 from mssr_stats.mixture.table import Table
 
-_MOST_COLUMNS, _FEW_COLUMNS, _ROWS_A_COLUMN = 24, 10, 3
+_MOST_COLUMNS, _FEW_COLUMNS, _ROWS_A_COLUMN = 40, 10, 3
 _MOST_COMPONENTS, _ROWS_A_COMPONENT = 15, 8
 _SPARE = 1  # component more, as the noise is weaker where a few components take much
 _TWO_PEAKS = 0.62  # Sarle's coefficient of bimodality, which is 5 / 9 for a uniform

@@ -9,7 +9,7 @@ import numpy as np
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.table import Table
 from mssr_stats.mixture.views.outlines import Outlines
-from mssr_stats.report import plain, series_style
+from mssr_stats.report import even_markers, plain, series_style
 
 MAX_POINTS = 5000
 _MAX_NAMED = 20
@@ -87,7 +87,8 @@ class Groups:
             ax.scatter(*points[self.ringed].T, 4 * size, label="misclassified", **style)
         ax.set(xlabel=labels[0], ylabel=[*labels, "density"][1])
         if len(self.names) <= _MAX_NAMED:
-            ax.legend(title=self.title, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+            place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
+            even_markers(ax.legend(title=self.title, **place))
 
     def _densities(self, ax: Any, x: np.ndarray, outlines: Outlines) -> float:
         grid, heights = outlines.densities([np.nanmin(x), np.nanmax(x)])
