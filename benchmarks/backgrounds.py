@@ -1,5 +1,9 @@
-"""Backgrounds: their error beside the median's and MOG2's, and the speed of the selection."""
+"""Backgrounds: their error beside the median's and MOG2's, and the speed of the selection.
 
+`python -m benchmarks.backgrounds SECTION ...` runs some of hall, standing, speed and shortcut.
+"""
+
+import sys
 import time
 import warnings
 
@@ -10,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 from threadpoolctl import threadpool_limits
 
 import mssr_stats as ms
-from benchmarks.common import CLIPS, run_r, show, timed
+from benchmarks.common import CLIPS, run_r, show
 from mssr_stats.mixture.families import CLOSED_FORM
 from mssr_stats.mixture.search.small_tables import select_many
 
@@ -98,12 +102,19 @@ def speed():
         "scikit-learn (4 families)": scikit_learn_seconds(pixels),
     }
     ms.video.fit_background(frames[:, :32, :32])
-    seconds, _ = timed(lambda: ms.video.fit_background(frames))
+    began = time.process_time()
+    ms.video.fit_background(frames, n_jobs=1)
+    seconds = time.process_time() - began
     each = seconds / len(histories)
-    show("Full selection, 100 frames of 400 x 640", f"{seconds:.1f} s", "about 15 s")
+    show("Full selection, 100 frames of 400 x 640, on one core", f"{seconds:.1f} s", "about 12 s")
     for name, peer in peers.items():
         figure = f"{peer / each:.0f} times ({1e6 * each:.0f} us against {1e3 * peer:.1f} ms)"
-        show(f"Speed a pixel over {name}", figure, "at least 200 times", peer >= 200 * each)
+        show(
+            f"Speed a pixel over {name}, both on one core",
+            figure,
+            "250 times on one core",
+            peer >= 250 * each,
+        )
 
 
 def shortcut():
@@ -117,14 +128,13 @@ def shortcut():
         show(f"Agreement with the exhaustive choice, {name}", f"{same:.2%}", "99%", same >= 0.99)
 
 
-def main():
+def main(names=()):
     if not CLIPS.is_dir():
         raise SystemExit(f"There are no clips at {CLIPS}. Name their folder in MSSR_CLIPS.")
-    hall()
-    standing()
-    speed()
-    shortcut()
+    sections = {section.__name__: section for section in (hall, standing, speed, shortcut)}
+    for name in names or sections:
+        sections[name]()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

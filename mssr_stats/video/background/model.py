@@ -29,7 +29,7 @@ class ModelSettings:
     max_components: int = 3  # of that mixture
     cell_samples: int = 64  # the fewest samples to which a cell's mixture is fitted
     noise_floor: float = 1.5  # least sd, in recording steps: no history shows a codec's errors
-    tint: float = 0.02  # sd of the colour of light gained or lost, as a share of that light
+    tint: float = 0.05  # sd of the colour of light gained or lost, as a share of that light
     doubt: float = 4.0  # typical variances, over its number of samples, added to a component
     occupancy: OccupancySettings = field(default_factory=OccupancySettings)
 

@@ -95,7 +95,8 @@ def find_occupancy(
 
         return np.stack(thread_map(match, range(len(raw)), n_jobs))
 
-    levelled = under_light_of(frames[stillest])
+    usual = quantile(raw, 0.5, calm, n_jobs)  # has the usual light, but may hold a parked object
+    levelled = under_light_of(match_light(frames[stillest], usual, still[stillest], settings.light))
     background, stir = background_samples(
         levelled, stir[chosen], noise, rounding, criterion, settings.candidates, n_jobs
     )
@@ -121,7 +122,9 @@ def find_occupancy(
     for state in range(states.max() + 1) if states.any() else ():
         own = states == state
         gaps = (clean[own].mean(axis=0) < 0.25) & ~crowded
-        clean[own] |= _only_relit(gaps, quantile(raw[own], 0.5), plate, settings.same_texture)
+        picture = quantile(raw[own], 0.5)
+        alike = brightness(np.abs(raw[own] - picture)) < 0.2 * brightness(picture) + noise
+        clean[own] |= alike & _only_relit(gaps, picture, plate, settings.same_texture)
     groundless = _hidden(errors, raw, noise) > settings.hidden and not _detail_repeats(raw, clean)
     return Occupancy(chosen, clean, crowded, states, still, groundless)
 
