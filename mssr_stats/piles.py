@@ -39,6 +39,35 @@ def missing_codes(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
     >>> missing_codes(np.array([-999, -998, 1, 2, 3, 5, 9.0]), np.array([1, 1, 9, 9, 9, 9, 1]))
     array([-999., -998.])
     """
+    far = _far_codes(distinct, counts)
+    near = ~np.isin(distinct, far) | (np.abs(distinct) < 10)
+    return np.union1d(far, _beside_scale(distinct[near], counts[near]))
+
+
+def _beside_scale(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return survey codes, 7 to 9 or negative, across a gap from a scale that starts at 0 or 1."""
+    answers = np.flatnonzero(distinct >= 0)
+    if len(answers) < 2 or np.abs(distinct).max() > 11 or (distinct % 1).any():
+        return distinct[:0]
+    scale = answers[distinct[answers] - distinct[answers[0]] == np.arange(len(answers))]
+    first, last = scale[0], scale[-1]
+    if len(scale) < 2 or distinct[first] > 1 or counts[scale].sum() < 0.75 * counts.sum():
+        return distinct[:0]
+    low, high = distinct[:first], distinct[last + 1 :]
+    two_sided = -2 in low and -4 <= -distinct[last] <= low[0]  # a scale without a midpoint
+    low_coded = counts[:first].sum() >= 3 and distinct[first] - low[-1] > 1 and not two_sided
+    high_coded = (
+        counts[last + 1 :].sum() >= 3
+        and counts[last] >= max(0.03 * counts.sum(), 3)  # a count's tail would fade
+        and set(high) <= {7, 8, 9}
+        and high[-1] - distinct[last] > 2
+        and high[-1] > 7  # the days of a week
+    )
+    return np.r_[low if low_coded else [], high if high_coded else []]
+
+
+def _far_codes(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the values at either end that are spelt as codes are, and are far from the rest."""
     low, high = (_usual_run(values) for values in (distinct, distinct[::-1]))
     first, stop = low, len(distinct) - high
     if stop - first < 2 or counts[first:stop].sum() < _LEAST_ROWS:

@@ -33,6 +33,25 @@ def test_each_kind_is_told_apart(change, expected, n):
     assert found(change(np.random.default_rng(1).normal(size=n))) == expected
 
 
+@pytest.mark.parametrize(
+    ("scale", "others", "are_codes"),
+    [
+        ([1, 2, 3, 4, 5], [8, 9], True),
+        ([1, 2, 3, 4, 5], [8], True),
+        ([1, 2, 3, 4, 5], [-1], True),
+        ([1, 2, 3, 4, 5], [-9, -8, -1, 7, 9, 99], True),
+        ([0, 1], [8, 9], True),
+        ([0, 1, 2, 3, 4], [7], False),  # days a week
+        ([1, 2, 3], [-3, -2, -1], False),  # a scale without a midpoint
+        ([0, 1, 2], [-1], False),
+        ([3, 4, 5, 6], [8], False),  # cylinders
+    ],
+)
+def test_survey_codes_beside_a_scale(scale, others, are_codes):
+    codes = [value for kind, value in found(np.r_[scale * 80, others * 10]) if kind == "code"]
+    assert codes == others * are_codes
+
+
 def test_cells_filled_with_the_mean():
     x = np.random.default_rng(0).normal(4, 1, 300).round()
     assert found(np.r_[x, [x.mean()] * 20]) == [("mean", round(x.mean(), 6))]

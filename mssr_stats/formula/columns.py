@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 
 # Meant as a quantity, though not a number: "<0.5", "1,5", "12%", "$1,200.50".
 _QUANTITY = r"[<>≤≥~]?=?\s*[-+\u2212]?[$€£]?\s*(?:\d+(?:[ ,.']\d{3})*(?:[.,]\d+)?|[.,]\d+)\s*[%€*]?"
+_NON_DETECT = re.compile(r"\s*([<>≤≥]|(n\.?d\.?|b[dq]l|b?lo[dq]|not detected)\s*$)", re.I)
 _BAND = "[0-9][0-9.,]* *(?:-|\u2013|to) *[0-9][0-9.,]* *[a-z]*"  # such as 25-29
 _SAMPLE = 20_000  # entries that tell text from numbers
 
@@ -160,10 +161,16 @@ def _stray_message(column: pd.Series, stray: NDArray[np.bool_]) -> str:
         )
     if all(entry.startswith("=") for entry in entries):
         remedy = "These formulas have no saved value. Open the file in a spreadsheet and save it"
-    elif any(entry.lstrip().startswith(("<", ">", "≤", "≥")) for entry in entries):
+    elif all(re.fullmatch(r"\s*[<>≤≥]=?\s*-?[\d.]+\s*", entry) for entry in entries):
         remedy = (
             "An entry beyond a detection limit is censored, and dropping it would bias the "
-            "result. Replace it with a number, such as half of a lower limit"
+            "result. Only a variable that a mixture or Kriging models can be censored, so here "
+            "replace it with a number, such as half of a lower limit"
+        )
+    elif any(_NON_DETECT.match(entry) for entry in entries):
+        remedy = (
+            "An entry beyond a detection limit is censored, and dropping it would bias the "
+            "result. Write it with the limit as a number, as in <0.5"
         )
     elif all(re.fullmatch(r"-?[\d.]*\d,[\d,.]+", entry) for entry in entries):
         remedy = "Read the file with read_table or mssr, naming its decimal mark with --decimal"

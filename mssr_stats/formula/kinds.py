@@ -1,8 +1,8 @@
 """The kinds of modelled variable: categories, ordered levels, counts and censored numbers.
 
 A variable's `arguments` say how its raw columns are read before any transform sees them: "codes"
-lists each column's codes for missing, and "limits" holds the lower and upper limit of each
-column that may be censored.
+lists each column's codes for missing, "coded" counts their rows, and "limits" holds the lower
+and upper limit of each column that may be censored.
 """
 
 from collections.abc import Collection
@@ -13,7 +13,7 @@ import pandas as pd
 
 from mssr_stats.formula import syntax
 from mssr_stats.formula.censoring import read_censored
-from mssr_stats.formula.columns import Floats, as_factor, kind_of, listing
+from mssr_stats.formula.columns import Floats, as_factor, holds_text, kind_of, listing
 from mssr_stats.formula.expressions import Expression
 from mssr_stats.formula.outcomes import check_counts
 from mssr_stats.formula.variables import Variable
@@ -105,20 +105,19 @@ def learn_columns(
     `exact` have no codes.
     """
     for variable in variables:
-        own = {name: dict(variable.arguments.get(name, {})) for name in ("limits", "codes")}
-        numeric = (variable.kind, variable.is_factor) in (
-            ("", False),
-            ("count", False),
-            ("ordered", True),
-        )
-        for name in variable.columns if numeric else ():
-            if name in shared or kind_of(frame[name]) != "numeric":
+        own = {
+            name: dict(variable.arguments.get(name, {})) for name in ("limits", "codes", "coded")
+        }
+        for name in variable.columns if variable.kind in ("", "count", *LEVELLED) else ():
+            text_levels = variable.is_factor and holds_text(frame[name])
+            if name in shared or text_levels or kind_of(frame[name]) != "numeric":
                 continue
             values, sides = read_censored(frame[name])
             if sides.any() and not variable.kind:
                 own["limits"].setdefault(name, [-np.inf, np.inf])
             if name not in exact and len(codes := missing_codes(*tally(values[sides == 0]))):
                 own["codes"][name] = codes.tolist()
+                own["coded"][name] = int(np.isin(values[sides == 0], codes).sum())
         variable.arguments = variable.arguments | {key: one for key, one in own.items() if one}
 
 
@@ -257,16 +256,26 @@ def _check_levels(variable: Variable, frame: pd.DataFrame) -> None:
             f"({listing(levels, 3)}), like an identifier, and too many for categories. Remove it "
             "from the formula, or merge its levels."
         )
-    if variable.kind == "ordered" and kind_of(entries) == "text":
+    if variable.kind == "ordered" and _is_alphabetical(entries):
         raise ValueError(
             f"The levels of {name!r} are text ({listing(levels, 5)}), whose order is not known. "
-            "Make the column a pandas Categorical that lists them in order, or number them."
+            'Give it, as in pd.Categorical(x, ["low", "medium", "high"], ordered=True), or number '
+            "the levels."
         )
     if variable.kind == "ordered" and len(levels) > _MAX_ORDERED:
         raise ValueError(
             f"Column {name!r} has {len(levels):,} levels, and ordered() takes {_MAX_ORDERED}. "
             "Model it as a number."
         )
+
+
+def _is_alphabetical(entries: pd.Series) -> bool:
+    """Tell whether levels are words that nothing but the alphabet has put in order."""
+    if kind_of(entries) != "categorical":
+        return kind_of(entries) == "text"
+    levels = entries.cat.categories
+    words = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").isna().any()
+    return bool(words and not entries.cat.ordered and levels.is_monotonic_increasing)
 
 
 def check_uncensored(variables: list[Variable], response: Floats, marks: Floats | None) -> None:

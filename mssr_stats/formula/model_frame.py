@@ -140,13 +140,16 @@ def design(
         incomplete |= gaps[name]
     if missing == "em" and modelled:
         incomplete |= np.logical_and.reduce([v.missing(frame) for v in responses.variables])
-    dropped = _count_dropped(gaps, incomplete)
+    exact, marks = exact_columns(resolution, modelled), None
+    if "censored" in kinds and not incomplete.all():
+        learn_columns(responses.variables, frame[used][~incomplete], required, exact)
+        incomplete |= _only_codes(responses.variables, frame, gaps)
+    mendable = role in ("mixture", "classes") and missing == "drop" and len(modelled) > 1
+    dropped = _count_dropped(gaps, incomplete, mendable and any(gaps[n].any() for n in modelled))
 
     rows = np.flatnonzero(~incomplete)
     kept = frame[used].iloc[rows] if dropped else frame
-    exact, marks = exact_columns(resolution, modelled), None
     if "censored" in kinds:
-        learn_columns(responses.variables, kept, required, exact)
         kept, marks = recoded(responses.variables, kept)
     if row_weights is not None:
         row_weights = row_weights[rows]
@@ -331,7 +334,25 @@ def read_weights(weights: str | ArrayLike | None, frame: pd.DataFrame) -> Floats
     return values
 
 
-def _count_dropped(gaps: dict[str, NDArray[np.bool_]], incomplete: np.ndarray) -> dict[str, int]:
+def _only_codes(
+    variables: list[Variable], frame: pd.DataFrame, gaps: dict[str, NDArray[np.bool_]]
+) -> NDArray[np.bool_]:
+    """Mark the rows whose modelled values are all codes or gaps, and add those cells to `gaps`."""
+    codes = {name: own for v in variables for name, own in v.arguments.get("codes", {}).items()}
+    if not codes:
+        return np.zeros(len(frame), dtype=bool)
+    empty = gaps | {
+        name: gaps[name] | pd.to_numeric(frame[name], errors="coerce").isin(own).to_numpy()
+        for name, own in codes.items()
+    }
+    blank = np.all([np.any([empty[name] for name in v.columns], axis=0) for v in variables], axis=0)
+    gaps |= {name: gaps[name] | (empty[name] & blank) for name in codes}
+    return blank
+
+
+def _count_dropped(
+    gaps: dict[str, NDArray[np.bool_]], incomplete: np.ndarray, mendable: bool
+) -> dict[str, int]:
     """Count the dropped rows by column; warn of many, and refuse if none is left."""
     counts = {name: int((gap & incomplete).sum()) for name, gap in gaps.items()}
     counts = {name: count for name, count in counts.items() if count}
@@ -343,7 +364,9 @@ def _count_dropped(gaps: dict[str, NDArray[np.bool_]], incomplete: np.ndarray) -
     if incomplete.mean() > _WARN_ABOVE:
         warnings.warn(
             f"{incomplete.sum():,} of {len(incomplete):,} rows ({incomplete.mean():.0%}) are "
-            f"dropped for missing values ({count_by_column(counts)}).",
+            f"dropped for missing values ({count_by_column(counts)})."
+            + ' missing="em" keeps those that lack only some modelled variables.'
+            * mendable,
             stacklevel=4,
         )
     return counts

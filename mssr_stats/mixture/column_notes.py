@@ -18,7 +18,10 @@ def describe_columns(design: DesignSpec, table: Table) -> str:
     """Return one sentence on how each column is modelled."""
     sorts: dict[str, list[str]] = {}
     for j, variable in enumerate(design.left.variables):
-        sorts.setdefault(_sort(variable, table.recording(j)), []).append(variable.name)
+        own, name = table.recording(j), variable.name
+        if variable.kind == "ordered" and not "".join(own.levels).isdigit():
+            name += f" ({' < '.join(own.levels)})"
+        sorts.setdefault(_sort(variable, own), []).append(name)
     return f"Modelled as {'; '.join(f'{sort}: {_some(names)}' for sort, names in sorts.items())}."
 
 
@@ -47,13 +50,16 @@ def _some(names: Sequence[str]) -> str:
 def pile_notes(design: DesignSpec, table: Table, piles: PilePatterns | None) -> list[str]:
     """Return sentences on the values that are not taken as measurements."""
     notes, variables = [], design.left.variables
-    codes = {name: own for v in variables for name, own in v.arguments.get("codes", {}).items()}
+    codes = {}
+    for variable in variables:
+        for name, own in variable.arguments.get("codes", {}).items():
+            values, n = (
+                " and ".join(f"{value:g}" for value in own),
+                variable.arguments["coded"][name],
+            )
+            codes[name] = f"{values} in {name} ({n:,} row{'s' * (n > 1)})"
     if codes:
-        values = sorted({value for own in codes.values() for value in own})
-        notes.append(
-            f"In {_some(list(codes))}, {' and '.join(f'{value:g}' for value in values)} "
-            f"{'stands' if len(values) == 1 else 'stand'} far apart, and so for a missing value."
-        )
+        notes.append(f"Taken as codes for missing: {_some(list(codes.values()))}.")
     for value in piles.constants if piles else ():
         notes.append(f"Rows that are {value:g} in every column are a pile, and make no component.")
     shares = [
@@ -66,6 +72,27 @@ def pile_notes(design: DesignSpec, table: Table, piles: PilePatterns | None) -> 
         notes.append(f"Piles make no component, and the estimates leave them out: {_some(shares)}.")
     if notes:
         notes[-1] += " Their rows are labelled by their other values. resolution=0 turns this off."
+    zeros = [v.name for j, v in enumerate(variables) if 0 in table.recording(j).piles]
+    if zeros and table.predictors is None:
+        name = zeros[0]
+        notes[-1] += f" For zeros to bear on the components, add I({name} == 0) to the formula."
+    return notes
+
+
+def latent_notes(design: DesignSpec, table: Table) -> list[str]:
+    """Return a sentence for each response of a regression that stops at a limit."""
+    notes = []
+    for j, variable in enumerate(design.left.variables if design.right is not None else ()):
+        own = table.recording(j)
+        ends = " and ".join(f"{end:.6g}" for end in own.ends if np.isfinite(end))
+        if ends and not own.levels:
+            declared = {"limits", "term_limits"} & variable.arguments.keys()
+            notes.append(
+                f"{variable.name!r} is taken as censored at {ends}, as in a Tobit model, so its "
+                "coefficients are those of the value before censoring."
+                + " Many rows lie there. resolution=0 gives least squares."
+                * (not declared)
+            )
     return notes
 
 

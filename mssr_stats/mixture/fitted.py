@@ -262,8 +262,9 @@ class Mixture:
         return np.where(labels == self.n_components, NOISE, labels)
 
     def imputed(self, table: Table) -> np.ndarray:
-        """Return the responses with each gap filled by its expectation given the row."""
-        filled, rows = table.response.copy(), np.flatnonzero(np.isnan(table.response).any(axis=1))
+        """Return the responses with each gap or censored entry as its expectation given the row."""
+        filled = table.response.copy()
+        rows = np.flatnonzero((np.isnan(filled) | table.censored()).any(axis=1))
         incomplete = table.take(rows)
         shares = (
             self.posterior(incomplete)[0]

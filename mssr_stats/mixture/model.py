@@ -203,7 +203,8 @@ class MixtureModel(DensityMixin, MixtureEstimator):
     def impute(self, X: Any = None) -> pd.DataFrame:
         """Return the modelled variables with each gap filled by its conditional mean.
 
-        A category gets its likeliest level. Without `X`, the variables of the rows used in the fit.
+        A category gets its likeliest level, and an entry such as `<0.5` its mean beyond the limit.
+        Without `X`, the variables of the rows used in the fit.
         """
         if X is None:
             data = self._with_rows(None, "impute()", "Pass it a table.").data_

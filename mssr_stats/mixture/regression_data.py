@@ -105,8 +105,8 @@ def describe_regression(design: DesignSpec, n: float) -> list[str]:
             sentences.append(f"{name} is {_LINKS[variable.kind]}.")
         elif step == 1 and not variable.kind:
             sentences.append(
-                f"{name} is in whole numbers, and is modelled as a rounded Gaussian. If it is a "
-                f"count, write count({variable.name}) or give `distribution`."
+                f"{name} is in whole numbers. If it is a count, "
+                f"write count({variable.name}) or give `distribution`."
             )
     if "offset" in own:
         sentences.append(f"The offset is {own['offset'].name}.")

@@ -102,6 +102,11 @@ class Table:
         """The weight of each group, or of each row if there are no groups."""
         return self.weights[self.units.first]
 
+    def censored(self) -> np.ndarray:
+        """Mark the responses that the user gave as beyond a limit."""
+        below, above = self.extras.get("below", -np.inf), self.extras.get("above", np.inf)
+        return (self.response <= below) | (self.response >= above)
+
     def with_piles(self, values: np.ndarray) -> np.ndarray:
         """Return values for these rows, with each pile's own value back in its cells."""
         hidden = self.extras.get("hidden")

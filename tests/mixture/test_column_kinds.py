@@ -226,7 +226,7 @@ def test_codes_for_missing_spoil_no_cluster(seed):
     x[rng.random(x.shape) < 0.02] = -999
     fit = ms.select_mixture("~ .", x, range(1, 6), ["EEE", "VVV"]).best()
     assert fit.n_components == 3 and adjusted_rand_score(labels, fit.predict(x)) > 0.98
-    assert fit.impute().min(axis=None) > 5 and "-999 stands far apart" in str(fit.summary())
+    assert fit.impute().min(axis=None) > 5 and "codes for missing: -999 in" in str(fit.summary())
 
 
 def test_days_without_trade_make_no_component():
@@ -291,3 +291,40 @@ def test_one_row_repeated_many_times_is_no_spike():
     x = np.random.default_rng(0).normal(size=(300, 2))
     fit = ms.select_mixture("~ .", np.vstack([x, np.tile(x[0], (25, 1))]), range(1, 4)).best()
     assert np.linalg.eigvalsh(fit.covariances_).min() > 1e-4
+
+
+def test_an_alphabetical_order_is_refused_and_a_given_one_is_shown():
+    levels = ["never", "sometimes", "always"]
+    data = pd.DataFrame({"y": np.tile(levels, 20), "x": np.sin(np.arange(60))})
+    model = ms.MixtureModel(formula="ordered(y) ~ x")
+    with pytest.raises(ValueError, match="order is not known"):
+        model.fit(data.astype({"y": "category"}))
+    fit = model.fit(data.assign(y=pd.Categorical(data["y"], levels)))
+    assert "never < sometimes < always" in " ".join(str(fit.summary()).split())
+
+
+@pytest.mark.parametrize("formula", ["~ factor(a) + factor(b)", "a ~ x", "I(a > 2) ~ x"])
+def test_codes_give_the_fit_that_gaps_give(formula):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.integers(1, 5, 200), "b": rng.integers(1, 4, 200)})
+    data = data.assign(x=rng.normal(size=200))
+    data.loc[:9, "a"], data.loc[5:14, "b"] = -999, 8
+    coded, gapped = (
+        ms.MixtureModel(formula=formula, missing="em").fit(own).glance()[["n", "loglik", "SBC"]]
+        for own in (data, data.replace([-999, 8], np.nan))
+    )
+    np.testing.assert_allclose(coded, gapped)
+
+
+def test_a_censored_entry_is_imputed_beyond_its_limit_and_a_tobit_says_so():
+    from scipy.stats import truncnorm
+
+    z = np.random.default_rng(0).normal(1, 1, 200)
+    data = pd.DataFrame({"y": np.where(z < 0.5, "<0.5", z.astype(str)), "x": np.sin(z * 50)})
+    fit = ms.MixtureModel(formula="~ y").fit(data)
+    mean, sd = fit.means_[0, 0], np.sqrt(fit.covariances_.ravel()[0])
+    expected = np.where(z < 0.5, truncnorm(-np.inf, (0.5 - mean) / sd, mean, sd).mean(), z)
+    np.testing.assert_allclose(fit.impute(data)["y"], expected, atol=1e-5)
+    assert "Tobit" in str(ms.MixtureModel(formula="y ~ x").fit(data).summary())
+    with pytest.raises(ValueError, match="limit as a number"):
+        fit.fit(data.replace("<0.5", "ND"))

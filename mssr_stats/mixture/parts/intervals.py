@@ -134,7 +134,7 @@ class Intervals(Gaussian):
         return moments[..., np.argsort(rows.order)], rows.order[d - rows.n_open :], covariances
 
     def imputed(self, estimates: Estimates, table: Table, shares: np.ndarray) -> np.ndarray:
-        """Return each gap's expectation given the row, held within its column's limits."""
+        """Return the expectations of censored entries, and of gaps within the column's limits."""
         values, means = table.response[:, self.columns], self.means_before(estimates, table)
         data = self.fitted_to(self.prepare(Samples.of(table)), select(estimates, None))
         expected = shares[:, len(means) :].sum(axis=1, keepdims=True) * self.coordinates.centre
@@ -142,6 +142,7 @@ class Intervals(Gaussian):
             residuals = self.row_moments(select(estimates, np.s_[k : k + 1, None]), data)[0][0]
             expected += shares[:, [k]] * (mean + residuals)
         ends = np.array([own.ends for own in self.recordings]).T
+        values = np.where(table.censored()[:, self.columns], expected, values)
         return np.where(np.isnan(values), np.clip(expected, *ends), values)
 
     def fitted_to(self, data: Any, estimates: Estimates) -> Any:

@@ -49,10 +49,10 @@ class Ordered(Intervals):
     def prepare(self, samples: Samples) -> Any:
         """Return the rows packed with even thresholds, the design, and the levels from 0."""
         table, response = samples.table, samples.response
-        levels = {
-            j: np.nan_to_num(response[..., self.columns[j]] - 1, nan=-1).astype(np.intp)
-            for j in self.spans
-        }
+        levels = {}
+        for j in self.spans:  # a number between two levels counts as the nearer
+            nearest = response[..., self.columns[j]].round().clip(1, len(self.recordings[j].levels))
+            levels[j] = np.nan_to_num(nearest - 1, nan=-1).astype(np.intp)
         return (
             super().prepare(samples),
             self.coordinates.design(table.predictors, response.shape[1]),

@@ -123,6 +123,11 @@ def plot_profiles(
     ]
     for own, panel in zip(axes, panels, strict=True):
         _draw(new_axes(own), *panel, labels)
+    ends = np.array([data.table.recording(j).ends for j in chosen or range(len(names))])
+    if panels[0][2] == "mean" and np.isfinite(ends).all():  # show the whole scale
+        axes[0].set_xlim(
+            np.array([ends.min(), ends.max()]) + np.ptp(ends) * np.array([-0.03, 0.03])
+        )
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
     axes[0].legend(title="class" if classes else "component", **place)
     return axes[0].figure

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mssr_stats.mixture.column_notes import latent_notes
 from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.families import describe_family
 from mssr_stats.mixture.fitted import NOISE, Mixture
@@ -21,7 +22,7 @@ _CAPTIONS = {
     "probability": "Probabilities",
     "rate": "Rates",
     "threshold": "Thresholds between the inner levels (the outer ones are 1.5 and L - 0.5)",
-    "dispersion": "Dispersions (the variance is rate + dispersion x rate^2; 0 is Poisson)",
+    "dispersion": "Shared dispersions (the variance is rate + dispersion x rate^2; 0 is Poisson)",
 }
 
 
@@ -187,6 +188,7 @@ def blocks(mixture: Mixture, data: ModelData, errors: list[Any] | None = None) -
     return [
         Table(fit, "Fit (smaller criteria are better)", decimals=2),
         Table(sizes, f"Components (size counts the {units} that each one wins)"),
+        latent_notes(data.design, data.table),
         *(errors or parameter_tables(mixture, data)),
         _cautions(mixture) + regression_cautions(mixture, data) + data.design.notes,
     ]
