@@ -11,6 +11,7 @@ import numpy as np
 from mssr_stats.arguments import check_count, check_level
 from mssr_stats.frames.align import motion as models
 from mssr_stats.frames.align import spline
+from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.frames.align.registration import Registration, positions_under
 from mssr_stats.frames.io.regions import box_slices, clip_box
 from mssr_stats.runtime import job_stream, progress, require_memory
@@ -83,6 +84,11 @@ class Posterior(Reconstruction):
         if self._errors is None:
             parts = self._over_tiles(partial(_spread, n_draws), self._options.seed)
         return self._units.restore_sd(blend(self._tiles, parts, self.box))
+
+    def smoothed_sd(self, n_draws: int) -> np.ndarray:
+        """Estimate `sd` from few draws, by averaging their squares over nearby pixels too."""
+        sd = self.standard_deviation(n_draws)
+        return sd if self._errors else np.sqrt(smooth(sd**2, 0.35 * self.scale))
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of each pixel's central credible interval."""

@@ -66,7 +66,9 @@ def choose_errors(burst: Burst, psf: float | None, options: BayesOptions) -> Cod
     if steps is None:
         steps, source = block_quantiser(grey, settings), "the pixels"
     if steps is None or np.median(steps) < settings.finest_quantiser:
-        if options.errors is None and has_white_residuals(burst, psf, options):
+        # A codec gives whole levels. Other values, with a known blur, are a measurement's.
+        measured = psf is not None and np.abs(frame / level - np.rint(frame / level)).mean() > 0.1
+        if options.errors is None and has_white_residuals(burst, psf, options, measured):
             return None
         if steps is None:
             steps, source = settings.usual_quantiser, "usual"
@@ -130,13 +132,16 @@ def sensor_noise(grey: np.ndarray, usable: np.ndarray) -> float:
     return float(np.sqrt(np.clip(finest - (coarser - finest) / 3, 0, finest)))
 
 
-def has_white_residuals(burst: Burst, psf: float | None, options: BayesOptions) -> bool:
+def has_white_residuals(
+    burst: Burst, psf: float | None, options: BayesOptions, measured: bool
+) -> bool:
     """Fit the most detailed region under white noise, and say whether its residuals agree.
 
-    One frame leaves no residuals to judge, and dense flow bends to fit the errors.
+    One frame leaves no residuals to judge, and dense flow bends to fit the errors. `measured`
+    frames have been through no codec, so their residuals need only be small enough.
     """
     settings = options.settings.codec
-    if len(burst.used) == 1 or burst.motion.model == "flow":
+    if len(burst.used) == 1 or (burst.motion.model == "flow" and not measured):
         return False
     blur = options.settings.blur.typical if psf is None else psf
     tile = plan_tiles(burst.most_detailed(settings.test_region), 2, blur)[0]
@@ -149,10 +154,8 @@ def has_white_residuals(burst: Burst, psf: float | None, options: BayesOptions) 
     own = fit.data.reference
     where = fit.seen[own] & varying(fit.data.values[own])
     finest = fit.noise_bound(own, where) if where.sum() > 100 else np.inf
-    return (
-        _smoothed_noise(fit) < settings.blotches * fit.noise
-        and fit.noise < settings.stripped * finest
-    )
+    white = measured or _smoothed_noise(fit) < settings.blotches * fit.noise
+    return white and fit.noise < settings.stripped * finest
 
 
 def _smoothed_noise(fit: EvidenceMaximiser) -> float:

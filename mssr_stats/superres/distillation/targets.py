@@ -16,7 +16,6 @@ from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices
 from mssr_stats.runtime import require_memory
 from mssr_stats.superres.bayes.posterior import DISAGREEING, Posterior
-from mssr_stats.superres.bayes.settings import DEFAULTS
 from mssr_stats.superres.distillation.clusters import Cluster, window
 from mssr_stats.superres.distillation.clutter import residual_noise
 from mssr_stats.superres.imaging.operator import bicubic
@@ -59,7 +58,8 @@ class Target:
 
     @cached_property
     def sd(self) -> np.ndarray:
-        return np.hypot(self.posterior.sd, cv2.resize(self._unresolved, self.image.shape[1::-1]))
+        own = self.posterior.smoothed_sd(self.cluster.settings.draws)
+        return np.hypot(own, cv2.resize(self._unresolved, self.image.shape[1::-1]))
 
     @property
     def certainty(self) -> float:
@@ -95,7 +95,7 @@ def sharpen(clip: Clip, variances: str, options: dict[str, Any], cluster: Cluste
     options = options | {"box": inner, "progress": False, "quantiser": None}
     free = (variances, options["prior"], options["errors"]) == ("residual", "edge", None)
     like = views.most_alike(settings.compressed_frames)
-    if options["errors"] == "codec" or (free and like.are_compressed(options)):
+    if options["errors"] == "codec" or (free and like.differ(options)):
         views, posterior = like, like.anchored(options)
         shown = (posterior.weights[:, views.core] > DISAGREEING).mean(axis=1)
         used = [t for t in posterior.frames if shown[t] >= settings.least_agreement]
@@ -165,24 +165,24 @@ class _Views:
         """Return the mixture's sub-pixel shifts, or for a large target a registration."""
         shifts = self.cluster.shifts[self.rows]
         matrices = np.array([shift_matrix(*(np.rint(shift) - shift)) for shift in shifts])
-        if not self.large:
+        bends = model == "flow" and min(self.core.shape) >= self.cluster.settings.turning
+        if not (self.large or bends):
             return Registration(matrices, "translation")
-        masks = np.concatenate([self.core[None], self.seen[1:]])
+        masks = np.concatenate([self.core[None], self.seen[1:]]) if self.large else self.seen
         return register(self.frames, model, mask=masks, initial=matrices, n_jobs=n_jobs)
 
-    def are_compressed(self, options: dict[str, Any]) -> bool:
-        """Say whether the target itself differs between frames by more than a sensor's noise.
+    def differ(self, options: dict[str, Any]) -> bool:
+        """Say whether the frames differ by more than a sensor's noise, as real views do.
 
-        A small target is all edge, where clutter would pass for that, so only a stream can tell.
+        Round a small target all is clutter, which would pass for that, so only a stream can tell.
         """
-        if (steps := self.quantiser) is not None and np.median(
-            steps
-        ) >= DEFAULTS.codec.finest_quantiser:
+        if self.quantisers is not None and np.median(self.quantisers) > 1:
             return True
-        if not self.large:
+        x0, y0, x1, y1 = options["box"]
+        if (x1 - x0) * (y1 - y0) <= self.cluster.settings.smallest_scene**2:
             return False
-        motion, masks = self.motion("affine", options["n_jobs"]), self.seen & self.core
-        return error_model(self.frames, motion, masks, options["psf"], {}) == "codec"
+        motion = self.motion("affine", options["n_jobs"])
+        return error_model(self.frames, motion, self.seen, options["psf"], {}) == "codec"
 
     def anchored(self, options: dict[str, Any]) -> Posterior:
         """Reconstruct the reference's view, from the others only where they show the same thing."""

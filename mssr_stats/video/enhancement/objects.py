@@ -20,7 +20,7 @@ from mssr_stats.video.enhancement.tracks import Track
 
 COLUMNS = ("frame", "object", "x0", "y0", "x1", "y1", "area", "dx", "dy", "n_frames", "model")
 _BORDER = 2  # pixels around an object's mask in its picture
-_FRAME_DRAWS = 16  # for the whole frame's standard deviation
+_OBJECT_DRAWS, _FRAME_DRAWS = 16, 8  # for standard deviations under white noise
 
 
 class MovingObject:
@@ -60,10 +60,14 @@ class MovingObject:
     def __repr__(self) -> str:
         return f"<MovingObject: box {self.box}, from {len(self.frames)} frames>"
 
+    @cached_property
+    def _own_sd(self) -> np.ndarray | None:
+        return _quick_sd(self.reconstruction, _OBJECT_DRAWS)
+
     @property
     def sd(self) -> np.ndarray | None:
         """The standard deviation of `image`, if the method has one; computed on first use."""
-        sd = self.reconstruction.sd
+        sd = self._own_sd
         window = box_slices(self._inside, self.reconstruction.scale)
         return None if sd is None else np.hypot(sd[window], self._correction)
 
@@ -111,7 +115,7 @@ class EnlargedFrame:
         if base is None or self._composite.base:
             return base
         layers, count = self._composite.layers, len(self.objects)
-        parts: list[Any] = [layer.reconstruction.sd for layer in layers[:count]]
+        parts: list[Any] = [found._own_sd for found in self.objects]
         parts += [_quick_sd(layer.reconstruction) for layer in layers[count:]]
         mixed = blend(base, layers, parts, self._composite.weights, self.scale)
         return np.hypot(mixed, self._composite.correction)
@@ -167,5 +171,5 @@ def object_table(rows: list[list[Any]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
-def _quick_sd(result: Reconstruction) -> np.ndarray | None:
-    return result.standard_deviation(_FRAME_DRAWS) if isinstance(result, Posterior) else result.sd
+def _quick_sd(result: Reconstruction, n_draws: int = _FRAME_DRAWS) -> np.ndarray | None:
+    return result.smoothed_sd(n_draws) if isinstance(result, Posterior) else result.sd
