@@ -1,6 +1,6 @@
 """Super-resolution of real clips that are shrunk and compressed, so that the original is the truth.
 
-    python -m benchmarks.compressed [SECTION ...] [design | held]
+    python -m benchmarks.compressed [SECTION ...] [design | held] [reconstruct | enhance]
 
 The sections are h264, arrays, codecs, scales and calibrate. The methods' constants were chosen on
 the design clips alone.
@@ -26,6 +26,7 @@ HALVES = {
     "design": ("HumanBody2", "highway", "traffic", "illumination", "vid4_city"),
     "held": ("HallAndMonitor", "Snellen", "fall", "zoom", "vid4_calendar"),
 }
+CALLS = ("reconstruct", "enhance")
 LUMA = np.array([0.299, 0.587, 0.114])
 INNER = np.s_[8:-8, 8:-8]
 CONTEXT, BURST = 16, 4  # frames on each side that are encoded, and that `reconstruct` is given
@@ -149,22 +150,23 @@ def main() -> None:
     if not CLIPS.is_dir():
         raise SystemExit(f"This benchmark needs the clips at {CLIPS}.")
     asked = set(sys.argv[1:])
-    sections = asked - set(HALVES) or {"h264", "arrays", "codecs", "scales"}
+    calls = " ".join(call for call in CALLS if call in asked) or " ".join(CALLS)
+    sections = asked - {*HALVES, *CALLS} or {"h264", "arrays", "codecs", "scales"}
     if "calibrate" in sections:
         calibrate()
     for half in [half for half in HALVES if half in asked] or HALVES:
         names = HALVES[half]
         if "h264" in sections:
-            table(names, "libx264", 23)
-            table(names, "libx264", 28)
+            table(names, "libx264", 23, calls=calls)
+            table(names, "libx264", 28, calls=calls)
         if "arrays" in sections:
-            table(names, "libx264", 23, array=True)
+            table(names, "libx264", 23, 2, calls, array=True)
         if "codecs" in sections:
-            table(names, "libx265", 28)
-            table(names, "mjpeg", 6)
+            table(names, "libx265", 28, calls=calls)
+            table(names, "mjpeg", 6, calls=calls)
         if "scales" in sections:
-            table(names, "libx264", 23, 3)
-            table(names, "libx264", 23, 4)
+            table(names, "libx264", 23, 3, calls)
+            table(names, "libx264", 23, 4, calls)
 
 
 if __name__ == "__main__":

@@ -129,6 +129,33 @@ def other_pictures() -> None:
     show(f"{at}, coverage on edges", measured, ">= 88%", edges >= 88)
 
 
+def unknown_blur() -> None:
+    """The loss from estimating the protocol's blur, on the middles of pictures outside it."""
+    names = (
+        "chelsea",
+        "rocket",
+        "brick",
+        "coins",
+        "gravel",
+        "grass",
+        "moon",
+        "immunohistochemistry",
+    )
+    for scale in (2, 4):
+        losses = []
+        for name in names:
+            burst = ms.datasets.simulate_burst(scene(name)[96:416, 96:416], scale, FRAMES[scale])
+            known, blind = (
+                ms.superres.reconstruct(
+                    burst.frames, scale, psf=psf, motion=burst.matrices, progress=False
+                )
+                for psf in (0.4, None)
+            )
+            losses.append(psnr(known.image, burst.truth) - psnr(blind.image, burst.truth))
+        measured = f"{np.mean(losses):.2f} dB ({min(losses):.2f} to {max(losses):.2f})"
+        show(f"Eight pictures at x{scale}, loss with the PSF estimated", measured)
+
+
 def back_projections(
     burst: ms.datasets.SimulatedBurst, scale: int, psf: float
 ) -> Iterator[np.ndarray]:
@@ -255,6 +282,7 @@ def main() -> None:
     protocol(2, 34.0)
     protocol(4, 28.3)
     other_pictures()
+    unknown_blur()
     degraded()
     if CLIPS.is_dir():
         real_video()

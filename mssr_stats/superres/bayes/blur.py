@@ -10,7 +10,8 @@ blur forces the image to put more energy into fine detail than the prior expects
 M-step (Cristani et al., eqs. 25 to 28) lacks the second term, and so prefers no blur at all.
 
 The evidence takes a scene of crisp steps for one with less blur. Such a scene shows its blur
-directly, so the estimate is averaged with the width of its sharpest steps.
+directly, so the estimate is averaged with the width of its sharpest steps. A texture without
+such steps is softer than the prior expects, which passes for blur, so its estimate is lowered.
 """
 
 from dataclasses import replace
@@ -84,6 +85,7 @@ def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> float:
             break
     width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale, blur)
     share = float(np.interp(clean, *blur.step_weight))
+    psf *= float(np.interp(clean, blur.step_weight[0], (blur.texture_share, 1)))
     return psf ** (1 - share) * max(width / scale, blur.limits[0]) ** share
 
 

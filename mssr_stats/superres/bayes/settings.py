@@ -21,6 +21,7 @@ class BlurSettings:
     prior_weight: float = 30.0  # of `typical`, in determined values; it matters only without detail
     # Shares of edges that are clean steps, and their width's weight at each
     step_weight: tuple[tuple[float, float], tuple[float, float]] = ((0.1, 0.4), (0.0, 0.5))
+    texture_share: float = 0.92  # of the evidence's width that is the camera's, without clean steps
     region: int = 288  # fine pixels on a side of the region that is used
     lowest_frequency: float = 0.4  # radians times the width; lower ones tell only of the scene
     step_size: float = 0.7  # under 1, because the prior follows a round late
