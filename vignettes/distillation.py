@@ -101,8 +101,9 @@ found.selection.table.round(1)
 
 # %% [markdown]
 # `held_out` scores each frame under templates made without it; smaller is better. The likelihood
-# alone would go on rising, since frames can always be sorted further by their terrain. So a
-# candidate cannot win if two of its clusters show the same target, which is a `separation` under 1.
+# alone would go on rising, since frames can always be sorted further by their terrain. So every
+# score includes a `charge` for clusters that show the same target, as they do when their
+# `separation` falls to about 1.
 #
 # The labels agree with the letters:
 

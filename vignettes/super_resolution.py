@@ -18,6 +18,9 @@
 # the posterior says how well.
 
 # %%
+import tempfile
+from pathlib import Path
+
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -101,6 +104,7 @@ means = post.sample(40)[:, *patch].mean(axis=(1, 2))
 # convergence to check: `r_hat` is near 1 and the effective sample size near the number of draws.
 
 # %%
+
 import arviz as az
 
 data = post.to_arviz(n_draws=100, box=(32, 20, 38, 24))
@@ -130,6 +134,25 @@ panels = {"Frame 3": spoiled[3], "Its weights": robust.weights[3], "Reconstructi
 for ax, (title, panel) in zip(axes, panels.items(), strict=True):
     ax.imshow(panel, cmap="gray", vmin=0, vmax=1)
     ax.set(title=title, xticks=[], yticks=[])
+
+# %% [markdown]
+# ## Compressed video
+#
+# Real frames have been through a codec, which discards fine detail and copies its errors from frame
+# to frame. We pass the same photograph's frames through H.264. `reconstruct` reads from the file
+# how coarsely they were stored, and changes its model of the errors. The gain is smaller, and the
+# intervals widen to match.
+
+# %%
+with tempfile.TemporaryDirectory() as folder:
+    ms.video.write_video(Path(folder, "burst.mp4"), burst.frames.clip(0, 1))
+    coded = ms.superres.reconstruct(Path(folder, "burst.mp4"), scale=2)
+coded.summary()
+
+# %%
+figure = coded.plot()
+errors = np.atleast_3d(coded.image) - 255 * burst.truth[..., None]
+print(f"{np.mean(np.abs(errors) < 1.96 * np.atleast_3d(coded.sd)):.1%} lie in their 95% intervals")
 
 # %% [markdown]
 # ## Other methods
