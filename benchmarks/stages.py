@@ -31,7 +31,7 @@ STAGES = {
     "Selection of the scene's states": STATES,
     "Selection of each cell's residuals": CELLS,
     "Slow or relit changes are clean": {f"{OCCUPANCY}.drift": -np.inf, f"{OCCUPANCY}.slack": 0},
-    "So is a state that keeps the texture": {f"{OCCUPANCY}.same_texture": 1},
+    "So are those that keep the texture": {f"{OCCUPANCY}.same_texture": 1},
     "Returning changes are clean": {f"{OCCUPANCY}.returns": np.inf},
     "The middle of a crowd is not": {f"{OCCUPANCY}.crowded": np.inf},
     "The smooth field of light": {f"{OCCUPANCY}.light.field_rounds": 0},

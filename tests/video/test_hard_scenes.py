@@ -122,3 +122,22 @@ def test_hot_pixels_do_not_hide_a_jump_of_a_dim_scene():
     shifts = (ms.video.camera_motion(frames).matrices[6:] @ [63.5, 63.5, 1])[:, 0] - 63.5
     np.testing.assert_allclose(shifts, -5, atol=0.5)
     assert ms.video.fit_background(frames, rule="heaviest").matrices is not None
+
+
+@pytest.mark.parametrize("live, share", [(False, 0.5), (False, 0.7), (True, 0.3), (True, 0.7)])
+def test_a_part_of_the_view_darkens(live, share):
+    toy = square("grass", count=60)
+    toy.frames[20:, :, : round(share * WIDTH)] *= 0.45
+    first = 50 if live else 0  # a live model needs about a second
+    assert f_measure(segment(toy.filmed(), live=live)[first:], toy.masks[first:]) > 0.93
+
+
+def test_a_smooth_object_that_stops_before_leaves_is_not_the_background():
+    toy, rng = square("grass", count=40, size=0), np.random.default_rng(0)
+    for frame in toy.frames:
+        shifts = cv2.GaussianBlur(rng.normal(0, 5, (HEIGHT, WIDTH, 2)), (0, 0), 1.5)
+        places = np.dstack(np.meshgrid(range(WIDTH), range(HEIGHT))) + shifts
+        frame[:] = cv2.remap(toy.ground, np.float32(places), None, 1, None, cv2.BORDER_REFLECT)
+    toy.masks[30:, 14:50, 20:60] = True
+    toy.frames[toy.masks] = 240, 120, 20
+    assert f_measure(segment(toy.filmed(), stabilize=False), toy.masks) > 0.95

@@ -88,6 +88,9 @@ def test_counts_across_a_line():
     assert found.count([(60, 35), (60, 0)]).to_dict() == {"left": 1, "right": 1}
     assert found.count((0, 35, 120, 35)).to_dict() == {"down": 0, "up": 0}
     assert found.crossings((60, 0, 60, 60)).frame.tolist() == [15, 16, 17]
+    assert not found.crossings((60, 0, 60, 60)).estimated.any()
+    with pytest.raises(ValueError, match="not shares"):
+        found.count((0.5, 0, 0.5, 1))
     with pytest.raises(ValueError, match="two different points"):
         found.count((1, 2, 3))
     with pytest.raises(ValueError, match="outside the picture"):

@@ -21,6 +21,10 @@ TIMEOUT = 10.0
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 # A stream may point only to other streams, and never to this machine's files.
 _PROTOCOLS = "http,https,tcp,tls,udp,rtp,rtsp,rtsps,rtmp,rtmps,srt,crypto"
+_FORMATS = (
+    " It sent nothing, or a format that cannot be read as it comes, such as MP4. Send MPEG-TS, "
+    "Matroska, NUT or Y4M."
+)
 
 
 class FeedError(OSError):
@@ -71,6 +75,12 @@ class Feed:
         region = {k: v for k, v in self.options.items() if k not in ("start", "stop", "step")}
         first: Clip | None = None
         for number, frame in islice(enumerate(frames), *part):
+            if frame is None or (isinstance(frame, tuple) and isinstance(frame[0], bool)):
+                raise ValueError(
+                    f"Frame {number} is {'None' if frame is None else 'a pair'}, not an image. "
+                    "With OpenCV's `ok, frame = capture.read()`, yield only `frame`, and stop "
+                    "when `ok` is False."
+                )
             self.number, frame = number, np.asarray(frame)
             if first is None:
                 first = open_clip(frame[None], **region)
@@ -114,7 +124,8 @@ class Feed:
                 if isinstance(answer, Exception):
                     cause = getattr(answer, "strerror", None) or str(answer)
                     what = f"broke off after {count:,} frames" if count else "cannot be read"
-                    raise FeedError(f"{self.name} {what}: {cause}.") from None
+                    advice = _FORMATS * ("Invalid data" in cause and not count)
+                    raise FeedError(f"{self.name} {what}: {cause}.{advice}") from None
                 if answer is None:
                     return
                 count += 1

@@ -19,6 +19,7 @@ from mssr_stats.video.background.candidates import (
 from mssr_stats.video.scene.images import brightness, disk, is_blank, quantile, regions_of
 from mssr_stats.video.scene.levels import spread
 from mssr_stats.video.scene.light import LightSettings, fit_exposure, match_light
+from mssr_stats.video.scene.regions import outline_ratio, shared_detail
 from mssr_stats.video.scene.stillness import find_steps, light_steps, stir_of
 
 NO_BACKGROUND = (
@@ -45,6 +46,7 @@ class OccupancySettings:
     relighting: float = 5.0  # multiple of a change of the whole picture that a sunlit wall may make
     slack: float = 0.4  # share of a change of light that a pixel may miss; half near motion
     same_texture: float = 0.6  # correlation of detail above which a lasting change is only light
+    patch: float = 1.3  # ratio of a chosen region's outline to the median's that overrules it
     hidden: float = 0.5  # share of the picture that never settles, if there is no background
     candidates: CandidateSettings = field(default_factory=CandidateSettings)
     light: LightSettings = field(default_factory=LightSettings)
@@ -100,6 +102,7 @@ def find_occupancy(
     background, stir = background_samples(
         levelled, stir[chosen], noise, rounding, criterion, settings.candidates, n_jobs
     )
+    background = _without_patches(background, levelled, settings)
     # A component may be broad, so the picture is taken from its quietest samples.
     stir = _pool(stir, _reach(stir))
     background &= stir <= 2 * np.fmax(quantile(stir, 0, background, n_jobs), 1)
@@ -110,6 +113,8 @@ def find_occupancy(
     busy = spells[(chosen + 1).clip(max=len(frames) - 1)] > spells[(chosen - 1).clip(0)]
     lit, unlit = under_light_of(plate) - plate, raw - unlit
     errors = _least_errors(lit, unlit)
+    for error, change, steady in zip(errors, lit, calm, strict=True):
+        _own_light(error, change + plate, plate, steady, settings.same_texture)
     slack = settings.slack * np.fmax(brightness(np.abs(lit - unlit)), 0) * np.where(busy, 0.5, 1)
     clean, crowded = _clean_samples(
         errors, slack, stir, spells[chosen], background, rounding, settings
@@ -119,12 +124,16 @@ def find_occupancy(
     behind = [gain * plate + offset for gain, offset in exposures]
     pictures = brightness(np.where(clean[..., None], raw, behind))
     states = scene_states(pictures, criterion, settings.candidates)
+    # A window that catches the sun differs throughout one state, but keeps its texture.
     for state in range(states.max() + 1) if states.any() else ():
         own = states == state
         gaps = (clean[own].mean(axis=0) < 0.25) & ~crowded
         picture = quantile(raw[own], 0.5)
         alike = brightness(np.abs(raw[own] - picture)) < 0.2 * brightness(picture) + noise
-        clean[own] |= alike & _only_relit(gaps, picture, plate, settings.same_texture)
+        labels = regions_of(gaps)[1]
+        clean[own] |= (
+            alike & (shared_detail(labels, picture, plate) > settings.same_texture)[labels]
+        )
     groundless = _hidden(errors, raw, noise) > settings.hidden and not _detail_repeats(raw, clean)
     return Occupancy(chosen, clean, crowded, states, still, groundless)
 
@@ -211,21 +220,51 @@ def _clean_samples(
     return clean | ~seen, crowded
 
 
-def _only_relit(
-    gaps: np.ndarray, picture: np.ndarray, plate: np.ndarray, least: float
-) -> np.ndarray:
-    """Return the regions of `gaps` whose detail in a state's picture correlates with the plate's.
+def _own_light(
+    errors: np.ndarray, lit: np.ndarray, plate: np.ndarray, still: np.ndarray, least: float
+) -> None:
+    """Lower a frame's `errors` in large, still regions that only have a light of their own.
 
-    They differ throughout that state, as a window does that catches the sun. But an object would
-    hide the ground's texture, and light keeps it.
+    `lit` is the frame under the plate's light. Their detail must correlate by `least`.
     """
-    count, labels = regions_of(gaps)
-    inside = cv2.erode(gaps.view(np.uint8), disk(2)).view(bool)
-    a, b = (
-        np.nan_to_num(cv2.Laplacian(brightness(i), cv2.CV_32F)[inside]) for i in (picture, plate)
+    count, labels = regions_of(
+        _regions(cv2.blur(np.fmax(brightness(np.abs(errors)), 0), (3, 3)) / 8, 0)
     )
-    ab, aa, bb = (np.bincount(labels[inside], product, count) for product in (a * b, a * a, b * b))
-    return (ab > least * np.sqrt(aa * bb))[labels]
+    area, calm = (np.bincount(labels.ravel(), w, count) for w in (None, still.ravel()))
+    large = (area > 0.05 * labels.size) & (calm > 0.7 * area)
+    for label in (
+        np.flatnonzero(large & (shared_detail(labels, lit, plate) > least))
+        if large[1:].any()
+        else ()
+    ):
+        region = cv2.dilate((labels == label).view(np.uint8), disk(2)).view(bool)
+        gain = np.nanmedian((lit[region] + 1) / (np.abs(plate[region]) + 1), axis=0)
+        own = (lit - gain * plate) / np.maximum(gain, 1)
+        better = region & (brightness(np.abs(own)) < brightness(np.abs(errors)))
+        errors[better] = own[better]
+
+
+def _without_patches(
+    background: np.ndarray, frames: np.ndarray, settings: OccupancySettings
+) -> np.ndarray:
+    """Return the background samples, less the regions that stand out as a patch on the median.
+
+    A smooth object in front of leaves or water is stiller than they are. But it has an outline.
+    """
+    chosen, median = (
+        np.atleast_3d(cv2.medianBlur(quantile(frames, 0.5, each), 5)) for each in (background, None)
+    )
+    apart = np.fmax(brightness(np.abs(chosen - median)), 0) / (2 * settings.candidates.contrast)
+    labels = regions_of(
+        cv2.morphologyEx(_regions(apart, 0).view(np.uint8), cv2.MORPH_CLOSE, disk(3)).view(bool)
+    )[1]
+    patches = (outline_ratio(labels, chosen, median) > settings.patch)[labels]
+    if not patches.any():
+        return background
+    patches = cv2.dilate(patches.view(np.uint8), disk(3)).view(bool)
+    gaps = _pool(np.fmax(brightness(np.abs(frames - median)), 0), 5)
+    seen = ~np.isnan(frames[..., 0])
+    return np.where(patches, seen & (gaps <= quantile(gaps, 0.5, seen)), background)
 
 
 def _crowded(restless: np.ndarray, occupied: np.ndarray, least: float) -> np.ndarray:

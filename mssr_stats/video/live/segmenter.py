@@ -14,8 +14,9 @@ from mssr_stats.video.camera import Anchor, overlap
 from mssr_stats.video.live import mixtures
 from mssr_stats.video.live.mixtures import FIELDS, MEAN, SLOTS, LiveMixtureSettings
 from mssr_stats.video.scene.alignment import Canvas
-from mssr_stats.video.scene.images import at_full_size, disk, regions_of, shrink
+from mssr_stats.video.scene.images import at_full_size, regions_of, shrink
 from mssr_stats.video.scene.levels import Levels
+from mssr_stats.video.scene.regions import outline_ratio, shared_detail
 from mssr_stats.video.segmentation.masks import pool_evidence
 from mssr_stats.video.segmentation.request import Request
 
@@ -34,6 +35,7 @@ class LiveSettings:
     even: float = 1.3  # ratio within which half of the picture must change, for a change of light
     ghost_period: int = 4  # frames from one search for ghosts to the next
     ghost_outline: float = 1.4  # ratio of a ghost's outline in the background to that in the frame
+    same_texture: float = 0.6  # correlation of detail above which a large change is only light
     ghost_credit: float = 20.0  # that a still frame then gives to the uncovered ground
     new_scene: float = 0.7  # share of the picture that, changed and then still, means a cut
     patience: int = 10  # frames for which that must last, or the camera be lost
@@ -92,7 +94,7 @@ class LiveModel:
         light = np.ascontiguousarray(colours[..., 0])
         credit = self._stillness(light)
         if self.ghosts is not None:
-            credit[self.ghosts & (credit > 0.3)] = settings.ghost_credit
+            credit[self.ghosts & self.covered & (credit > 0.3)] = settings.ghost_credit
         evidence, misfit = np.empty((2, *self.shape), np.float32)
         criterion, sensitivity = CRITERIA.index(self.request.criterion), self.request.sensitivity
         mixtures.update(
@@ -101,7 +103,8 @@ class LiveModel:
         )
         chance = pool_evidence(evidence, misfit, 1.0, self.request.settings.pooling)
         self.covered, self.turn = chance > 0.5, self.turn + 1
-        self.ghosts = None if self.turn % settings.ghost_period else self._find_ghosts(colours)
+        if self.turn % settings.ghost_period == 0:
+            self.ghosts = self._find_ghosts(colours)
         changed = np.mean(self.covered[::4, ::4] & (credit[::4, ::4] > 0.2)) > settings.new_scene
         self.changed_for = self.changed_for + 1 if changed else 0
         if self.changed_for >= settings.patience:
@@ -167,20 +170,22 @@ class LiveModel:
         return float(middle) if abs(middle - 1) > 0.01 and high < self.settings.even * low else 1.0
 
     def _find_ghosts(self, colours: np.ndarray) -> np.ndarray | None:
-        """Return the regions whose outline lies in the background's picture, not in the frame.
+        """Return the marked regions that really show the ground.
 
-        There an object stood at the start and has left, and the frame shows the ground.
+        Either their outline lies in the background's picture, as where an object stood at the
+        start and has left, or they are large and keep its texture, so that only light has changed.
         """
         if not self.covered.any():
             return None
         count, labels = regions_of(self.covered)
-        rim = self.covered & ~cv2.erode(self.covered.view(np.uint8), disk(2)).view(bool)
-        ground = ~self.covered & ~np.isnan(colours[..., 0])
-        sums = np.atleast_3d(cv2.blur(np.where(ground[..., None], colours, 0), (7, 7)))[rim]
-        beside = sums / (cv2.blur(ground.astype(np.float32), (7, 7))[rim, None] + 1e-6)
-        in_frame, in_background = (
-            np.bincount(labels[rim], np.linalg.norm(inside - beside, axis=1), count)
-            for inside in (colours[rim], self.state[0, rim, MEAN : MEAN + colours.shape[2]])
-        )
-        ghosts = in_background > self.settings.ghost_outline * in_frame
-        return ghosts[labels] if ghosts.any() else None
+        plate = np.ascontiguousarray(self.state[0, ..., MEAN : MEAN + colours.shape[2]])
+        ghosts = outline_ratio(labels, plate, colours) > self.settings.ghost_outline
+        large = np.bincount(labels[self.covered], minlength=count) > 0.05 * labels.size
+        found = ghosts[labels]
+        if large.any():
+            shared = shared_detail(labels, plate[..., :1], colours[..., :1])
+            ratios = (np.abs(colours[..., 0]) + 4) / (np.abs(plate[..., 0]) + 4)
+            for label in np.flatnonzero(large & (shared > self.settings.same_texture)):
+                region = labels == label  # it may hold objects too, which have other ratios
+                found[region] = np.abs(np.log(ratios[region] / np.nanmedian(ratios[region]))) < 0.25
+        return found

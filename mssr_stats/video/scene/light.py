@@ -42,8 +42,12 @@ def fit_exposure(
         seen, known = seen[:, usable], known[:, usable]
         gain, offset = _fit_exposure(seen, known)
         expected = gain[:, None] * known + offset[:, None]
-        error = (np.abs(expected - seen) - 0.2 * expected).mean(axis=0)
-        if np.sum(error < 8) >= settings.majority * visible.sum():
+        changed, unchanged = (
+            (np.abs(each - seen) - 0.2 * each).mean(axis=0) < 8 for each in (expected, known)
+        )
+        enough = settings.majority * visible.sum()
+        # Where the picture is split between two lights, the part that has not changed decides.
+        if changed.sum() >= enough and np.sum(unchanged & ~changed) < enough:
             return gain, offset
     return np.ones(frame.shape[2], np.float32), np.zeros(frame.shape[2], np.float32)
 

@@ -35,7 +35,7 @@ class Request:
         choice = {name: value for name, value in options.items() if name not in names}
         if unknown := choice.keys() - ClipOptions.__annotations__.keys():
             known = ", ".join([*names, *ClipOptions.__annotations__])
-            raise TypeError(f"There is no option {min(unknown)!r}. The options are {known}.")
+            raise TypeError(f"There is no option {min(unknown)!r}. Those of the masks are {known}.")
         given = cls(**{name: options[name] for name in names if name in options})
         check_method(given.method, given.stabilize, given.learning_rate)
         if not (

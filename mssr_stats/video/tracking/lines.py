@@ -19,6 +19,10 @@ def check_line(line: Any, roi: Box) -> np.ndarray:
         ends = np.full((2, 2), np.nan)
     if not np.isfinite(ends).all() or np.array_equal(*ends):
         raise ValueError(f"line is {line!r}. Give two different points, as (x0, y0, x1, y1).")
+    if np.ptp(ends, axis=0).max() < 2:
+        raise ValueError(
+            f"The line {line!r} is under 2 pixels long. Give it in pixels, not shares."
+        )
     if np.any(ends.max(axis=0) < roi[:2]) or np.any(ends.min(axis=0) > roi[2:]):
         raise ValueError(
             f"The line {line!r} lies outside the picture, which runs from ({roi[0]}, {roi[1]}) to "
@@ -38,7 +42,7 @@ def find_crossings(table: pd.DataFrame, ends: np.ndarray) -> pd.DataFrame:
     along, names = ends[1] - ends[0], directions(ends)
     normal = np.array([along[1], -along[0]]) / np.hypot(*along)
     normal *= np.sign(normal[int(names[0] == "up")])
-    rows, ways = [], []
+    rows, ways, guessed = [], [], []
     for _, path in table.groupby("track"):
         points = path[["x", "y"]].to_numpy() - ends[0]
         offsets = points @ normal
@@ -46,7 +50,7 @@ def find_crossings(table: pd.DataFrame, ends: np.ndarray) -> pd.DataFrame:
         clear = np.abs(offsets) > _CLEARANCE * side
         clear[[0, -1]] = True
         steps = np.flatnonzero(clear)
-        beyond = offsets > 0
+        beyond, seen = offsets > 0, path["state"].eq("seen").to_numpy()
         for last, this in pairwise(steps):
             if beyond[last] != beyond[this]:
                 t = last + 1 + np.flatnonzero(beyond[last:this] == beyond[last])[-1]
@@ -57,6 +61,9 @@ def find_crossings(table: pd.DataFrame, ends: np.ndarray) -> pd.DataFrame:
                     <= along @ along
                 ):
                     rows.append(path.index[t])
+                    guessed.append(not all((seen & (beyond == b)).any() for b in (False, True)))
                     ways.append(names[int(beyond[this])])
-    found = table.loc[rows, ["track", "frame", "time"]].assign(direction=np.array(ways, str))
+    found = table.loc[rows, ["track", "frame", "time"]].assign(
+        direction=np.array(ways, str), area=table["area"][rows], estimated=np.array(guessed, bool)
+    )
     return found.sort_values(["frame", "track"], ignore_index=True)

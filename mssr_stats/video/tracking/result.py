@@ -67,7 +67,8 @@ class Tracks(Result):
 
         The columns are `track`, the first `frame` and `time` beyond the line, and the `direction`:
         "left" or "right" for an upright line, and "up" or "down" for a level one. An object that
-        only wavers on the line does not cross it.
+        only wavers on the line does not cross it. `area` helps to spot a group, and `estimated` is
+        True if the object was not seen by itself on both sides.
         """
         return find_crossings(self.table, check_line(line, self._clip.roi))
 
@@ -82,7 +83,7 @@ class Tracks(Result):
         columns = ["first_frame", "last_frame", "area", "speed", "distance"]
         if self._clip.times is not None:
             columns[2:2] = ["first_time", "last_time"]
-        caption = "In pixels, pixels a frame and seconds"
+        caption = "Area and distance are in pixels, and speed in pixels a frame"
         caption += f"; the first {_LISTED} objects" * (len(self) > _LISTED)
         return Summary(
             "Tracks",
@@ -124,7 +125,7 @@ def _table(clip: Clip, trails: Sequence[Trail]) -> pd.DataFrame:
     table = pd.DataFrame(np.concatenate(parts), columns=names).sort_values(["position", "track"])
     at = table.pop("position").to_numpy(int)
     table.insert(0, "frame", clip.numbers[at])
-    table.insert(1, "time", np.nan if clip.times is None else clip.times[at])
+    table.insert(1, "time", np.nan if clip.times is None else clip.times[at].round(6))
     table[["x", "y"]] += np.array(clip.roi[:2])
     table[_BOX] = table[_BOX].round() + np.tile(clip.roi[:2], 2)
     moved = np.hypot(table["dx"], table["dy"])  # from one chosen frame to the next

@@ -46,7 +46,11 @@ def track(
     settings = TrackSettings(
         check_count("min_frames", min_frames, 1), check_count("max_gap", max_gap, 0)
     )
+    if "line" in options:
+        raise TypeError("track takes no line. Count afterwards: track(frames).count(line).")
     request, choice = Request.split(options)
+    if masks is not None and (idle := options.keys() - choice.keys() - {"n_jobs", "progress"}):
+        raise ValueError(f"{min(idle)} has no effect on given masks. Pass it to segment instead.")
     clip = open_clip(frames, min_frames=2, **choice)
     stream = _segmented(clip, request) if masks is None else _given(clip, open_clip(masks))
     linker = _linker(clip, settings)

@@ -13,7 +13,19 @@ from mssr_stats.report import new_axes
 from mssr_stats.video.scene.levels import Levels
 
 _COLOURS = np.array(
-    [(255, 225, 25), (0, 200, 255), (255, 80, 80), (60, 230, 100), (240, 110, 240), (255, 160, 40)]
+    [
+        (255, 225, 25),
+        (0, 200, 255),
+        (255, 80, 80),
+        (60, 230, 100),
+        (240, 110, 240),
+        (255, 160, 40),
+        (255, 255, 255),
+        (150, 150, 255),
+        (190, 255, 190),
+        (255, 190, 190),
+        (0, 190, 170),
+    ]
 )
 _TAIL = 30  # frames of each path that the overlay shows
 _MOST_LABELS = 60  # in a plot
