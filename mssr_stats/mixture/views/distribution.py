@@ -26,6 +26,9 @@ class Distribution(Result):
     With several variables that is exact for a box along the variables;
     a turned box gives the uniform of the same mean and variance.
 
+    `cdf` and `quantile` describe a value before any rounding or censoring; `table`, `distance` and
+    `qq` allow for those.
+
     Attributes:
         variable: Its name, on the formula's scale.
         table: The model's quantiles beside the data's.
