@@ -124,7 +124,7 @@ def find_piles(distinct: np.ndarray, counts: np.ndarray) -> list[Pile]:
     if len(distinct) > MAX_LEVELS:
         inside = np.flatnonzero(counts[1:-1] >= _LEAST_ROWS) + 1
         inside = inside[np.argsort(-counts[inside], kind="stable")[:100]]
-        piled[[at for at in inside if _towers(distinct, counts, at)]] = True
+        piled[[at for at in inside.tolist() if _towers(distinct, counts, at)]] = True
         if piled.sum() > 3:  # so many are round numbers that people prefer
             piled &= (counts >= 0.05 * counts.sum()) | (distinct == 0)
     if mean is not None:

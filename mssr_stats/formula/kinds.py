@@ -182,7 +182,7 @@ def recoded(variables: list[Variable], frame: pd.DataFrame) -> tuple[pd.DataFram
 def _limited(values: Floats, sides: Floats, limits: list[float]) -> tuple[Floats, Floats]:
     """Move the values at or beyond the limits to them, and mark their sides."""
     sides = np.where(values <= limits[0], BELOW, np.where(values >= limits[1], ABOVE, sides))
-    return np.clip(values, *limits), sides
+    return np.clip(values, limits[0], limits[1]), sides
 
 
 def _direction(variable: Variable, frame: pd.DataFrame, column: str) -> float:

@@ -71,7 +71,8 @@ def pile_notes(design: DesignSpec, table: Table, piles: PilePatterns | None) -> 
     if shares:
         notes.append(f"Piles make no component, and the estimates leave them out: {_some(shares)}.")
     if notes:
-        notes[-1] += " Their rows are labelled by their other values. resolution=0 turns this off."
+        notes[-1] += " Their rows are labelled by their other values." * (len(variables) > 1)
+        notes[-1] += " resolution=0 turns this off."
     zeros = [v.name for j, v in enumerate(variables) if 0 in table.recording(j).piles]
     if zeros and table.predictors is None:
         name = zeros[0]

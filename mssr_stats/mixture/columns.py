@@ -154,7 +154,8 @@ def rounded(own: Recording, table: Table, j: int, given: bool) -> Recording:
     off = counts[np.abs(offsets - np.round(offsets)) > 1e-3].sum() > 0.1 * counts.sum()
     sparse = len(distinct) > 2 and np.diff(distinct).min() > 1.5 * step
     if (off or sparse) and not given and 3 * len(distinct) <= counts.sum():
-        own = replace(own, **_uneven_cells(distinct, counts, step))
+        edges, centres = _uneven_cells(distinct, counts, step)
+        own = replace(own, edges=edges, centres=centres)
     lower, upper = own.cells(distinct, step)
     for side, end, beside, inner, outer in (
         ("floor", 0, 1, upper, lower),
@@ -179,22 +180,21 @@ def _normal_density(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.exp(-squares / (2 * variance)) / np.sqrt(2 * np.pi * variance)
 
 
-def _uneven_cells(distinct: np.ndarray, counts: np.ndarray, step: float) -> dict[str, np.ndarray]:
+def _uneven_cells(distinct: np.ndarray, counts: np.ndarray, step: float) -> tuple[np.ndarray, ...]:
     """Return the `edges` and `centres` of cells for tied values on no lattice of `step`."""
     gaps, commonest = np.diff(distinct), distinct[counts.argmax()]
     if np.quantile(gaps, 0.9, weights=counts[1:], method="inverted_cdf") < step / 1.9:  # heaps
-        return {"edges": commonest + step * np.array([-0.5, 0.5]), "centres": np.array([commonest])}
+        return commonest + step * np.array([-0.5, 0.5]), np.array([commonest])
     kept = np.r_[True, counts[1:-1] > _STRAY * np.minimum(counts[:-2], counts[2:]), True]
     values = distinct[kept]
     gaps = np.diff(values)
-    before, after = np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]]
-    empty = gaps > _WIDEST * np.maximum(np.r_[0.0, gaps[:-1]], np.r_[gaps[1:], 0.0]).clip(
-        min=gaps.min()
-    )
-    lower = values - np.where(np.r_[False, empty], np.minimum(after, before), before) / 2
-    upper = values + np.where(np.r_[empty, False], np.minimum(after, before), after) / 2
+    before, after = np.append(gaps[0], gaps), np.append(gaps, gaps[-1])
+    beside = np.maximum(np.append(0.0, gaps[:-1]), np.append(gaps[1:], 0.0))
+    empty, narrower = gaps > _WIDEST * beside.clip(min=gaps.min()), np.minimum(after, before)
+    lower = values - np.where(np.append(False, empty), narrower, before) / 2
+    upper = values + np.where(np.append(empty, False), narrower, after) / 2
     edges = np.sort(np.r_[lower, upper[:-1][empty], upper[-1]])
-    return {"edges": edges, "centres": np.sort(np.r_[values, (lower[1:] + upper[:-1])[empty] / 2])}
+    return edges, np.sort(np.r_[values, (lower[1:] + upper[:-1])[empty] / 2])
 
 
 def with_narrow_columns_rounded(

@@ -72,7 +72,8 @@ class ModelData:
         )
         check_groups(table, made)
         table = _counted(table, survey)
-        n, spec, constants = float(table.unit_weights.sum()), made.spec, ()
+        n, spec = float(table.unit_weights.sum()), made.spec
+        constants: tuple[float, ...] = ()
         if checked:
             spec.notes = [*spec.notes, *likely_slips(made, options.distribution)]
             spec.steps = columns.response_steps(table, made, options)

@@ -240,8 +240,9 @@ def select_mixture(
         if (narrowed := used.narrowed(leading, shared)) is None:
             break
         used = narrowed
-    for table, variant in zip(tables, variants, strict=True) if cv is not None else ():
-        add_cross_validation(table, Observations.of(used), variant.options, cv, n_jobs)
+    if cv is not None:
+        for table, variant in zip(tables, variants, strict=True):
+            add_cross_validation(table, Observations.of(used), variant.options, cv, n_jobs)
     table = with_keys(tables, variants, shapes is not None)
     names = table["family"].unique().tolist()
     span = range(sizes[0], sizes[-1] + 1)

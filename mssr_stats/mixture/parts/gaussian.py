@@ -187,8 +187,8 @@ class Gaussian(Part):
 
     def parameters(self, estimates: Estimates, weights: np.ndarray) -> Any:
         """Return one fit's `Parameters`."""
-        own = (estimates[name] for name in ("coefficients", "axes", "variances"))
-        return Parameters(weights, *own, estimates["unit"][0])
+        own = {name: estimates[name] for name in ("coefficients", "axes", "variances")}
+        return Parameters(weights, **own, unit=estimates["unit"][0])
 
     def scales(self, estimates: Estimates) -> np.ndarray:
         """Return each component's spread along each variable."""

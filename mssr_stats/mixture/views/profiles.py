@@ -17,7 +17,7 @@ _MAX_ROWS = 40  # of a panel
 
 def profile_table(mixture: Mixture, data: ModelData) -> pd.DataFrame:
     """Return the table that `MixtureModel.profiles` describes."""
-    by_column = {}
+    by_column: dict[int, list[Profile]] = {}
     for part, estimates in mixture.each_part() if data.table.predictors is None else ():
         by_column |= dict(zip(part.columns, part.profiles(estimates, data.table), strict=True))
     if data.table.predictors is not None:

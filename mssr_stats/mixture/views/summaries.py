@@ -227,6 +227,9 @@ def parameter_tables(
             ~estimates["variable"].isin(["", *names]) | (estimates["parameter"] == "threshold")
         ]
         for parameter, own in others.groupby("parameter", sort=False):
+            if parameter == "probability":  # of two levels, the second says all
+                levels = own.groupby(["component", "variable"])["term"]
+                own = own[(levels.transform("size") != 2) | (levels.cumcount() == 1)]
             first = own[own["component"] == 0]
             rows = (first["variable"] + ": " + first["term"]).str.removesuffix(": ").tolist()
             values = own.sort_values("component", kind="stable")["estimate"].to_numpy()
