@@ -328,3 +328,13 @@ def test_a_censored_entry_is_imputed_beyond_its_limit_and_a_tobit_says_so():
     assert "Tobit" in str(ms.MixtureModel(formula="y ~ x").fit(data).summary())
     with pytest.raises(ValueError, match="limit as a number"):
         fit.fit(data.replace("<0.5", "ND"))
+
+
+def test_classes_that_are_fitted_apart_keep_their_own_thresholds():
+    shares = {"a": [10, 50, 10, 10, 20], "b": [20, 10, 10, 50, 10]}
+    rows = [(c, y) for c, own in shares.items() for y in np.repeat(np.arange(1, 6), own)]
+    data = pd.DataFrame(rows, columns=["c", "y"])
+    fit = ms.MixtureClassifier(1, formula="c ~ ordered(y)", method="per_class").fit(data)
+    found = np.asarray(fit.predict_proba(pd.DataFrame({"y": np.arange(1, 6)})))[:, 0]
+    assert_allclose(found, np.divide(shares["a"], np.add(*shares.values())), atol=0.01)
+    assert fit.summary()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mssr_stats.mixture.engine.fits import pack_pooled
-from mssr_stats.mixture.parts.base import Estimates, Name, select
+from mssr_stats.mixture.parts.base import Estimates, Name, Profile, select
 from mssr_stats.mixture.parts.covariances import factors_of
 from mssr_stats.mixture.parts.interval_information import STEP, IntervalDerivatives
 from mssr_stats.mixture.parts.intervals import Intervals
@@ -86,6 +86,10 @@ class Ordered(Intervals):
 
     def log_density(self, data: Any, estimates: Estimates) -> np.ndarray:
         """Return the log probability of each row's levels, with the density of its numbers."""
+        if np.ptp(estimates["threshold"], axis=1).max() > 0:  # a classifier's classes may differ
+            components = range(estimates["threshold"].shape[1])
+            each = [self.log_density(data, select(estimates, np.s_[:, [k]])) for k in components]
+            return np.concatenate(each, axis=1)
         return super().log_density(self.fitted_to(data, estimates), estimates)
 
     def noise_density(self, data: Any) -> np.ndarray:
@@ -136,6 +140,22 @@ class Ordered(Intervals):
             inner = self.cuts(estimates["threshold"][0], j)[1:-1]
             recordings[j] = replace(recordings[j], edges=np.r_[0.5, inner, inner[-1] + 1])
         return tuple(recordings)
+
+    def profiles(self, estimates: Estimates, table: Table) -> list[list[Profile]]:
+        """Return each component's profile by its own thresholds, which a classifier's may be."""
+        each = [
+            Intervals.profiles(self, select(estimates, [k]), table)
+            for k in range(len(estimates["threshold"]))
+        ]
+        return [
+            [
+                Profile(
+                    rows[0].level, *map(np.hstack, zip(*(row[1:] for row in rows), strict=True))
+                )
+                for rows in zip(*column, strict=True)
+            ]
+            for column in zip(*each, strict=True)
+        ]
 
     def names(self, estimates: Estimates, variables: list[str], terms: list[str]) -> list[Name]:
         """Name each threshold too, by the two levels that it parts."""
