@@ -41,7 +41,7 @@ def rmse(predicted: object, values: pd.Series) -> float:
     return float(np.sqrt(np.mean((np.asarray(predicted, float) - values.to_numpy()) ** 2)))
 
 
-def scored(rows: pd.DataFrame, **options: object) -> pd.DataFrame:
+def scored(rows: pd.DataFrame) -> pd.DataFrame:
     """Return each survey's RMSE and CRPS over autoKrige's, and our 95% intervals' coverage."""
     peer, parts = run_r(AUTOKRIGE, points=rows), []
     rows = rows.assign(
@@ -49,7 +49,7 @@ def scored(rows: pd.DataFrame, **options: object) -> pd.DataFrame:
     )
     for _, part in rows.groupby("split"):
         test = part[part["held"]]
-        kr = ms.kriging("v ~ 1", part[~part["held"]], latlon=False, **options)
+        kr = ms.kriging("v ~ 1", part[~part["held"]], latlon=False)
         found, v = (
             kr.predict(test, quantiles=[0.025, 0.975, *LEVELS]).to_numpy(),
             test["v"].to_numpy(),
@@ -93,13 +93,6 @@ def surveys() -> None:
         )
     for half, own in [*cases.groupby("half"), ("all", cases)]:
         sum_up(f"{len(own)} surveys, {half}", own)
-
-
-def classical() -> None:
-    """The same without a transform or an average, and with a least squares fit."""
-    rows = splits()
-    sum_up("No transform, no average", scored(rows, transform=None, average=False))
-    sum_up("Least squares", scored(rows, transform=None, method="wls"))
 
 
 def held_out(formula: str, rows: pd.DataFrame, **options: object) -> tuple[float, str]:
@@ -189,7 +182,7 @@ def gpboost() -> None:
     return show("GPBoost on the satellite image, RMSE", measured)
 
 
-SECTIONS = (surveys, holes, stations, metals, satellite, gpboost, classical)
+SECTIONS = (surveys, holes, stations, metals, satellite, gpboost)
 
 
 def main() -> None:

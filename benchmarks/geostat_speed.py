@@ -1,11 +1,13 @@
 """The speed and memory of variograms and Kriging, against gstat, GSTools and PyKrige.
 
-Times run from the table to the result, with the kernels compiled. Each peer's result is compared
-with ours. `--gstools` adds GSTools' global Kriging at full size, which takes minutes; otherwise
+Times are CPU seconds from the table to the result, with the kernels compiled.
+Each peer's result is compared with ours.
+`--gstools` adds GSTools' global Kriging at full size, which takes minutes; otherwise
 it is given a twentieth of the targets, which bounds its time from below. Other arguments name
 the `SECTIONS` to run.
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -17,12 +19,12 @@ import pandas as pd
 from pykrige import OrdinaryKriging
 
 import mssr_stats as ms
-from benchmarks.common import measure_mssr, measure_python, run_r, show, timed
+from benchmarks.common import measure_mssr, measure_python, run_r, show
 
 MODEL = gs.Exponential(dim=2, var=1, len_scale=100, nugget=0.1)
 GSTAT = """
 library(sp); library(gstat); coordinates(data) <- ~ x + y
-seconds <- system.time(result <- {})[["elapsed"]]
+seconds <- sum(system.time(result <- {})[1:2])
 list(seconds = seconds, values = head(result${}, 1000))
 """
 KRIGE = 'krige(v ~ 1, data, SpatialPoints(at[1:2]), vgm(1, "Exp", 100, 0.1), debug.level = 0{})'
@@ -69,7 +71,7 @@ def compare(measure: str, ours: float, peers: dict[str, float], factor: float) -
 
 def variogram() -> None:
     data = survey(20_000)
-    ours, table = timed(lambda: ms.variogram("v ~ 1", data).table, 3)
+    ours, table = cpu(lambda: ms.variogram("v ~ 1", data).table)
     gstat = run_r(GSTAT.format("variogram(v ~ 1, data)", "gamma"), data=data)
     np.testing.assert_allclose(table["gamma"], gstat["values"], rtol=1e-6)
     compare("Variogram of 20,000 points", ours, {"gstat": gstat["seconds"]}, 5)
@@ -77,18 +79,18 @@ def variogram() -> None:
 
 def global_kriging() -> None:
     data, at = survey(2000), survey(10_000, 1)
-    ours, found = timed(lambda: ms.kriging("v ~ 1", data, model=MODEL).predict(at), 3)
+    ours, found = cpu(lambda: ms.kriging("v ~ 1", data, model=MODEL).predict(at))
     gstat = run_r(GSTAT.format(KRIGE.format(""), "var1.pred"), data=data, at=at)
     parameters = {"psill": 1, "range": 300, "nugget": 0.1}
-    pykrige, (mean, _) = timed(
+    pykrige, (mean, _) = cpu(
         lambda: OrdinaryKriging(data.x, data.y, data.v, "exponential", parameters).execute(
             "points", at.x.to_numpy(), at.y.to_numpy()
-        ),
-        3,
+        )
     )
     some = at if "--gstools" in sys.argv else at[:500]
-    gstools, (field, _) = timed(
-        lambda: gs.krige.Ordinary(MODEL, (data.x, data.y), data.v, exact=True)((some.x, some.y))
+    gstools, (field, _) = cpu(
+        lambda: gs.krige.Ordinary(MODEL, (data.x, data.y), data.v, exact=True)((some.x, some.y)),
+        again=False,
     )
     for values in (gstat["values"], mean, field):
         np.testing.assert_allclose(found["mean"][: len(values)], values, atol=1e-6)
@@ -102,22 +104,27 @@ def global_kriging() -> None:
 
 def local_kriging() -> None:
     data, at = survey(50_000), survey(250_000, 1)
-    ours, found = timed(lambda: ms.kriging("v ~ 1", data, model=MODEL, neighbors=16).predict(at), 3)
+    ours, found = cpu(lambda: ms.kriging("v ~ 1", data, model=MODEL, neighbors=16).predict(at))
     gstat = run_r(GSTAT.format(KRIGE.format(", nmax = 16"), "var1.pred"), data=data, at=at)
     np.testing.assert_allclose(found["mean"][:1000], gstat["values"], atol=1e-6)
     compare("16 neighbours, 50,000 points to 250,000", ours, {"gstat": gstat["seconds"]}, 5)
 
 
 def automatic() -> None:
-    seconds, peak = measure_python(LARGE)
+    start = os.times()
+    peak = measure_python(LARGE)[1]
+    seconds = sum(os.times()[2:4]) - sum(start[2:4])
     measure = "400,000 points to 1,000,000, automatic model, whole process"
     show(measure, f"{peak:.0f} MB, {seconds:.1f} s", "under 1 GB", peak < 1000)
-    show("mssr krige meuse, start to end", f"{measure_mssr('krige', 'meuse', 'zinc ~ 1')[0]:.1f} s")
+    start = os.times()
+    measure_mssr("krige", "meuse", "zinc ~ 1")
+    show("mssr krige meuse, start to end", f"{sum(os.times()[2:4]) - sum(start[2:4]):.1f} s")
 
 
-def cpu(function: Callable[[], Any]) -> tuple[float, Any]:
-    """Return the CPU seconds of a second call, and its result."""
-    function()
+def cpu(function: Callable[[], Any], again: bool = True) -> tuple[float, Any]:
+    """Return the CPU seconds of a call, by default of a second one, and its result."""
+    if again:
+        function()
     start = time.process_time()
     result = function()
     return time.process_time() - start, result
@@ -134,7 +141,7 @@ def co_kriging() -> None:
 
     (ours, found), gstat = cpu(both), run_r(CO_KRIGE, data=data, at=at)
     np.testing.assert_allclose(found["mean"], gstat["values"], atol=1e-6)
-    compare("Co-Kriging, 2 by 500 points to 5,000, CPU", ours, {"gstat": gstat["seconds"]}, 5)
+    compare("Co-Kriging, 2 by 500 points to 5,000", ours, {"gstat": gstat["seconds"]}, 5)
 
 
 def space_time() -> None:
@@ -150,7 +157,7 @@ def space_time() -> None:
     )
     gstat = run_r(KRIGE_ST, data=data, at=at)
     np.testing.assert_allclose(found["mean"], gstat["values"], atol=1e-6)
-    compare("Space and time, 1,500 points to 3,000, CPU", ours, {"gstat": gstat["seconds"]}, 5)
+    compare("Space and time, 1,500 points to 3,000", ours, {"gstat": gstat["seconds"]}, 5)
 
 
 def maps() -> None:
@@ -161,7 +168,7 @@ def maps() -> None:
         fitted = time.process_time()
         kr.predict_grid()
         seconds = f"fit {fitted - start:.1f} s, map {time.process_time() - fitted:.1f} s"
-        show(f"A map of 40,000 cells from {n:,} sites, CPU", seconds)
+        show(f"A map of 40,000 cells from {n:,} sites", seconds)
 
 
 SECTIONS = (variogram, global_kriging, local_kriging, co_kriging, space_time, maps, automatic)

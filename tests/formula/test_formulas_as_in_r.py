@@ -82,7 +82,7 @@ def test_a_trend_without_an_intercept_is_generalised_least_squares():
     slope = sm.GLS(TABLE.y, TABLE[["x"]], sigma=covariance).fit().params["x"]
     far = pd.DataFrame({"h": [1e4], "w": [0.0], "x": [2.0]})
     kriging = ms.kriging("y ~ x - 1", TABLE, ("h", "w"), model)
-    assert kriging.predict(far)["mean"][0] == pytest.approx(2 * slope)
+    assert kriging.predict(far, extrapolate=True)["mean"][0] == pytest.approx(2 * slope)
 
 
 def fuzz_the_parser(seeds):
