@@ -1,7 +1,7 @@
 """What each stage of `segment` earns: the fall in F when it alone is switched off.
 
 To save time, each clip's model is fitted to the whole clip but scored on 20 of its frames.
-`python -m benchmarks.stages CLIP ...` runs some clips.
+`python -m benchmarks.stages [--selection] CLIP ...` runs some clips, or only their first row.
 """
 
 import sys
@@ -30,6 +30,7 @@ STAGES = {
     "Selection of each pixel's candidates": PIXELS,
     "Selection of the scene's states": STATES,
     "Selection of each cell's residuals": CELLS,
+    "Patches on the median are overruled": {f"{OCCUPANCY}.patch": np.inf},
     "Slow or relit changes are clean": {f"{OCCUPANCY}.drift": -np.inf, f"{OCCUPANCY}.slack": 0},
     "So are those that keep the texture": {f"{OCCUPANCY}.same_texture": 1},
     "Returning changes are clean": {f"{OCCUPANCY}.returns": np.inf},
@@ -115,10 +116,11 @@ def main(names=()):
     cv2.setNumThreads(1)
     usual, columns = ms.video.SegmentSettings(), {}
     simulated = {scene.__name__: scene for scene in (blinking, parked, cloud)}
-    for name in names or [*LABELLED, *simulated]:
+    stages = dict(list(STAGES.items())[:1]) if "--selection" in names else STAGES
+    for name in [name for name in names if name != "--selection"] or [*LABELLED, *simulated]:
         f_of = scorer(*(simulated[name]() if name in simulated else labelled(name)))
         whole = f_of(usual)
-        falls = {stage: whole - f_of(changed(usual, change)) for stage, change in STAGES.items()}
+        falls = {stage: whole - f_of(changed(usual, change)) for stage, change in stages.items()}
         columns[name] = {"F with every stage": whole, **falls}
         print(name, *(f"{value:.3f}" for value in columns[name].values()), flush=True)
     print(pd.DataFrame(columns).round(3).to_string())

@@ -34,6 +34,7 @@ class LiveSettings:
     still: float = 2.0  # multiple of the noise at which a change between frames halves the credit
     even: float = 1.3  # ratio within which half of the picture must change, for a change of light
     ghost_period: int = 4  # frames from one search for ghosts to the next
+    ghost_still: float = 0.85  # share of a ghost that must be still
     ghost_outline: float = 1.4  # ratio of a ghost's outline in the background to that in the frame
     same_texture: float = 0.6  # correlation of detail above which a large change is only light
     ghost_credit: float = 20.0  # that a still frame then gives to the uncovered ground
@@ -104,7 +105,7 @@ class LiveModel:
         chance = pool_evidence(evidence, misfit, 1.0, self.request.settings.pooling)
         self.covered, self.turn = chance > 0.5, self.turn + 1
         if self.turn % settings.ghost_period == 0:
-            self.ghosts = self._find_ghosts(colours)
+            self.ghosts = self._find_ghosts(colours, credit > 0.3)
         changed = np.mean(self.covered[::4, ::4] & (credit[::4, ::4] > 0.2)) > settings.new_scene
         self.changed_for = self.changed_for + 1 if changed else 0
         if self.changed_for >= settings.patience:
@@ -169,7 +170,7 @@ class LiveModel:
         low, middle, high = ratios[np.arange(1, 4) * len(ratios) // 4]
         return float(middle) if abs(middle - 1) > 0.01 and high < self.settings.even * low else 1.0
 
-    def _find_ghosts(self, colours: np.ndarray) -> np.ndarray | None:
+    def _find_ghosts(self, colours: np.ndarray, still: np.ndarray) -> np.ndarray | None:
         """Return the marked regions that really show the ground.
 
         Either their outline lies in the background's picture, as where an object stood at the
@@ -179,8 +180,10 @@ class LiveModel:
             return None
         count, labels = regions_of(self.covered)
         plate = np.ascontiguousarray(self.state[0, ..., MEAN : MEAN + colours.shape[2]])
-        ghosts = outline_ratio(labels, plate, colours) > self.settings.ghost_outline
-        large = np.bincount(labels[self.covered], minlength=count) > 0.05 * labels.size
+        area, calm = (np.bincount(labels[at], minlength=count) for at in (self.covered, still))
+        settled = calm > self.settings.ghost_still * area
+        ghosts = settled & (outline_ratio(labels, plate, colours) > self.settings.ghost_outline)
+        large = settled & (area > 0.05 * labels.size)
         found = ghosts[labels]
         if large.any():
             shared = shared_detail(labels, plate[..., :1], colours[..., :1])
