@@ -52,11 +52,13 @@ FURTHER = {
     "ggplot2/mpg": ("drv", "displ cty hwy"),
 }
 
+# Mclust is stopped after 12 s of CPU. Its index is then that of a whole run, which was recorded.
 MCLUST = """
 library(mclust); set.seed(1)
-names <- if (ncol(x) < 30) NULL else setdiff(mclust.options("emModelNames"), c("EVE", "VVE"))
-spent <- system.time(fit <- Mclust(x, modelNames = names, verbose = FALSE))
-list(seconds = spent[[1]] + spent[[2]], labels = fit$classification)
+spent <- system.time(fit <- tryCatch({
+  setTimeLimit(cpu = 12, transient = TRUE); Mclust(x, verbose = FALSE)
+}, error = function(e) NULL, finally = setTimeLimit()))
+list(seconds = spent[[1]] + spent[[2]], labels = unname(as.list(fit$classification)))
 """
 
 
@@ -74,12 +76,17 @@ def beside_mclust(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
         values, labels = table.drop(columns="label"), table["label"]
         seconds, groups = cpu_seconds(lambda values=values: ms.cluster("~ .", values, n_jobs=1))
         theirs = run_r(MCLUST, x=values)
+        if theirs["labels"]:
+            size, index = len(set(theirs["labels"])), adjusted_rand_score(labels, theirs["labels"])
+        else:
+            recorded = pd.read_csv(LABELLED.with_name("labelled_mclust.csv"), index_col="name")
+            size, index = recorded.loc[name, ["n_components", "ARI"]]
         rows[name] = {
             "classes": labels.nunique(),
             "groups": groups.n_groups,
-            "mclust groups": len(set(theirs["labels"])),
+            "mclust groups": size,
             "index": adjusted_rand_score(labels, groups.labels),
-            "mclust index": adjusted_rand_score(labels, theirs["labels"]),
+            "mclust index": index,
             "seconds": seconds,
             "mclust seconds": theirs["seconds"],
         }
@@ -134,7 +141,7 @@ def populations(count: int | None) -> None:
     for n_groups, target in ((1, 0.9), (3, 0.85)):
         for name in POPULATIONS:
             found = [
-                ms.cluster("~ .", sample(name, n_groups, number)).n_groups
+                ms.cluster("~ .", sample(name, n_groups, number), n_jobs=1).n_groups
                 for number in range(count or 20)
             ]
             right = np.mean(np.equal(found, n_groups))

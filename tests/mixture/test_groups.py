@@ -139,7 +139,7 @@ def test_twelve_groups_have_twelve_colours_and_the_plots_name_what_they_show():
 
 def test_a_runner_up_can_be_asked_for():
     groups = ms.cluster("~ .", three()[0], n_groups=2)
-    assert groups.n_groups == 2 and "the rule finds 3" in groups.summary()
+    assert groups.n_groups == 2 and "3 has the best score" in groups.summary()
 
 
 def test_it_saves_without_its_rows_and_pickles_with_them(wines, tmp_path):

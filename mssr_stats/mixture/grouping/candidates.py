@@ -84,7 +84,7 @@ class Search:
         """Find the `answers`, from deep valleys if there are any, or else from shallow ones."""
         for depth in (DEEP, SHALLOW):
             self.answers = self._leaders(depth)
-            if self.answers[0].n_groups > 1:
+            if self.answers[0].divides:
                 return
 
     def _leaders(self, depth: float) -> list[Answer]:

@@ -17,7 +17,7 @@ from mssr_stats.mixture.grouping.reading import read_rows
 from mssr_stats.mixture.grouping.result import OUTLIER, Clustering, as_model
 from mssr_stats.mixture.grouping.rule import STRAY, Answer, Judge
 from mssr_stats.mixture.grouping.selection import GroupSelection, answers_of, candidates_of
-from mssr_stats.mixture.grouping.stability import stability
+from mssr_stats.mixture.grouping.stability import stable_answer
 from mssr_stats.mixture.grouping.untying import untied
 from mssr_stats.mixture.options import MAX_FACTOR_VARIABLES, Options
 from mssr_stats.mixture.table import Samples
@@ -67,7 +67,8 @@ def cluster(
     search = Search(
         wide.narrowed(sample) if wide.is_wide(sample.table) else sample, seed, n_groups, n_jobs
     )
-    answer, finish = search.best(n_groups), partial(_finished, search, sample, used, seed)
+    answer, stable = stable_answer(search, n_groups)
+    finish = partial(_finished, search, sample, used, seed)
     mixture = finish(answer.mixture)
     order = mixture.weight_order()
     result = Clustering(mixture.reordered(order), answer.owners[order], used, seed)
@@ -76,8 +77,8 @@ def cluster(
     result._labels = labels = result.predict(data)
     result.n_outliers = int((labels == OUTLIER).sum())
     result.profiles = group_profiles(used, labels.iloc[used.rows].to_numpy(int), result.n_groups)
-    result.sizes = _sizes(labels, answer, stability(answer, search.problem_of(answer.mixture)))
-    table, fits = candidates_of(search)
+    result.sizes = _sizes(labels, answer, stable)
+    table, fits = candidates_of(search, answer)
     result.selection = GroupSelection(
         table, formula, lambda at: as_model(finish(fits[at]), used, seed)
     )
@@ -114,12 +115,14 @@ def _notes(search: Search, sample: Judge, used: ModelData, answer: Answer) -> li
     """Return a sentence on the answer, or "", and then those on how the search saw the table."""
     free, notes = search.best(None).n_groups, [""]
     if free != answer.n_groups:
-        notes[0] = f"That number was asked for; left to itself, the rule finds {free}."
+        notes[0] = f"That number was asked for; {free} has the best score."
+        if search.asked is None:
+            notes[0] = f"An answer with {free} scores better, but does not survive resampling."
     elif answer.n_groups >= MOST_COMPONENTS - 1:
         notes[0] = f"There may be more, since at most {MOST_COMPONENTS} are tried."
     if sample.n < used.n:
         notes.append(
-            f"The search saw {sample.n:,} random rows, and the model was then fitted to all."
+            f"The search saw {sample.n:,} of the rows, and the model was then fitted to all."
         )
     if search.judge is not sample:
         notes.append(

@@ -9,6 +9,7 @@ import numpy as np
 from mssr_stats.mixture.table import Table
 
 _LEAST_ROWS, _LEAST_SHARE, _TOWERING = 5, 0.02, 5.0
+_SPREAD = 0.04  # of the rows: a smaller hidden pile tells little, and stays a gap
 _NEAREST = 1.2  # times a pile's rows: so many of the nearest others set how far it is spread
 
 
@@ -25,12 +26,14 @@ def piles_of(table: Table) -> list[tuple[int, float, np.ndarray, np.ndarray]]:
         towering = np.zeros(len(counts), bool)
         tall = (counts >= max(_LEAST_ROWS, _LEAST_SHARE * len(values))) & (not own.rounded)
         for at in np.flatnonzero(tall & (distinct > own.floor) & (distinct < own.ceiling)):
-            beside = np.r_[counts[max(at - 3, 0) : at], counts[at + 1 : at + 4]]
-            towering[at] = counts[at] >= _TOWERING * beside.max(initial=1) and not own.censored
+            beside = np.r_[1, 1, counts[max(at - 3, 0) : at], counts[at + 1 : at + 4]]
+            usual = np.sort(beside)[-2]  # the next value may be another group's pile
+            towering[at] = counts[at] >= _TOWERING * usual and not own.censored
         piles = dict(zip(distinct[towering], counts[towering], strict=True))
         if hidden is not None:
             own_piles = hidden[np.isfinite(hidden[:, j]), j]
-            piles.update(zip(*np.unique(own_piles, return_counts=True), strict=True))
+            counted = zip(*np.unique(own_piles, return_counts=True), strict=True)
+            piles.update(pile for pile in counted if pile[1] >= _SPREAD * len(values))
         others = np.repeat(distinct[~towering], counts[~towering])
         for value, count in piles.items() if len(others) >= _LEAST_ROWS else ():
             distances = np.abs(others - value)

@@ -16,7 +16,7 @@ from mssr_stats.mixture.grouping.piles import recorded_values
 from mssr_stats.mixture.grouping.profiles import by_group, in_words
 from mssr_stats.mixture.grouping.rule import STRAY
 from mssr_stats.mixture.grouping.selection import GroupSelection, model_name
-from mssr_stats.mixture.grouping.stability import RESAMPLES
+from mssr_stats.mixture.grouping.stability import RESAMPLES, STABLE
 from mssr_stats.mixture.options import Options
 from mssr_stats.mixture.table import Table as Arrays
 from mssr_stats.report import Picture, Result, Section, Summary, Table
@@ -24,7 +24,6 @@ from mssr_stats.storage import Saveable
 
 OUTLIER = -1
 _SHOWN_TRAITS, _SHOWN_ANSWERS, _SHOWN_OUTLIERS = 12, 4, 10
-_STABLE = 0.75  # Hennig's mark for a group that is real
 _PLAIN = (
     "owners",
     "limits",
@@ -194,7 +193,7 @@ class Clustering(Saveable, Result):
             one = "There is one group: nothing in these columns divides the rows."
             return [" ".join([one, *self.notes[:1]]).strip(), self._outlier_note()]
         sizes, marks = self.sizes, self.profiles.groupby("group")
-        weak = ", ".join(map(str, sizes.index[sizes["stability"] < _STABLE]))
+        weak = ", ".join(map(str, sizes.index[sizes["stability"] < STABLE]))
         touching = ", ".join(map(str, sizes.index[sizes["touches"] != ""]))
         cautions = [self._outlier_note()]
         if touching:

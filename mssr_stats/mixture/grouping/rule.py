@@ -30,6 +30,7 @@ TOLL = 0.5
 SEARCHED_ROWS = 5000
 LEAST_SHARE = 0.02
 _LEAST_ROWS = 5
+_FEW = 0.05  # of the rows
 _SCATTERED, _MOST_SCATTERED = 3.0, 0.1  # times as wide as any other component; a share of the rows
 _APART = 0.005  # components that share less of the smaller one's rows need no test
 _STRONG, _VERY_STRONG = 6.0, 10.0  # evidence, as a difference of SBC, on Kass and Raftery's scale
@@ -54,6 +55,11 @@ class Answer:
     def n_groups(self) -> int:
         """The number of groups."""
         return int(self.owners.max()) + 1
+
+    @property
+    def divides(self) -> bool:
+        """Whether more than a few rows are in other groups than the largest."""
+        return bool(self.mixture.shares[: len(self.owners)][self.owners > 0].sum() > _FEW)
 
 
 def sample_rows(table: Table, seed: int) -> np.ndarray:
@@ -86,9 +92,16 @@ class Judge:
 
     @classmethod
     def of(cls, table: Table, seed: int) -> "Judge":
-        """Return the judge of any table, who sees a sample of its rows, untied."""
+        """Return the judge of any table, who sees a sample of its rows, untied.
+
+        Rows with gaps slow every fit down, so they are left out where they are few.
+        """
         rows = sample_rows(table, seed)
-        return cls(*untied(table.take(rows, np.ones(len(rows))), seed))
+        plain, filled = untied(table.take(rows, np.ones(len(rows))), seed)
+        whole = ~np.isnan(plain.response[:, plain.columns_of("")]).any(axis=1)
+        if whole.mean() < 1 - _FEW:
+            return cls(plain, filled)
+        return cls(plain.take(np.flatnonzero(whole)), filled[whole])
 
     def answers(
         self, mixture: Mixture, depth: float = DEEP, gaussians_fit: bool = False
@@ -113,7 +126,7 @@ class Judge:
             deviance = -2 * (own - np.log(mixture.shares[members].sum())).sum()
             count = _n_parameters(mixture, k) - _n_parameters(mixture, k - len(members))
             gain = self._rival(mixture, rows) - deviance - count * np.log(self.n)
-            toll = 2 * TOLL * len(rows) * entr(sizes[members] / len(rows)).sum()
+            toll = 2 * TOLL * len(rows) * entr(sizes[members] / len(rows)).sum() + _VERY_STRONG
             if gaussians_fit and gain > (-_STRONG if len(members) == k else _VERY_STRONG):
                 gain, toll = np.inf, 0.0
             score, forced = score + np.clip(gain, 0, toll), forced + toll
@@ -181,7 +194,7 @@ def groups_note(mixture: Mixture, table: Table, seed: int) -> str:
     if mixture.n_components < 2 or not table.n_gaussian or any(x is not None for x in others):
         return ""
     judge = Judge.of(table, seed)
-    if (answer := judge.answers(mixture)[0]).n_groups == 1:
+    if not (answer := judge.answers(mixture)[0]).divides:
         answer = judge.answers(mixture, SHALLOW)[0]
     if answer.n_groups == mixture.n_components:
         return ""

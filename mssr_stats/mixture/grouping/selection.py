@@ -17,7 +17,8 @@ from mssr_stats.selection import Selection
 GROUPS = "GROUPS"
 _SCORE = (
     "GROUPS is SBC plus a toll on each boundary between components that has no valley. It is "
-    "worked out only for the leading candidates of each size."
+    "given only for the leading candidates of each size, and not for those that were passed over "
+    "as unstable or as having another number of groups than was asked for."
 )
 
 
@@ -60,9 +61,11 @@ def model_name(shape: str, family: str, n_components: int, n_factors: int | None
     return f"{kind} with {n_components} component{'s' * int(n_components > 1)}"
 
 
-def candidates_of(search: Search) -> tuple[pd.DataFrame, list[Mixture]]:
+def candidates_of(search: Search, taken: Answer) -> tuple[pd.DataFrame, list[Mixture]]:
     """Return the table of a search and its fits: the best of each shape, family and size."""
     judged = {id(answer.mixture): answer for answer in reversed(search.answers)}
+    judged = {key: own for key, own in judged.items() if own.score > taken.score}
+    judged[id(taken.mixture)] = taken
 
     def rank(fit: Mixture) -> tuple[bool, float]:
         return (False, judged[id(fit)].score) if id(fit) in judged else (True, -fit.loglik)
