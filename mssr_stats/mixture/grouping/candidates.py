@@ -19,7 +19,7 @@ from mssr_stats.runtime import job_map, progress
 FAMILIES = ("EEI", "VEI", "VVI", "EEE", "VEE", "VVV")
 """Families that no change of units alters."""
 
-_FEW_FAMILIES = ("VVI", "VEE")  # under the powers of single columns
+_FEW_FAMILIES = ("VVI", "VEE")  # under the powers of single columns, and beside categories
 
 MOST_COMPONENTS = 24
 _ALWAYS, _USUALLY = 4, 9  # components
@@ -52,7 +52,11 @@ class Search:
             self.families = FAMILIES[:-1]  # too few rows for a covariance in each component
         self.problems = _problems(table, Options(tol=_TOL, random_state=seed), self.families)
         least = max(n_groups or 0, _ALWAYS)
-        self.mixtures = _climb(self.problems[:3], self.families, least, n_jobs)
+        tried = [self.families, _FEW_FAMILIES if len(self.families) > 2 else self.families]
+        plan = list(zip(self.problems, [*tried, self.families], strict=False))
+        if 1 < table.n_gaussian < len(table.steps):  # EM beside categories is several times slower
+            plan = [(problem, _FEW_FAMILIES) for problem in self.problems[:3:2]]
+        self.mixtures = _climb(plan, least, n_jobs)
         if not self.mixtures:
             raise ValueError(
                 f"No model can be fitted to {judge.n} rows of {len(table.steps)} variable(s). "
@@ -114,7 +118,7 @@ class Search:
             tried[k] += (
                 1 if ruling.owners.min() > STRAY else 0.5
             )  # a stray hides no answer of size K
-        return sorted([*rulings, *forced], key=_score)
+        return sorted((own for own in rulings + forced if np.isfinite(own.score)), key=_score)
 
     def _from(self, answer: Answer) -> list[Mixture]:
         """Refit an answer in every shape and family, with one component for each group."""
@@ -143,6 +147,8 @@ def _problems(table: Table, options: Options, families: tuple[str, ...]) -> list
     gaussian, heavy, skewed = (
         Problem(table, replace(options, shape=shape)) for shape in ("gaussian", "t", "power-t")
     )
+    for problem in (gaussian, heavy, skewed):
+        problem.measures_complexity = False  # which would often cost more than the fit
     part = skewed.parts[0]
     assert isinstance(part, Power)
     family = "V" if families == UNIVARIATE else "VEE" if skewed.n > 5 * len(part.first) else "VEI"
@@ -157,18 +163,16 @@ def _problems(table: Table, options: Options, families: tuple[str, ...]) -> list
 
 
 def _climb(
-    problems: list[Problem], families: tuple[str, ...], least: int, n_jobs: int | None
+    plan: list[tuple[Problem, tuple[str, ...]]], least: int, n_jobs: int | None
 ) -> list[Mixture]:
-    """Add components to each shape and family, for as long as it is `_promising`."""
+    """Add components to each problem's families, for as long as it is `_promising`."""
     found: list[Mixture] = []
     history: dict[tuple[int, str], list[float]] = {
-        (at, family): []
-        for at in range(len(problems))
-        for family in (_FEW_FAMILIES if at == 1 and len(families) > 2 else families)
+        (at, family): [] for at, (_, families) in enumerate(plan) for family in families
     }
     for k in progress(range(1, MOST_COMPONENTS + 1), "Components", total=_USUALLY):
         live = {at: [f for own, f in history if own == at] for at, _ in history}
-        jobs = [(problems[at], k, names) for at, names in live.items()]
+        jobs = [(plan[at][0], k, names) for at, names in live.items()]
         fits = [fit for own in job_map(_searched, jobs, n_jobs) for fit in own]
         crisp = False
         for scores, fit in zip(history.values(), fits, strict=True):
@@ -177,9 +181,9 @@ def _climb(
                 continue
             scores.append(_sbc(fit))
             found.append(fit.by_weight())
-            crisp |= fit.entropy < _CRISP * fit.n
+            crisp |= fit.entropy < _CRISP * fit.n and len(fit.parts) == 1
         if k >= least and found:
-            best, n = min(map(_sbc, found)), problems[0].n
+            best, n = min(map(_sbc, found)), plan[0][0].n
             history = {key: own for key, own in history.items() if _promising(own, best, n)}
         if k >= least and not (found and history and (k < _USUALLY or crisp)):
             break

@@ -27,10 +27,10 @@ STRAY = -1
 TOLL = 0.5
 """An even split must gain 0.35 a row: twice what a Gaussian loses on a uniform variable."""
 
-SEARCHED_ROWS = 5000
+SEARCHED_ROWS, SEARCHED_MIXED_ROWS = 5000, 2000
 LEAST_SHARE = 0.02
 _LEAST_ROWS = 5
-_FEW = 0.05  # of the rows
+_FEW, _MOST_STRAYS = 0.05, 0.15  # of the rows
 _SCATTERED, _MOST_SCATTERED = 3.0, 0.1  # times as wide as any other component; a share of the rows
 _APART = 0.005  # components that share less of the smaller one's rows need no test
 _STRONG, _VERY_STRONG = 6.0, 10.0  # evidence, as a difference of SBC, on Kass and Raftery's scale
@@ -63,16 +63,15 @@ class Answer:
 
 
 def sample_rows(table: Table, seed: int) -> np.ndarray:
-    """Return the positions of at most `SEARCHED_ROWS` rows, each as often as its weight says.
+    """Return the positions of the rows, or of a sample, each as often as its weight says.
 
     They are sorted by their values, so that nothing depends on the order in which they came.
     """
     order = np.lexsort(recorded_values(table).T[::-1])
     total = np.cumsum(table.weights[order])
-    size = round(total[-1])
-    marks = np.arange(size) + 0.5 if size <= SEARCHED_ROWS else None
-    if marks is None:
-        marks = np.sort(np.random.default_rng(seed).choice(size, SEARCHED_ROWS, False)) + 0.5
+    size, mixed = round(total[-1]), 0 < table.n_gaussian < len(table.steps)
+    most = SEARCHED_MIXED_ROWS if mixed else SEARCHED_ROWS
+    marks = np.sort(np.random.default_rng(seed).choice(size, min(size, most), False)) + 0.5
     return order[np.searchsorted(total, marks * total[-1] / size)]
 
 
@@ -117,7 +116,8 @@ class Judge:
         sizes = np.bincount(labels, minlength=k)[:k]
         islands = self._islands(mixture, shares, labels, self._real(mixture, sizes), depth)
         owners, apart = islands.copy(), np.where(islands == STRAY, STRAY, np.arange(k))
-        score = forced = mixture.criteria["SBC"]
+        too_many = sizes[islands == STRAY].sum() > _MOST_STRAYS * self.n
+        score = forced = np.inf if too_many else mixture.criteria["SBC"]
         for island in np.unique(islands[islands != STRAY]):
             if len(members := np.flatnonzero(islands == island)) == 1:
                 continue
@@ -139,7 +139,7 @@ class Judge:
 
     def _real(self, mixture: Mixture, sizes: np.ndarray) -> np.ndarray:
         """Mark the components that are neither tiny, nor small and scattered widely."""
-        real = sizes >= max(LEAST_SHARE * self.n, min(_LEAST_ROWS, self.n / 10), 2)
+        real = sizes >= max(LEAST_SHARE * self.n, _LEAST_ROWS)
         if len(mixture.gaussian.columns) and (large := sizes > _MOST_SCATTERED * self.n).any():
             widths = np.log(mixture.gaussian.scales(mixture.estimates[0])).mean(axis=1)
             real &= widths < widths[large].max() + np.log(_SCATTERED)

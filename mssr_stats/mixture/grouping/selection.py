@@ -26,7 +26,8 @@ class GroupSelection(Selection[Any]):
     """The mixtures that `cluster` tried. The criterion GROUPS is the one that it chooses by.
 
     The table also has each candidate's `n_groups`. The scores are those of the search, which sees
-    a sample of a long table and the leading components of a wide one.
+    a sample of a long table and the leading components of a wide one. ICOMP is missing where
+    there are gaps or categories.
 
     Args:
         fitted: Makes the model of a row of the table. A loaded selection has none.

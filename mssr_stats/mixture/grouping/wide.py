@@ -76,6 +76,7 @@ def with_factors(table: Table, shares: np.ndarray, seed: int) -> Mixture:
 
     def best(options: Options, families: tuple[str, ...]) -> list[Mixture]:
         problem = Problem(table, options, searched=False)
+        problem.measures_complexity = False
         names = [name for name in families if not obstacle(problem, name, shares.shape[1])]
         fits = fits_from(problem, names, shares) if names else []
         return [fit for fit in fits if np.isfinite(fit.loglik)]

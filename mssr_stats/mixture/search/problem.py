@@ -44,7 +44,10 @@ class Problem:
         stages: Samples of growing size to pass through on the way to `whole`.
         sample: The rows on which the starts race.
         levels: For each level of a regression's factors, which of those rows have it.
+        measures_complexity: Whether fits get ICOMP's complexity where it has no closed form.
     """
+
+    measures_complexity = True
 
     def __init__(self, table: Table, options: Options, searched: bool = True) -> None:
         _check_size(table, options)

@@ -228,6 +228,8 @@ def _finish(
             return mixtures  # with the closed form of their complexity
         if len(problem.parts) == 1 and (options.shape != "gaussian" or options.factors is not None):
             return [with_plain_complexity(one) for one in mixtures]
+    if not problem.measures_complexity:
+        return [replace(one, complexity=np.nan) for one in mixtures]
     return [replace(one, complexity=_complexity(problem, one, gaussian)) for one in mixtures]
 
 
