@@ -80,7 +80,7 @@ agreement
 # %% [markdown]
 # ## Handing it on
 #
-# The report is one page for a colleague. The saved file holds no patient's row, and places new ones.
+# The report is one page for a colleague. The saved file holds no rows, and places new ones.
 
 # %%
 with tempfile.TemporaryDirectory() as folder:

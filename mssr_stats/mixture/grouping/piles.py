@@ -60,7 +60,7 @@ def spread(table: Table, rng: np.random.Generator) -> np.ndarray:
 def stand_ins(table: Table) -> np.ndarray:
     """Return a row for each pile: its column, its value, and the median of the values near it."""
     rows = [
-        (j, value, near[min(np.searchsorted(shares, 0.5), len(near) - 1)])
+        (j, value, near[min(int(np.searchsorted(shares, 0.5)), len(near) - 1)])
         for j, value, near, shares in piles_of(table)
     ]
     return np.array(rows).reshape(-1, 3)

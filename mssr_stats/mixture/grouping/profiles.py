@@ -12,9 +12,8 @@ _WORTH_NAMING = 0.3
 
 def group_profiles(data: ModelData, labels: np.ndarray, n_groups: int) -> pd.DataFrame:
     """Return the table that `Clustering.profiles` describes. The labels are the used rows'."""
-    members, frames = [labels == group for group in range(n_groups)], []
+    members, frames = labels[labels >= 0] == np.arange(n_groups)[:, None], []
     values = recorded_values(data.table)[labels >= 0]
-    members = np.array(members)[:, labels >= 0]
     names, categories = np.array(data.design.response_names), data.table.columns_of("factor")
     if len(numbers := np.setdiff1d(np.arange(len(names)), categories)):
         frames.append(_of_numbers(values[:, numbers], numbers, members))
@@ -30,8 +29,8 @@ def group_profiles(data: ModelData, labels: np.ndarray, n_groups: int) -> pd.Dat
         frames.append(pd.DataFrame(columns | {"contrast": (own - rest).ravel()}))
     table = pd.concat(frames).sort_values(["group", "variable"], kind="stable", ignore_index=True)
     table["variable"] = names[table["variable"]]
-    columns = ["group", "variable", "level", "value", "low", "high", "others", "contrast"]
-    return table.reindex(columns=columns).astype({"level": "string"})
+    order = ["group", "variable", "level", "value", "low", "high", "others", "contrast"]
+    return table.reindex(columns=order).astype({"level": "string"})
 
 
 def _of_numbers(values: np.ndarray, positions: np.ndarray, members: np.ndarray) -> pd.DataFrame:

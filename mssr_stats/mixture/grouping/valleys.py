@@ -34,7 +34,7 @@ def has_valley(first: np.ndarray, second: np.ndarray, depth: float = DEEP) -> bo
     if middles[0] <= middles[1]:
         return False
     spreads += 1e-6 * np.ptp(middles)
-    grid = np.linspace(*middles, _POINTS)[:, None]
+    grid = np.linspace(middles[0], middles[1], _POINTS)[:, None]
     heights = np.exp(-0.5 * ((grid - x) / (spreads.mean() / 2)) ** 2).sum(axis=1) + 1e-12
     peaks = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
     floor, peak = (each[(heights / peaks).argmin()] for each in (heights, peaks))

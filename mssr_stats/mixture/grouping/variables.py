@@ -143,7 +143,7 @@ def _trial(
         Table(table.response[:, columns], table.weights, table.steps[columns]), options
     )
     names, fits = family_names(families, len(subset)), []
-    for k in sizes[max(np.searchsorted(sizes, near) - 1, 0) :]:
+    for k in sizes[max(int(np.searchsorted(sizes, near)) - 1, 0) :]:
         found = search(problem, k, names)
         fits += [fit for fit in found if isinstance(fit, Mixture) and fit.status == "ok"]
         best = min(fits, key=lambda fit: fit.criteria[criterion], default=None)

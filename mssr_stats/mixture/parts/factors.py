@@ -96,7 +96,7 @@ class Factors(Gaussian):
         for _ in range(sweeps):
             new = factor_steps.maximise(data, owned, new, self.least_noise)
         new["coefficients"] = new.pop("means")[:, :, None] * self.coordinates.spread
-        return new | {"floored": (new["noise"] <= self.least_noise).any(axis=2)}
+        return new | {"floored": np.asarray((new["noise"] <= self.least_noise).any(axis=2))}
 
     def sweeps(self, exact: bool) -> int:
         """Return the steps that turn the first loadings towards a component's own."""

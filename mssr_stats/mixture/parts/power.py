@@ -85,7 +85,7 @@ class Power(Gaussian):
         """Undo `latent`."""
         return self.transform.inverse(latent, estimates["power"][0])
 
-    def prepare(self, samples: Samples) -> tuple[Samples, tuple[np.ndarray, np.ndarray]]:
+    def prepare(self, samples: Samples) -> Any:
         """Return the samples, and the logarithms of their values."""
         return Samples(samples.table, samples.response, samples.weights[:1]), self.transform.logs(
             samples.response[..., self.columns]
@@ -209,7 +209,7 @@ class Power(Gaussian):
         """Return each component's mean on the data's scale."""
         rows = table if table.predictors is not None else table.take(slice(1))
         nodes = self._nodes(estimates, self.inner.means(estimates, rows))
-        return sum(mass * values for mass, values in nodes)
+        return np.asarray(sum(mass * values for mass, values in nodes))
 
     def profiles(self, estimates: Estimates, table: Table) -> list[list[Profile]]:
         """Return the means and sds on the data's scale, and the means on the transformed one."""

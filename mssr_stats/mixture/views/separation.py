@@ -39,7 +39,8 @@ def separating(values: np.ndarray, owned: np.ndarray, count: int) -> list[int]:
         return float(logsumexp(pair_sizes - squares / 8))
 
     alone = logsumexp(pair_sizes[:, None] - gaps**2 / 8, axis=0)
-    offered, chosen = np.argsort(alone, kind="stable")[: max(_SHORTLIST, count)].tolist(), []
+    offered = np.argsort(alone, kind="stable")[: max(_SHORTLIST, count)].tolist()
+    chosen: list[int] = []
     while offered and len(chosen) < count:
         chosen.append(min(offered, key=lambda j: confusion([*chosen, j])))
         offered.remove(chosen[-1])
