@@ -19,13 +19,15 @@ CLIPS = Path(os.environ.get("MSSR_CLIPS", Path(__file__).parents[2] / "shared" /
 RSCRIPT = os.environ.get("MSSR_RSCRIPT") or shutil.which("Rscript")
 
 
-def timed(function: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
-    """Return the shortest wall time of `repeats` calls, and the last result."""
+def timed(
+    function: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> tuple[float, Any]:
+    """Return the shortest time of `repeats` calls, and the last result."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         result = function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times), result
 
 

@@ -1,5 +1,6 @@
-"""Mixtures of regressions beside flexmix: the likelihood reached, and the time taken."""
+"""Mixtures of regressions beside flexmix: the likelihood reached, and the CPU time."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,7 @@ run <- function(k) tryCatch(flexmix(as.formula(job$formula), x, k, concomitant =
                             error = function(e) -Inf)
 invisible(run(1))
 seconds <- system.time(found <- sapply(job$least:job$most, function(k) max(replicate(3, run(k)))))
-list(seconds = seconds[[3]], loglik = I(found))
+list(seconds = seconds[[1]] + seconds[[2]], loglik = I(found))
 """
 
 
@@ -61,8 +62,8 @@ def main() -> None:
     for name, (data, formula, mixing, sizes) in jobs().items():
         job = {"formula": formula, "mixing": mixing or "NA", "least": sizes[0], "most": sizes[-1]}
         theirs = run_r(FLEXMIX, x=data, job=pd.DataFrame([job]))
-        select = partial(ms.select_mixture, formula, data, sizes, "V", mixing=mixing)
-        seconds, selection = timed(select, repeats=3)
+        select = partial(ms.select_mixture, formula, data, sizes, "V", mixing=mixing, n_jobs=1)
+        seconds, selection = timed(select, repeats=3, clock=time.process_time)
         ratio = theirs["seconds"] / seconds
         measured = f"{ratio:.1f}x ({seconds:.3f} s against {theirs['seconds']:.2f} s)"
         show(f"Speed against flexmix: {name}", measured, "10x", ratio >= 10)

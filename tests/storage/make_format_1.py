@@ -27,6 +27,11 @@ def skewed_factors(data):
     return ms.MixtureModel(2, "EV", formula="~ .", shape="power-t", factors=1).fit(data)
 
 
+def visits(data):
+    formula = "count(y) ~ offset(log(base)) | subject"
+    return ms.MixtureModel(2, formula=formula, shared="~ period").fit(data)
+
+
 def every_kind(data):
     formula = "~ count(art) + fem + ordered(kid5) + censored(phd, above=4.5) + log1p(ment)"
     return ms.MixtureModel(2, "EEE", formula=formula).fit(data)
@@ -41,6 +46,7 @@ MODELS = {
     "mixing": CASES["mixing"],
     "classifier": CASES["per_class"],
     "kinds": Case(every_kind, lambda: ms.datasets.load("biochemists").iloc[::4]),
+    "visits": Case(visits, lambda: ms.datasets.load("epilepsy")),
     "kriging": Case(zinc, lambda: ms.datasets.load("meuse").iloc[::3]),
 }
 

@@ -1,7 +1,7 @@
 """Binomial, Poisson and negative binomial regressions as parts of a mixture."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -48,7 +48,7 @@ class CountRegression(Regression):
     """
 
     title = "count"
-    families = ("poisson", "negative_binomial")
+    families: ClassVar[tuple[str, ...]] = ("poisson", "negative_binomial")
     dispersion_name = "theta"
     positive = ("theta",)
     runs_groups = True

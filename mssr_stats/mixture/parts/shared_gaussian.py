@@ -66,7 +66,7 @@ class SharedGaussian(Regression):
         )
         root, mean = np.sqrt(weights / weights.sum()), np.average(y, weights=weights)
         slopes = np.linalg.lstsq(design * root[:, None], y * root)[0]
-        spread = np.linalg.norm((y - mean) * root, keepdims=True)
+        spread = np.linalg.norm((y - mean) * root, axis=None, keepdims=True)
         unit = np.maximum(np.linalg.norm((y - design @ slopes) * root), 1e-6 * spread)
         step = table.steps[columns[0]] / unit[0]
         least = max(step / (20 if table.recording(columns[0]).rounded else np.sqrt(12)), _LEAST_SD)

@@ -15,7 +15,7 @@ def regression_cautions(mixture: Mixture, data: ModelData) -> list[str]:
         return []
     owned = mixture.posterior(table)[0].T * table.weights
     for part, estimates in parts:
-        for k, marked in enumerate(part.unsettled(estimates, table, owned).any(axis=1)):
+        for k, marked in enumerate(np.any(part.unsettled(estimates, table, owned), axis=1)):
             terms = [
                 name for name, far in zip(data.design.predictor_names, marked, strict=True) if far
             ]
