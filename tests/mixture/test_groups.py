@@ -84,7 +84,7 @@ def test_neither_units_nor_the_order_of_the_rows_change_a_group(wines):
 
 
 def test_copied_rows_count_once():
-    values = np.repeat(normal(150)[0], 3, axis=0)
+    values = np.repeat(normal(150)[0].round(1), 3, axis=0)
     groups = ms.cluster("~ .", values)
     assert groups.n_groups == 1 and len(groups.labels) == 450
     assert "300 further rows copy" in groups.summary()
@@ -98,14 +98,24 @@ def test_gross_outliers_get_minus_one():
     assert groups.predict(pd.DataFrame({"x0": [8.0, 90.0], "x1": [0.0, 0.0]})).tolist()[1] == -1
 
 
+def test_the_short_tail_of_a_skewed_column_holds_no_outliers():
+    values = np.random.default_rng(4).lognormal(size=(200, 1))
+    values[0] = 1000
+    assert ms.cluster("~ .", values).outliers.tolist() == [0]
+
+
 def test_the_dot_takes_categories_keeps_gaps_and_passes_over_the_useless():
     data, labels = three()
     data["kind"] = np.where(labels == 0, "a", "b")
-    data = data.assign(total=data.x0 + data.x1, same=1, id=np.arange(150)[::-1] + 1000)
+    data["x2"] = normal(150, 1, seed=1)[0]
+    data = data.assign(total=data.x2 + data.x1, same=1, no=np.arange(150)[::-1] + 1000)
+    data["patientID"] = np.arange(150) // 2 * 977
+    data.loc[5::30, "x0"] = -999
     data.loc[::10, "x1"] = np.nan
     groups = ms.cluster("~ .", data)
-    assert groups.data_.design.used == ["x0", "x1", "kind"]
+    assert groups.data_.design.used == ["x0", "x1", "kind", "x2"]
     assert groups.n_groups == 3 and groups.labels.notna().all()
+    assert "-999" in groups.summary()
     assert "total (a linear function of other columns)" in groups.summary()
     assert groups.profiles.query("level == 'a'")["value"].max() == 1
 

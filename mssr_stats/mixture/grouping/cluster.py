@@ -29,7 +29,7 @@ _TOL, _MOST_ITERATIONS = 1e-5, 50  # of the last fit to all the rows of a long t
 
 def cluster(
     formula: str,
-    data: Any,
+    data: Any = None,
     n_groups: int | None = None,
     *,
     random_state: Any = 0,
@@ -56,6 +56,8 @@ def cluster(
     """
     if n_groups is not None and check_count("n_groups", n_groups, 1) > MOST_COMPONENTS:
         raise TooLargeError(f"n_groups is {n_groups}, over the limit of {MOST_COMPONENTS}.")
+    if data is None:
+        raise ValueError('cluster takes a formula and then the table, as in cluster("~ .", data).')
     options = Options(missing="em", random_state=random_state)
     used, seed = read_rows(formula, data, options), options.seed
     if (d := len(used.table.steps)) > MAX_FACTOR_VARIABLES:

@@ -11,6 +11,7 @@ from mssr_stats.mixture.table import Samples, Table
 
 _DOFS = np.geomspace(4, 30, 12)  # the tails that the bulk of a group's rows may have
 _CHANCE = 0.5  # the number of rows that such a group has beyond the limit
+_STRETCH = 1.5  # times the tangent, which leaves the bulk of the rows where they are
 _ROWS = 2**15  # at a time
 
 
@@ -30,7 +31,7 @@ def remoteness(mixture: Mixture, table: Table, components: np.ndarray) -> np.nda
     for start in range(0, len(found) if len(part.columns) else 0, _ROWS):
         span = slice(start, start + _ROWS)
         rows, which = table.take(span), components[span]
-        values, logs = mixture.latent(rows.response), []
+        values, logs = _unstretched(mixture, rows.response, which), []
         for points in (values, mixture.means[which] + 0 * values):  # the centre, with the same gaps
             response = rows.response.copy()
             response[:, part.columns] = points
@@ -40,6 +41,20 @@ def remoteness(mixture: Mixture, table: Table, components: np.ndarray) -> np.nda
         squares = fall if np.isinf(dof) else dof * np.expm1(np.minimum(fall / (dof + seen), 500))
         found[span] = squares / np.maximum(seen, 1)
     return found
+
+
+def _unstretched(mixture: Mixture, response: np.ndarray, components: np.ndarray) -> np.ndarray:
+    """Return the values on their components' scale, but no further out than its tangent puts them.
+
+    A power stretches the short tail of a skewed variable, whose ordinary values would look remote.
+    """
+    values, part, own = mixture.latent(response), mixture.gaussian, mixture.estimates[0]
+    if not isinstance(part, Power):
+        return values
+    centres = part.observed(own, mixture.means)
+    slopes = np.exp((own["power"] - 1) * part.transform.logs(centres)[0])
+    reach = _STRETCH * np.abs(response[:, part.columns] - centres[components]) * slopes[components]
+    return np.clip(values, mixture.means[components] - reach, mixture.means[components] + reach)
 
 
 def limits(remote: np.ndarray, n_variables: int) -> np.ndarray:

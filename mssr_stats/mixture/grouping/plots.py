@@ -83,7 +83,11 @@ class Rows:
         even_markers(figure.legend(*handles, title="group", loc="upper right"))
         if variables is None and len(chosen) < len(self.names):
             some = f"{len(chosen)} of {len(self.names):,} variables"
-            title = f"The {some} that separate best" if self.n_groups > 1 else f"The first {some}"
+            title = (
+                f"The {some} that together separate best"
+                if self.n_groups > 1
+                else f"The first {some}"
+            )
             figure.suptitle(title, size="medium")
         return figure
 

@@ -7,7 +7,7 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.grouping.piles import recorded_values
 
 _NAMED = 3  # traits, in a sentence on a group
-_WORTH_NAMING = 0.3
+_WORTH_NAMING, _CLEARLY = 0.3, 0.7  # contrasts
 
 
 def group_profiles(data: ModelData, labels: np.ndarray, n_groups: int) -> pd.DataFrame:
@@ -74,25 +74,37 @@ def by_group(profiles: pd.DataFrame, value: str, most: int) -> pd.DataFrame:
     binary = first.groupby("variable")["level"].transform("count") == 2
     shown = np.flatnonzero(~binary | first["variable"].duplicated())  # one level of two says all
     strength = np.sqrt(np.mean(np.nan_to_num(contrasts[shown]) ** 2, axis=1))
-    shown = shown[np.argsort(-strength, kind="stable")[:most]]
+    shown = shown[np.lexsort((first["level"].notna().to_numpy()[shown], -strength))[:most]]
     return pd.DataFrame(values[shown], traits(first).to_numpy()[shown], range(n_groups))
 
 
-def in_words(profile: pd.DataFrame) -> str:
-    """Name the few traits that mark one group most, from its rows of the profiles."""
-    marks = profile["contrast"].abs().where(profile["level"].isna(), profile["contrast"])
-    leading = profile.loc[
-        marks[marks >= _WORTH_NAMING].sort_values(ascending=False, kind="stable").index
+def in_words(profiles: pd.DataFrame) -> list[str]:
+    """Name the few traits that mark each group most."""
+    medians, contrast = profiles.groupby("variable")["value"], profiles["contrast"]
+    between = profiles["value"].between(
+        medians.transform("min"), medians.transform("max"), "neither"
+    )
+    side = np.where(contrast > 0, "high", "low")
+    table = profiles.assign(
+        word=np.where(between & (contrast.abs() < _CLEARLY), "middling", side),
+        mark=contrast.abs().where(profiles["level"].isna(), contrast),
+    )
+    table = table[table["mark"] >= _WORTH_NAMING].sort_values(
+        "mark", ascending=False, kind="stable"
+    )
+    table = table.drop_duplicates(["group", "variable"])
+    return [
+        ", ".join(
+            f"{row.word} {row.variable} ({brief(row.value)} against {brief(row.others)})"
+            if pd.isna(row.level)
+            else f"{row.variable} = {row.level} ({row.value:.0%} against {row.others:.0%})"
+            for row in table[table["group"] == group].head(_NAMED).itertuples()
+        )
+        or "between the others, or apart only in a combination of variables"
+        for group in range(profiles["group"].nunique())
     ]
-    words = [
-        f"{'high' if row.contrast > 0 else 'low'} {row.variable} "
-        f"({_number(row.value)} against {_number(row.others)})"
-        if pd.isna(row.level)
-        else f"{row.variable} = {row.level} ({row.value:.0%} against {row.others:.0%})"
-        for row in leading.drop_duplicates("variable").head(_NAMED).itertuples()
-    ]
-    return ", ".join(words) or "between the others, or apart only in a combination of variables"
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+def brief(value: float) -> str:
+    """Write a median with about four digits."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -15,6 +15,8 @@ from mssr_stats.mixture.options import Options
 
 MOST_LEVELS = 25
 _LEAST_VALUES = 5
+_LEAST_DISTINCT = 20  # rows, whose counts would hardly share a divisor by chance
+_IDENTIFIER = re.compile(r"(?i:(.*[_. ])?(id|identifier)|id[_. ].*|subject|serial)|.*[a-z]I[Dd]")
 _COLLINEAR = 2e-6  # of a column's spread, which the columns before it leave unexplained
 _CHECKED_ROWS = 20_000
 _ADDED = re.compile(r"\.(group|component|uncertainty|log_density|probability_\w+)")
@@ -37,12 +39,18 @@ def read_rows(formula: str, data: Any, options: Options) -> ModelData:
         raise ValueError(
             f"There are only {used.n:g} rows, and groups need at least {_LEAST_VALUES}."
         )
-    if not used.repeats:
+    rows = frame[used.design.used]
+    which = pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
+    counts = np.bincount(which)
+    times = np.gcd.reduce(counts) if len(counts) >= _LEAST_DISTINCT else 1
+    if times == 1 and not (used.repeats and counts.max() > 1):
         return used
-    first = np.flatnonzero(~frame[used.design.used].duplicated())
-    once = model_data(formula, frame.iloc[first], options, skipped=skipped | used.design.left_out)
+    # A table that was stacked on itself keeps its own chance ties; otherwise each row counts once.
+    kept = counts // times if times > 1 else np.ones_like(counts)
+    first = np.flatnonzero(pd.Series(which).groupby(which).cumcount() < kept[which])
+    once = read_rows(formula, frame.iloc[first], options)
     once.design.unnamed = used.design.unnamed
-    copies = f"{len(frame) - len(first):,} further rows copy one of those, and count only once."
+    copies = f"{len(frame) - once.design.n_rows:,} further rows copy those, and are not counted."
     return replace(once, rows=first[once.rows], repeats=copies)
 
 
@@ -68,8 +76,9 @@ def useless_columns(frame: pd.DataFrame) -> dict[str, str]:
                 found[name] = f"over {MOST_LEVELS} levels"
         elif column.dtype.kind in "iuf" and len(counts) > 2:
             numbers[name] = column.to_numpy(float, na_value=np.nan)
-            if _is_serial(numbers[name]):
-                found[name] = "serial numbers"
+            named = _IDENTIFIER.fullmatch(str(name)) and not (values % 1).any()
+            if named or _is_serial(numbers[name]):
+                found[name] = "identifiers" if named else "serial numbers"
                 del numbers[name]
     return {str(name): reason for name, reason in (found | _collinear(numbers)).items()}
 

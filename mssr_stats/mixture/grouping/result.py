@@ -13,7 +13,7 @@ from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.grouping import plots
 from mssr_stats.mixture.grouping.outliers import remoteness, without_strays
 from mssr_stats.mixture.grouping.piles import recorded_values
-from mssr_stats.mixture.grouping.profiles import by_group, in_words
+from mssr_stats.mixture.grouping.profiles import brief, by_group, in_words
 from mssr_stats.mixture.grouping.rule import STRAY
 from mssr_stats.mixture.grouping.selection import GroupSelection, model_name
 from mssr_stats.mixture.grouping.stability import RESAMPLES, STABLE
@@ -23,6 +23,7 @@ from mssr_stats.report import Picture, Result, Section, Summary, Table
 from mssr_stats.storage import Saveable
 
 OUTLIER = -1
+_CLOSE_CALL = 10
 _SHOWN_TRAITS, _SHOWN_ANSWERS, _SHOWN_OUTLIERS = 12, 4, 10
 _PLAIN = (
     "owners",
@@ -189,24 +190,31 @@ class Clustering(Saveable, Result):
         ]
 
     def _verdict(self) -> list[Any]:
+        first = " ".join([self._headline(), *self.notes[:1]]).strip()
         if self.n_groups == 1:
-            one = "There is one group: nothing in these columns divides the rows."
-            return [" ".join([one, *self.notes[:1]]).strip(), self._outlier_note()]
-        sizes, marks = self.sizes, self.profiles.groupby("group")
+            return [first, self._outlier_note()]
+        sizes, marks = self.sizes, in_words(self.profiles)
         weak = ", ".join(map(str, sizes.index[sizes["stability"] < STABLE]))
         touching = ", ".join(map(str, sizes.index[sizes["touches"] != ""]))
-        cautions = [self._outlier_note()]
-        if touching:
-            cautions.append(f"Groups {touching} overlap: no valley marks their boundaries.")
-        if weak:
-            cautions.append(f"Do not rely on group {weak}, which resampling often breaks up.")
         caption = f"Sizes (stability is the mean overlap with its match in {RESAMPLES} resamples)"
         return [
-            " ".join([f"There are {self.n_groups} groups.", *self.notes[:1]]).strip(),
-            [f"Group {group}: {in_words(own)}." for group, own in marks],
+            f"{first} Each is set against the rows of all the others:",
+            [f"Group {group}: {words}." for group, words in enumerate(marks)],
             Table(sizes if touching else sizes.drop(columns="touches"), caption, 2),
-            " ".join(cautions).strip(),
+            weak and f"Do not rely on group {weak}, which resampling often breaks up.",
+            touching and f"Groups {touching} overlap: no valley marks their boundaries.",
+            self._outlier_note(),
         ]
+
+    def _headline(self) -> str:
+        """Say how many groups there are, and at once if another number is nearly as good."""
+        count = "There is one group" if self.n_groups == 1 else f"There are {self.n_groups} groups"
+        if any(self.notes[:1]):
+            return f"{count}."
+        gaps = self.answers.set_index("n_groups")["gap"].drop(self.n_groups)
+        if close := " or ".join(map(str, gaps.index[gaps < _CLOSE_CALL])):
+            return f"{count}, but it is a close call with {close}."
+        return count + ": nothing in these columns divides the rows" * (self.n_groups == 1) + "."
 
     def _outlier_note(self) -> str:
         if not (count := self.n_outliers):
@@ -218,22 +226,28 @@ class Clustering(Saveable, Result):
         return f"{sentence} (index {some}{', ...' * (count > _SHOWN_OUTLIERS)})."
 
     def _profile_table(self, most: int) -> Table:
-        frame = by_group(self.profiles, "value", most)
+        frame, names = by_group(self.profiles, "value", most), self.data_.design.response_names
         cut = len(by_group(self.profiles, "value", most + 1)) > len(frame)
         which = f"the {most} that differ most" if self.n_groups > 1 else f"the first {most}"
-        text = frame.map(lambda value: float(f"{value:.4g}")).astype(object)
-        return Table(
-            text.add_prefix("group "), "Medians, and shares of levels" + f" ({which})" * cut
-        )
+        cells = [
+            [brief(value) if name in names else f"{value:.0%}" for value in row]
+            for name, *row in frame.itertuples()
+        ]
+        text = pd.DataFrame(cells, frame.index).mask(frame.isna()).add_prefix("group ")
+        return Table(text, "Medians, and shares of levels" + f" ({which})" * cut)
 
     def _method(self) -> list[Any]:
-        fit, rivals = self.mixture_, self.answers.head(_SHOWN_ANSWERS)
+        fit, answers = self.mixture_, self.answers
         name = model_name(fit.shape, fit.family, fit.n_components, fit.n_factors)
-        rivals = rivals.assign(separated=np.where(rivals["separated"], "yes", "no"))
-        return [
-            Table(rivals, "The leading answers (a gap under 10 is a close call)", 1),
-            [f"The model is {name}.", *self.notes[1:], *self.data_.describe()],
-        ]
+        shown = (answers.index < _SHOWN_ANSWERS) | answers["n_groups"].isin([1, self.n_groups])
+        valleys = np.where(answers["separated"], "yes", "no")
+        rivals = answers.assign(separated=np.where(answers["n_groups"] == 1, "-", valleys))[shown]
+        caption = (
+            f"The leading answers. A gap under {_CLOSE_CALL} is a close call, separated groups all "
+            "have valleys between them, and a group may take several of a model's components"
+        )
+        about = [*self.notes[1:], *self.data_.describe(), *self.data_.design.notes]
+        return [Table(rivals, caption, 1), [f"The model is {name}.", *about]]
 
     def _state(self, rows: bool) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in _PLAIN}
