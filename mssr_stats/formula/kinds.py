@@ -274,8 +274,10 @@ def _is_alphabetical(entries: pd.Series) -> bool:
     if kind_of(entries) != "categorical":
         return kind_of(entries) == "text"
     levels = entries.cat.categories
-    words = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").isna().any()
-    return bool(words and not entries.cat.ordered and levels.is_monotonic_increasing)
+    numbers = levels.astype(str).str.extract(r"^\s*(-?\d+\.?\d*)", expand=False).astype(float)
+    numbered = numbers.is_monotonic_increasing and not numbers.hasnans  # as "1 good", "2 fair"
+    worded = not numbered and levels.inferred_type == "string"
+    return worded and not entries.cat.ordered and levels.is_monotonic_increasing
 
 
 def check_uncensored(variables: list[Variable], response: Floats, marks: Floats | None) -> None:
