@@ -53,10 +53,11 @@ class CentredTerms:
         for t, own in enumerate(monomials):
             if own.total() > 1:
                 margins[t] = [other < own for other in monomials]
-        matrix, owners, _ = predictors.expand(plain, len(frame))
+        matrix, owners, _ = predictors.expand(centred, len(frame))
         known = {frozenset(own.items()) for own in [*monomials, *[Counter[str]()] * (-1 in owners)]}
-        chosen = np.isin(owners, [t for t, own in enumerate(monomials) if _complete(own, known)])
-        matrix[:, chosen] = predictors.expand(centred, len(frame))[0][:, chosen]
+        lacking = np.isin(owners, [t for t, m in enumerate(monomials) if not _complete(m, known)])
+        if lacking.any():
+            matrix[:, lacking] = predictors.expand(plain, len(frame))[0][:, lacking]
         return cls(matrix, owners, margins)
 
     def from_plain(self, plain: Floats) -> Floats | None:
