@@ -1,5 +1,6 @@
 """`reconstruct`: check the input, register it, and hand it to a method."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ from mssr_stats.frames.align.registration import (
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.runtime import TooLargeError, require_memory
-from mssr_stats.superres.bayes.blur import compressed_psf, estimate_psf
+from mssr_stats.superres.bayes.blur import compressed_psf, estimate_psf, warn_of_wide_psf
 from mssr_stats.superres.bayes.fitting import run_bayes
 from mssr_stats.superres.bayes.settings import OPTIONS, BayesOptions
 from mssr_stats.superres.classical.methods import METHODS, method_options, run_classical
@@ -102,7 +103,7 @@ def reconstruct(
     noise_map = None if variances is None else _check_variances(variances, clip.shape[:3])
     start = None if initial is None else _check_initial(initial, clip, area, scale)
 
-    own = with_quantisers(clip, options if method == "bayes" else {})
+    own = with_quantisers(clip, options) if method == "bayes" else {}
     clip = clip.holding(clip.read())
     if estimated := motion is None or isinstance(motion, str):
         region = _region(masks, area, (height, width), reference)
@@ -122,6 +123,8 @@ def reconstruct(
         bayes = replace(bayes, noise=float(noise))
     undoes_blur = psf is None and METHODS.get(method, True)
     errors = choose_errors(burst, psf, bayes) if undoes_blur or method == "bayes" else None
+    if errors and psf is not None:
+        warn_of_wide_psf(burst, psf, bayes.settings)
     if undoes_blur:
         psf = compressed_psf(burst, bayes.settings) if errors else estimate_psf(burst, scale, bayes)
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
@@ -142,7 +145,13 @@ def check_arguments(
             f"The method {method!r} has no option {unknown[0]!r}. It has: {', '.join(known)}."
         )
     if method == "bayes":
-        steps: Any = BayesOptions(**options).quantiser
+        given = BayesOptions(**options)
+        steps: Any = given.quantiser
+        if steps is not None and not given.allows_codec:
+            raise ValueError(
+                'quantiser belongs to the codec model. Leave it out, or leave out errors="sensor", '
+                "cautious, noise, strength and prior."
+            )
         if np.ndim(steps) and len(steps) != len(clip):
             raise ValueError(f"quantiser must be one step, or one for each of {len(clip)} frames.")
     if not isinstance(scale, int | np.integer) or not 1 <= scale <= MAX_SCALE:
@@ -175,8 +184,20 @@ def error_model(
 
 def with_quantisers(clip: Clip, options: dict[str, Any]) -> dict[str, Any]:
     """Return the Bayesian method's options, with the stream's quantisers unless some are given."""
-    wanted = options.get("quantiser") is None and BayesOptions(**options).allows_codec
-    return options | {"quantiser": clip.quantisers()} if wanted else options
+    given = BayesOptions(**options)
+    if given.quantiser is not None or given.errors == "sensor" or not given.cautious:
+        return options
+    steps = clip.quantisers()
+    if given.allows_codec:
+        return options | {"quantiser": steps}
+    if steps is not None and np.median(steps) >= given.settings.codec.finest_quantiser:
+        warnings.warn(
+            f'{clip.name} is compressed, but noise, strength, prior and robust="all" take its '
+            "errors for white noise, which can be worse than plain enlargement. Leave them out, or "
+            'confirm with errors="sensor".',
+            stacklevel=3,
+        )
+    return options
 
 
 def _check_size(clip: Clip, box: Box, scale: int) -> None:

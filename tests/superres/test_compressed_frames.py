@@ -169,6 +169,14 @@ def test_the_quantiser_comes_from_the_stream_the_caller_or_the_pixels(filmed):
     assert cropped[1].quantiser[0] > 2 * cropped[0].quantiser[0]
 
 
+@pytest.mark.parametrize(
+    ("options", "message"), [({"noise": 3}, "is compressed"), ({"psf": 2}, "ring")]
+)
+def test_options_that_the_file_contradicts_draw_a_warning(filmed, options, message):
+    with pytest.warns(UserWarning, match=message):
+        reconstruct(filmed[0], stop=2, rounds=1, **options)
+
+
 def test_a_reference_frame_keeps_its_own_motion_blur():
     burst = simulate_burst(picture("camera")[CROP], noise=0.004)
     smeared = simulate_burst(cv2.blur(picture("camera")[CROP], (13, 1)), noise=0.004)
@@ -269,6 +277,8 @@ def test_a_distilled_target_keeps_what_only_its_reference_shows():
         ({"quantiser": 0}, "positive step"),
         ({"quantiser": "high"}, "positive step"),
         ({"quantiser": [8, 9, 10]}, "each of 2 frames"),
+        ({"quantiser": 20 / 255}, "from 0.5 up"),
+        ({"errors": "sensor", "quantiser": 20}, "belongs to the codec model"),
         ({"errors": "jpeg"}, "errors is"),
         ({"errors": "codec", "noise": 2}, "Leave out noise"),
     ],

@@ -72,7 +72,7 @@ class VideoFile(Source):
         visited = self._visit(numbers, _quantiser, export_side_data="venc_params")
         steps = np.array([step for step, _ in visited])
         known = steps[np.isfinite(steps)]  # MPEG's decoders tell nothing of a file's last frame
-        return np.nan_to_num(steps, nan=np.median(known)) if len(known) else None
+        return np.nan_to_num(steps, nan=np.median(known)).clip(0.5) if len(known) else None
 
     def _visit(self, numbers: np.ndarray, read: Any, **options: str) -> Iterator[tuple[Any, int]]:
         """Yield what `read` makes of each wanted frame, and the field that is wanted of it."""

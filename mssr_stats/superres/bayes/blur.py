@@ -14,6 +14,7 @@ directly, so the estimate is averaged with the width of its sharpest steps. A te
 such steps is softer than the prior expects, which passes for blur, so its estimate is lowered.
 """
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -107,3 +108,18 @@ def compressed_psf(burst: Burst, settings: BayesSettings) -> float:
         if undone <= codec.psf**2 or clean < settings.blur.step_weight[0][0]:
             return codec.psf
     return float(np.sqrt(undone))
+
+
+def warn_of_wide_psf(burst: Burst, psf: float, settings: BayesSettings) -> None:
+    """Warn if the reference frame has steps that are far sharper than a given blur allows."""
+    if psf <= settings.codec.scene_softness:
+        return
+    window = box_slices(burst.most_detailed(settings.blur.region // 2))
+    grey = bicubic(burst.units.standardise(burst.frames[burst.reference][window])[0], 2)
+    width = step_width(grey, psf, settings.blur)[0] / 2
+    if width < psf / 2:
+        warnings.warn(
+            f"psf is {psf:g}, but the frames have edges only {width:.1f} pixels wide. Undoing too "
+            "much blur makes a picture ring. Lower psf, or leave it out.",
+            stacklevel=3,
+        )

@@ -67,6 +67,9 @@ class CodecSettings:
     slope_floor: float = 0.5  # least standard deviation of a slope a half-pixel, over the noise
     flow_window: float = 3.0  # pixels over which a local correction to the motion is fitted
     patch_weight: float = 1.0  # on the patch mixture's correction; 0 leaves it out
+    # Share of the way back to plain interpolation. It costs 2% of a gain that was at its best, and
+    # turns a small loss into a gain.
+    shrinkage: float = 0.15
     softness_window: float = 12.0  # pixels over which a scene is judged to be soft
     # The logs of its finest detail over the next finest, and over the noise: from soft to sharp
     soft_ratios: tuple[float, float] = (-0.75, -0.55)
@@ -141,13 +144,13 @@ class BayesOptions:
         check_choice("errors", self.errors, (None, "sensor", "codec"))
         if self.quantiser is not None and not _are_positive(self.quantiser):
             raise ValueError(
-                "quantiser must be a positive step in 8-bit levels, or one for each frame; got "
-                f"{self.quantiser!r}."
+                "quantiser must be a positive step in 8-bit levels, from 0.5 up, or one for each "
+                f"frame; got {self.quantiser!r}."
             )
         if self.errors == "codec" and not self.allows_codec:
             raise ValueError(
                 'errors="codec" sets its own noise and prior. Leave out noise, strength, prior, '
-                'cautious and robust="all", or give quantiser.'
+                'cautious and robust="all".'
             )
         for name in ("noise", "strength", "length"):
             if (value := getattr(self, name)) is not None and not 0 < value < np.inf:
@@ -169,7 +172,9 @@ class BayesOptions:
 def _are_positive(values: ArrayLike) -> bool:
     array = np.asarray(values)
     return (
-        array.dtype.kind in "iuf" and array.ndim < 2 and bool(np.all((array > 0) & (array < 1e4)))
+        array.dtype.kind in "iuf"
+        and array.ndim < 2
+        and bool(np.all((array >= 0.5) & (array < 1e4)))
     )
 
 

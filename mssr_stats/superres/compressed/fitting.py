@@ -36,6 +36,7 @@ def fit_compressed(
     correction = settings.patch_weight * patches.assemble(patches.detail * mean, 1)
     image = fusion.image + at_scale(correction, data.shape, data.scale)
     if data.psf <= settings.widest_sharp_psf:
+        image += settings.shrinkage * (fusion.plain - image)
         image = _unsharpened_where_soft(image, fusion, patches.image, errors.doubt, settings)
     spread = np.sqrt(patches.assemble(variance, 2))
     images = [image]

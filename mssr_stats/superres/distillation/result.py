@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mssr_stats.arguments import check_choice
 from mssr_stats.criteria import criterion_name
@@ -33,6 +34,7 @@ def distill(
     variances: str = "residual",
     prior: str = "edge",
     errors: str | None = None,
+    quantiser: ArrayLike | None = None,
     criterion: str = "held_out",
     random_state: int = 0,
     n_jobs: int = -1,
@@ -59,6 +61,7 @@ def distill(
         prior: As in `reconstruct`. The paper's is ``"squared_exponential"``.
         errors: ``"codec"`` shows each target as its reference frame does, and ``"sensor"`` shows
             what all its frames share. None chooses.
+        quantiser: As in `reconstruct`.
         criterion: ``"held_out"``, ``"AIC"``, ``"SBC"`` or ``"ICOMP_IFIM"``: what chooses the
             number of clusters. Each includes a charge for clusters that show the same target.
         settings: The method's constants.
@@ -70,10 +73,12 @@ def distill(
         ([12, 12], [(32, 32), (32, 32)])
     """
     clip = open_clip(frames, min_frames=2, **options)
-    check_arguments(clip, scale, "bayes", psf, {"prior": prior, "errors": errors})
+    check_arguments(
+        clip, scale, "bayes", psf, {"prior": prior, "errors": errors, "quantiser": quantiser}
+    )
     criterion = criterion_name(criterion, SCORES)
     check_choice("variances", variances, VARIANCES)
-    quantisers = clip.quantisers()
+    quantisers = clip.quantisers() if quantiser is None else np.broadcast_to(quantiser, len(clip))
     if clip.nbytes <= HELD_BYTES:
         clip = clip.holding(clip.read())
 
@@ -221,7 +226,7 @@ class Distillation(Result):
                 f"their noise: {', '.join(still)}. For objects that pass a fixed camera, "
                 "use enhance."
             )
-        if count == 1 and self.clusters[0].is_scene:
+        if count == len(self.clusters) == 1 and self.clusters[0].is_scene:
             notes.append(
                 "No target recurs apart from the scene itself, which fills the frame and is given "
                 "as target 0. For objects that pass through it, use enhance."

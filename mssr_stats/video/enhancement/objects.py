@@ -93,6 +93,7 @@ class EnlargedFrame:
         )
         self.scale, self.method, self.psf = result.scale, result.method, result.psf
         self.errors, self.n_frames = getattr(result, "errors", None), len(result.frames)
+        self._added = result.added() if isinstance(result, Posterior) and composite.base else ""
         self.objects = moving_objects(clip.numbers, excerpt, composite)
         self.name, self.roi, self.inputs = clip.name, clip.roi, [clip.name]
         self.time = None if clip.times is None else float(clip.times[self.reference])

@@ -34,20 +34,19 @@ def summarise(out: EnlargedFrame) -> Summary:
         "Enhanced frame",
         f"Frame {out.number}{time} at scale {out.scale}: {width} x {height} pixels, by the method "
         f"{out.method}.{blur}",
-        f"The background comes from {out.n_frames} frames and gives "
+        f"The frames are treated as compressed, and {out.n_frames} were used. {out._added}"
+        if out.errors == "codec"
+        else f"The background comes from {out.n_frames} frames and gives "
         f"{np.mean(sources == 0):.0%} of the picture, the objects give {np.mean(sources > 0):.0%}, "
         f"and {np.mean(sources < 0):.0%} comes from the reference frame alone.",
-        "The frames are treated as compressed, so each pixel rests on the reference frame, and on "
-        "the others as far as they agree with it."
-        if out.errors == "codec"
-        else None,
         Table(out.table.drop(columns="frame"), decimals=2)
         if out.objects
         else "Nothing moves in this frame.",
         f"Boxes count from the corner {out.roi[:2]} of the region of interest."
         if out.objects and any(out.roi[:2])
         else None,
-        f"No other frame fits object {', '.join(alone)}: its finer detail is inferred, not seen."
+        f"No other frame fits object{'s' * (len(alone) > 1)} {', '.join(alone)}, whose finer "
+        "detail is inferred, not seen."
         if alone
         else None,
     )
