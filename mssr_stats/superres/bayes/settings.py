@@ -54,7 +54,7 @@ class CodecSettings:
     gross_difference: float = 4.0  # times its square, that halves the weight within a pixel or so
     aliasing_shift: float = 0.05  # pixels; aliasing parts smoothed frames as such a shift would
     light_window: float = 6.0  # pixels; a difference that is this smooth is a change of light
-    least_smear: float = 0.12  # pixels squared; a codec's own smoothing varies by less
+    least_smear: float = 0.05  # pixels squared; a codec's own smoothing varies by less
     smear_cost: float = 4.0  # a frame smeared by a variance v has the weight 1 / (1 + this v)
     smeared_noise: float = 0.8  # share of the reference's own smear by which frames are smoothed
     # The image
@@ -74,6 +74,7 @@ class CodecSettings:
     # The logs of its finest detail over the next finest, and over the noise: from soft to sharp
     soft_ratios: tuple[float, float] = (-0.75, -0.55)
     soft_sizes: tuple[float, float] = (-1.4, -0.8)
+    soft_smear: float = 0.02  # pixels squared of the reference's motion blur that make all soft
     doubted_errors: tuple[float, float] = (2.0, 4.0)  # levels: from left in soft parts to smoothed
     widest_sharp_psf: float = 0.5  # pixels; a wider blur is what makes a scene soft, and is undone
     colour_blur: float = 0.9  # pixels by which stored colour is softer than the image

@@ -84,6 +84,7 @@ def _unsharpened_where_soft(
     finest, coarser = detail_sizes(halves, fusion.noise, settings.softness_window)
     soft = np.interp(finest - coarser, settings.soft_ratios, (1, 0))
     soft *= np.interp(finest, settings.soft_sizes, (1, 0))
+    soft = np.maximum(soft, min(fusion.own_smear / settings.soft_smear, 1))
     plain = fusion.plain + doubt * (smooth(fusion.image, settings.psf * data.scale) - fusion.plain)
     return image + at_scale(soft.astype(np.float32), data.shape, data.scale) * (plain - image)
 

@@ -35,6 +35,7 @@ class Fusion:
         trust: Each one's precision, times the square of `noise`.
         plain: The reference frame alone, interpolated.
         smeared: The frames whose motion blur differs from the reference frame's.
+        own_smear: The variance by which the reference is more smeared, on average over the frames.
     """
 
     data: Observations
@@ -44,6 +45,7 @@ class Fusion:
     plain: np.ndarray
     noise: float
     smeared: list[int]
+    own_smear: float
 
     def on_image(self, values: np.ndarray) -> np.ndarray:
         """Sum a value of each observation over the frames, at the image's coarse pixels."""
@@ -81,7 +83,7 @@ def fuse(
     """
     settings = options.settings.codec
     image, plain = data.enlarged(), data.interpolated()
-    data, agreement, sharpness, smeared = _compare(data, image, noise, doubt, settings)
+    data, agreement, sharpness, smeared, own_smear = _compare(data, image, noise, doubt, settings)
     if not options.robust:
         agreement = np.ones_like(agreement)
     quality = (np.exp(np.log(quantisers).mean()) / quantisers) ** settings.weight_by_step
@@ -102,7 +104,7 @@ def fuse(
         prior = edge_prior(image, noise, data.scale, settings)
         system = GaussianSystem(operator, precisions, prior)
         image = system.mean(data.values, image, settings.tolerance, 6 * max(data.scale, 2))
-    return Fusion(data, agreement, trust, image, plain, noise, smeared)
+    return Fusion(data, agreement, trust, image, plain, noise, smeared, own_smear)
 
 
 def edge_prior(image: np.ndarray, noise: float, scale: int, settings: CodecSettings) -> EdgePrior:
@@ -118,10 +120,10 @@ def edge_prior(image: np.ndarray, noise: float, scale: int, settings: CodecSetti
 
 def _compare(
     data: Observations, enlarged: np.ndarray, noise: float, doubt: float, settings: CodecSettings
-) -> tuple[Observations, np.ndarray, np.ndarray, list[int]]:
+) -> tuple[Observations, np.ndarray, np.ndarray, list[int], float]:
     """Give each frame the reference's light and motion blur, and find where it then agrees.
 
-    Also return each frame's weight for its sharpness, and the frames with a smear of their own.
+    Also return each frame's weight for its sharpness, and `Fusion`'s `smeared` and `own_smear`.
     """
     expected, *slopes = spline.sample_with_gradient(
         spline.coefficients(enlarged), data.fine_positions
@@ -145,10 +147,11 @@ def _compare(
             sharper.append(less)
         agreement[t] = _agreement(frame - aligned, steepness[t], seen, noise, settings)
     # Where sharper frames show the reference to be smeared, its finest detail is the codec's.
-    known = doubt * settings.smeared_noise * np.sum(sharper, axis=0) / len(values)
+    own_smear = np.sum(sharper, axis=0) / len(values)
+    known = doubt * settings.smeared_noise * own_smear
     for frame, seen in zip(values, data.weights > 0, strict=True) if known.any() else ():
         frame[:] = smear(frame * seen, known) / smear(seen.astype("f4"), known).clip(0.05)
-    return replace(data, values=values), agreement, sharpness, smeared
+    return replace(data, values=values), agreement, sharpness, smeared, float(np.trace(own_smear))
 
 
 def _agreement(
