@@ -38,7 +38,7 @@ def subsets_within(
     sweep(swept, n_columns, np.empty(n_columns))
     free = np.flatnonzero(~forced)
     widths = np.bincount(owners[owners >= 0], minlength=n_terms)
-    order = [*(column for term in free for column in np.flatnonzero(owners == term)), n_columns]
+    order = np.concatenate([*(np.flatnonzero(owners == term) for term in free), [n_columns]])
     matrices = np.zeros((len(free) + 2, len(order), len(order)))
     matrices[0] = swept[np.ix_(order, order)]
     levels = np.zeros((len(free) + 1, 4), np.intp)

@@ -109,10 +109,10 @@ def all_subsets(problem: Problem, most: int) -> np.ndarray | None:
 def _climb(pool: Pool, criteria: Sequence[str], seconds: float) -> None:
     """Find good subsets step by step, from the smallest model and from the largest."""
     problem, fitter = pool.fitter.problem, pool.fitter
-    starts = [(problem.forced, ("SBC", "CV"))]
+    starts = [(problem.forced, ["SBC", "CV"])]
     affordable = fitter.seconds(len(problem.columns)) * len(problem.terms) < seconds / 100
     if affordable and problem.max_terms >= len(problem.terms):
-        starts += [(np.ones_like(problem.forced), ("AIC", "ICOMP_IFIM", "CV"))]
+        starts += [(np.ones_like(problem.forced), ["AIC", "ICOMP_IFIM", "CV"])]
     for subset, suited in starts:
         row = pool.add(subset[None])[0]
         for criterion in [name for name in criteria if name in suited] or criteria:
