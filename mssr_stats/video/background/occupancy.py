@@ -158,7 +158,7 @@ def _spells(steps: np.ndarray, drift: float, relighting: np.ndarray) -> np.ndarr
     except where something was moving already.
     """
     counts = np.zeros((len(relighting) + 1, *steps.shape[1:]), np.int16)
-    moving = np.zeros(steps.shape[1:], np.uint8)
+    moving: np.ndarray = np.zeros(steps.shape[1:], np.uint8)
     for t, allowance in enumerate(relighting):
         abrupt = (steps[t] > drift + allowance) | ((steps[t] > drift) & (moving > 0))
         moving = cv2.dilate(abrupt.view(np.uint8), disk(2))

@@ -125,7 +125,7 @@ class Linker:
         """Join each scrap to the much larger region beside it, unless an object is due there."""
         settings, kept = self.settings, np.ones(len(boxes), bool)
         known = np.array([t.box for t in self.active if t.alone >= 3]).reshape(-1, 1, 4)
-        due = (_overlap(known, boxes) > 0.3).any(axis=0)
+        due = _overlap(known, boxes).max(axis=0, initial=0) > 0.3
         gaps = _gap(boxes[:, None], boxes) / _size(boxes)
         gaps[(areas[:, None] >= settings.minor * areas) | due[:, None]] = np.inf
         for scrap in np.flatnonzero((gaps < settings.piece_gap / 2).any(axis=1))[::-1]:
