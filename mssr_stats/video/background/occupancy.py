@@ -46,7 +46,7 @@ class OccupancySettings:
     relighting: float = 5.0  # multiple of a change of the whole picture that a sunlit wall may make
     slack: float = 0.4  # share of a change of light that a pixel may miss; half near motion
     same_texture: float = 0.6  # correlation of detail above which a lasting change is only light
-    patch: float = 1.3  # ratio of a chosen region's outline to the median's that overrules it
+    patch: float = 2.2  # ratio of a chosen region's outline to the median's that overrules it
     hidden: float = 0.5  # share of the picture that never settles, if there is no background
     candidates: CandidateSettings = field(default_factory=CandidateSettings)
     light: LightSettings = field(default_factory=LightSettings)
@@ -127,7 +127,7 @@ def find_occupancy(
     # A window that catches the sun differs throughout one state, but keeps its texture.
     for state in range(states.max() + 1) if states.any() else ():
         own = states == state
-        gaps = (clean[own].mean(axis=0) < 0.25) & ~crowded
+        gaps = (clean[own].mean(axis=0) < 0.25) & (calm[own].mean(axis=0) > 0.7) & ~crowded
         picture = quantile(raw[own], 0.5)
         alike = brightness(np.abs(raw[own] - picture)) < 0.2 * brightness(picture) + noise
         labels = regions_of(gaps)[1]

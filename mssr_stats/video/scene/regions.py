@@ -28,10 +28,13 @@ def outline_ratio(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> 
     result is 0 for label 0.
     """
     inside = labels > 0
-    ground = ~inside & ~np.isnan(second[..., 0])
+    ground = ~inside & ~np.isnan(first[..., 0] + second[..., 0])
     rim = inside & cv2.dilate(ground.view(np.uint8), disk(2)).view(bool)
-    sums = np.atleast_3d(cv2.blur(np.where(ground[..., None], second, 0), (7, 7)))[rim]
-    beside = sums / (cv2.blur(ground.astype(np.float32), (7, 7))[rim, None] + 1e-6)
-    steps = (np.nan_to_num(np.linalg.norm(each[rim] - beside, axis=1)) for each in (first, second))
-    in_first, in_second = (np.bincount(labels[rim], each, labels.max() + 1) for each in steps)
-    return in_first / (in_second + 1e-6)
+    shares = cv2.blur(ground.astype(np.float32), (7, 7))[rim, None] + 1e-6
+
+    def steps(picture: np.ndarray) -> np.ndarray:
+        beside = np.atleast_3d(cv2.blur(np.where(ground[..., None], picture, 0), (7, 7)))[rim]
+        sizes = np.nan_to_num(np.linalg.norm(picture[rim] - beside / shares, axis=1))
+        return np.bincount(labels[rim], sizes, labels.max() + 1)
+
+    return steps(first) / (steps(second) + 1e-6)
