@@ -12,7 +12,7 @@ from mssr_stats.geostat.prediction.distribution import Component, Predictive, bl
 from mssr_stats.geostat.prediction.fields import GaussianField
 from mssr_stats.runtime import progress
 
-_POINTS_AT_A_TIME = 1 << 20
+_POINTS_AT_A_TIME = 1 << 18
 
 
 class FieldAverage:
@@ -73,6 +73,8 @@ class FieldAverage:
             np.concatenate([part[j].reshape(-1, part[j].shape[2]) for part in parts])
             for j in (1, 2)
         )
+        order = np.argsort(owner, kind="stable")
+        owner, points, drift = owner[order], points[order], drift[order]
         chosen = np.zeros(n_draws, int)
         if len(self.fields) > 1:
             chosen = rng.choice(len(self.fields), n_draws, p=self.weights)
@@ -147,6 +149,8 @@ class FieldAverage:
         usable = np.flatnonzero(np.isfinite(coordinates).all(axis=1) & ~targets.far)
         if not has_polygons(targets.geometry):
             step = max(_POINTS_AT_A_TIME // (1 if offsets is None else len(offsets)), 1)
+            if len(usable) > step:  # in strips, so that each tile is solved about once
+                usable = usable[np.argsort(coordinates[usable, 0], kind="stable")]
             for first in range(0, len(usable), step):
                 rows = usable[first : first + step]
                 yield (
