@@ -52,13 +52,11 @@ FURTHER = {
     "ggplot2/mpg": ("drv", "displ cty hwy"),
 }
 
-# Mclust is stopped after 12 s of CPU. Its index is then that of a whole run, which was recorded.
+MCLUST_COLUMNS = 25  # with more, Mclust takes minutes, so the index of a recorded run is used
 MCLUST = """
 library(mclust); set.seed(1)
-spent <- system.time(fit <- tryCatch({
-  setTimeLimit(cpu = 12, transient = TRUE); Mclust(x, verbose = FALSE)
-}, error = function(e) NULL, finally = setTimeLimit()))
-list(seconds = spent[[1]] + spent[[2]], labels = unname(as.list(fit$classification)))
+spent <- system.time(fit <- Mclust(x, verbose = FALSE))
+list(seconds = spent[[1]] + spent[[2]], labels = unname(fit$classification))
 """
 
 
@@ -75,8 +73,9 @@ def beside_mclust(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     for name, table in tables.items():
         values, labels = table.drop(columns="label"), table["label"]
         seconds, groups = cpu_seconds(lambda values=values: ms.cluster("~ .", values, n_jobs=1))
-        theirs = run_r(MCLUST, x=values)
-        if theirs["labels"]:
+        theirs = {"seconds": np.nan}
+        if values.shape[1] <= MCLUST_COLUMNS:
+            theirs = run_r(MCLUST, x=values)
             size, index = len(set(theirs["labels"])), adjusted_rand_score(labels, theirs["labels"])
         else:
             recorded = pd.read_csv(LABELLED.with_name("labelled_mclust.csv"), index_col="name")
@@ -103,7 +102,7 @@ def labelled(_: int | None) -> None:
     show("Adjusted Rand index, the tables of the design", indices(found.iloc[::2]))
     show("The tables set aside", indices(found.iloc[1::2]))
     show("All 15", indices(found), "0.76", found["index"].mean() >= 0.76)
-    ratio = stats.gmean(found["mclust seconds"] / found["seconds"])
+    ratio = stats.gmean((found["mclust seconds"] / found["seconds"]).dropna())
     show("Times as fast as Mclust, geometric mean of CPU time", f"{ratio:.1f}", "2", ratio >= 2)
 
 
