@@ -20,7 +20,7 @@ LABELLED = dict.fromkeys(["highway", "traffic", "fall", "HallAndMonitor"], 0.0)
 LABELLED |= {"HumanBody2": 0.9, "Snellen": 0.9, "illumination": 0.7, "zoom": 0.55}
 PEERS = {"MOG2": cv2.createBackgroundSubtractorMOG2, "KNN": cv2.createBackgroundSubtractorKNN}
 LONG_FRAMES = (289, 867)  # one full window, and three
-ROADS = 30
+ROADS = 15
 
 
 def labelled(name):
