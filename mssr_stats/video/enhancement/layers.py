@@ -153,6 +153,7 @@ def _safe_blur(
 
     Undoing too much does far more harm than undoing too little, so the estimate is lowered a
     little. Compressed frames and a blank background say nothing about it, so a camera's is taken.
+    Frames that differ by more than their noise each have their own, so no more is undone there.
     """
     grey = np.stack([to_grey(frame) for frame in frames])
     if recipe.errors == "codec" or _is_blank(grey[motion.reference], free[motion.reference]):
@@ -161,7 +162,9 @@ def _safe_blur(
     pilot: Any = _pilot(recipe).run(
         grey, replace(motion, registered=near & np.asarray(motion.registered)), mask=free
     )
-    return recipe.settings.blur_caution * pilot.psf
+    width, own = recipe.settings.blur_caution * pilot.psf, frame_noise(grey[motion.reference])
+    steady = len(pilot.frames) > 1 and pilot.noise <= recipe.settings.steady_blur * own
+    return width if steady else min(width, recipe.settings.camera_blur)
 
 
 def fit_for_objects(width: float, excerpt: Excerpt, recipe: LayerOptions) -> float:

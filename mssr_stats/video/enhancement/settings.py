@@ -39,6 +39,7 @@ class EnhanceSettings:
     aliasing_shift: float = 0.3  # pixels; aliasing parts well aligned frames as such a shift would
     blur_frames: int = 5  # on each side, from which the blur is estimated
     blur_caution: float = 0.95  # factor on that estimate
+    steady_blur: float = 1.05  # the most that frames differ, over their noise, if it is steady
     camera_blur: float = 0.45  # pixels: a sensor's own pixel and a good lens
     same_blur: float = 0.85  # two estimates of one blur seldom differ by more than this factor
     least_blur: float = 0.26  # pixels: less than a sensor's own pixel gives
