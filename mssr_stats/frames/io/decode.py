@@ -77,7 +77,8 @@ class VideoFile(Source):
     def _visit(self, numbers: np.ndarray, read: Any, **options: str) -> Iterator[tuple[Any, int]]:
         """Yield what `read` makes of each wanted frame, and the field that is wanted of it."""
         with self._open() as (container, stream):
-            stream.codec_context.options = options
+            if options:  # threads would hand out a frame's side data before it is filled in
+                stream.codec_context.options, stream.codec_context.thread_count = options, 1
             decoded = self._decode(container, stream, 0)
             position, picture = -1, None
             for number in numbers:

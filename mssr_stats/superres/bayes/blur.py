@@ -86,7 +86,8 @@ def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> float:
             break
     width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale, blur)
     share = float(np.interp(clean, *blur.step_weight))
-    psf *= float(np.interp(clean, blur.step_weight[0], (blur.texture_share, 1)))
+    if fitter.area >= blur.smallest_texture:
+        psf *= float(np.interp(clean, blur.step_weight[0], (blur.texture_share, 1)))
     return psf ** (1 - share) * max(width / scale, blur.limits[0]) ** share
 
 

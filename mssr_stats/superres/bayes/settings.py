@@ -22,6 +22,7 @@ class BlurSettings:
     # Shares of edges that are clean steps, and their width's weight at each
     step_weight: tuple[tuple[float, float], tuple[float, float]] = ((0.1, 0.4), (0.0, 0.5))
     texture_share: float = 0.92  # of the evidence's width that is the camera's, without clean steps
+    smallest_texture: int = 1024  # coarse pixels; a smaller picture has too few edges to judge by
     region: int = 288  # fine pixels on a side of the region that is used
     lowest_frequency: float = 0.4  # radians times the width; lower ones tell only of the scene
     step_size: float = 0.7  # under 1, because the prior follows a round late
