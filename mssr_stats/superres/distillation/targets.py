@@ -187,7 +187,12 @@ class _Views:
     def anchored(self, options: dict[str, Any]) -> Posterior:
         """Reconstruct the reference's view, from the others only where they show the same thing."""
         motion = self.motion("flow", options["n_jobs"])
-        own = {"motion": motion, "mask": self.seen, "errors": "codec", "quantiser": self.quantiser}
+        own: dict[str, Any] = {
+            "motion": motion,
+            "mask": self.seen,
+            "errors": "codec",
+            "quantiser": self.quantiser,
+        }
         options = options | own
         return reconstruct(self.frames, refine=True, **options)
 
