@@ -44,7 +44,7 @@ class OccupancySettings:
     crowded: float = 0.4  # share of the time for which objects surround the middle of a crowd
     drift: float = 3.0  # levels a frame, beyond the noise: no object makes a slower change
     relighting: float = 5.0  # multiple of a change of the whole picture that a sunlit wall may make
-    slack: float = 0.4  # share of a change of light that a pixel may miss; half near motion
+    slack: float = 0.3  # share of a change of light that a pixel may miss; half near motion
     same_texture: float = 0.6  # correlation of detail above which a lasting change is only light
     patch: float = 2.2  # ratio of a chosen region's outline to the median's that overrules it
     hidden: float = 0.5  # share of the picture that never settles, if there is no background
