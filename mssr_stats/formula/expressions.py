@@ -6,6 +6,7 @@ functions below, and a column's name is only ever a key.
 
 import ast
 import functools
+import math
 import operator
 import re
 from collections.abc import Callable
@@ -23,7 +24,7 @@ Learnt = dict[str, Any]  # the constants that one call took from its first data
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "I": lambda x: x,
-    "log": lambda x, base=np.e: np.log(x) / np.log(base),
+    "log": lambda x, base=math.e: np.log(x) / np.log(base),
     "round": lambda x, digits=0: np.round(x, int(digits)),
     "logit": lambda p: np.log(p / (1 - p)),
     "ifelse": lambda test, yes, no: np.where(test, yes, no),

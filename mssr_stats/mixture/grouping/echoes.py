@@ -1,5 +1,7 @@
 """The model of the variables that carry no groups: each echoes a few others, or stands alone."""
 
+import math
+
 import numpy as np
 
 from mssr_stats.criteria import FORMULAS, Statistics, complexity
@@ -18,7 +20,7 @@ class Echoes:
     def __init__(self, table: Table, criterion: str) -> None:
         values, self.n, self.score = table.response, len(table.weights), FORMULAS[criterion]
         self.correlations = np.atleast_2d(np.corrcoef(values.T))
-        self.gaussian = -self.n / 2 * np.log(2 * np.pi * np.e * values.var(axis=0))
+        self.gaussian = -self.n / 2 * np.log(2 * np.pi * math.e * values.var(axis=0))
         charge = np.log(self.n)
         scores, counts = margin_scores(values, table.steps, charge)
         self.alone = [

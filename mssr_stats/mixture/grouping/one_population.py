@@ -3,6 +3,7 @@
 Each variable has one peak, but may be skewed, heavy-tailed or flat, and a t copula joins them.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -74,7 +75,7 @@ def margin_scores(values: np.ndarray, steps: np.ndarray, charge: float) -> np.nd
         fits = []
         for extra, x in enumerate((values[:, j], bent)):
             x = x[~np.isnan(x)]
-            gaussian = len(x) * np.log(2 * np.pi * np.e * max(x.var(), 1e-300))
+            gaussian = len(x) * np.log(2 * np.pi * math.e * max(x.var(), 1e-300))
             fits += [(gaussian, 2 + extra), (-2 * one_peak(x), PEAK_PARAMETERS + extra)]
         found[:, j] = min((deviance + charge * count, count) for deviance, count in fits)
     return found
