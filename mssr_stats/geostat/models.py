@@ -93,7 +93,7 @@ class ProductSum:
 
 @dataclass
 class Coregionalization:
-    """The linear model of coregionalisation: C_ab(h) = sum_s sills[s][a, b] rho_s(h).
+    """The linear model of coregionalisation: `C_ab(h) = sum_s sills[s][a, b] rho_s(h)`.
 
     Attributes:
         models: GSTools models, of which only the correlation functions rho_s are used.
