@@ -187,6 +187,18 @@ def test_a_reference_frame_keeps_its_own_motion_blur():
     assert gain(post, frames, smeared.truth) > 0
 
 
+@pytest.mark.parametrize("errors", [None, "sensor"])
+def test_a_known_blur_is_undone_in_soft_frames_that_differ_by_motion_blur(errors):
+    scene = cv2.GaussianBlur(picture("camera")[CROP], (0, 0), 2.5)
+    burst = simulate_burst(scene, noise=0.001)
+    frames = 255 * burst.frames
+    for t, smear in enumerate([(13, 1), (1, 13), (9, 1), (1, 9)], 1):
+        frames[t] = 255 * simulate_burst(cv2.blur(scene, smear), noise=0.001).frames[t]
+    post = reconstruct(frames[:5], psf=0.4, errors=errors)
+    assert post.errors == "sensor"
+    assert gain(post, frames, burst.truth) > 1
+
+
 def test_text_too_small_to_read_gets_no_invented_letters():
     def printed(words):
         page = np.full((384, 768), 230, np.uint8)

@@ -31,6 +31,7 @@ class ChannelFit:
         determined: The number of values that the data determine, if it was estimated.
         sd: Each pixel's standard deviation, if it is known without draws.
         smeared: The frames whose motion blur differs from the reference frame's.
+        discount: A factor in the `trust` of the other frames, if they differ by more than noise.
     """
 
     data: Observations
@@ -45,6 +46,7 @@ class ChannelFit:
     determined: float | None = None
     sd: np.ndarray | None = None
     smeared: Sequence[int] = ()
+    discount: float = 1.0
 
     def sampler(self) -> Callable[[np.random.Generator], np.ndarray]:
         """Return a function that draws the image less its mean.

@@ -10,6 +10,7 @@ b' P^-1 b, for a random b with covariance A' W A.
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from mssr_stats.superres.bayes.settings import BayesOptions
 from mssr_stats.superres.bayes.solver import GaussianSystem, to_cosines
 from mssr_stats.superres.bayes.stationary_prior import StationaryPrior
 from mssr_stats.superres.imaging.observations import Observations
-from mssr_stats.superres.imaging.repeats import noise_level
+from mssr_stats.superres.imaging.repeats import noise_level, varying
 
 _WORTH_THREADS = 30_000  # fine pixels
 
@@ -55,7 +56,7 @@ class EvidenceMaximiser:
         else:
             self.trust, variance = leader.trust, leader.noise**2
         self.noise = options.noise or max(float(np.sqrt(variance)), 5 * self.settings.noise_floor)
-        self.noise_known = options.noise is not None
+        self.noise_known, self.discount = options.noise is not None, 1.0
 
         self.area = float(self.seen.sum(axis=(1, 2)).max())
         self.lone = self.count < self.settings.lone_frames * self.area
@@ -135,7 +136,8 @@ class EvidenceMaximiser:
             # What the other observations would predict for each one, against how well they can.
             surprise = squares / (left**2 * np.float32((1 + odds) * self.noise**2))
             trust = outliers.trust(surprise, self.seen, self.settings, (1 + odds) ** 0.5)
-            self._set_trust(trust)
+            self.discount = self._discount()
+            self._set_trust(trust * np.float32(self.discount))
         self._update_prior()
 
     def run(self, rounds: int) -> ChannelFit:
@@ -154,8 +156,11 @@ class EvidenceMaximiser:
             self.data.values, self.image, self.settings.tolerance / 5, 200
         )
         length = None if isinstance(self.prior, EdgePrior) else self.prior.length
-        state = self.data, self.trust, self.trust, self.image, self.noise, self.prior.strength
-        return ChannelFit(*state, self.options, length, self.guide, self.determined)
+        agreement = np.minimum(self.trust / np.float32(self.discount), 1)
+        state = self.data, self.trust, agreement, self.image, self.noise, self.prior.strength
+        return ChannelFit(
+            *state, self.options, length, self.guide, self.determined, discount=self.discount
+        )
 
     def _assemble(self) -> None:
         self.operator = self.data.operator(self.options.order)
@@ -187,6 +192,24 @@ class EvidenceMaximiser:
             self.noise = max(self.noise * min(float(ratio), 1.0), self.settings.noise_floor)
         self.prior = self.adapted_prior() if isinstance(prior, EdgePrior) else prior
         self.noise_known = True
+
+    def _discount(self) -> float:
+        """Return a weight for the other frames, under 1 if they differ by more than noise.
+
+        Residuals larger than the reference frame's own finest detail are differences between the
+        frames, such as their motion blur. These are coherent, and would pass for aliased detail.
+        """
+        if self.noise_known or self.leader is not None:
+            return 1.0
+        ratio = self.finest_detail / self.noise
+        return float(np.clip(ratio**2, self.settings.least_discount, 1))
+
+    @cached_property
+    def finest_detail(self) -> float:
+        """The most noise that the reference frame can hold."""
+        own = self.data.reference
+        where = self.seen[own] & varying(self.data.values[own])
+        return self.noise_bound(own, where) if where.sum() > 100 else np.inf
 
     def noise_bound(self, index: int, where: np.ndarray) -> float:
         """Return `noise_level` of one frame, for an observation of unit weight."""

@@ -237,6 +237,11 @@ class Posterior(Reconstruction):
                 "Frames with more or less motion blur than the reference: "
                 f"{self._numbers(blurred)}. The image keeps the reference frame's."
             )
+        if (discount := np.median([own[0].discount for own in self._fits])) < 0.5:
+            remarks.append(
+                "The frames differ by more than their noise, as with motion blur, so each counts "
+                f"{discount:.0%} as much as the reference."
+            )
         if self._errors is None:
             return [*remarks, "The intervals take the motion, blur, noise and prior as known."]
         return [*remarks, _WHY_CODEC[self._errors.source]]

@@ -96,6 +96,7 @@ class BayesSettings:
     noise_floor: float = 0.004  # of the scene's standard deviation; about the rounding of 8 bits
     adapted_strength: float = 1.15  # factor on a prior that was read from the mean, and so overfits
     tolerance: float = 0.05  # of the solves between rounds, in posterior standard deviations
+    least_discount: float = 0.02  # weight of a frame that differs by more than noise
     lone_frames: float = 1.25  # frames' worth of observations that residuals need to measure noise
     # The edge prior
     edge_window: float = 0.8  # fine pixels over which the structure tensor is averaged

@@ -138,24 +138,23 @@ def has_white_residuals(
     """Fit the most detailed region under white noise, and say whether its residuals agree.
 
     One frame leaves no residuals to judge, and dense flow bends to fit the errors. `measured`
-    frames have been through no codec, so their residuals need only be small enough.
+    frames have been through no codec, so they need no test.
     """
     settings = options.settings.codec
     if len(burst.used) == 1 or (burst.motion.model == "flow" and not measured):
         return False
     blur = options.settings.blur.typical if psf is None else psf
     tile = plan_tiles(burst.most_detailed(settings.test_region), 2, blur)[0]
-    fit = EvidenceMaximiser(burst.cut(tile, blur).channels[0], replace(options, strength=None))
-    if fit.lone:
-        return False
+    alike = replace(options.settings, least_discount=1.0)  # the test is of equal frames
+    tested = replace(options, strength=None, settings=alike)
+    fit = EvidenceMaximiser(burst.cut(tile, blur).channels[0], tested)
+    if fit.lone or measured:
+        return not fit.lone
     for _ in range(settings.test_rounds):
         fit.solve()
         fit.update()
-    own = fit.data.reference
-    where = fit.seen[own] & varying(fit.data.values[own])
-    finest = fit.noise_bound(own, where) if where.sum() > 100 else np.inf
-    white = measured or _smoothed_noise(fit) < settings.blotches * fit.noise
-    return white and fit.noise < settings.stripped * finest
+    white = _smoothed_noise(fit) < settings.blotches * fit.noise
+    return white and fit.noise < settings.stripped * fit.finest_detail
 
 
 def _smoothed_noise(fit: EvidenceMaximiser) -> float:
