@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 from mssr_stats.runtime import require_extra
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from mssr_stats.tables import TableFile
 
 _READING = (
@@ -80,11 +78,6 @@ def open_data(name: str, args: argparse.Namespace) -> "TableFile":
     formulas = [text for key in _FORMULAS if (text := getattr(args, key, None))]
     table.keep_codes({column: () for text in formulas for column in code_columns(text)})
     return table
-
-
-def load_table(name: str, args: argparse.Namespace) -> "pd.DataFrame":
-    """Like `open_data`, for a command that writes no rows of the table."""
-    return open_data(name, args).data
 
 
 @contextmanager
