@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from itertools import chain
+from itertools import chain, zip_longest
 
 Rows = list[list[str]]
 
@@ -100,6 +100,11 @@ def find_decimal(rows: Rows, sep: str) -> str:
         mark = "." if len(only_point) >= len(only_comma) else ","
         if (mark == "." and len(only_comma) < 2) or not (only_point and only_comma and either):
             return mark
+        # Both marks occur, as where notes hold commas. Undecided cells follow their own columns.
+        columns = [set(cells) for cells in zip_longest(*rows) if not set(either).isdisjoint(cells)]
+        proofs = {(bool(cells & only_point), bool(cells & only_comma)) for cells in columns}
+        if proofs == {(True, False)}:
+            return "."
     # Undecided cells are read the usual way for the separator, unless they go against it.
     usual = "," if sep == ";" else "."
     doubtful = [cell for cell in either if usual not in cell or (only_point and only_comma)]

@@ -128,3 +128,9 @@ def test_codes_of_a_factor_stay_apart_in_the_fit_and_in_predictions(tmp_path, mo
     given = ("--model", "exponential", "--at", "one.csv", "--out", "out.csv")
     mssr("krige", "in.csv", "z ~ factor(item)", *given)
     assert pd.read_csv("out.csv")["mean"].mean() == pytest.approx(50, abs=2)
+
+
+def test_commas_in_notes_leave_no_doubt_about_other_columns(tmp_path):
+    table = MEASURED.head(8).assign(note=["1,", "-1,5", "a", "b"] * 2)
+    table.to_csv(tmp_path / "in.csv", index=False)
+    assert read_table(tmp_path / "in.csv").to_dict("list") == table.to_dict("list")
