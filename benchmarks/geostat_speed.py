@@ -11,6 +11,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gstools as gs
@@ -171,7 +172,24 @@ def maps() -> None:
         show(f"A map of 40,000 cells from {n:,} sites", seconds)
 
 
-SECTIONS = (variogram, global_kriging, local_kriging, co_kriging, space_time, maps, automatic)
+def folds_and_draws() -> None:
+    at = survey(2000, 1)
+    ms.kriging("v ~ 1", survey(700), model="Exponential").simulate(at[:9])
+    for name, options in {"a given model": {"model": MODEL}, "the default": {}}.items():
+        few, many = (ms.kriging("v ~ 1", survey(n), n_jobs=1, **options) for n in (3000, 30_000))
+        for job, call in {
+            "100 draws at 2,000 targets": lambda kr: kr.simulate(at, 100),
+            "Ten folds": lambda kr: kr.cross_validate(10),
+        }.items():
+            small, large = (cpu(partial(call, kr), again=False)[0] for kr in (few, many))
+            seconds = f"{small:.2f} s from 3,000 sites, {large:.2f} s from 30,000"
+            show(f"{job}, {name}", seconds, "no longer from fewer", small <= large)
+
+
+SECTIONS = (
+    variogram, global_kriging, local_kriging, co_kriging, space_time, maps, folds_and_draws,
+    automatic,
+)  # fmt: skip
 
 
 def main() -> None:

@@ -1,3 +1,5 @@
+import warnings
+
 import gstools as gs
 import numpy as np
 import pandas as pd
@@ -34,6 +36,23 @@ def test_folds_equal_refitting_and_keep_sites_whole(field):
     pd.testing.assert_frame_equal(kr.cross_validate(found["fold"]), found)
     with pytest.raises(ValueError, match=r"number of sites \(60\)"):
         kr.cross_validate(61)
+
+
+@pytest.mark.parametrize("folds", ["random", "a class", "half of each site"])
+def test_every_kind_of_fold_equals_refitting(folds, field):
+    data = field(MODEL, 150).assign(soil=["clay", "sand", "peat"] * 50, sd=[0.1, 0.4] * 75)
+    data = pd.concat([data, data[:20].assign(v=0.2)], ignore_index=True)
+    labels = {
+        "random": data["x"].rank(method="dense") % 3 == 0,
+        "a class": (data["soil"] == "peat") & (data["x"] > 0.1),
+        "half of each site": pd.Series(data.index >= 150),
+    }[folds]
+    options = {"model": MODEL, "errors": "sd"}
+    with warnings.catch_warnings(action="ignore"):  # the other fold may hold a whole class
+        found = ms.kriging("v ~ soil + x", data, **options).cross_validate(labels)[labels]
+    expected = ms.kriging("v ~ soil + x", data[~labels], **options).predict(data[labels])
+    assert_allclose(found["mean"], expected["mean"])
+    assert_allclose(found["variance"], expected["variance"] + data["sd"][labels] ** 2)
 
 
 def test_spatial_blocks_are_whole_and_harder(field):

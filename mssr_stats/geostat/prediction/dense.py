@@ -51,6 +51,15 @@ class Whitener:
             out[:stop] += panel.T @ columns[stop - len(panel) : stop]
         return out
 
+    def columns(self, sites: np.ndarray) -> np.ndarray:
+        """Return the columns of W for some sites, which are in increasing order."""
+        out = np.zeros((self.panels[-1].shape[1], len(sites)))
+        for panel in self.panels:
+            stop = panel.shape[1]
+            reached = sites[sites < stop]
+            out[stop - len(panel) : stop, : len(reached)] = panel[:, reached]
+        return out
+
     def precision_diagonal(self) -> np.ndarray:
         """Return the diagonal of C^-1."""
         out = np.zeros(self.panels[-1].shape[1])
@@ -96,6 +105,17 @@ class AllSites:
         parts = [slice(first, first + step) for first in range(0, m, step)]
         thread_map(solve, parts, request.n_jobs, request.label)
         return out
+
+    def leave_out(self, columns: np.ndarray, fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Predict the sites of `fold` from all others: the weighted sums and the drop in variance.
+
+        Dubrule's formulas hold for a block of P too, so no fold needs a system of its own.
+        """
+        own = self.whitener.columns(fold)
+        own -= self.basis @ (self.basis.T @ own)
+        root = inverse_cholesky(own.T @ own)
+        misses = root.T @ (root @ (own.T @ self.whitener.apply(columns)))
+        return columns[fold] - misses, self.data.variances[fold] - (root * root).sum(axis=0)
 
     def _leave_one_out(self, columns: np.ndarray) -> np.ndarray:
         """Predict each site from the others.

@@ -1,7 +1,7 @@
 """One model's Gaussian field, conditioned on a survey."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from mssr_stats.geostat.data.survey import Survey
 from mssr_stats.geostat.data.transforms import Transform
 from mssr_stats.geostat.prediction.censoring import StandIns, first_guess, propagate
 from mssr_stats.geostat.prediction.distribution import Component
-from mssr_stats.geostat.prediction.simulation import kriging_errors
+from mssr_stats.geostat.prediction.simulation import conditional_draws
 from mssr_stats.geostat.prediction.solver import KrigingSolver, Neighborhood
 
 
@@ -86,9 +86,12 @@ class GaussianField:
         survey, (offset, drift) = self.survey, self._split_trend(self.survey.drift[rows])
         if out is None:
             mean, variance = self.solver.leave_one_out(rows, self.n_jobs, "Cross-validating")
+        elif found := self.solver.leave_out(rows, out):
+            mean, variance = found
         else:
-            points = survey.points()
-            solver = self._solver(Sites.of(points[~out]), *self.stand_ins[:2], ~out)
+            points, (values, errors) = survey.points(), self.stand_ins[:2]
+            like_the_map = replace(self.neighborhood, tiled=self.solver.kind == "tiles")
+            solver = self._solver(Sites.of(points[~out]), values, errors, ~out, like_the_map)
             mean, variance, _ = solver.predict(points[rows, None], drift, n_jobs=self.n_jobs)
         return mean + offset, variance + (0 if survey.errors is None else survey.errors[rows])
 
@@ -102,11 +105,12 @@ class GaussianField:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Return conditional draws, (m, n_draws), on the formula's scale."""
-        mean = self.predict(points[:, None], drift, variable, nugget).mean
-        known, draws = np.isfinite(mean), np.full((len(points), n_draws), np.nan)
-        free = self._split_trend(drift[known])[1]
-        errors = kriging_errors(self.solver, points[known], free, n_draws, nugget, rng, self.n_jobs)
-        draws[known] = mean[known, None] + np.sqrt(self.allowance) * errors
+        known = np.isfinite(points.sum(axis=1) + drift.sum(axis=1))
+        draws = np.full((len(points), n_draws), np.nan)
+        offset, free = self._split_trend(drift[known])
+        draws[known] = offset[:, None] + conditional_draws(
+            self.solver, points[known], free, n_draws, nugget, self.allowance, rng, self.n_jobs
+        )
         return self.transforms[variable].backward(draws)
 
     def trend(self) -> tuple[np.ndarray, np.ndarray]:
@@ -124,10 +128,16 @@ class GaussianField:
         return drift @ self.known, drift[:, :0]
 
     def _solver(
-        self, sites: Sites, values: np.ndarray, errors: np.ndarray | None, rows: Any = slice(None)
+        self,
+        sites: Sites,
+        values: np.ndarray,
+        errors: np.ndarray | None,
+        rows: Any = slice(None),
+        neighborhood: Neighborhood | None = None,
     ) -> KrigingSolver:
         offset, drift = self._split_trend(self.survey.drift[rows])
         errors = None if errors is None else errors[rows]
+        neighborhood = neighborhood or self.neighborhood
         return KrigingSolver(
-            self.covariance, sites, values[rows] - offset, drift, errors, self.neighborhood
+            self.covariance, sites, values[rows] - offset, drift, errors, neighborhood
         )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import cholesky, solve_triangular
 
 from mssr_stats.geostat.blas import single_blas
 from mssr_stats.geostat.covariance import Covariance
@@ -19,16 +19,17 @@ _JITTER = 1e-8
 
 
 @single_blas()
-def kriging_errors(
+def conditional_draws(
     solver: KrigingSolver,
     points: np.ndarray,
     drift: np.ndarray,
     n_draws: int,
     nugget: bool,
+    allowance: float,
     rng: np.random.Generator,
     n_jobs: int,
 ) -> np.ndarray:
-    """Return joint draws, (m, n_draws), of the truth less its prediction at some points."""
+    """Return joint draws, (m, n_draws), with `allowance` times the Kriging variance."""
     sites, covariance = solver.sites, solver.covariance
     n = len(sites)
     require_memory(
@@ -57,12 +58,13 @@ def kriging_errors(
         scatter *= np.sqrt(nuggets[at_data] * (1 - 1 / sites.counts))[:, None]
         noise[at_data] = site_noise + scatter
         field += noise + shared
-    columns = np.column_stack([observed, solver.columns[:, 1:]])
+    spread = np.sqrt(allowance)
+    columns = np.column_stack([solver.columns[:, :1] - spread * observed, solver.columns[:, 1:]])
     sums = solver.interpolate(columns, points[:, None], drift, nugget, n_jobs)[0]
-    predicted, missing = sums[:, :n_draws], solver.trend.standardize(drift) - sums[:, n_draws:]
-    of_trend = solver.trend_errors(missing, rng.standard_normal((drift.shape[1], n_draws)))
+    kriged, missing = sums[:, :n_draws], solver.trend.standardize(drift) - sums[:, n_draws:]
+    trend = solver.trend_draws(missing, spread * rng.standard_normal((drift.shape[1], n_draws)))
     scales = covariance.scales[everywhere.variable[at_targets], None]
-    return (field[at_targets] - predicted + of_trend) * scales
+    return (spread * field[at_targets] + kriged + trend) * scales
 
 
 def _draw(
@@ -70,11 +72,14 @@ def _draw(
 ) -> np.ndarray:
     """Draw the field without its nugget, block by block, each given its earlier neighbours."""
     stretched, field = covariance.place(points), np.empty((len(points), n_draws))
-    jitter = np.full(len(points), _JITTER)
     blocks = conditionals(in_metric(points, covariance.metric), rng, EXACT_POINTS, n_given=_GIVEN)
     for block in progress(blocks, "Simulating"):
         given, own = np.split(block.members, [block.n_given])
-        rows = block.whitener(covariance, stretched, jitter)[len(given) :]
-        white = rng.standard_normal((len(own), n_draws)) - rows[:, : len(given)] @ field[given]
-        field[own] = solve_triangular(rows[:, len(given) :], white, lower=True, check_finite=False)
+        matrix = covariance.among(stretched[block.members], _JITTER)
+        root, k = cholesky(matrix.T, overwrite_a=True, check_finite=False).T, len(given)
+        white = rng.standard_normal((len(own), n_draws))
+        if k:  # the noise that would have drawn the neighbours' values
+            earlier = solve_triangular(root[:k, :k], field[given], lower=True, check_finite=False)
+            white = np.vstack([earlier, white])
+        field[own] = root[k:] @ white
     return field

@@ -45,11 +45,13 @@ class Neighborhood:
         count: The number of nearest sites, or "all" to insist on one system.
         radius: The greatest distance between points.
         quick: Whether tiles take over from one system at `QUICK_SITES`.
+        tiled: Whether they do however few the sites are.
     """
 
     count: int | str | None = None
     radius: float | None = None
     quick: bool = False
+    tiled: bool = False
 
     def system(self, n_sites: int) -> str:
         """Return "all", "nearest" or "tiles"; raise past the limits."""
@@ -65,7 +67,7 @@ class Neighborhood:
             positive(1 if radius is None else radius, "radius")
             return "nearest"
         most = min(QUICK_SITES, AFFORDABLE_SITES) if self.quick else AFFORDABLE_SITES
-        if count is None and n_sites > most:
+        if count is None and (n_sites > most or self.tiled):
             return "tiles"
         what, remedy = f"One system for all {n_sites:,} sites", "Leave out neighbors."
         if n_sites > MAX_GLOBAL_SITES:
@@ -176,22 +178,39 @@ class KrigingSolver:
         sums, drop = self._without_self(left_out, n_jobs, label)
         basis = np.linalg.qr(self.columns[:, 1 + self._per_site])[0][left_out]
         drop[(basis * basis).sum(axis=1) > 1 - 1e-9] = np.nan  # the only site of its class
-        variable = self._variable[rows]
-        prior = (self.covariance.partial_sills + self.covariance.nuggets)[variable]
-        mean, share, _ = self._complete(sums[back], prior - drop[back], self._drift[rows])
-        return mean * self.covariance.scales[variable], share * self.covariance.scales[
-            variable
-        ] ** 2
+        return self._at_rows(rows, sums[back], drop[back])
 
-    def trend_errors(self, missing: np.ndarray, white: np.ndarray) -> np.ndarray | float:
-        """Return draws (m, r) of the error in the part of the trend that the weights leave out.
+    @single_blas()
+    def leave_out(self, rows: np.ndarray, out: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return the mean and the variance of `rows`, predicted without the rows marked in `out`.
+
+        That needs one system for all sites, a fold of whole sites, and a trend that the other
+        sites determine. Otherwise the result is None, and the fold needs a solver of its own.
+        """
+        fold = np.unique(self.sites.of_row[out])
+        if (
+            not isinstance(self._system, AllSites)
+            or self.sites.counts[fold].sum() > out.sum()
+            or len(self._met) < self._drift.shape[1]
+        ):
+            return None
+        basis = np.linalg.qr(self._data.drift)[0][fold]
+        if np.linalg.eigvalsh(basis.T @ basis).max(initial=0) > 1 - 1e-6:
+            return None
+        sums, drop = self._system.leave_out(self.columns, fold)
+        back = np.searchsorted(fold, self.sites.of_row[rows])
+        return self._at_rows(rows, sums[back], drop[back])
+
+    def trend_draws(self, missing: np.ndarray, white: np.ndarray) -> np.ndarray | float:
+        """Return draws (m, r) of the part of the trend that the weights leave out.
 
         `missing` (m, p) is the standardised drift less its weighted sums. `white` is white noise.
         """
-        if not self._has_covariates or np.abs(missing).max(initial=0) < 1e-9:
+        if not self._has_covariates or not (np.abs(missing) > 1e-9).any():
             return 0.0
-        values, axes = np.linalg.eigh(self.coefficients[1])
-        return missing @ (axes * np.sqrt(np.maximum(values, 0))) @ white[: len(values)]
+        estimate, covariance = self.coefficients
+        values, axes = np.linalg.eigh(covariance)
+        return missing @ (estimate[:, None] + (axes * np.sqrt(np.maximum(values, 0))) @ white)
 
     @cached_property
     @single_blas()
@@ -200,6 +219,16 @@ class KrigingSolver:
         rng, metric = np.random.default_rng(0), self.covariance.metric
         data = SpatialRegression(self.sites, self._values, self._drift, rng, metric=metric)
         return data.trend(self.covariance, self._errors)
+
+    def _at_rows(
+        self, rows: np.ndarray, sums: np.ndarray, drop: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Turn weighted sums and drops in variance into left-out rows' means and variances."""
+        variable = self._variable[rows]
+        prior = (self.covariance.partial_sills + self.covariance.nuggets)[variable]
+        mean, share, _ = self._complete(sums, prior - drop, self._drift[rows])
+        scales = self.covariance.scales[variable]
+        return mean * scales, share * scales**2
 
     def _scales_at(self, supports: np.ndarray) -> np.ndarray:
         return self.covariance.scales[variable_of(supports[:, 0])]
