@@ -16,17 +16,21 @@ from benchmarks.common import measure_mssr, show, timed
 from mssr_stats.report import offscreen
 
 ROWS = (300, 3000, 30_000)
+ANSWERS, LOGISTIC = "~ q0 + q1 + q2 + q3 + q4 + q5", "q0 ~ a + b + c + x + y + z + group + visits"
 FRAME_SHAPES = ((48, 64), (72, 96), (228, 304))  # the last has ten times the pixels
 
 
 def table(n_rows: int) -> pd.DataFrame:
-    """Three heavy-tailed groups at random sites, recorded to two decimals."""
+    """Three heavy-tailed groups at random sites, with ratings, yes-or-no answers and a count."""
     rng = np.random.default_rng(n_rows)
     group, (x, y) = rng.integers(3, size=n_rows), rng.uniform(0, 1000, (2, n_rows))
     values = rng.standard_t(8, (n_rows, 3)) + 3 * np.eye(3)[group]
     z = np.sin(x / 90) * np.cos(y / 140) + rng.normal(0, 0.2, n_rows)
     frame = pd.DataFrame(values, columns=list("abc")).assign(x=x, y=y, z=z).round(2)
-    return frame.assign(group=np.array(list("pqr"))[group])
+    items = {name: (values[:, j] + 2).round().clip(1, 5) for j, name in enumerate("uvw")}
+    answers = {f"q{j}": rng.random(n_rows) < 0.2 + 0.6 * (group == j % 3) for j in range(6)}
+    visits = rng.poisson(np.exp(0.2 * frame["a"].clip(-4, 6) + group / 2))
+    return frame.assign(group=np.array(list("pqr"))[group], visits=visits, **items, **answers)
 
 
 def calls(data: pd.DataFrame, folder: Path) -> dict[str, Callable[[], object]]:
@@ -36,6 +40,17 @@ def calls(data: pd.DataFrame, folder: Path) -> dict[str, Callable[[], object]]:
         "select_mixture": lambda: ms.select_mixture("~ a + b + c", data),
         "select_mixture, regression": lambda: ms.select_mixture("a ~ b + c", data),
         "select_mixture, noise": lambda: ms.select_mixture("~ a + b + c", data, 3, noise=True),
+        "select_mixture, ratings": lambda: ms.select_mixture("~ u + v + w", data),
+        "select_mixture, latent classes": lambda: ms.select_mixture(ANSWERS, data),
+        "select_mixture, count regression": lambda: ms.select_mixture("count(visits) ~ a", data),
+        "select_mixture, t": lambda: ms.select_mixture("~ a + b + c", data, shapes="t"),
+        "cluster": lambda: ms.cluster("~ a + b + c", data),
+        "select_variables": lambda: ms.select_variables("~ a + b + c + x + y + z", data),
+        "select_regression": lambda: ms.select_regression("a ~ .", data),
+        "select_regression, logistic": lambda: ms.select_regression(LOGISTIC, data),
+        "enumeration": sel.enumeration,
+        "distal and membership": lambda: (fit.distal("z", data), fit.membership("~ z", data)),
+        "save and load": lambda: (fit.save(folder / "m.mssr"), ms.load(folder / "m.mssr")),
         "select_discriminant": lambda: ms.select_discriminant("group ~ a + b + c", data),
         "Selection.report": lambda: sel.report(folder / "page.html"),
         "augment": lambda: fit.augment(data),
@@ -62,6 +77,10 @@ def tables(folder: Path) -> None:
         data.to_csv(path, index=False)
         found = {name: timed(call)[0] for name, call in calls(data, folder).items()}
         found["mssr select"] = measure_mssr("select", path, "~ a + b + c")[0]
+        found["mssr cluster"] = measure_mssr("cluster", path, "~ a + b + c")[0]
+        found["mssr regress"] = measure_mssr("regress", path, "a ~ .")[0]
+        rows = folder / "rows.csv"
+        found["mssr predict"] = measure_mssr("predict", folder / "m.mssr", path, "--out", rows)[0]
         found["mssr krige"] = measure_mssr("krige", path, "z ~ 1", "--out", folder / "map.csv")[0]
         for name, value in found.items():
             seconds.setdefault(name, []).append(value)
@@ -78,6 +97,7 @@ def videos(folder: Path) -> None:
         "stabilize": ["steady.mp4"],
         "background": ["background.png"],
         "segment": ["masks"],
+        "track": ["tracks.csv"],
         "superres": ["sharp.png", "--stop", 8],
         "enhance": ["enhanced"],
         "distill": ["targets", "--scale", 2],

@@ -117,6 +117,11 @@ pd.Series(errors, name="mean absolute error")
 dust = ms.kriging("PM10 ~ 1", ms.datasets.load("pm10"), time="date", anisotropy=False)
 dust.summary()
 
+# %% [markdown]
+# In the variogram, days that lie three or more apart differ more than the curves say. The fortnight
+# held one episode of smog over the whole country. It lifts all those points at once, but the
+# likelihood counts it as the single event that it is.
+
 # %%
 dust.plot(dust.predict_grid(10_000, times="2005-02-08"))
 

@@ -54,10 +54,10 @@ def plot_subsets(subsets: pd.DataFrame, gaps: np.ndarray, criterion: str, ax: An
 def plot_terms(shares: pd.Series, chosen: pd.Series, label: str, ax: Any = None) -> Any:
     """Draw a bar for each term, largest first, filled if the winner has the term."""
     shown = shares.nlargest(_MOST_TERMS)[::-1]
-    ax = ax or new_figure(6.4, 1.2 + 0.26 * len(shown)).add_subplot()
+    ax = ax or new_figure(6.4, 1.4 + 0.26 * len(shown)).add_subplot()
     colours = np.where(chosen[shown.index], _BLUE, "white")
     ax.barh([plain(name) for name in shown.index], shown, color=colours, edgecolor=_BLUE)
-    ax.set(xlim=(0, 1), xlabel=label)
+    ax.set(xlim=(0, 1), xlabel=f"{label}\n(filled: the winner's terms)")
     ax.margins(y=0.01)
     return ax.figure
 

@@ -195,7 +195,7 @@ class RegressionSelection(Selection[Any]):
             Section(winner.title, *winner.blocks, Picture(self.plot_residuals(), residuals)),
             Section(
                 "How sure is each term?",
-                Picture(self.plot_inclusion(), "The filled bars are the winner's terms."),
+                Picture(self.plot_inclusion(), "Each term's share of the evidence."),
                 Picture(self.plot_subsets(), "Each column is a subset, and the winner is first."),
                 Section(average.title, *average.blocks),
             ),

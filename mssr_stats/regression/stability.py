@@ -68,7 +68,7 @@ class TermStability(Result):
 
     def pictures(self) -> list[Picture]:
         """Return the report's plot."""
-        return [Picture(self.plot(), "The filled bars are the terms of the data's own winner.")]
+        return [Picture(self.plot(), "How often each term survives resampling.")]
 
 
 def term_stability(

@@ -70,7 +70,8 @@ def _draw(
                 ax.plot(lags, curve, color=style["color"])
         title = ", ".join(keys).replace("direction", "azimuth").replace("_", " ")
         title += " (days)" * bool(space.date_format)
-        ax.legend(title=title, fontsize="small")
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if space.time else {}
+        ax.legend(title=title, fontsize="small", **beside)  # lags in time fill the whole panel
         return ax
     ax.scatter(table["distance"], table["gamma"], sizes, color="black", zorder=3)
     for position, (label, covariance) in enumerate(curves):
