@@ -31,9 +31,10 @@ _FLOATS = types.CPointer(types.float64)
 class LaneArray(types.Type):
     """The numba type of a view on vectors of `width` floats."""
 
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"view{width}")
+    def __init__(self, width: int, single: bool = False) -> None:
+        self.width, self.item = width, Vector(width, single=single)
+        self.pointer = types.CPointer(types.float32) if single else _FLOATS
+        super().__init__(f"view_{self.item}")
 
 
 class Record(types.Type):
@@ -47,7 +48,7 @@ class Record(types.Type):
 @register_model(LaneArray)
 class _ArrayModel(models.StructModel):
     def __init__(self, manager: Any, kind: LaneArray) -> None:
-        super().__init__(manager, kind, [("data", _FLOATS), ("shape", _SHAPE)])
+        super().__init__(manager, kind, [("data", kind.pointer), ("shape", _SHAPE)])
 
 
 @register_model(Record)
@@ -75,14 +76,14 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     for size, (index, kind) in zip(sizes, pairs, strict=True):
         index = context.cast(builder, index, kind, types.intp)
         position = builder.add(builder.mul(position, size), index)
-    vector = context.get_value_type(Vector(kinds[0].width))
+    vector = context.get_value_type(kinds[0].item)
     first = builder.gep(view.data, [builder.mul(position, position.type(kinds[0].width))])
     return builder.bitcast(first, vector.as_pointer())
 
 
 @type_callable(operator.getitem)
 def _type_load(context: Any) -> Any:
-    return lambda view, index: Vector(view.width) if isinstance(view, LaneArray) else None
+    return lambda view, index: view.item if isinstance(view, LaneArray) else None
 
 
 @type_callable(operator.setitem)
@@ -97,7 +98,8 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @lower_builtin(operator.setitem, LaneArray, types.Any, types.Any)
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    value = widen(context, builder, values[2], signature.args[2], signature.args[0].width)
+    item = signature.args[0].item
+    value = widen(context, builder, values[2], signature.args[2], item.width, item.single)
     builder.store(value, _address(context, builder, signature.args, values), align=8)
     return context.get_dummy_value()
 
@@ -135,19 +137,21 @@ def _field(context: Any, builder: Any, kind: Record, value: Any, name: str) -> A
 def _viewer(width: int) -> Any:
     @intrinsic
     def view(_: Any, array: Any) -> Any:
+        kind = LaneArray(width, array.dtype == types.float32)
+
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             source = context.make_array(array)(context, builder, values[0])
             sizes = cgutils.unpack_tuple(builder, source.shape)[:-1]
             shape = cgutils.pack_array(builder, [sizes[0].type(1)] * (3 - len(sizes)) + sizes)
-            return _struct(context, builder, LaneArray(width), data=source.data, shape=shape)
+            return _struct(context, builder, kind, data=source.data, shape=shape)
 
-        return (LaneArray(width)(array), lower) if array.layout == "C" else None
+        return (kind(array), lower) if array.layout == "C" else None
 
     return view
 
 
 as_lanes = _viewer(LANES)
-"""View a C-ordered float array whose last axis has `LANES` entries as a lane array."""
+"""View a C-ordered float array whose last axis has `LANES` entries as lanes or as singles."""
 
 as_tiles = _viewer(TILE)
 """View a C-ordered float array whose last axis has `TILE` entries as a lane array."""

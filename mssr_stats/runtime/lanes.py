@@ -3,6 +3,7 @@
 A *lanes* value holds 8 floats, one for each of 8 independent problems. A *tile* holds 4 rows of
 those 8 problems, 32 floats, which keeps the processor's pipelines full. Mixed arithmetic widens a
 number to lanes and lanes to a tile. LLVM maps both onto whatever registers the processor has.
+*Singles* are lanes in single precision, twice as fast; arithmetic with them stays in it.
 Everything here exists inside kernels only.
 """
 
@@ -21,22 +22,22 @@ TILE_ROWS = 4
 TILE = LANES * TILE_ROWS
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+_FLOAT = ir.FloatType()
 _FUSE = ("contract",)
 
 
 class Vector(types.Type):
     """The numba type of `width` floats, or of as many truth values."""
 
-    def __init__(self, width: int, truth: bool = False) -> None:
-        self.width, self.truth = width, truth
-        super().__init__(f"{'mask' if truth else 'vector'}{width}")
+    def __init__(self, width: int, truth: bool = False, single: bool = False) -> None:
+        self.width, self.truth, self.single = width, truth, single and not truth
+        super().__init__(f"{'mask' if truth else 'singles' if single else 'vector'}{width}")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        element = ir.IntType(1) if kind.truth else _DOUBLE
+        element = ir.IntType(1) if kind.truth else _FLOAT if kind.single else _DOUBLE
         super().__init__(manager, kind, ir.VectorType(element, kind.width))
 
 
@@ -45,19 +46,28 @@ def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(value, value, mask)
 
 
-def widen(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
-    """Emit code that repeats a number, or a narrower vector, to `width`."""
+def widen(
+    context: Any, builder: Any, value: Any, kind: Any, width: int, single: bool = False
+) -> Any:
+    """Emit code that repeats a number, or a narrower vector, to `width`, in one precision."""
     if not isinstance(kind, Vector):
         number = context.cast(builder, value, kind, types.float64)
         value = builder.insert_element(ir.VectorType(_DOUBLE, 1)(None), number, _INT32(0))
     have = value.type.count
+    if value.type.element == (_DOUBLE if single else _FLOAT):
+        convert = builder.fptrunc if single else builder.fpext
+        value = convert(value, ir.VectorType(_FLOAT if single else _DOUBLE, have))
     return value if have == width else _shuffle(builder, value, [i % have for i in range(width)])
+
+
+def _any_single(*kinds: Any) -> bool:
+    return any(isinstance(kind, Vector) and kind.single for kind in kinds)
 
 
 def _result(kinds: tuple[Any, ...], truth: bool = False) -> Vector | None:
     widths = [kind.width for kind in kinds if isinstance(kind, Vector)]
     numeric = all(isinstance(kind, Vector | types.Number) for kind in kinds)
-    return Vector(max(widths), truth) if widths and numeric else None
+    return Vector(max(widths), truth, _any_single(*kinds)) if widths and numeric else None
 
 
 def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,8 +75,9 @@ def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         width = signature.return_type.width
+        single = _any_single(signature.return_type, *signature.args)
         pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(widen(context, builder, *pair, width) for pair in pairs))
+        return emit(builder, *(widen(context, builder, *pair, width, single) for pair in pairs))
 
     return lower
 
@@ -91,14 +102,20 @@ _binary((operator.and_, operator.iand), lambda b, x, y: b.and_(x, y), truth=True
 _binary((operator.or_, operator.ior), lambda b, x, y: b.or_(x, y), truth=True)
 
 
-def _filled(like: Any, number: float, element: Any = _DOUBLE) -> Any:
-    return ir.Constant(ir.VectorType(element, like.type.count), [number] * like.type.count)
+def _filled(like: Any, number: float, element: Any = None) -> Any:
+    kind = ir.VectorType(element or like.type.element, like.type.count)
+    return ir.Constant(kind, [number] * kind.count)
+
+
+def _format(x: Any) -> tuple[Any, int, int]:
+    """Return the integer as wide as a vector's floats, their fraction's bits, and their bias."""
+    return (_INT32, 23, 127) if x.type.element == _FLOAT else (_INT64, 52, 1023)
 
 
 def _llvm(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     signature = ir.FunctionType(kind, [kind] * len(values))
-    name = f"llvm.{name}.v{kind.count}f64"
+    name = f"llvm.{name}.v{kind.count}f{_format(values[0])[0].width}"
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
@@ -111,27 +128,31 @@ def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
 
 def _exp(b: Any, x: Any) -> Any:
     """exp(x) = 2^n exp(r), with n the integer nearest x / log 2."""
-    shifted = _llvm(b, "fmuladd", x, _filled(x, 1 / math.log(2)), _filled(x, _ROUNDER))
-    n = b.fsub(shifted, _filled(x, _ROUNDER))
-    r = _llvm(b, "fmuladd", n, _filled(x, -math.log(2)), x)
-    series = _polynomial(b, r, [1 / math.factorial(power) for power in range(12)])
-    bits = ir.VectorType(_INT64, x.type.count)
-    exponent = b.shl(b.bitcast(shifted, bits), _filled(x, 52, _INT64))
+    integer, fraction, _ = _format(x)
+    terms, lowest = (7, -40.0) if integer is _INT32 else (12, -300.0)
+    rounder = _filled(x, 1.5 * 2.0**fraction)  # adding it leaves an integer in the low bits
+    shifted = _llvm(b, "fmuladd", x, _filled(x, 1 / math.log(2)), rounder)
+    r = _llvm(b, "fmuladd", b.fsub(shifted, rounder), _filled(x, -math.log(2)), x)
+    series = _polynomial(b, r, [1 / math.factorial(power) for power in range(terms)])
+    bits = ir.VectorType(integer, x.type.count)
+    exponent = b.shl(b.bitcast(shifted, bits), _filled(x, fraction, integer))
     value = b.bitcast(b.add(b.bitcast(series, bits), exponent), x.type)
-    return b.select(b.fcmp_ordered("<", x, _filled(x, -300.0)), _filled(x, 0.0), value)
+    return b.select(b.fcmp_ordered("<", x, _filled(x, lowest)), _filled(x, 0.0), value)
 
 
 def _log(b: Any, x: Any) -> Any:
     """log(2^n m) = n log 2 + 2 artanh((m - 1) / (m + 1)), with m within a factor √2 of 1."""
-    bits = b.bitcast(x, ir.VectorType(_INT64, x.type.count))
-    one, root_half = 0x3FF0000000000000, 0x3FE6A09E667F3BCD
-    biased = b.lshr(b.add(bits, _filled(x, one - root_half, _INT64)), _filled(x, 52, _INT64))
-    exponent = b.sub(b.shl(biased, _filled(x, 52, _INT64)), _filled(x, one, _INT64))
+    integer, fraction, bias = _format(x)
+    bits, shift = b.bitcast(x, ir.VectorType(integer, x.type.count)), _filled(x, fraction, integer)
+    one, root_half = bias << fraction, (bias - 2 << fraction) + int(2**0.5 * 2**fraction)
+    biased = b.lshr(b.add(bits, _filled(x, one - root_half, integer)), shift)
+    exponent = b.sub(b.shl(biased, shift), _filled(x, one, integer))
     m = b.bitcast(b.sub(bits, exponent), x.type)
-    as_float = b.bitcast(b.or_(biased, b.bitcast(_filled(x, 2.0**52), bits.type)), x.type)
-    n = b.fsub(as_float, _filled(x, 2.0**52 + 1023))
+    as_float = b.bitcast(b.or_(biased, b.bitcast(_filled(x, 2.0**fraction), bits.type)), x.type)
+    n = b.fsub(as_float, _filled(x, 2.0**fraction + bias))
     s = b.fdiv(b.fsub(m, _filled(x, 1.0)), b.fadd(m, _filled(x, 1.0)))
-    series = _polynomial(b, b.fmul(s, s), [2 / odd for odd in range(1, 20, 2)])
+    terms = 4 if integer is _INT32 else 10
+    series = _polynomial(b, b.fmul(s, s), [2 / odd for odd in range(1, 2 * terms, 2)])
     return _llvm(b, "fmuladd", n, _filled(x, math.log(2)), b.fmul(s, series))
 
 
@@ -162,6 +183,12 @@ def lanes(_: Any, number: Any) -> Any:
 
 
 @_builtin
+def singles(_: Any, value: Any) -> Any:
+    """A number, or lanes, in single precision."""
+    return Vector(LANES, single=True)(value), _lowering(lambda builder, x: x)
+
+
+@_builtin
 def tile(_: Any, value: Any) -> Any:
     """A number, or lanes, in every row of a tile."""
     return Vector(TILE)(value), _lowering(lambda builder, x: x)
@@ -169,7 +196,10 @@ def tile(_: Any, value: Any) -> Any:
 
 @_builtin
 def exp(_: Any, x: Any) -> Any:
-    """The exponential, for x below 700. It is 0 below -300, which keeps out slow subnormals."""
+    """The exponential, for x below 700. It is 0 below -300, which keeps out slow subnormals.
+
+    For singles the two limits are 80 and -40.
+    """
     return _elementwise(_exp, x)
 
 

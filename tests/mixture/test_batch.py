@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from mssr_stats.mixture import small_selection as single
-from mssr_stats.mixture.engine.fits import Rows, label_offsets, pack
-from mssr_stats.mixture.engine.repacking import RepackedFits, Space
+from mssr_stats.mixture.engine.fits import NO_TILES, LaneFits, Rows, pack
+from mssr_stats.mixture.engine.small_fits import SmallFits, SmallTables
 from mssr_stats.mixture.families import CLOSED_FORM
 from mssr_stats.mixture.search import small_tables as batch
 from mssr_stats.mixture.search.small_tables import distinct_rows, fit_candidates, select_many
@@ -44,17 +44,28 @@ def test_a_narrow_component_is_found_inside_a_broad_one():
     assert np.all(np.abs(chosen.weights[:, 0] - 0.7) < 0.03)
 
 
-def test_regrouping_changes_no_fit():
-    samples = histories(203, 1, rows=40) - 15
-    rows = Rows(pack(np.dstack([np.ones((203, 40, 2)), samples])))
-    plain, regrouped = (RepackedFits(["VVV"] * 26, 2, FLOOR, np.full(3, 3.0)) for _ in range(2))
-    for fits in (plain, regrouped):
-        fits.start(rows, pack(label_offsets(np.tile([0, 1], (203, 20)), 2)))
-    plain.run(rows, 1e-3, 30)
-    regrouped.run_regrouped(rows, 1e-3, 30, Space(regrouped, rows))
-    assert np.ptp(plain["iterations"]) > 20
-    for name in ("iterations", "loglik", "weights", "covariances", "converged"):
-        np.testing.assert_array_equal(regrouped[name][:-1], plain[name][:-1])
+@pytest.mark.parametrize("family, d, scale", [("VVV", 3, 1), ("VVI", 2, 1e-20), ("V", 1, 1e20)])
+def test_small_fits_match_the_general_engine(family, d, scale):
+    samples, floor = scale * histories(203, 2, rows=40)[..., :d] / 20, scale**2 * FLOOR[:d] / 400
+    samples[:, :30] += scale * np.random.default_rng(0).normal(0, 2, (203, 30, d))
+    labels = np.tile([0, 0, 1, 1], (203, 10))
+    tables = SmallTables(samples, np.ones((203, 40)), floor)
+    small = SmallFits(tables, 2, 1, 0.0, 5).from_partition(family, labels)
+    rows = Rows(pack(np.dstack([np.ones((203, 40, 2)), samples - samples[:, :1]])))
+    plain = LaneFits([family] * 26, 2, floor, tables.spread)
+    plain.m_step(rows, pack(np.eye(2)[labels]), sweeps=5)
+    plain.restart()
+    plain._advance(rows, NO_TILES, 0.0, 6, sweeps=5)
+    plain.run(rows, 0.0, 5)
+    for name, unit in (("loglik", 1), ("weights", 1), ("covariances", scale**2), ("entropy", 1)):
+        np.testing.assert_allclose(small[name][:-1] / unit, plain[name][:-1] / unit, 1e-3, 2e-3)
+
+
+def test_a_fit_does_not_depend_on_the_other_samples():
+    samples = histories(203, 2, rows=40)
+    together, alone = (select_many(each, None, FLOOR) for each in (samples, samples[::-5]))
+    for name in ("family", "weights", "means", "covariances"):
+        np.testing.assert_array_equal(getattr(together, name)[::-5], getattr(alone, name))
 
 
 def test_a_family_fits_no_worse_than_those_nested_in_it():

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from mssr_stats.criteria import CRITERIA, criterion_name, scores
-from mssr_stats.mixture.engine.fits import NO_TILES, LaneFits, Rows, label_offsets, pack
-from mssr_stats.mixture.engine.repacking import RepackedFits, Space, best_start
+from mssr_stats.mixture.engine.fits import LaneFits
+from mssr_stats.mixture.engine.small_fits import SmallFits, SmallTables
 from mssr_stats.mixture.families import (
     CLOSED_FORM,
     count_parameters,
@@ -19,12 +20,11 @@ from mssr_stats.mixture.families import (
 )
 from mssr_stats.mixture.search.kmeans import FARTHEST, kmeans_labels
 from mssr_stats.runtime import kernel
-from mssr_stats.runtime.lanes import LANES
 from mssr_stats.selection import winning
 
 _TOL, _MAX_ITER = 1e-3, 20
-_LLOYD_ROUNDS = 2
-_CHUNK = 320  # samples whose fits stay in the cache together
+_LLOYD_ROUNDS = 1
+_CHUNK = 640  # samples whose fits stay in the cache together
 _HALF, _MIX = np.uint64(32), np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -108,38 +108,37 @@ def distinct_rows(
     return values, weights, counts
 
 
-def _parents(family: str, fitted: list[str], floor: np.ndarray) -> list[str]:
+@cache
+def _parents(family: str, fitted: tuple[str, ...], even_floor: bool) -> list[str]:
     """Return the fitted families that are special cases of `family`, in the same units.
 
-    >>> _parents("VVI", ["EII", "VII", "EEI", "EEE"], np.ones(3))
+    >>> _parents("VVI", ("EII", "VII", "EEI", "EEE"), True)
     ['EII', 'VII', 'EEI']
     """
     nested = [
         other
         for other in fitted
         if all("IEV".index(a) <= "IEV".index(b) for a, b in zip(other, family, strict=True))
-        and (scale_free(other) == scale_free(family) or np.ptp(floor) == 0)
+        and (scale_free(other) == scale_free(family) or even_floor)
     ]
     # Narrow and broad components are seldom reached from equal ones, so they get their own start.
     return nested if any(other[0] == family[0] for other in nested) else []
 
 
 def _first_partition(points: np.ndarray, weights: np.ndarray, family: str, k: int) -> np.ndarray:
-    """Return packed offsets: k-means, after setting a dense core apart if the volumes vary."""
-    if k == 1:
-        return NO_TILES
+    """Return labels: k-means, after setting a dense core apart if the volumes vary."""
     core = np.zeros(weights.shape, bool)
-    if family[0] == "V":
-        _find_core(points, weights, core)
+    if family[0] == "V" and k > 1:
+        _find_core(points, np.ascontiguousarray(weights), core)
         weights, k = np.where(core, 0.0, weights), k - 1
     labels = np.zeros(weights.shape, np.intp)
     if k > 1:
         draws, rounds = np.full((len(core), k), FARTHEST), np.full(len(core), _LLOYD_ROUNDS)
         labels = kmeans_labels(points, weights, draws, rounds)
-    return pack(label_offsets(np.where(core, k, labels), k + (family[0] == "V")))
+    return np.where(core, k, labels)
 
 
-@kernel
+@kernel(fastmath={"contract", "reassoc", "arcp"})
 def _find_core(points: np.ndarray, weights: np.ndarray, core: np.ndarray) -> None:
     """Mark the rows near each sample's densest part, which is found by trimming the far rows."""
     n_samples, d, n_rows = points.shape
@@ -179,32 +178,21 @@ def fit_candidates(
     and finds higher maxima on average.
     """
     n_samples, _, d = values.shape
-    n = weights.sum(axis=1)
-    centred = values - values[:, :1]
-    rows = Rows(pack(np.dstack([weights, np.ones_like(weights), centred])))
-    groups = len(rows.tiles)
-    shares = (weights / np.maximum(n, 1e-300)[:, None])[:, None, :]
-    variance = (shares @ centred**2 - (shares @ centred) ** 2)[:, 0]
-    padded = np.ones((groups * LANES, d))
-    padded[:n_samples] = np.sqrt(np.maximum(variance, floor))
-    spread = padded.reshape(groups, LANES, d).transpose(0, 2, 1)
-    points = (centred / np.sqrt(floor)).transpose(0, 2, 1).copy()
+    n, tables = weights.sum(axis=1), SmallTables(values, weights, floor)
+    points = tables.columns[:, 1 : 1 + d].astype(float)
     for k in sizes:
-        done: dict[str, tuple[RepackedFits, np.ndarray]] = {}
+        models = tuple(dict.fromkeys(simplest(family, k) for family in families))
+        batch = SmallFits(tables, k, len(models), _TOL, _MAX_ITER)
+        done: dict[str, tuple[LaneFits, np.ndarray]] = {}
         for family in families:
             model = simplest(family, k)
             if model not in done:
-                parents = _parents(model, list(done), floor) if k > 1 else []
-                if parents:
-                    fits = best_start([done[parent][0] for parent in parents], model)
+                if k > 1 and (parents := _parents(model, tuple(done), bool(np.ptp(floor) == 0))):
+                    fits = batch.from_best(model, [done[parent][0] for parent in parents])
                 else:
-                    fits = RepackedFits([model] * groups, k, floor, spread)
-                    fits.start(rows, _first_partition(points, weights, model, k))
-                if not done:
-                    space = Space(fits, rows)
-                fits.run_regrouped(rows, _TOL, _MAX_ITER if k > 1 else 1, space)
+                    fits = batch.from_partition(model, _first_partition(points, weights, model, k))
                 names = ("loglik", "complexity", "entropy", "spurious")
-                loglik, complexity, entropy, spurious = (fits.read(p)[:n_samples, 0] for p in names)
+                loglik, complexity, entropy, spurious = (fits[p].ravel()[:n_samples] for p in names)
                 m = count_parameters(model, k, d)
                 table = np.array(scores(loglik, m, np.maximum(n, 1.0), complexity, entropy))
                 # One spherical or diagonal Gaussian rests on the floor, so it always has a fit.
@@ -225,7 +213,7 @@ def settled(candidates: Sequence[Candidate], n: np.ndarray, criterion: str) -> n
         return np.zeros(len(n), bool)
     column = CRITERIA.index(criterion)
     score, other = (np.fmin.reduce([c.criteria[column] for c in each]) for each in (one, two))
-    loglik, higher = (np.max([c.fits.read("loglik")[:, 0] for c in each], 0) for each in (one, two))
+    loglik, higher = (np.max([c.fits["loglik"].ravel() for c in each], 0) for each in (one, two))
     return ~(other <= score) & ((higher - loglik)[: len(n)] < 5 * np.log(np.maximum(n, 1)))
 
 
