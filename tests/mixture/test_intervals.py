@@ -55,6 +55,34 @@ def test_one_correlated_gaussian_on_five_points_stays_one(n, rho, mean):
     assert_allclose(fit.means_, mean, atol=0.02 + 3 / n**0.5)
 
 
+def one_factor_loglik(x, mean, rho):
+    """The exact log probabilities of rows of five-point items, by integrating over their factor."""
+    factor = np.linspace(-6, 6, 161)
+    cuts = np.array([-np.inf, 1.5, 2.5, 3.5, 4.5, np.inf])[:, None]
+    cells = np.diff(stats.norm.cdf(cuts, mean + factor * rho**0.5, (1 - rho) ** 0.5), axis=0)
+    counts = (x[..., None] == np.arange(1, 6)).sum(axis=1)
+    return np.log(np.exp(counts @ np.log(cells + 1e-300)) @ stats.norm.pdf(factor) * 0.075)
+
+
+def test_many_close_items_against_the_ceiling_keep_their_exact_likelihood():
+    x = items(20_000, 8, 0.9, 4.8)
+    fit = ms.select_mixture("~ .", x, range(1, 4), "EEE").best()
+    assert fit.n_components == 1
+    assert_allclose(fit.covariances_[0], 0.9 + 0.1 * np.eye(8), atol=0.04)
+    assert 0 < fit.loglik_ - one_factor_loglik(x, 4.8, 0.9).sum() < fit.n_params_  # about half
+
+
+def test_the_rough_form_changes_no_answer(monkeypatch):
+    x = items(600, 12, 0.5, 3.8) - 2 * (np.arange(600) < 200)[:, None] * (np.arange(12) < 4)
+    x[::9, 3] = np.nan
+    fits = []
+    for wide in (12, 13):
+        monkeypatch.setattr("mssr_stats.mixture.parts.intervals._WIDE", wide)
+        fits.append(ms.MixtureModel(2, "VEE", missing="em").fit(x.clip(1)))
+    assert fits[0].loglik_ == pytest.approx(fits[1].loglik_, abs=0.1)
+    assert_allclose(fits[0].covariances_, fits[1].covariances_, atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("family", "rho", "worst"), [("VVI", 0.6, 1e-4), ("VVV", 0.3, 0.01), ("VVV", 0.8, 0.15)]
 )

@@ -6,21 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from mssr_stats.mixture.engine.boxes import PLAIN, REFINED, ROUGH, box_layout
 from mssr_stats.mixture.engine.estep import DENSITIES, EXPECT, MAXIMISE
 from mssr_stats.mixture.engine.fits import NO_TILES, SPAN_TILES, LaneFits, Rows
-from mssr_stats.mixture.engine.intervals import box_layout, expect_intervals
+from mssr_stats.mixture.engine.intervals import expect_intervals
 from mssr_stats.mixture.engine.momentum import Momentum
 from mssr_stats.mixture.families import IDENTITY
 from mssr_stats.runtime.lane_arrays import aligned_zeros
 from mssr_stats.runtime.lanes import TILE
 
-_DEAR = (
-    1000  # tiles x components x open variables: from here an iteration outweighs momentum's cost
-)
-_LOOSE, _PARAMETERS = (
-    0.1,
-    200,
-)  # above this gain, a tolerance grows with the parameters beyond these
+_DEAR = 1000  # tiles x components x open variables: from here momentum pays for itself
+_LOOSE, _PARAMETERS = 0.1, 200  # above this gain, a tolerance grows with the parameters past these
 
 
 @dataclass(frozen=True)
@@ -28,39 +24,45 @@ class IntervalRows(Rows):
     """Packed data with bounds.
 
     After the responses come each open variable's lower and upper bound, a term that is added to
-    the row's log density in every component, and only then the noise's.
+    the row's log density in every component, and only then the noise's. The `form` and the
+    `most_odds` of an unsplit component are those of `boxes`.
     """
 
     order: np.ndarray = field(default_factory=lambda: np.arange(0))
     n_open: int = 0
-    refined: bool = False
+    form: int = PLAIN
+    most_odds: float = np.inf
 
     @property
     def n_bounds(self) -> int:
         """The bounds and the term."""
         return 2 * self.n_open + 1
 
+    def refined(self) -> "IntervalRows":
+        """Return the rows in the form for likelihoods."""
+        return replace(self, form=REFINED) if self.form == PLAIN else self
+
 
 class IntervalFits(LaneFits):
     """`LaneFits` to `IntervalRows`: this E-step takes turns with the usual M-step."""
 
     def _expect(self, rows: Any, offsets: np.ndarray, flags: int) -> np.ndarray:
-        return super()._expect(replace(rows, refined=True), offsets, flags)
+        return super()._expect(rows.refined(), offsets, flags)
 
     def _advance(
         self, rows: Any, offsets: np.ndarray, tol: float, *limits: Any, **how: Any
     ) -> None:
         """Iterate, and then take the likelihood again in the refined form."""
         iterating = not how.get("once") and not how.get("flags")
-        dear = rows.tiles.shape[1] * self.sizes[0] * rows.n_open > _DEAR
+        dear = rows.tiles.shape[1] * self.sizes[0] * rows.n_open > _DEAR or rows.form == ROUGH
         if iterating and dear and rows.pooled and rows.tiles.shape[1] <= SPAN_TILES:
             for row in range(len(self.values)):
                 self._hasten(row, rows, offsets, tol, limits[0], how.get("tick"))
         else:
             super()._advance(rows, offsets, tol, *limits, **how)
-        if iterating and np.any(self.rules[:, 2] != IDENTITY):
+        if iterating and rows.form == PLAIN and np.any(self.rules[:, 2] != IDENTITY):
             converged = self["converged"].copy()
-            super()._advance(replace(rows, refined=True), offsets, tol, 0, *limits[1:], **how)
+            super()._advance(rows.refined(), offsets, tol, 0, *limits[1:], **how)
             self["converged"][...] = converged
 
     def _hasten(
@@ -81,6 +83,8 @@ class IntervalFits(LaneFits):
         while True:
             self._e_step(*arguments, EXPECT)
             gain = self["loglik"][row].sum(axis=1) - self["previous"][row, 0, 0]
+            if rows.form == ROUGH:  # once its steps lose likelihood, it has done what it can
+                gain = np.maximum(gain, 0.0)
             going = momentum.gaining(gain, least)[0]
             if going and self["iterations"][row, 0, 0] < limit:
                 self._carry_on(row, momentum)
@@ -155,7 +159,8 @@ class IntervalFits(LaneFits):
             moments,
             rows.order,
             rows.n_open,
-            rows.refined,
+            rows.form,
+            rows.most_odds,
             flags,
         )
 

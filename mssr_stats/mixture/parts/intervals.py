@@ -1,10 +1,12 @@
 """Gaussian columns whose values were rounded or censored, and so stand for intervals."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from mssr_stats.mixture.engine.boxes import PLAIN, ROUGH
 from mssr_stats.mixture.engine.fits import Rows, unpack
 from mssr_stats.mixture.engine.interval_fits import IntervalFits, IntervalRows
 from mssr_stats.mixture.options import Options
@@ -21,6 +23,8 @@ _SCOUT_FLOOR = 1 / 4  # squared steps: the least variance in a race on the recor
 _NOISE_BEYOND = 0.1  # the probability that noise is censored at a limit
 _FEW_GAPS = 0.02  # of the cells
 _CHEAP, _LOOSEST = 1e5, 150.0  # operations in an iteration, and the largest multiple of `tol`
+_WIDE = 12  # rounded columns, from which the rough form is much the quicker
+_ODDS_ROWS, _LEAST_ODDS = 24_000, 1.5  # see `_most_odds`
 _QUANTILES = 20_000  # over which a mean on the observed scale is taken
 
 
@@ -34,10 +38,14 @@ class Intervals(Gaussian):
     Attributes:
         recordings: What each of its columns' values mean.
         steps: Their recording steps.
+        most_odds: Components whose leading factor is stronger than this are split; see `boxes`.
+        rough: Whether it uses the rough form of the likelihood.
     """
 
     recordings: tuple[Recording, ...]
     steps: np.ndarray
+    most_odds: float = np.inf
+    rough: bool = False
     engine = IntervalFits
 
     @classmethod
@@ -51,7 +59,15 @@ class Intervals(Gaussian):
         arguments = (table.weights, np.array(guards), table.predictors, options.noise)
         space = Coordinates.of(table.response[:, columns], *arguments)
         space = replace(space, spread=np.maximum(space.spread, steps / 2))
-        return cls(columns, space, recordings=recordings, steps=steps).with_options(table, options)
+        odds = _most_odds(table, columns)
+        part = cls(columns, space, recordings=recordings, steps=steps, most_odds=odds)
+        return part.with_options(table, options)
+
+    @cached_property
+    def roughly(self) -> Self | None:
+        """The part in the rough form, if its columns are so many that a fit should begin so."""
+        wide = sum(own.rounded for own in self.recordings) >= _WIDE
+        return replace(self, rough=True) if wide else None
 
     def tol_factor(self, n_rows: int, n_components: int) -> float:
         """Return a larger multiple of `tol` the dearer an iteration is, up to mclust's precision.
@@ -88,7 +104,8 @@ class Intervals(Gaussian):
                 noise[0] = noise[0] + censored * (
                     np.log(_NOISE_BEYOND) - space.noise.log_density[j]
                 )
-        return [*columns, term, *noise], about | {"order": order, "n_open": n_open}
+        about |= {"order": order, "n_open": n_open, "most_odds": self.most_odds}
+        return [*columns, term, *noise], about | {"form": ROUGH if self.rough else PLAIN}
 
     def rows(self, tiles: np.ndarray, pooled: bool, about: dict[str, Any]) -> Rows:
         """Return packed columns as the engine takes them."""
@@ -215,3 +232,19 @@ class Intervals(Gaussian):
         """Undo `to_state`."""
         recordings = tuple(Recording(**own) for own in state["recordings"])
         return replace(super().from_state(state), recordings=recordings)
+
+
+def _most_odds(table: Table, columns: np.ndarray) -> float:
+    """Return the odds of a leading factor up to which the boxes' errors cannot pay for a component.
+
+    Against exact integration, the likelihood that they cost is about proportional to the odds, to
+    the number of columns, and to the rows that a column has in its open ends.
+    """
+    ends = [
+        table.weights @ np.isin(table.response[:, j], table.recording(j).ends)
+        for j in columns
+        if table.recording(j).rounded
+    ]
+    if len(ends) < 2 or np.mean(ends) < _ODDS_ROWS / 50:
+        return np.inf
+    return max(_ODDS_ROWS / float(np.mean(ends)), _LEAST_ODDS)

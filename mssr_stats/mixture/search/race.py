@@ -213,10 +213,15 @@ def _finish(
     intervals = isinstance(problem.parts[0], Intervals)
     single = fits.shares.shape[1] == 1 and (incomplete or intervals) and fits.gates is None
     tol = options.tol * (1e-5 if single else problem.pace.tol_factor)
+    rough = None
     if isinstance(first := problem.parts[0], Intervals):
-        tol *= first.tol_factor(len(problem.weights), fits.n_components)
+        tol, rough = tol * first.tol_factor(len(problem.weights), fits.n_components), first.roughly
+    if rough is not None:  # a quicker likelihood does most of the work, and the polishing
+        fits.parts = (rough, *problem.parts[1:])
+        fits.run(problem.whole, tol, options.max_iter // 8, n_jobs=n_jobs, tick=tick)
+        fits.parts = problem.parts
     fits.run(problem.whole, tol, options.max_iter, n_jobs=n_jobs, tick=tick)
-    if tol * problem.n > 10 * _POLISH_GAIN and (fits.gates is None or intervals):
+    if tol * problem.n > 10 * _POLISH_GAIN and (fits.gates is None or intervals) and rough is None:
         _polish(problem, fits, n_jobs)
     _reject_collapsed(problem, fits)
     mixtures = [Mixture.of(fits, position, problem.n) for position in range(len(fits))]
