@@ -44,6 +44,11 @@ def missing_codes(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.union1d(far, _beside_scale(distinct[near], counts[near]))
 
 
+def spell_code(value: float) -> str:
+    """Return a code as it was typed, such as 99999999, 99.9 or 1e+30."""
+    return f"{value:.0f}" if 1e6 < abs(value) < 1e15 and value % 1 == 0 else f"{value:.7g}"
+
+
 def _beside_scale(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Return survey codes, 7 to 9 or negative, across a gap from a scale that starts at 0 or 1."""
     answers = np.flatnonzero(distinct >= 0)
@@ -85,7 +90,7 @@ def _far_codes(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def _usual_run(values: np.ndarray) -> int:
     """Count the leading values that are spelt as codes usually are."""
     for count, value in enumerate(values[:_MOST_CODES]):
-        digits = f"{abs(value):.7g}".replace(".", "")
+        digits = spell_code(abs(value)).replace(".", "")
         if not (abs(value) >= _HUGE or _USUAL_CODES.fullmatch(digits)):
             return count
     return min(len(values), _MOST_CODES)

@@ -5,6 +5,7 @@ lists each column's codes for missing, "coded" counts their rows, and "limits" h
 and upper limit of each column that may be censored.
 """
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from mssr_stats.formula.columns import Floats, as_factor, holds_text, kind_of, l
 from mssr_stats.formula.expressions import Expression
 from mssr_stats.formula.outcomes import check_counts
 from mssr_stats.formula.variables import Variable
-from mssr_stats.piles import missing_codes
+from mssr_stats.piles import missing_codes, spell_code
 from mssr_stats.resolution import tally
 
 BELOW, ABOVE, CODE = -1, 1, 2
@@ -132,9 +133,33 @@ def find_codes(frame: pd.DataFrame, names: Collection[str]) -> dict[str, list[fl
     return {name: codes for name, codes in found.items() if codes}
 
 
+def round_ranges(frame: pd.DataFrame, names: Collection[str]) -> dict[str, list[float]]:
+    """Return round numbers below and above each numeric column, which give away no row."""
+    ranges = {}
+    for name in names:
+        if (column := frame[name]).dtype.kind not in "iuf":
+            continue
+        values = column.to_numpy(float, na_value=np.nan)
+        low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        if low < high:
+            step = 10 ** math.floor(math.log10((high - low) / 3))
+            ranges[name] = [step * math.floor(low / step), step * math.ceil(high / step)]
+    return ranges
+
+
+def new_codes(column: pd.Series, fitted: list[float]) -> Floats:
+    """Return the codes, from 999 up, that stand apart from both new rows and the `fitted` range."""
+    values = column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "iuf" else np.empty(0)
+    suspects = values[(np.abs(values) >= 999) & ((values < fitted[0]) | (values > fitted[1]))]
+    if not len(suspects):
+        return suspects
+    distinct, counts = tally(np.r_[values, np.linspace(fitted[0], fitted[1], 100)])
+    return np.intersect1d(missing_codes(distinct, 3 * counts), suspects)  # one row is enough
+
+
 def describe_codes(codes: dict[str, list[float]]) -> list[str]:
     """Return a sentence on the codes, if there are any."""
-    found = [f"{value:g} in {name}" for name, own in codes.items() for value in own]
+    found = [f"{spell_code(value)} in {name}" for name, own in codes.items() for value in own]
     return [f"Taken as codes for missing: {', '.join(found)}."] if found else []
 
 

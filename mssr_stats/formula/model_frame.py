@@ -28,6 +28,7 @@ from mssr_stats.formula.kinds import (
     find_codes,
     learn_columns,
     recoded,
+    round_ranges,
     settle_kinds,
     without_codes,
 )
@@ -127,6 +128,7 @@ def design(
     modelled, required = columns_of(responses.variables), [*columns_of(terms), *extra, *complete]
     used = list(dict.fromkeys([*(label.columns if label else []), *modelled, *required]))
     codes: dict[str, list[float]] = {}
+    read: list[str] = []
     if role in ("mixture", "subsets"):  # a mixture finds its modelled variables' codes below
         numbers = [*terms, *auxiliary.values(), *responses.variables * (role == "subsets")]
         read = columns_of(v for v in numbers if not v.is_factor and v is not auxiliary.get("group"))
@@ -151,6 +153,8 @@ def design(
     kept = frame[used].iloc[rows] if dropped else frame
     if "censored" in kinds:
         kept, marks = recoded(responses.variables, kept)
+        numeric = columns_of(v for v in responses.variables if not v.is_factor)
+        read += [name for name in numeric if name not in exact]
     if row_weights is not None:
         row_weights = row_weights[rows]
         if not row_weights.any():
@@ -185,6 +189,12 @@ def design(
         weighted=weights is not None,
         dropped=dropped,
         codes=codes,
+        ranges=round_ranges(kept, read),
+        respelt={
+            variable.name: strays
+            for variable in [*responses.variables, *terms]
+            if variable.levels is not None and (strays := variable.respellings(kept))
+        },
         used=used,
         left_out={
             name: scope.left_out.get(name, "not in the formula")

@@ -146,4 +146,4 @@ def trials_of(successes: Variable, failures: Variable, frame: pd.DataFrame) -> F
 
 def group_codes(group: Variable, frame: pd.DataFrame) -> np.ndarray:
     """Number the groups in the order of their names. A row without one gets -1."""
-    return pd.factorize(group.entries(frame), sort=True)[0]
+    return pd.factorize(group.entries(frame, as_typed=True), sort=True)[0]

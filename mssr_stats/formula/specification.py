@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import Floats, count_by_column, get_column, listing
 from mssr_stats.formula.in_memory import as_frame, is_array
-from mssr_stats.formula.kinds import describe_codes, recoded, without_codes
+from mssr_stats.formula.kinds import describe_codes, new_codes, recoded, without_codes
 from mssr_stats.formula.outcomes import group_codes, trials_of
 from mssr_stats.formula.terms import Predictors, Responses
 from mssr_stats.formula.variables import Variable, columns_of
@@ -35,6 +36,8 @@ class DesignSpec:
         n_incomplete: The number kept although they lack a modelled variable.
         dropped: For each column, the number of dropped rows in which it is missing.
         codes: For each column that every row needs, the values that stand for missing.
+        ranges: Round numbers below and above the values of each column that may hold such codes.
+        respelt: For each column of text, the stray spellings and the levels that they joined.
         weighted: Whether the rows had weights.
         weight_column: The column that held them, if one did.
         mixing: The design whose predictors are the covariates of the mixing weights, if any.
@@ -59,6 +62,8 @@ class DesignSpec:
     n_incomplete: int = 0
     dropped: dict[str, int]
     codes: dict[str, list[float]] = field(default_factory=dict)
+    ranges: dict[str, list[float]] = field(default_factory=dict)
+    respelt: dict[str, dict[str, str]] = field(default_factory=dict)
     weighted: bool
     weight_column: str | None = None
     mixing: "DesignSpec | None" = None
@@ -127,6 +132,9 @@ class DesignSpec:
                 f"for missing values ({count_by_column(self.dropped)})."
             ]
         sentences += describe_codes(self.codes)
+        for name, strays in self.respelt.items():
+            levels = listing(dict.fromkeys(strays.values()), 5)
+            sentences.append(f"In {name}, other spellings of {levels} are read as the same.")
         if self.n_incomplete:
             sentences.append(f"Incomplete rows that are kept: {self.n_incomplete:,}.")
         sentences.append(f"Columns used: {', '.join(self.used) or 'none'}.")
@@ -204,11 +212,21 @@ class DesignSpec:
             layouts = [needed, self.table_columns]
             for layout in reversed(layouts) if self.unnamed else layouts:
                 if len(layout) == frame.shape[1]:
-                    return without_codes(frame.set_axis(layout, axis=1), self.codes)
+                    return self._without_codes(frame.set_axis(layout, axis=1), needed)
             raise ValueError(
                 f"The new data have shape {frame.shape}, but the formula needs "
                 f"{len(needed)} columns: {listing(needed)}."
             )
         for name in needed:
             get_column(frame, name)
-        return without_codes(frame, self.codes)
+        return self._without_codes(frame, needed)
+
+    def _without_codes(self, frame: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
+        """Put gaps in place of the fit's codes, and of any that only these rows have."""
+        codes = dict(self.codes)
+        for name in self.ranges.keys() & needed:
+            modelled = [v.arguments.get("codes", {}).get(name, []) for v in self.left.variables]
+            found = np.setdiff1d(new_codes(frame[name], self.ranges[name]), np.r_[[], *modelled])
+            if len(found):
+                codes[name] = [*codes.get(name, []), *found]
+        return without_codes(frame, codes)

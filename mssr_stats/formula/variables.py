@@ -19,6 +19,7 @@ from mssr_stats.formula.columns import (
     where,
 )
 from mssr_stats.formula.expressions import Expression
+from mssr_stats.formula.spellings import respellings
 
 
 @dataclass
@@ -100,10 +101,19 @@ class Variable:
             )
         return values
 
-    def entries(self, frame: pd.DataFrame) -> pd.Series:
-        """Return the variable's values of any type, missing where a column is."""
+    def entries(self, frame: pd.DataFrame, as_typed: bool = False) -> pd.Series:
+        """Return the variable's values of any type, missing where a column is.
+
+        Unless `as_typed`, a level that was typed in several ways gets one spelling.
+        """
         raw = frame[self.columns[0]] if self.expression is None else self.expression.evaluate(frame)
-        return pd.Series(raw).mask(self.missing(frame))
+        found = pd.Series(raw).mask(self.missing(frame))
+        strays = {} if as_typed else self.respellings(frame)
+        return found.replace(strays) if strays else found
+
+    def respellings(self, frame: pd.DataFrame) -> dict[str, str]:
+        """Return the level that each stray spelling in a column of text stands for."""
+        return {} if self.expression else respellings(frame[self.columns[0]], self.levels)
 
     def categories(self, frame: pd.DataFrame) -> pd.Categorical:
         """Return the variable as a factor; a level not seen at first is an error."""

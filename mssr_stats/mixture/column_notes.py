@@ -9,6 +9,7 @@ from mssr_stats.formula.variables import Variable
 from mssr_stats.mixture.pile_patterns import PilePatterns
 from mssr_stats.mixture.recording import Recording
 from mssr_stats.mixture.table import Table
+from mssr_stats.piles import spell_code
 
 _NAMED = 12  # columns of one sort; the rest are counted
 _BEYOND_CHANCE = 20  # times the repeats that ties between correlated columns would make
@@ -54,7 +55,7 @@ def pile_notes(design: DesignSpec, table: Table, piles: PilePatterns | None) -> 
     for variable in variables:
         for name, own in variable.arguments.get("codes", {}).items():
             values, n = (
-                " and ".join(f"{value:g}" for value in own),
+                " and ".join(map(spell_code, own)),
                 variable.arguments["coded"][name],
             )
             codes[name] = f"{values} in {name} ({n:,} row{'s' * (n > 1)})"

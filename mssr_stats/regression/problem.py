@@ -15,6 +15,7 @@ from mssr_stats.formula import Design, design
 from mssr_stats.formula.centring import CentredTerms
 from mssr_stats.formula.columns import Floats, kind_of, listing
 from mssr_stats.formula.in_memory import as_frame
+from mssr_stats.formula.spellings import respellings
 from mssr_stats.formula.syntax import arguments, sides, spell, split
 from mssr_stats.formula.terms import Predictors
 from mssr_stats.regression.sweep import sweep
@@ -258,8 +259,11 @@ def _crossings(term: str, known: bool) -> list[str]:
 
 
 def _check_levels(response: Any) -> None:
-    if kind_of(response) in ("text", "categorical") and (count := response.nunique()) > 2:
-        name, level = response.name, response.dropna().iloc[0]
+    if kind_of(response) not in ("text", "categorical"):
+        return
+    classes = response.replace(respellings(response)).dropna()
+    if (count := classes.nunique()) > 2:
+        name, level = response.name, classes.mode().iloc[0]
         raise ValueError(
             f"The response {name!r} has {count:,} classes, and a regression takes two. Set one "
             f"against the rest, as in I({name} == '{level}'), or use select_discriminant."

@@ -18,7 +18,7 @@ from mssr_stats.geostat.data.space import Space, extent, require_degrees, unbrok
 from mssr_stats.geostat.data.survey import Survey, as_coordinates
 from mssr_stats.geostat.data.times import date_format, describe_times, read_times
 from mssr_stats.geostat.data.transforms import Logarithm
-from mssr_stats.piles import missing_codes
+from mssr_stats.piles import missing_codes, spell_code
 
 FEWEST_SITES = 3
 MAX_RESPONSES = 8
@@ -188,7 +188,7 @@ class _Reader:
             coded = np.isin(numbers, codes)
             self.table[name] = column.mask(coded)
             self.notes.append(
-                f"{name} is {' or '.join(f'{code:g}' for code in codes)} in {coded.sum():,} "
+                f"{name} is {' or '.join(map(spell_code, codes))} in {coded.sum():,} "
                 "row(s). That is taken as a code for missing, and those rows are set aside."
             )
 
