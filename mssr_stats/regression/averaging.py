@@ -1,6 +1,6 @@
 """Weights of evidence for subsets and terms, and the regression that averages by them."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +11,18 @@ from mssr_stats.arguments import check_level
 from mssr_stats.formula import DesignSpec
 from mssr_stats.formula.columns import Floats
 from mssr_stats.formula.in_memory import as_frame
+from mssr_stats.regression.diagnostics import Diagnostics
 from mssr_stats.regression.fitting import Fitter
 from mssr_stats.regression.new_rows import NewRows
+from mssr_stats.regression.notes import scale_of_coefficients
 from mssr_stats.regression.problem import DISTRIBUTIONS, expected_response
 from mssr_stats.regression.search import Found, Pool
 from mssr_stats.report import Picture, Result, Summary, Table, new_figure, plain
 from mssr_stats.storage import Saveable
 
 _NEGLIGIBLE = 1e-12  # the weight of a subset that is left out of averages
+_SLIGHT = 1e-3  # a weight of evidence that does not make an averaged coefficient infinite
+_FLAT = 1e-7  # of the largest curvature: what is left of the likelihood's when a fit diverges
 _CHAINS, _SWEEPS = 128, 60
 _REMEMBERED = 5000  # subsets: adding to a larger pool is slow
 _STEP_SECONDS = 1e-3  # the cost of moving the chains once, besides their fits
@@ -66,6 +70,27 @@ def subset_weights(
     return distinct, counts / counts.sum()
 
 
+def _infinite_share(fitter: Fitter, subsets: np.ndarray, shares: Floats) -> Floats:
+    """Return, for each coefficient, the weight of the subsets in which it has no finite estimate.
+
+    Under separation, those are the coefficients along which the likelihood has become flat.
+    """
+    problem, found = fitter.problem, np.zeros(len(fitter.problem.columns))
+    if fitter.gaussian:
+        return found
+    heavy = np.flatnonzero(shares > _SLIGHT**2)
+    for at in heavy[replace(fitter, folds=None).fit(subsets[heavy]).unbounded]:
+        means = Diagnostics.of(fitter, subsets[at]).means
+        variances = means * (1 - means * (problem.distribution == "binomial"))
+        own = problem.chosen_columns(subsets[[at]])[0]
+        rows, to_plain = problem.standardised[:, own], problem.to_plain[:, own]
+        information = rows.T * (problem.weights * problem.trials * variances) @ rows
+        sizes, directions = np.linalg.eigh(information)
+        flat = to_plain @ directions[:, sizes < _FLAT * sizes.max()]
+        found += shares[at] * (np.linalg.norm(flat, axis=1) > 1e-4 * np.abs(to_plain).sum(axis=1))
+    return found
+
+
 @dataclass(repr=False, eq=False)
 class AveragedRegression(Saveable, Result):
     """Coefficients and predictions averaged over subsets, by their weights of evidence.
@@ -96,6 +121,7 @@ class AveragedRegression(Saveable, Result):
         problem, shares = fitter.problem, shares / shares.sum()
         size = len(problem.columns)
         within, batches, step = np.zeros((size, size)), [], _CELLS // size**2 + 1
+        infinite = _infinite_share(fitter, subsets, shares) > _SLIGHT
         for start in range(0, len(subsets), step):
             coefficients, covariances, _ = fitter.estimates(subsets[start : start + step])
             within += np.tensordot(shares[start : start + step], covariances, 1)
@@ -106,6 +132,8 @@ class AveragedRegression(Saveable, Result):
         covariance += (members - mean).T * shares @ (members - mean)
         if fitter.gaussian:  # the mean of linear predictions is that of the mean coefficients
             members, shares = mean[None], np.ones(1)
+        mean = np.where(infinite, np.copysign(np.inf, mean), mean)
+        covariance[infinite] = covariance[:, infinite] = np.inf
         order = np.argsort(shares)
         heavy, used = order[np.cumsum(shares[order]) > 1e-8], inclusion > 0
         return cls(
@@ -139,7 +167,8 @@ class AveragedRegression(Saveable, Result):
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """Return `table` with intervals of another level."""
         reach = ndtri((1 + check_level(level)) / 2) * self.bse
-        limits = {"low": self.params - reach, "high": self.params + reach}
+        centre = self.params.where(np.isfinite(self.params), 0.0)
+        limits = {"low": centre - reach, "high": centre + reach}
         return self.params.to_frame().assign(se=self.bse, **limits, inclusion=self.inclusion)
 
     def predict(self, data: Any) -> pd.Series:
@@ -162,7 +191,10 @@ class AveragedRegression(Saveable, Result):
         response = self.design.response_names[0]
         return Summary(
             f"{DISTRIBUTIONS[self.distribution]} regression of {response}: {self.method}",
+            scale_of_coefficients(self.distribution, self.design),
             Table(self.table),
+            "An infinite coefficient predicts some rows with certainty (separation)."
+            * bool(np.isinf(self.estimates).any()),
             "A subset without a term counts with a coefficient of 0, and the errors include the "
             "differences between subsets." * bool((self.inclusion < 1).any()),
         )

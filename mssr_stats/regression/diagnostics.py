@@ -60,8 +60,14 @@ class Diagnostics:
         return special.ndtri(np.clip(shares, 1e-15, 1 - 1e-15))
 
     def notes(self) -> list[str]:
-        """Return a sentence if counts vary more than a Poisson or binomial model allows."""
+        """Return a sentence if counts vary more, or less, than their distribution supposes."""
         problem, means = self.fitter.problem, self.means
+        if problem.distribution == "negative_binomial" and not self.alpha:
+            return [
+                "The counts vary no more than a Poisson allows. So the winner's dispersion is 0, "
+                'and its fit is a Poisson regression. distribution="poisson" scores it with one '
+                "parameter fewer."
+            ]
         if problem.distribution != "poisson" and problem.design.trials is None:
             return []
         expected = means * problem.trials

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mssr_stats.formula import DesignSpec
 from mssr_stats.regression.fitting import OK, STATUSES, Fits, Fitter
 from mssr_stats.regression.problem import Problem
 from mssr_stats.regression.search import Found
@@ -12,6 +13,8 @@ def describe_search(fitter: Fitter, found: Found, n_listed: int) -> list[str]:
     problem = fitter.problem
     said = ("Recording steps", "Taken as codes")  # no use here; among the notes
     sentences = [text for text in problem.design.describe() if not text.startswith(said)]
+    if problem.distribution == "binomial":
+        sentences.insert(0, scale_of_coefficients(problem.distribution, problem.design))
     if problem.design.weighted:
         sentences.append(f"Frequency weights make N = {problem.n:,.6g}.")
     if redundant := [name for name in problem.design.predictor_names if name not in problem.names]:
@@ -67,8 +70,8 @@ def _partial_separation(problem: Problem, fits: Fits) -> list[str]:
     return [
         f"Under {problem.label(unbounded.subsets[unbounded.n_params.argmin()])}, some rows are "
         "predicted with certainty (partial separation), as when a level has no events. Such "
-        "subsets have a sound likelihood, but no ICOMP, and a coefficient is infinite: ignore its "
-        "size and error, in averages too. Merging rare levels mends it."
+        "subsets have a sound likelihood, but no ICOMP, and a coefficient is infinite. Merge rare "
+        "levels, or leave out a term that is itself a consequence of the response."
     ]
 
 
@@ -82,14 +85,12 @@ def _counts_as_measurements(problem: Problem) -> list[str]:
     ] * bool(y.min() == 0 or problem.design.offset is not None)
 
 
-def scale_of_coefficients(problem: Problem) -> str:
+def scale_of_coefficients(distribution: str, design: DesignSpec) -> str:
     """Return a sentence on the link, if there is one."""
-    response = problem.design.left.variables[0]
-    if problem.distribution == "binomial":
+    response = design.left.variables[0]
+    if distribution == "binomial":
         event = (
             "a success" if response.levels is None else f"{response.name} = {response.levels[1]}"
         )
-        return f"The coefficients are on the scale of the log odds of {event}."
-    return "The coefficients are on the scale of the log mean." * (
-        problem.distribution != "gaussian"
-    )
+        return f"The model is of the probability of {event}, and coefficients are its log odds."
+    return "The coefficients are on the scale of the log mean." * (distribution != "gaussian")

@@ -62,13 +62,16 @@ def plot_terms(shares: pd.Series, chosen: pd.Series, label: str, ax: Any = None)
     return ax.figure
 
 
-def plot_residuals(fitted: np.ndarray, residuals: np.ndarray, response: str) -> Any:
+def plot_residuals(fitted: np.ndarray, residuals: np.ndarray, response: str, counts: bool) -> Any:
     """Draw quantile residuals against the fitted values, and against the normal's quantiles."""
     from scipy.special import ndtri
 
     left, right = new_figure(9.0, 3.8).subplots(1, 2)
     step = len(fitted) // _MOST_POINTS + 1
     left.plot(fitted[::step], residuals[::step], ".", color=_BLUE, alpha=0.6)
+    if counts and 0 < 20 * fitted.min() < fitted.max():
+        left.set_xscale("log")
+        left.set_xlim(left=max(fitted.min(), 1e-6 * fitted.max()) / 1.5)
     left.axhline(0, color=_RED, linewidth=1)
     left.set(xlabel=f"fitted {plain(response)}", ylabel="quantile residual")
     normal = ndtri((np.arange(len(residuals)) + 0.5) / len(residuals))

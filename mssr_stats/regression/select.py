@@ -152,9 +152,8 @@ class RegressionSelection(Selection[Any]):
         problem, table = self._fitter.problem, self.coefficients(criterion)
         table["p"] = ["<0.0001" if p < 1e-4 else f"{p:.4f}" for p in table["p"]]
         name = f"{problem.design.response_names[0]} ~ {problem.label(self._subset(criterion))}"
-        return Summary(
-            f"The winner: {name}", notes.scale_of_coefficients(problem), table, _P_VALUES
-        )
+        scale = notes.scale_of_coefficients(problem.distribution, problem.design)
+        return Summary(f"The winner: {name}", scale, table, _P_VALUES)
 
     def summary(self) -> Summary:
         """Return every criterion's winner, the runners-up, and the data and search used."""
@@ -183,7 +182,9 @@ class RegressionSelection(Selection[Any]):
         """Plot the winner's residuals, which are standard normal if the model is right."""
         found, problem = Diagnostics.of(self._fitter, self._subset(criterion)), self._fitter.problem
         used, response = problem.weights > 0, problem.design.response_names[0]
-        return plots.plot_residuals(found.means[used], found.quantile_residuals()[used], response)
+        counts = problem.distribution in ("poisson", "negative_binomial")
+        residuals = found.quantile_residuals()[used]
+        return plots.plot_residuals(found.means[used], residuals, response, counts)
 
     def sections(self) -> list[Section]:
         """Return the sections of the report."""

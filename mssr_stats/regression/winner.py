@@ -17,6 +17,7 @@ from statsmodels.genmod import families, generalized_linear_model
 from statsmodels.regression import linear_model
 from statsmodels.tools.sm_exceptions import ModelWarning
 
+from mssr_stats.regression.averaging import AveragedRegression
 from mssr_stats.regression.fitting import Fitter
 from mssr_stats.regression.new_rows import NewRows
 
@@ -31,6 +32,7 @@ class ChosenTerms:
         n_params: The parameters, as the criteria count them.
         complexity: ICOMP's C1 on the standardised design.
         subtracted: The offset that a linear model's response was reduced by, if any.
+        distribution: That of the response.
     """
 
     new_rows: NewRows
@@ -39,6 +41,7 @@ class ChosenTerms:
     n_params: int
     complexity: float
     subtracted: np.ndarray | None
+    distribution: str
 
 
 class _TermData(PandasData):
@@ -94,6 +97,18 @@ class _ReadsTables:
         if np.any(offset):
             found.predicted = found.predicted + offset
         return found
+
+    def save(self, fname: Any, remove_data: bool = False) -> Any:
+        """Write a `.mssr` file for `ms.load`; under any other name, statsmodels' own pickle."""
+        if not str(fname).lower().endswith(".mssr"):
+            return super().save(fname, remove_data)  # type: ignore[misc]
+        chosen, size = self._chosen, len(self._chosen.new_rows.names)
+        estimates = np.asarray(self._results.params)[:size]
+        return AveragedRegression(
+            chosen.new_rows, chosen.distribution, "the chosen subset", estimates,
+            np.asarray(self._results.cov_params())[:size, :size], np.ones(size), estimates[None],
+            np.ones(1),
+        ).save(fname)  # fmt: skip
 
     def _arguments(self, table: Any, options: dict[str, Any]) -> tuple[Any, Any]:
         """Return the design, and an offset that the model cannot take among its `options`."""
@@ -192,6 +207,7 @@ def fit_statsmodels(fitter: Fitter, subset: np.ndarray) -> Any:
         int(standard.n_params[0]),
         float(standard.complexity[0]),
         subtracted,
+        problem.distribution,
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ModelWarning)  # the selection's notes name such causes

@@ -363,3 +363,32 @@ def test_the_command_writes_a_report_and_a_model_that_predicts(tmp_path, capsys,
     pd.testing.assert_frame_equal(fitted, again)
     assert fitted["id"].equals(table["id"])
     assert_allclose(fitted[".fitted"], ms.select_regression(words[2], table).best().predict())
+
+
+def test_an_average_gives_a_separating_term_no_finite_interval():
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({"x": rng.normal(size=300), "spent": rng.exponential(size=300)})
+    table["card"] = rng.logistic(size=300) < table["x"]
+    table["spent"] *= table["card"] & (rng.random(300) < 0.8)  # only holders spend
+    average = ms.select_regression("card ~ x + spent", table, force="x").average()
+    assert average.params["spent"] == average.bse["spent"] == np.inf
+    rest = ms.select_regression("card ~ x", table[table["spent"] == 0], force="x").best()
+    assert_allclose(average.params[["Intercept", "x"]], rest.params, rtol=0.01)
+    assert_allclose(average.predict(table[table["spent"] > 0]), 1, atol=1e-4)
+    assert "card = True" in str(average.summary())
+
+
+@pytest.mark.parametrize("formula", ["bwt ~ lwt + race", "low ~ lwt + ht", "count(ftv) ~ age"])
+def test_a_winner_saves_for_load(formula, tmp_path):
+    births = ms.datasets.load("birthwt")
+    fit = ms.select_regression(formula, births, criterion="AIC").best()
+    loaded = ms.load(fit.save(tmp_path / "winner.mssr"))
+    assert_allclose(loaded.predict(births), fit.predict(births))
+    assert_allclose(loaded.bse, fit.bse[loaded.bse.index])
+
+
+def test_a_negative_binomial_without_dispersion_is_called_a_poisson():
+    table = pd.DataFrame({"y": [2, 3, 2, 3, 5, 6, 5, 6] * 3, "x": ([0] * 4 + [1] * 4) * 3})
+    assert "Poisson regression" in " ".join(
+        str(ms.select_regression("count(y) ~ x", table).summary()).split()
+    )
