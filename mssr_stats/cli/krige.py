@@ -9,6 +9,7 @@ from mssr_stats.cli.kriging_outputs import Rows, add_prediction_options, predict
 from mssr_stats.cli.options import add_run_options, add_table_options, open_data
 
 _GEOTIFF = (".tif", ".tiff")
+_MAPPED = ("response", "quantiles", "thresholds")
 _GRID_OPTIONS = ("resolution", "bounds", "like", "mask", "times")
 _READING = ("sep", "decimal", "encoding", "skip", "header_rows", "sheet")
 
@@ -138,7 +139,8 @@ def run(args: argparse.Namespace) -> None:
     if args.save:
         result.save(args.save, inputs)
     if args.report:
-        result.report(args.report, at)
+        extras = {name: options[name] for name in options.keys() & _MAPPED}
+        result.report(args.report, at, **({} if hasattr(at, "data_vars") else extras))
     print(result.summary())
 
 
@@ -187,7 +189,8 @@ def _check_outputs(args: argparse.Namespace, inputs: list[Any]) -> None:
         require_extra("geopandas", "geo", f"Writing {path}")
     if args.at and _has_grid_options(args):
         raise ValueError(f"--at gives the targets, so leave out --{', --'.join(_GRID_OPTIONS)}.")
-    for name in () if args.out else prediction_options(args).keys() - {"extrapolate"}:
+    shown = {"extrapolate", *(_MAPPED if args.report else ())}
+    for name in () if args.out else prediction_options(args).keys() - shown:
         raise ValueError(f"--{name.replace('_', '-')} shapes the predictions, so add --out FILE.")
     if not (args.out or args.report) and (args.at or _has_grid_options(args)):
         raise ValueError("The predictions have nowhere to go. Add --out FILE or --report PAGE.")

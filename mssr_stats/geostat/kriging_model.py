@@ -228,12 +228,23 @@ class Kriging(Saveable, Predictor, report.Result):
         """Plot a result of `cross_validate`, by default the summary's; return the figure."""
         return maps.plot_validation(self._checks.hardest() if table is None else table)
 
-    def sections(self, at: Any = None) -> list[report.Section]:
+    def sections(
+        self,
+        at: Any = None,
+        quantiles: Sequence[float] = (),
+        thresholds: Sequence[float] = (),
+        response: str | None = None,
+    ) -> list[report.Section]:
         """Return the sections of the report."""
-        return summaries.sections(self, at, self._checks, self.trend_selection)
+        name = self.survey.responses[self._variable(response)]
+        extras = {name: {"quantiles": quantiles, "thresholds": thresholds}}
+        return summaries.sections(self, at, self._checks, self.trend_selection, extras)
 
     def report(self, path: str | os.PathLike[str], at: Any = None, **options: Any) -> Path:  # type: ignore[override]
-        """Write one self-contained HTML page, with a map of `at`, and return its path."""
+        """Write one self-contained HTML page, with a map of `at`, and return its path.
+
+        `quantiles=` and `thresholds=` add maps of those, for `response=` or else the first.
+        """
         return super().report(path, at=at, **options)
 
     @cached_property

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import mssr_stats as ms
 from mssr_stats.cli import main
+from mssr_stats.geostat.views import maps
 
 QUICK = ["krige", "meuse", "log(zinc) ~ 1", "--model", "exp", "--no-anisotropy"]
 
@@ -130,3 +131,17 @@ def test_a_message_on_the_targets_names_their_own_option(tmp_path, capsys):
     assert main(words) == 1 and "--at-decimal" in capsys.readouterr().err
     assert main([*words, "--at-decimal", ","]) == 0
     assert pd.read_csv(tmp_path / "out.csv")["x"].tolist() == [180125]
+
+
+@pytest.mark.parametrize("where", [["--at", "meuse_grid"], ["--resolution", "200"], []])
+def test_a_report_maps_the_probabilities_that_were_asked_for(where, kr, tmp_path, monkeypatch):
+    drawn, plot_map = {}, maps.plot_map
+
+    def record(surface, what, ax):
+        drawn[what] = plot_map(surface, what, ax)
+
+    monkeypatch.setattr(maps, "plot_map", record)
+    main([*QUICK, *where, "--thresholds", "6", "--report", str(tmp_path / "page.html")])
+    assert drawn["above_6"].get_title() == "probability that log(zinc) > 6"
+    chance, mean = (drawn[what].images[0].get_array() for what in ("above_6", "mean"))
+    assert np.mean((chance > 0.5) == (mean > 6)) > 0.95

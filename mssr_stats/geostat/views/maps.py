@@ -1,5 +1,6 @@
 """Maps, and plots of validation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ class Surface:
         survey: That response's data.
         names: The names of the coordinates.
         coordinates: Where it is predicted; None if only the data can be shown.
-        table: The `mean` and `variance` there, with the geometry of any polygons.
+        table: The columns of `predict` there, with the geometry of any polygons.
     """
 
     survey: Survey
@@ -37,9 +38,24 @@ class Surface:
     table: Any = None
     in_data_crs: bool = True
 
+    def extras(self) -> dict[str, str]:
+        """Return the title of each column of quantiles or of exceedance probabilities."""
+        titles, response = {}, self.survey.response
+        for name in [] if self.table is None else self.table.columns.difference(self.names, False):
+            if name.startswith("above_"):
+                titles[name] = f"probability that {response} > {name.removeprefix('above_')}"
+            elif name.startswith("q0."):
+                titles[name] = f"{100 * float(name[1:]):g}% quantile of {response}"
+        return titles
 
-def surface(kriging: Predictor, at: Any, response: str | None, required: bool = False) -> Surface:
-    """Return the map of `at`, or by default of a grid if the trend is known everywhere."""
+
+def surface(
+    kriging: Predictor, at: Any, response: str | None, required: bool = False, **extras: Any
+) -> Surface:
+    """Return the map of `at`, or by default of a grid if the trend is known everywhere.
+
+    `extras` are the `quantiles` and `thresholds` of `predict`. A grid brings its own.
+    """
     is_grid = hasattr(at, "data_vars")
     survey = kriging.survey.part(
         kriging._variable(at.attrs.get("response") if is_grid else response)
@@ -49,13 +65,14 @@ def surface(kriging: Predictor, at: Any, response: str | None, required: bool = 
         return Surface(survey, space.columns)
     if at is not None and not is_grid:
         coordinates = space.unwrap(read_targets(kriging.survey, at, extrapolate=True).coordinates)
-        return Surface(survey, space.columns, coordinates, kriging.predict(at, response=response))
+        table = kriging.predict(at, response=response, **extras)
+        return Surface(survey, space.columns, coordinates, table)
+    if is_grid and any(np.size(wanted) for wanted in extras.values()):
+        raise ValueError("The grid is predicted already. Give its options to predict_grid.")
     is_default = at is None
-    at = at if is_grid else kriging.predict_grid(response=response, **_one_level(survey))
-    names, table = (
-        list(at["mean"].dims[::-1]),
-        at[["mean", "variance"]].to_dataframe().reset_index(),
-    )
+    at = at if is_grid else kriging.predict_grid(response=response, **_one_level(survey), **extras)
+    names, layers = list(at["mean"].dims[::-1]), [name for name in at if at[name].ndim]
+    table = at[layers].to_dataframe().reset_index()[[*names, *layers]]
     if space.time in names:
         table[space.time] = read_times(table[space.time], space.date_format)
     same = names == space.columns and at.encoding.get("in_data_crs", True)
@@ -63,7 +80,7 @@ def surface(kriging: Predictor, at: Any, response: str | None, required: bool = 
         outside = _outside_hull(
             space.unwrap(survey.coordinates)[~survey.strays, :2], table[names[:2]].to_numpy()
         )
-        table.loc[outside, ["mean", "variance"]] = np.nan
+        table.loc[outside, layers] = np.nan
     return Surface(survey, names, table[names].to_numpy(), table, same)
 
 
@@ -90,9 +107,10 @@ def _one_level(survey: Survey) -> dict[str, Any]:
 
 
 def plot_map(surface: Surface, what: str, ax: Any) -> Any:
-    """Draw the "mean" or the standard "error"; without predictions, just the data."""
+    """Draw the "mean", the standard "error" or one of `extras`; failing those, just the data."""
     ax, survey, space = report.new_axes(ax), surface.survey, surface.survey.space
-    title = survey.response if what == "mean" else f"standard error of {survey.response}"
+    titles = {"mean": survey.response, "error": f"standard error of {survey.response}"}
+    title = (titles | surface.extras())[what]
     data, observed = space.unwrap(survey.coordinates), survey.values
     coordinates, table = surface.coordinates, surface.table
     if len(surface.names) == 1:
@@ -111,10 +129,8 @@ def plot_map(surface: Surface, what: str, ax: Any) -> Any:
                 dotted &= np.isclose(data[:, axis], level, rtol=1e-12)
                 when = spell_time(level, space.date_format if is_time else None)
                 title += f"\nat {surface.names[axis]} = {when}"
-        values = (table["mean"] if what == "mean" else np.sqrt(table["variance"])).to_numpy()[
-            placed
-        ]
-        palette = "viridis" if what == "mean" else "magma"
+        values = _values(table, what).to_numpy()[placed]
+        palette = "magma" if what == "error" or what.startswith("above_") else "viridis"
         if has_polygons(getattr(table, "geometry", None)):
             from matplotlib.cm import ScalarMappable
             from matplotlib.colors import Normalize
@@ -125,6 +141,8 @@ def plot_map(surface: Surface, what: str, ax: Any) -> Any:
             colours = ScalarMappable(Normalize(np.nanmin(values), np.nanmax(values)), palette)
         else:
             colours = _draw_cells(ax, coordinates[placed, :2], values, palette)
+        if what.startswith("above_") and not has_polygons(getattr(table, "geometry", None)):
+            colours.set_clim(0, 1)
         if what == "mean" and not has_polygons(getattr(table, "geometry", None)):
             # Where the map leaves the data's range, it must not take the colours
             low, high = np.clip(colours.get_clim(), observed.min(), observed.max())
@@ -149,6 +167,10 @@ def plot_map(surface: Surface, what: str, ax: Any) -> Any:
     ax.locator_params(nbins=4)
     ax.tick_params(axis="x", labelrotation=30 * (np.abs(data[:, 0]).max() >= 1e4))
     return ax
+
+
+def _values(table: pd.DataFrame, what: str) -> pd.Series:
+    return np.sqrt(table["variance"]) if what == "error" else table[what]
 
 
 def _thinned(n: int, most: int) -> Any:
@@ -176,7 +198,7 @@ def _plot_profile(ax: Any, surface: Surface, what: str, x: np.ndarray, observed:
         order = np.argsort(surface.coordinates[:, 0])
         along, table = surface.coordinates[order, 0], surface.table.iloc[order]
         mean, error = table["mean"], np.sqrt(table["variance"])
-        ax.plot(along, mean if what == "mean" else error)
+        ax.plot(along, _values(table, what))
         if what == "mean":
             reach = 1.96 * error
             ax.fill_between(
@@ -188,9 +210,9 @@ def _plot_profile(ax: Any, surface: Surface, what: str, x: np.ndarray, observed:
     return ax
 
 
-def plot_maps(surface: Surface) -> Any:
-    """Draw the mean beside its standard error, and return the figure."""
-    panels = ["mean", "error"][: 1 if surface.table is None else 2]
+def plot_maps(surface: Surface, panels: Sequence[str] = ("mean", "error")) -> Any:
+    """Draw maps side by side, and return the figure."""
+    panels = panels[: 1 if surface.table is None else None]
     figure = report.new_figure(5 * len(panels), 4.8)
     for position, what in enumerate(panels):
         plot_map(surface, what, figure.add_subplot(1, len(panels), position + 1))

@@ -37,13 +37,17 @@ def summary(kriging: Predictor, checks: Checks, trends: Selection[str] | None) -
 
 
 def sections(
-    kriging: Predictor, at: Any, checks: Checks, trends: Selection[str] | None
+    kriging: Predictor,
+    at: Any,
+    checks: Checks,
+    trends: Selection[str] | None,
+    extras: dict[str, Any],
 ) -> list[Section]:
-    """Return the sections of the report."""
+    """Return the sections of the report. `extras` names a response's further maps."""
     survey, selection = kriging.survey, kriging.selection
-    pictures: list[Any] = []
+    pictures: list[Any] = _distrust(kriging, checks)
     for response in survey.responses[: 1 if hasattr(at, "data_vars") else None]:
-        mapped = maps.surface(kriging, at, response)
+        mapped = maps.surface(kriging, at, response, **extras.get(response, {}))
         caption = (
             "The prediction and its standard error, on the formula's scale. Dots are the data."
         )
@@ -54,6 +58,9 @@ def sections(
         ):
             caption += f" {beyond:.1%} of the map lies above every measurement, by extrapolation."
         pictures.append(Picture(maps.plot_maps(mapped), caption))
+        further = list(mapped.extras())
+        for first in range(0, len(further), 2):
+            pictures.append(Picture(maps.plot_maps(mapped, further[first : first + 2])))
         if has_polygons(geometry_of(at)):
             pictures.append(_polygon_table(at, mapped.table))
     curves = [Picture(maps.plot_models(kriging), "The model of greatest weight is bold.")]
@@ -155,6 +162,17 @@ def _model(kriging: Predictor, trends: Selection[str] | None) -> list[Any]:
     ]
 
 
+def _distrust(kriging: Predictor, checks: Checks) -> list[str]:
+    first = kriging.survey.responses[0]
+    ours, plain = (
+        (of_response(t, first)["residual"] ** 2).mean() for t in (checks.hardest(), checks.plain)
+    )
+    return [
+        f"The map of {first} predicts little or no better than the plain mean: do not trust its "
+        "pattern."
+    ] * bool(ours > 0.93 * plain)
+
+
 def _scores(kriging: Predictor, checks: Checks) -> list[Any]:
     survey, scores = kriging.survey, checks.scores(list(kriging.survey.responses))
     sample = ", on a sample of rows" * (len(survey.values) > VALIDATED_ROWS)
@@ -166,14 +184,7 @@ def _scores(kriging: Predictor, checks: Checks) -> list[Any]:
             f"{checks.groups.name}."
         )
     first = survey.responses[0]
-    ours, plain = (
-        (of_response(t, first)["residual"] ** 2).mean() for t in (checks.hardest(), checks.plain)
-    )
-    if ours > 0.93 * plain:
-        notes.append(
-            f"The map of {first} predicts little or no better than the plain mean: do not trust "
-            "its pattern."
-        )
+    notes += _distrust(kriging, checks)
     outlying = checks.singly["z"].abs()[lambda z: z > _OUTLYING].sort_values(ascending=False)
     if len(outlying):
         notes.append(
