@@ -37,6 +37,16 @@ def test_latent_classes_reach_polca(name, k, options, loglik, n_params):
     assert (fit.loglik_, fit.n_params_) == (pytest.approx(loglik, abs=0.01), n_params)
 
 
+def test_many_classes_reach_one_maximum_from_any_seed():
+    complete = ELECTION.dropna(subset=ELECTION.columns[:12])
+    found = [
+        ms.select_mixture(TRAITS, complete, [6, 8], random_state=seed).table["loglik"]
+        for seed in range(3)
+    ]
+    assert np.ptp(found, axis=0).max() < 0.05
+    assert np.all(found[0] > [-15885.89, -15584.03])  # poLCA's, from one start
+
+
 def test_too_many_classes_for_the_levels_cannot_win():
     table = ms.select_mixture("~ .", ms.datasets.load("values"), range(1, 5)).table
     assert table["status"].tolist() == ["ok"] * 3 + [

@@ -5,6 +5,7 @@ columns are bundled, and a row has one *cell* in each bundle, so that one look-u
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,11 @@ class Cells:
             block[:, : len(own)] = np.where(levels < sizes[own], starts[own] + levels, starts[-1])
             members = np.vstack([members, block])
         return cls(cells, members, starts)
+
+    @cached_property
+    def by_row(self) -> np.ndarray:
+        """The cells in the shape (tables, n, bundles)."""
+        return np.ascontiguousarray(self.cells.swapaxes(1, 2))
 
     def look_up(self, by_level: np.ndarray) -> np.ndarray:
         """Return each row's sum (B, K, n) of its levels' values (B, K, levels); a gap adds 0."""
@@ -127,6 +133,33 @@ def _normalise(values: Any, at: int, starts: np.ndarray, used: Any) -> None:
         values[at, n_rows - 1, block] /= across(shares)
 
 
+@register_jitable(forceinline=True)
+def _pass_rows(
+    cells: np.ndarray, weights: np.ndarray, tables: np.ndarray, densities: np.ndarray, n_blocks: int
+) -> None:
+    """Find each row's probability from `tables[0]`, and add its weight to `tables[1]`.
+
+    After the cells, the tables have a row for the classes' shares and one for a data row's terms.
+    """
+    table, size = as_lanes(tables), tables.shape[1] * n_blocks
+    shares, terms, numbers = size - 2 * n_blocks, size - n_blocks, tables.reshape(-1)
+    for i in range(len(weights)):
+        total = lanes(1e-300)
+        for block in range(n_blocks):
+            product = table[shares + block]
+            for g in range(cells.shape[1]):
+                product *= table[cells[i, g] * n_blocks + block]
+            table[terms + block] = product
+            total += product
+        table[size + terms] = across(total)
+        densities[0, i >> 3, i & 7] = density = numbers[np.uintp((size + terms) * LANES)]
+        for block in range(n_blocks):
+            owned = table[terms + block] * (weights[i] / density)
+            table[size + shares + block] += owned
+            for g in range(cells.shape[1]):
+                table[size + cells[i, g] * n_blocks + block] += owned
+
+
 @register_jitable
 def _em_step(
     cells: np.ndarray,
@@ -141,7 +174,7 @@ def _em_step(
     """Make the sums of one iteration from `space[source]`, and return its log-likelihood."""
     values, table, density = as_lanes(space), as_lanes(tables), as_lanes(densities)
     _, n_rows, n_blocks = values.shape
-    spare = len(members)  # the row of `tables` that holds one data row's terms
+    spare = len(members)  # the row of `tables` for the classes' shares
     for block in range(n_blocks):
         for level in range(n_rows):
             values[target, level, block] = 0.0
@@ -150,28 +183,16 @@ def _em_step(
             for j in range(members.shape[1]):
                 product *= values[source, members[cell, j], block]
             table[0, cell, block], table[1, cell, block] = product, 0.0
-    for i in range(len(weights)):
-        total = lanes(1e-300)
-        for block in range(n_blocks):
-            product = values[source, n_rows - 1, block]
-            for g in range(len(cells)):
-                product *= table[0, cells[g, i], block]
-            table[0, spare, block] = product
-            total += product
-        total = across(total)
-        scale = weights[i] / total
-        for block in range(n_blocks):
-            owned = table[0, spare, block] * scale
-            values[target, n_rows - 1, block] += owned
-            for g in range(len(cells)):
-                table[1, cells[g, i], block] += owned
-        table[1, spare, 0] = total
-        densities[0, i >> 3, i & 7] = tables[1, spare, 0, 0]
-        densities[1, i >> 3, i & 7] = weights[i]
+        table[0, spare, block], table[1, spare, block] = values[source, n_rows - 1, block], 0.0
+    if n_blocks == 1:  # as a constant, for which the compiler drops the loops over the blocks
+        _pass_rows(cells, weights, tables, densities, 1)
+    else:
+        _pass_rows(cells, weights, tables, densities, n_blocks)
     for block in range(n_blocks):
         for cell in range(len(members)):
             for j in range(members.shape[1]):
                 values[target, members[cell, j], block] += table[1, cell, block]
+        values[target, n_rows - 1, block] = table[1, spare, block]
     loglik = lanes(0.0)
     for i in range(density.shape[2]):
         loglik += density[1, i] * log(density[0, i])
@@ -191,11 +212,12 @@ def _latent_classes(
     mask: np.ndarray,
     gain: float,
     budget: int,
-) -> tuple[int, bool]:
+) -> tuple[int, bool, float]:
     """Improve `space[0]` by Varadhan and Roland's SQUAREM; the lanes hold the classes.
 
     Two EM steps give a direction and its curvature, along which the fit jumps, unless that loses
-    likelihood. Returns the steps made, and whether the last round gained no more than `gain`.
+    likelihood. Returns the steps made, whether the last round gained no more than `gain`, and the
+    last log-likelihood that it kept.
     """
     values, used, flat = as_lanes(space), as_lanes(mask), space.reshape(len(space), -1)
     previous, reach, done, stage, loglik, bar, step = -np.inf, 4.0, 0, 0, 0.0, 0.0, 1.0
@@ -208,7 +230,7 @@ def _latent_classes(
             if loglik - previous <= gain or done + 2 > budget:
                 for i in range(flat.shape[1]):
                     flat[0, i] = flat[1, i]
-                return done, loglik - previous <= gain
+                return done, loglik - previous <= gain, loglik
             previous = loglik
         elif stage == 1:
             slope, bend, bar = 0.0, 1e-300, loglik
@@ -227,7 +249,7 @@ def _latent_classes(
             for i in range(flat.shape[1]):
                 flat[0, i] = flat[2, i]
         stage = (stage + 1) % 3
-    return done, False
+    return done, False, max(loglik, bar)
 
 
 def fit_latent_classes(
@@ -237,8 +259,10 @@ def fit_latent_classes(
     shares: np.ndarray,
     tol: float,
     budgets: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Run EM on B fits in place, for at most `budgets` steps; return the steps and convergence.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Run EM on B fits in place, for at most `budgets` steps.
+
+    Returns the steps, whether each fit converged, and its log-likelihood a step ago.
 
     Args:
         weights: Shape (1 or B, n).
@@ -248,26 +272,27 @@ def fit_latent_classes(
     (count, k, n_levels), n = probabilities.shape, weights.shape[1]
     blocks = -(-k // LANES)
     space, mask = aligned_zeros(4, n_levels + 2, blocks, LANES), aligned_zeros(blocks, LANES)
-    tables = aligned_zeros(2, len(data.members) + 1, blocks, LANES)
+    tables = aligned_zeros(2, len(data.members) + 2, blocks, LANES)
     densities, own = aligned_zeros(2, -(-n // LANES), LANES), space[0].reshape(n_levels + 2, -1)
     mask.flat[:k] = 1.0
     at_once = max(int(_CALL_COST / (n * blocks * (data.cells.shape[1] + 4))), 30)
-    steps, converged = np.zeros(count), np.zeros(count, bool)
+    steps, logliks, converged = np.zeros(count), np.zeros(count), np.zeros(count, bool)
     weights = np.ascontiguousarray(weights, float)
     for b in range(count):
         own[:-1], own[-1] = 1.0, 0.0
         own[:-2, :k], own[-1, :k] = probabilities[b].T, shares[b]
         rows = (
-            data.cells[b % len(data.cells)],
+            data.by_row[b % len(data.cells)],
             data.members,
             data.starts,
             weights[b % len(weights)],
         )
+        densities[1].flat[:n] = rows[3]
         gain = tol * rows[3].sum()
         while not converged[b] and (left := int(budgets[b] - steps[b])) > 0:
             checkpoint()
             work = (space, tables, densities, mask, gain, min(left, at_once))
-            done, converged[b] = _latent_classes(*rows, *work)
+            done, converged[b], logliks[b] = _latent_classes(*rows, *work)
             steps[b] += done
         probabilities[b], shares[b] = own[:-2, :k].T, own[-1, :k]
-    return steps, converged
+    return steps, converged, logliks

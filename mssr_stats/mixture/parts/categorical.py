@@ -15,6 +15,7 @@ from mssr_stats.mixture.table import Samples, Table
 _LEAST = 1e-14  # probability, so that no new row is impossible
 _SOFTENING = 0.2  # of a start, towards the whole table: EM never leaves a probability of zero
 _LOOSE = 1e-3
+_FREED = 0.1  # the probability that a new class spreads over each column's levels
 _BOUNDARY = 1e-6  # a smaller probability is on its way to 0
 _MAX_LOG_CELLS = 400  # up to here, a row's probability is a product that cannot underflow
 
@@ -32,7 +33,7 @@ class Categorical(Part):
     levels: tuple[tuple[str, ...], ...]
     title = "categorical"
     creeps = True
-    pace = Pace(race_tol=1e-5, race_iter=60, tol_factor=0.01)
+    pace = Pace(race_tol=1e-5, race_iter=45, tol_factor=0.01)
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:
@@ -48,6 +49,11 @@ class Categorical(Part):
     def spans(self) -> list[slice]:
         """Where each column's levels lie among all."""
         return [slice(a, b) for a, b in pairwise(np.r_[0, np.cumsum(self.sizes)].tolist())]
+
+    @cached_property
+    def fits_kernel(self) -> bool:
+        """Whether a row's probability is safely a product, as the kernel takes it."""
+        return bool(np.log(self.sizes).sum() <= _MAX_LOG_CELLS)
 
     def totals(self, by_level: np.ndarray) -> np.ndarray:
         """Return, for each level, the sum over all the levels of its column."""
@@ -85,6 +91,18 @@ class Categorical(Part):
         """Return the probabilities with none at 0."""
         return {"probability": self._shares(np.maximum(estimates["probability"], _LOOSE))}
 
+    def pulled_apart(
+        self, estimates: Estimates, pulls: np.ndarray, rng: np.random.Generator
+    ) -> Estimates:
+        """Return each fit's components off their bounds, and moved along one random direction.
+
+        Their log probabilities move by `pulls` (B, K) times standard normal numbers.
+        """
+        own, pulls = estimates["probability"], pulls[..., None]
+        own = own + np.where(pulls > 0, _FREED, _FREED / 4) / self.sizes.repeat(self.sizes)
+        direction = rng.standard_normal((len(own), 1, own.shape[2]))
+        return {"probability": self._shares(own * np.exp(pulls * direction))}
+
     def _shares(self, counts: np.ndarray) -> np.ndarray:
         counts = counts + 1e-300
         return np.maximum(counts / self.totals(counts), _LEAST)
@@ -98,9 +116,9 @@ class Categorical(Part):
         *limits: Any,
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Iterate in the kernel for latent classes."""
-        if np.log(self.sizes).sum() > _MAX_LOG_CELLS:
+        if not self.fits_kernel:
             return None
-        return fit_latent_classes(data, weights, estimates["probability"], shares, *limits)
+        return fit_latent_classes(data, weights, estimates["probability"], shares, *limits)[:2]
 
     def n_parameters(self, family: str, n_components: int) -> int:
         """Return the levels, less one for each column, in every component."""

@@ -12,11 +12,13 @@ from mssr_stats.mixture.families import scale_free, simplest
 from mssr_stats.mixture.fitted import Mixture, count_all_parameters
 from mssr_stats.mixture.mixing import gate_information
 from mssr_stats.mixture.parts.base import block_summary
+from mssr_stats.mixture.parts.categorical import Categorical
 from mssr_stats.mixture.parts.coordinates import has_intercept
 from mssr_stats.mixture.parts.covariances import factors_of
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.glm import CountRegression
 from mssr_stats.mixture.parts.intervals import Intervals
+from mssr_stats.mixture.search.classes import split_classes
 from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.fused import FUSED
 from mssr_stats.mixture.search.moves import race_gates, rearrange, seed_small
@@ -152,6 +154,8 @@ def _contest(
         rearrange(scout, race, own, batches[0])
     for own in entries if grouped or isinstance(problem.parts[0], CountRegression) else ():
         seed_small(scout, race, own, batches[0])
+    for own in entries if any(isinstance(part, Categorical) for part in scout.parts) else ():
+        split_classes(scout, race, own, batches[0])
     if problem.gate_basis is not None:
         race = race_gates(scout, race, entries, batches[0])
         entries = np.arange(len(race)).reshape(-1, LANES)

@@ -37,6 +37,7 @@ class Starts:
     axis, and six from k-means++ on differently scaled views. Later batches are all random. A
     regression has starts of its own, `RegressionStarts`. Categories come as `indicators`; where
     they are the most, every start is from k-means++ under random weights on the levels.
+    Where they are all, a row goes to the highest of K random scores, which vary more.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Starts:
             self.response = _leading_components(self.response, shares)
             codes, indicators = self.response, indicators[:, :0]
             sd, quantum = np.ones((2, codes.shape[1]))
+        self.categorical = not codes.shape[1]
         self.discrete = indicators.shape[1] >= 2 * codes.shape[1]
         standard = np.column_stack([self.response, self.design[:, 1:]])
         variances, axes = np.linalg.eigh((standard.T * shares) @ standard)
@@ -96,6 +98,11 @@ class Starts:
             labels = self.regression.labels(n_components, batch == 0, self.inliers, rng)
             labels[~self.inliers] = n_components
             return labels
+        if self.categorical and not self.noise:
+            slopes = rng.standard_normal((LANES * n_components, self.response.shape[1]))
+            scores = slopes @ self.response.T
+            scores /= np.sqrt(scores**2 @ self.weights + 1e-300)[:, None]
+            return scores.reshape(LANES, n_components, -1).argmax(axis=1)
         if self.discrete:
             scales = rng.exponential(size=(LANES, self.response.shape[1], 1)) ** 0.5
             draws, weights = rng.random((LANES, n_components)), self.weights * self.inliers
