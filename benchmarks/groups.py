@@ -58,6 +58,8 @@ library(mclust); set.seed(1)
 spent <- system.time(fit <- Mclust(x, verbose = FALSE))
 list(seconds = spent[[1]] + spent[[2]], labels = unname(fit$classification))
 """
+# On nearly collinear columns the inner loop of EVE and VVE runs for minutes, unless it is limited.
+MCLUST_LIMITED = MCLUST.replace("FALSE)", "FALSE, control = emControl(itmax = c(1000, 20)))", 1)
 
 
 def cpu_seconds(function):

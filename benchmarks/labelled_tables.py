@@ -129,6 +129,9 @@ def _tables(source: str, columns: str) -> Iterator[tuple[str, pd.DataFrame]]:
             LinearDiscriminantAnalysis(), scale(values), table["label"], cv=KFold(10)
         )
         if adjusted_rand_score(table["label"], guesses) >= SHOWS:
+            # Mclust is not made for columns of two values, and fails on a column's copy.
+            copies = np.triu(values.corr().abs() > 0.9999, 1).any(axis=0)
+            values = values.loc[:, (values.nunique() > 2) & ~copies]
             yield name, values.assign(label=table["label"]).reset_index(drop=True)
 
 

@@ -10,6 +10,7 @@ from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.grouping.piles import recorded_values
 from mssr_stats.mixture.grouping.profiles import by_group
 from mssr_stats.mixture.views.groups import drawn_rows, name_at, variable_positions
+from mssr_stats.mixture.views.pairs import pairs_figure
 from mssr_stats.mixture.views.separation import separating
 from mssr_stats.report import even_markers, new_axes, new_figure, plain, series_style
 
@@ -63,24 +64,12 @@ class Rows:
         chosen = chosen or separating(self.latent, self.members, MOST_PAIRS)
         if len(chosen) < 3:
             return self.plot([self.names[j] for j in chosen], None)
-        side = min(2.3 * len(chosen), 11)
-        figure = new_figure(side, side * 0.9)
-        axes = figure.subplots(len(chosen), len(chosen), sharex="col")
-        for (row, column), ax in np.ndenumerate(axes):
-            if column > row:
-                ax.remove()
-                continue
-            if row == column:
-                self._histogram(ax, self.values[:, chosen[row]])
-                ax.set_yticks([])
-            else:
-                self._scatter(ax, self.values[:, [chosen[column], chosen[row]]], 0.6)
-            ax.set(
-                xlabel=_short(self.names[chosen[column]]), ylabel=_short(self.names[chosen[row]])
-            )
-            ax.label_outer()
-        handles = axes[1, 0].get_legend_handles_labels()
-        even_markers(figure.legend(*handles, title="group", loc="upper right"))
+        figure = pairs_figure(
+            {j: _short(self.names[j]) for j in chosen},
+            lambda ax, j: self._histogram(ax, self.values[:, j]),
+            lambda ax, i, j: self._scatter(ax, self.values[:, [i, j]], 0.6),
+            "group",
+        )
         if variables is None and len(chosen) < len(self.names):
             some = f"{len(chosen)} of {len(self.names):,} variables"
             title = (

@@ -8,9 +8,10 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.views.groups import MAX_POINTS, draw_contours
 from mssr_stats.mixture.views.outlines import ELLIPSE_SHARE, Outlines
+from mssr_stats.mixture.views.pairs import pairs_figure
 from mssr_stats.mixture.views.regression_plots import plot_mixing, plot_regression
 from mssr_stats.mixture.views.scene import Scene
-from mssr_stats.report import even_markers, new_axes, new_figure, series_style
+from mssr_stats.report import even_markers, new_axes, series_style
 
 KINDS = ("classification", "uncertainty", "density", "surface", "mixing")
 _MAX_PAIRS = 5
@@ -136,21 +137,10 @@ def _two_variables(scene: Scene, ax: Any, i: int, j: int) -> None:
 
 
 def _pairs(scene: Scene, chosen: list[int]) -> Any:
-    side = min(2.1 * len(chosen), 10.5)
-    figure = new_figure(side + 0.8, side * 0.9)
-    axes = figure.subplots(len(chosen), len(chosen), sharex="col")
-    for (row, column), ax in np.ndenumerate(axes):
-        if column > row:
-            ax.remove()
-            continue
-        if row == column:
-            kind = "density" if scene.kind == "density" else "classification"
-            _one_variable(scene, ax, chosen[row], kind)
-            ax.set_yticks([])
-        else:
-            _two_variables(scene, ax, chosen[column], chosen[row])
-        ax.set(xlabel=scene.names[chosen[column]], ylabel=scene.names[chosen[row]])
-        ax.label_outer()
-    handles = axes[0 if scene.kind == "density" else 1, 0].get_legend_handles_labels()
-    even_markers(figure.legend(*handles, title="component", loc="upper right"))
-    return figure
+    kind = "density" if scene.kind == "density" else "classification"
+    return pairs_figure(
+        {j: scene.names[j] for j in chosen},
+        lambda ax, j: _one_variable(scene, ax, j, kind),
+        lambda ax, i, j: _two_variables(scene, ax, i, j),
+        "component",
+    )
