@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
@@ -12,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 import mssr_stats as ms
 from mssr_stats.cli import main
 from mssr_stats.mixture.grouping.one_population import one_peak
+from mssr_stats.mixture.grouping.vote import adjusted_rand
 from mssr_stats.report import series_style
 
 WINE = load_wine(as_frame=True)
@@ -65,6 +68,22 @@ def test_wines_are_their_cultivars(wines):
     assert (wines.sizes["stability"] > 0.8).all()
     assert wines.answers["n_groups"].iloc[0] == 3 and len(wines.answers) > 2
     assert wines.selection.best().loglik_ == wines.model.loglik_
+
+
+def test_the_vote_joins_the_sexes_of_penguins_where_no_gaussians_fit():
+    penguins = ms.datasets.load("penguins").dropna()
+    skewed = penguins[["bill_len", "bill_dep", "flipper_len"]].assign(cube=penguins.body_mass**3)
+    groups = ms.cluster("~ .", skewed)
+    assert adjusted_rand_score(penguins["species"], groups.labels) > 0.9
+    assert groups.answers["support"].iloc[0] == groups.answers["support"].max()
+
+
+@given(st.lists(st.tuples(st.integers(-1, 3), st.integers(0, 4)), min_size=6, max_size=30))
+def test_the_votes_index_is_scikit_learns(pairs):
+    first, second = np.array([*pairs, (0, 0), (1, 1), (1, 1)]).T
+    found = adjusted_rand([second, first], [first, second])
+    index = adjusted_rand_score(first, second)
+    assert found == pytest.approx(np.array([[index, 1], [1, index]]))
 
 
 def test_profiles_are_the_groups_own_medians_and_cliffs_delta(wines):
@@ -149,7 +168,7 @@ def test_twelve_groups_have_twelve_colours_and_the_plots_name_what_they_show():
 
 def test_a_runner_up_can_be_asked_for():
     groups = ms.cluster("~ .", three()[0], n_groups=2)
-    assert groups.n_groups == 2 and "3 has the best score" in groups.summary()
+    assert groups.n_groups == 2 and "3 would be found otherwise" in groups.summary()
 
 
 def test_it_saves_without_its_rows_and_pickles_with_them(wines, tmp_path):

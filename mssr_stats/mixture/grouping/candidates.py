@@ -43,6 +43,7 @@ class Search:
         problems: The table, made ready for each shape.
         mixtures: The sound fits.
         answers: Those of the fits that could win, best first.
+        gaussians_fit: Whether no other shape does clearly better than plain Gaussians.
     """
 
     def __init__(self, judge: Judge, seed: int, n_groups: int | None, n_jobs: int | None) -> None:
@@ -70,15 +71,16 @@ class Search:
         )
         self._judge()
 
-    def best(self, n_groups: int | None) -> Answer:
-        """Return the best answer of all, or the best with that many groups."""
-        for answer in self.answers:
-            if n_groups in (None, answer.n_groups):
-                return answer
-        offered = ", ".join(map(str, sorted({answer.n_groups for answer in self.answers})))
-        raise ValueError(
-            f"No model has {n_groups} groups of 2% of the rows or more. Choose from {offered}."
-        )
+    def apart(self, mixture: Mixture) -> Answer:
+        """Return the answer in which each of a mixture's components is a group, or a stray."""
+        return self._read(mixture, self._depth)[1]
+
+    def unexplained(self) -> float:
+        """Return what the best fit gains for each row over a population for each island."""
+        best = min(self.mixtures, key=_sbc)
+        single = min((_sbc(one) for one in self.mixtures if one.n_components == 1), default=np.inf)
+        gain = min(self.judge.gain_over_islands(best, self.answers[0]), single - _sbc(best))
+        return gain / (2 * self.judge.n)
 
     def problem_of(self, mixture: Mixture) -> Problem:
         """Return the problem that a mixture was fitted to."""
@@ -86,22 +88,30 @@ class Search:
 
     def _judge(self) -> None:
         """Find the `answers`, from deep valleys if there are any, or else from shallow ones."""
+        gaussians = [one for one in self.mixtures if one.shape == "gaussian"]
+        gaussian, best = min(gaussians, key=_sbc, default=None), min(map(_sbc, self.mixtures))
+        self.gaussians_fit = gaussian is not None and _sbc(gaussian) < best + _CLOSE
+        self._trusted = gaussian if self.gaussians_fit else None
         for depth in (DEEP, SHALLOW):
-            self.answers = self._leaders(depth)
+            self.answers, self._depth = self._leaders(depth), depth
             if self.answers[0].divides:
                 return
+
+    def _read(self, mixture: Mixture, depth: float) -> tuple[Answer, Answer]:
+        trusted = mixture is self._trusted
+        if (key := (id(mixture), depth, trusted)) not in self._judged:
+            self._judged[key] = self.judge.answers(mixture, depth, trusted)
+        return self._judged[key]
 
     def _leaders(self, depth: float) -> list[Answer]:
         """Judge the best few fits of each size, as far as they could win or be runners-up.
 
         A score is never below its SBC, so most fits need no judging.
         """
-        ranked = sorted(self.mixtures, key=_sbc)
-        gaussian = next((one for one in ranked if one.shape == "gaussian"), None)
         tried = np.zeros(MOST_COMPONENTS + 1)
         rulings: list[Answer] = []
         forced: list[Answer] = []
-        for mixture in ranked:
+        for mixture in sorted(self.mixtures, key=_sbc):
             k, best = mixture.n_components, min(rulings, key=_score, default=None)
             if best is None or _sbc(mixture) < best.score:
                 wanted = _MOST_JUDGED
@@ -109,15 +119,11 @@ class Search:
                 wanted = int(k <= best.n_groups + 2 or k == self.asked)
             if tried[k] >= wanted:
                 continue
-            fits = mixture is gaussian and _sbc(mixture) < _sbc(ranked[0]) + _CLOSE
-            if (key := (id(mixture), depth, fits)) not in self._judged:
-                self._judged[key] = self.judge.answers(mixture, depth, fits)
-            ruling, apart = self._judged[key]
+            ruling, apart = self._read(mixture, depth)
             rulings.append(ruling)
             forced.append(apart)
-            tried[k] += (
-                1 if ruling.owners.min() > STRAY else 0.5
-            )  # a stray hides no answer of size K
+            has_stray = ruling.owners.min() == STRAY  # which must hide no answer of size K
+            tried[k] += 0.5 if has_stray else 1
         return sorted((own for own in rulings + forced if np.isfinite(own.score)), key=_score)
 
     def _from(self, answer: Answer) -> list[Mixture]:

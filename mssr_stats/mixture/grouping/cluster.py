@@ -11,19 +11,20 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.grouping import outliers, wide
 from mssr_stats.mixture.grouping.candidates import MOST_COMPONENTS, Search
+from mssr_stats.mixture.grouping.choice import Choice
 from mssr_stats.mixture.grouping.piles import stand_ins
 from mssr_stats.mixture.grouping.profiles import group_profiles
 from mssr_stats.mixture.grouping.reading import read_rows
 from mssr_stats.mixture.grouping.result import OUTLIER, Clustering, as_model
 from mssr_stats.mixture.grouping.rule import STRAY, Answer, Judge
 from mssr_stats.mixture.grouping.selection import GroupSelection, answers_of, candidates_of
-from mssr_stats.mixture.grouping.stability import stable_answer
 from mssr_stats.mixture.grouping.untying import untied
 from mssr_stats.mixture.options import MAX_FACTOR_VARIABLES, Options
 from mssr_stats.mixture.table import Samples
 from mssr_stats.report import call_text
 from mssr_stats.runtime import TooLargeError
 
+_CLOSE_VOTE = 0.02  # of support
 _TOL, _MOST_ITERATIONS = 1e-5, 50  # of the last fit to all the rows of a long table
 
 
@@ -38,8 +39,9 @@ def cluster(
     """Find the groups in a table, however skewed, heavy-tailed, coarse or wide it is.
 
     Gaussian, t and power-transformed mixtures are tried. Their components count as groups where
-    the rows thin out between them, or where one population of any shape fits far worse. No change
-    of a column's units alters the groups.
+    the rows thin out between them, or where one population of any shape fits far worse. What that
+    leaves open goes to the partition that the mixtures agree with most. No change of a column's
+    units alters the groups.
 
     Args:
         formula: Such as `~ a + log(b) + kind`. The dot in `~ .` takes categories too, and passes
@@ -69,7 +71,8 @@ def cluster(
     search = Search(
         wide.narrowed(sample) if wide.is_wide(sample.table) else sample, seed, n_groups, n_jobs
     )
-    answer, stable = stable_answer(search, n_groups)
+    choice = Choice(search)
+    answer, stable = choice.stable(n_groups)
     finish = partial(_finished, search, sample, used, seed)
     mixture = finish(answer.mixture)
     order = mixture.weight_order()
@@ -80,11 +83,12 @@ def cluster(
     result.n_outliers = int((labels == OUTLIER).sum())
     result.profiles = group_profiles(used, labels.iloc[used.rows].to_numpy(int), result.n_groups)
     result.sizes = _sizes(labels, answer, stable)
-    table, fits = candidates_of(search, answer)
+    table, fits = candidates_of(choice, answer)
     result.selection = GroupSelection(
         table, formula, lambda at: as_model(finish(fits[at]), used, seed)
     )
-    result.answers, result.notes = answers_of(search), _notes(search, sample, used, answer)
+    result.answers = answers_of(choice, answer.n_groups)
+    result.notes = [_on_the_number(choice, answer, result.answers), *_notes(search, sample, used)]
     call = call_text(cluster, repr(formula), "data", n_groups=n_groups, random_state=seed)
     result.call = f"import mssr_stats as ms\n\ngroups = {call}"
     return result
@@ -113,15 +117,25 @@ def _sizes(labels: pd.Series, answer: Answer, stable: np.ndarray) -> pd.DataFram
     return pd.DataFrame(columns | {"touches": touches}, groups)
 
 
-def _notes(search: Search, sample: Judge, used: ModelData, answer: Answer) -> list[str]:
-    """Return a sentence on the answer, or "", and then those on how the search saw the table."""
-    free, notes = search.best(None).n_groups, [""]
-    if free != answer.n_groups:
-        notes[0] = f"That number was asked for; {free} has the best score."
-        if search.asked is None:
-            notes[0] = f"An answer with {free} scores better, but does not survive resampling."
-    elif answer.n_groups >= MOST_COMPONENTS - 1:
-        notes[0] = f"There may be more, since at most {MOST_COMPONENTS} are tried."
+def _on_the_number(choice: Choice, answer: Answer, answers: pd.DataFrame) -> str:
+    """Return a sentence on the number of groups, or "" if the scores' gaps say all."""
+    if (free := choice.favourite.n_groups) != answer.n_groups:
+        if choice.search.asked:
+            return f"That number was asked for; {free} would be found otherwise."
+        return f"An answer with {free} is preferred at first, but does not survive resampling."
+    if free >= MOST_COMPONENTS - 1:
+        return f"There may be more, since at most {MOST_COMPONENTS} are tried."
+    if free == 1 or not choice.is_open:
+        return ""
+    support, others = choice.favourite.support, answers[answers["n_groups"] != free]
+    near = others["n_groups"][others["support"] > support - _CLOSE_VOTE]
+    call = f"It is a close call with {' or '.join(map(str, near))}. " * (len(near) > 0)
+    return f"{call}Their support among the models tried is {support:.2f}, out of 1."
+
+
+def _notes(search: Search, sample: Judge, used: ModelData) -> list[str]:
+    """Return sentences on how the search saw the table."""
+    notes = []
     if sample.n < used.n:
         notes.append(
             f"The search saw {sample.n:,} of the rows, and the model was then fitted to all."

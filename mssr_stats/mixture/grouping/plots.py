@@ -179,11 +179,16 @@ def _brief(value: float) -> str:
 
 
 def plot_answers(answers: pd.DataFrame, n_groups: int, ax: Any) -> Any:
-    """Draw the best score for each number of groups, and ring the one that was taken."""
+    """Draw the best score and the support for each number of groups, and mark the one taken."""
     ax, table = new_axes(ax), answers.sort_values("n_groups").set_index("n_groups")
+    ax.axvline(n_groups, color="0.9", linewidth=14, zorder=0)
     ax.plot(table.index, table["gap"], "o-", color="0.3", markersize=4, linewidth=1)
-    ax.plot(n_groups, table["gap"][n_groups], "ko", markersize=13, fillstyle="none")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.set(xlabel="groups", ylabel="score above the best (smaller is better)")
-    ax.grid(alpha=0.25)
+    ax.set(xlabel="groups (the number taken is shaded)")
+    ax.set(ylabel="score above the best (smaller is better)")
+    if len(support := table.get("support", pd.Series()).dropna()):
+        beside, colour = ax.twinx(), series_style(0)["color"]
+        beside.plot(support.index, support, "s--", color=colour, markersize=4, linewidth=1)
+        beside.set_ylim(0, 1)
+        beside.set_ylabel("support (larger is better)", color=colour)
     return ax.figure

@@ -39,7 +39,9 @@ _PLAIN = (
 _RULE = (
     "A group is a set of rows with a valley round it, whatever its shape. Where there is no "
     "valley, a split must fit each row clearly better than one skewed, heavy-tailed or flat "
-    "population does, unless plain Gaussians fit best of all. The score is SBC with that toll."
+    "population does, unless plain Gaussians fit best of all. The score is SBC with that toll. "
+    "Unless Gaussians fit best, all the models tried then vote on the boundaries, and on the "
+    "number too where one population for each group would fit poorly. No valley is voted away."
 )
 
 
@@ -53,8 +55,9 @@ class Clustering(Saveable, Result):
             median or share, `low` and `high` are its quartiles, and `others` is the median or share
             in the other groups. `contrast` runs from -1, if the group lies below all other rows, to
             1, if above; for a level it is the difference in shares.
-        answers: The best answer for each number of groups: its `gap` to the best score, whether
-            valleys have `separated` all its groups, and its model.
+        answers: A row for each number of groups, the preferred first: the `gap` from its best score
+            to the best of all, the `support` of its groups (their mean adjusted Rand index with the
+            models tried), whether valleys have `separated` them all, and their model.
         n_outliers: The number of rows that belong to no group.
         notes: Sentences on the answer, or "", and then on the search.
         selection: Every mixture that was tried.
@@ -150,7 +153,7 @@ class Clustering(Saveable, Result):
         Args:
             kind: "groups" draws the rows in the projection that separates them best, and "pairs"
                 in the variables that do. "profiles" shows what marks each group, and "answers"
-                the score of each number of groups. The default is the first that can be drawn.
+                the score and support of each number. The default is the first that can be drawn.
             variables: The names to show instead.
             ax: Axes to draw on, for a plot of one panel.
         """
@@ -243,11 +246,12 @@ class Clustering(Saveable, Result):
         valleys = np.where(answers["separated"], "yes", "no")
         rivals = answers.assign(separated=np.where(answers["n_groups"] == 1, "-", valleys))[shown]
         caption = (
-            f"The leading answers. A gap under {_CLOSE_CALL} is a close call, separated groups all "
-            "have valleys between them, and a group may take several of a model's components"
+            "The leading answers. The gap is in the score, and support is agreement with the "
+            "models tried. Separated groups all have valleys between them. A group may take "
+            "several of a model's components"
         )
         about = [*self.notes[1:], *self.data_.describe(), *self.data_.design.notes]
-        return [Table(rivals, caption, 1), [f"The model is {name}.", *about]]
+        return [Table(rivals, caption, 2), [f"The model is {name}.", *about]]
 
     def _state(self, rows: bool) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in _PLAIN}

@@ -137,6 +137,28 @@ class Judge:
             Answer(mixture, _by_size(apart, sizes), islands, float(forced)),
         )
 
+    def owners(self, mixture: Mixture, labels: np.ndarray) -> np.ndarray | None:
+        """Make each component a group or a stray, given those of the rows or of a sample of them.
+
+        Return None if too many rows would be strays.
+        """
+        k = mixture.n_components
+        sizes = np.bincount(labels, minlength=k) * self.n / len(labels)
+        real = self._real(mixture, sizes)
+        if sizes[~real].sum() > _MOST_STRAYS * self.n:
+            return None
+        return _by_size(np.where(real, np.arange(k), STRAY), sizes)
+
+    def gain_over_islands(self, mixture: Mixture, answer: Answer) -> float:
+        """Return how far a mixture's SBC is below that of one population for each island."""
+        islands = answer.islands[answer.mixture.posterior(self.table)[0].argmax(axis=1)]
+        kept, charge = islands != STRAY, np.log(self.n)
+        names, sizes = np.unique(islands[kept], return_counts=True)
+        rivals = sum(self._rival(answer.mixture, np.flatnonzero(islands == own)) for own in names)
+        labels = 2 * kept.sum() * entr(sizes / kept.sum()).sum() + (len(sizes) - 1) * charge
+        deviance = -2 * mixture.posterior(self.table)[1][kept].sum()
+        return float(rivals + labels - deviance - mixture.n_params * charge)
+
     def _real(self, mixture: Mixture, sizes: np.ndarray) -> np.ndarray:
         """Mark the components that are neither tiny, nor small and scattered widely."""
         real = sizes >= max(LEAST_SHARE * self.n, _LEAST_ROWS)

@@ -9,7 +9,7 @@ from mssr_stats.criteria import CRITERIA
 from mssr_stats.mixture.candidates import KEYS, score_table
 from mssr_stats.mixture.families import INDEPENDENT
 from mssr_stats.mixture.fitted import Mixture
-from mssr_stats.mixture.grouping.candidates import Search
+from mssr_stats.mixture.grouping.choice import Choice
 from mssr_stats.mixture.grouping.rule import Answer
 from mssr_stats.mixture.views.shapes import variant_name
 from mssr_stats.selection import Selection
@@ -18,16 +18,16 @@ GROUPS = "GROUPS"
 _SCORE = (
     "GROUPS is SBC plus a toll on each boundary between components that has no valley. It is "
     "given only for the leading candidates of each size, and not for those that were passed over "
-    "as unstable or as having another number of groups than was asked for."
+    "by the vote, as unstable, or as having another number of groups than was asked for."
 )
 
 
 class GroupSelection(Selection[Any]):
-    """The mixtures that `cluster` tried. The criterion GROUPS is the one that it chooses by.
+    """The mixtures that `cluster` tried. The criterion GROUPS is their score.
 
-    The table also has each candidate's `n_groups`. The scores are those of the search, which sees
-    a sample of a long table and the leading components of a wide one. ICOMP is missing where
-    there are gaps or categories.
+    The table also has each candidate's `n_groups` and `support`. The scores are those of the
+    search, which sees a sample of a long table and the leading components of a wide one. ICOMP is
+    missing where there are gaps or categories.
 
     Args:
         fitted: Makes the model of a row of the table. A loaded selection has none.
@@ -62,8 +62,9 @@ def model_name(shape: str, family: str, n_components: int, n_factors: int | None
     return f"{kind} with {n_components} component{'s' * int(n_components > 1)}"
 
 
-def candidates_of(search: Search, taken: Answer) -> tuple[pd.DataFrame, list[Mixture]]:
+def candidates_of(choice: Choice, taken: Answer) -> tuple[pd.DataFrame, list[Mixture]]:
     """Return the table of a search and its fits: the best of each shape, family and size."""
+    search = choice.search
     judged = {id(answer.mixture): answer for answer in reversed(search.answers)}
     judged = {key: own for key, own in judged.items() if own.score > taken.score}
     judged[id(taken.mixture)] = taken
@@ -82,18 +83,22 @@ def candidates_of(search: Search, taken: Answer) -> tuple[pd.DataFrame, list[Mix
     table.insert(0, "shape", [fit.shape for fit in fits])
     table.insert(3, "n_groups", pd.array([own and own.n_groups for own in answers], "Int64"))
     table.insert(6, GROUPS, [own.score if own else float("nan") for own in answers])
+    supports = {id(own.mixture): own.support for own in reversed(choice.ballots) if own.support}
+    table.insert(7, "support", [supports.get(id(fit), float("nan")) for fit in fits])
     return table, fits
 
 
-def answers_of(search: Search) -> pd.DataFrame:
-    """Return the best answer for each number of groups, best first."""
-    best: dict[int, Answer] = {}
-    for answer in search.answers:
-        best.setdefault(answer.n_groups, answer)
-    rows = [
-        (count, own.score - search.answers[0].score, *_about(own)) for count, own in best.items()
-    ]
-    return pd.DataFrame(rows, columns=["n_groups", "gap", "separated", "model"])
+def answers_of(choice: Choice, n_groups: int) -> pd.DataFrame:
+    """Return a row for each number of groups that has a score, and for the one that was taken."""
+    scores = {own.n_groups: own.score for own in reversed(choice.search.answers)}
+    scores.setdefault(n_groups, choice.answer(choice.best(n_groups)).score)
+    counts = [own.n_groups for own in (choice.favourite, *choice.ballots) if own.n_groups in scores]
+    rows = []
+    for count in dict.fromkeys(counts):
+        ballot, gap = choice.best(count), scores[count] - min(scores.values())
+        support = ballot.support if count > 1 else float("nan")
+        rows.append((count, gap, support, *_about(choice.answer(ballot))))
+    return pd.DataFrame(rows, columns=["n_groups", "gap", "support", "separated", "model"])
 
 
 def _about(answer: Answer) -> tuple[bool, str]:

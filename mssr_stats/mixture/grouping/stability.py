@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mssr_stats.mixture.grouping.candidates import Search
 from mssr_stats.mixture.grouping.rule import STRAY, Answer
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.table import Samples
@@ -12,27 +11,9 @@ RESAMPLES = 24
 STABLE = 0.75
 """Hennig's mark for a group that is real."""
 
-_FALLBACKS = 2
 _STARTS = 4  # the answer's own partition, and fresh ones
 _TOL, _MOST_ITERATIONS = 3e-4, 30
 _STREAM = 1000  # sets these starts and draws apart from those of the search
-
-
-def stable_answer(search: Search, n_groups: int | None) -> tuple[Answer, np.ndarray]:
-    """Return the answer to take, and the `stability` of its groups.
-
-    That is the best one, unless resampling breaks up one of its groups and a runner-up with fewer
-    groups holds together. Gaussians that fit best of all are taken as SBC counts them.
-    """
-    best = answer = search.best(n_groups)
-    first = found = stability(best, search.problem_of(best.mixture))
-    for _ in range(_FALLBACKS if n_groups is None and best.mixture.shape != "gaussian" else 0):
-        fewer = [own for own in search.answers if own.divides and own.n_groups < answer.n_groups]
-        if not (found.min() < STABLE and fewer):
-            break
-        answer = fewer[0]
-        found = stability(answer, search.problem_of(answer.mixture))
-    return (answer, found) if found.min() >= STABLE else (best, first)
 
 
 def stability(answer: Answer, problem: Problem) -> np.ndarray:
