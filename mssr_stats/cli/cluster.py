@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--table", metavar="SCORES.csv", help="write every candidate's scores")
     add("--save", metavar="MODEL.mssr", help="write the result, for mssr predict and ms.load")
     add("--groups", type=int, metavar="N", help="take this number (default: find it)")
+    add("--weights", metavar="COLUMN", help="how often each row occurs")
     add_table_options(parser)
     add_run_options(parser)
 
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     tables = [args.labels, args.profiles, args.table]
     check_outputs([args.data], table=tables, report=args.report, model=args.save)
     source = open_data(args.data, args)
-    running = {"random_state": args.random_state, "n_jobs": args.n_jobs}
+    running = {"weights": args.weights, "random_state": args.random_state, "n_jobs": args.n_jobs}
     groups = cluster(args.formula, source.data, args.groups, **running)
     if args.labels:
         used = groups.data_.design.used

@@ -107,7 +107,7 @@ def design(
             f"The table is empty: it has {len(frame)} rows and {frame.shape[1]} columns."
         )
     also = [str(name) for name in also]
-    weights = _as_column(weights, frame)
+    weights = as_column(weights, frame)
     extra = [*also, weights] if isinstance(weights, str) else also
     for name in extra:
         get_column(frame, name)
@@ -305,7 +305,7 @@ def _read_sides(
     return responses, predictors, None
 
 
-def _as_column(weights: Any, frame: pd.DataFrame) -> Any:
+def as_column(weights: Any, frame: pd.DataFrame) -> Any:
     """Return the name of the column that a Series of weights is, or the weights as they came."""
     if not isinstance(weights, pd.Series) or len(weights) != len(frame):
         return weights

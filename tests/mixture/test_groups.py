@@ -109,6 +109,18 @@ def test_copied_rows_count_once():
     assert "300 further rows copy" in groups.summary()
 
 
+def test_weights_are_repeated_rows():
+    long = (three(400)[0] / 2).round()
+    short = long.value_counts().rename("n").reset_index()
+    groups, same = ms.cluster("~ .", short, weights="n"), ms.cluster("~ .", long)
+    assert groups.n_groups == 3 and groups.labels.index.equals(short.index)
+    pd.testing.assert_frame_equal(groups.sizes, same.sizes)
+    pd.testing.assert_frame_equal(groups.profiles, same.profiles)
+    assert "weights='n'" in groups.call
+    with pytest.raises(ValueError, match="whole numbers"):
+        ms.cluster("~ .", short, weights=short["n"] / 7)
+
+
 def test_gross_outliers_get_minus_one():
     data = three(300)[0]
     data.iloc[:3] = [[40, 30], [-25, 10], [4, -30]]
@@ -153,6 +165,14 @@ def test_a_table_with_more_columns_than_rows():
     groups = ms.cluster("~ .", values)
     assert adjusted_rand_score(labels, groups.labels) == 1
     assert groups.model.factors is not None
+
+
+def test_groups_along_a_minor_component_of_a_wide_table():
+    rng, labels = np.random.default_rng(0), np.arange(200) % 2
+    values = rng.normal(size=(200, 41))
+    values[:, 0] = 0.04 * values[:, 0] + 0.4 * labels  # less variance than any other direction
+    groups = ms.cluster("~ .", values @ stats.ortho_group.rvs(41, random_state=0))
+    assert adjusted_rand_score(labels, groups.labels) > 0.95
 
 
 def test_twelve_groups_have_twelve_colours_and_the_plots_name_what_they_show():

@@ -14,7 +14,7 @@ from mssr_stats.mixture.grouping.candidates import MOST_COMPONENTS, Search
 from mssr_stats.mixture.grouping.choice import Choice
 from mssr_stats.mixture.grouping.piles import stand_ins
 from mssr_stats.mixture.grouping.profiles import group_profiles
-from mssr_stats.mixture.grouping.reading import read_rows
+from mssr_stats.mixture.grouping.reading import read_weighted
 from mssr_stats.mixture.grouping.result import OUTLIER, Clustering, as_model
 from mssr_stats.mixture.grouping.rule import STRAY, Answer, Judge
 from mssr_stats.mixture.grouping.selection import GroupSelection, answers_of, candidates_of
@@ -33,6 +33,7 @@ def cluster(
     data: Any = None,
     n_groups: int | None = None,
     *,
+    weights: Any = None,
     random_state: Any = 0,
     n_jobs: int | None = -1,
 ) -> Clustering:
@@ -48,6 +49,7 @@ def cluster(
             over identifiers, constants and totals. Incomplete rows are kept.
         data: A DataFrame, or an array with `~ .`.
         n_groups: Leave it out to have the number found. Give one to see a runner-up answer.
+        weights: How often each row occurs: a column's name, or whole numbers.
         random_state: The seed of the starts and of the resamples.
         n_jobs: The number of cores; -1 is all. The result does not depend on it.
 
@@ -61,7 +63,7 @@ def cluster(
     if data is None:
         raise ValueError('cluster takes a formula and then the table, as in cluster("~ .", data).')
     options = Options(missing="em", random_state=random_state)
-    used, seed = read_rows(formula, data, options), options.seed
+    (used, counts), seed = read_weighted(formula, data, options, weights), options.seed
     if (d := len(used.table.steps)) > MAX_FACTOR_VARIABLES:
         raise TooLargeError(
             f"The table has {d:,} variables, over the limit of {MAX_FACTOR_VARIABLES:,}. Choose "
@@ -80,16 +82,21 @@ def cluster(
     result.stand_ins = stand_ins(used.table)
     result.limits = outliers.limits(result.assign(used.table)[1], used.table.n_gaussian)
     result._labels = labels = result.predict(data)
-    result.n_outliers = int((labels == OUTLIER).sum())
+    known = labels.notna().to_numpy()
+    codes = labels[known].to_numpy(int) - OUTLIER
+    sizes = np.bincount(codes, None if counts is None else counts[known], answer.n_groups + 1)
+    result.n_outliers = int(sizes[0])
     result.profiles = group_profiles(used, labels.iloc[used.rows].to_numpy(int), result.n_groups)
-    result.sizes = _sizes(labels, answer, stable)
+    result.sizes = _sizes(sizes.astype(int), answer, stable)
     table, fits = candidates_of(choice, answer)
     result.selection = GroupSelection(
         table, formula, lambda at: as_model(finish(fits[at]), used, seed)
     )
     result.answers = answers_of(choice, answer.n_groups)
     result.notes = [_on_the_number(choice, answer, result.answers), *_notes(search, sample, used)]
-    call = call_text(cluster, repr(formula), "data", n_groups=n_groups, random_state=seed)
+    given = [f"weights={weights!r}" if isinstance(weights, str) else "weights=weights"]
+    words = [repr(formula), "data", *given * (weights is not None)]
+    call = call_text(cluster, *words, n_groups=n_groups, random_state=seed)
     result.call = f"import mssr_stats as ms\n\ngroups = {call}"
     return result
 
@@ -106,14 +113,14 @@ def _finished(search: Search, sample: Judge, used: ModelData, seed: int, fit: Mi
     return Mixture.of(fits, 0, used.n) if fits.sound[0] else fit
 
 
-def _sizes(labels: pd.Series, answer: Answer, stable: np.ndarray) -> pd.DataFrame:
+def _sizes(sizes: np.ndarray, answer: Answer, stable: np.ndarray) -> pd.DataFrame:
+    """Return `Clustering.sizes`, from the number of outliers and then of each group's rows."""
     groups, real = pd.RangeIndex(answer.n_groups, name="group"), answer.owners != STRAY
-    counts = labels.value_counts().reindex(groups, fill_value=0).to_numpy(int)
     islands = dict(zip(answer.owners[real], answer.islands[real], strict=True))
     touches = [
         ", ".join(str(h) for h in groups if h != g and islands[h] == islands[g]) for g in groups
     ]
-    columns = {"size": counts, "share": counts / labels.count(), "stability": stable}
+    columns = {"size": sizes[1:], "share": sizes[1:] / sizes.sum(), "stability": stable}
     return pd.DataFrame(columns | {"touches": touches}, groups)
 
 
@@ -142,8 +149,8 @@ def _notes(search: Search, sample: Judge, used: ModelData) -> list[str]:
         )
     if search.judge is not sample:
         notes.append(
-            f"The table is wide, so the search saw {search.judge.table.n_gaussian} leading "
-            "components, and the model was then fitted to all columns."
+            f"The table is wide, so the search saw {search.judge.table.n_gaussian} combinations "
+            "of its columns, and the model was then fitted to all."
         )
     if np.any(sample.table.steps != used.table.steps):
         notes.append("For the fit, tied values were spread over the intervals that they stand for.")

@@ -9,11 +9,13 @@ import pandas as pd
 
 from mssr_stats.formula import syntax
 from mssr_stats.formula.columns import is_missing, kind_of
-from mssr_stats.formula.in_memory import as_frame
+from mssr_stats.formula.in_memory import as_frame, is_array
+from mssr_stats.formula.model_frame import as_column, read_weights
 from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.options import Options
 
 MOST_LEVELS = 25
+MOST_REPEATED = 200_000
 _LEAST_VALUES = 5
 _LEAST_DISTINCT = 20  # rows, whose counts would hardly share a divisor by chance
 _IDENTIFIER = re.compile(r"(?i:(.*[_. ])?(id|identifier)|id[_. ].*|subject|serial)|.*[a-z]I[Dd]")
@@ -22,8 +24,39 @@ _CHECKED_ROWS = 20_000
 _ADDED = re.compile(r"\.(group|component|uncertainty|log_density|probability_\w+)")
 
 
-def read_rows(formula: str, data: Any, options: Options) -> ModelData:
-    """Return the data of a formula, whose dot takes categories too, without copies of rows."""
+def read_weighted(
+    formula: str, data: Any, options: Options, weights: Any
+) -> tuple[ModelData, np.ndarray | None]:
+    """Return what `read_rows` does for rows that occur `weights` times each, and those weights.
+
+    Beyond `MOST_REPEATED` rows in all, they are thinned evenly.
+    """
+    if weights is None:
+        return read_rows(formula, data, options), None
+    frame = as_frame(data)
+    weights = as_column(weights, frame)
+    counts = np.nan_to_num(np.asarray(read_weights(weights, frame)))
+    if (counts % 1).any():
+        raise ValueError(
+            "The weights of cluster count how often each row occurs, so they must be whole "
+            "numbers. With survey weights, find the groups without them and weight their labels."
+        )
+    running = np.cumsum(np.r_[0, counts])
+    size = min(running[-1], MOST_REPEATED)
+    rows = np.searchsorted(running, (np.arange(size) + 0.5) * running[-1] / max(size, 1)) - 1
+    used = read_rows(
+        formula, frame.iloc[rows], options, weights if isinstance(weights, str) else ""
+    )
+    used.design.unnamed = is_array(data)
+    total = f"The table has {len(frame):,} rows, whose weights sum to {running[-1]:,.0f}."
+    return replace(used, rows=rows[used.rows], repeats=f"{used.repeats} {total}".strip()), counts
+
+
+def read_rows(formula: str, data: Any, options: Options, weights: str = "") -> ModelData:
+    """Return the data of a formula, whose dot takes categories too, without copies of rows.
+
+    The dot passes over the column named `weights`.
+    """
     left, right = syntax.sides(formula)
     if left:
         raise ValueError(
@@ -32,8 +65,9 @@ def read_rows(formula: str, data: Any, options: Options) -> ModelData:
         )
     frame = as_frame(data)
     named = {token.column for token in right}
-    offered = [name for name in frame.columns if name not in named]
+    offered = [name for name in frame.columns if name not in named and name != weights]
     skipped = useless_columns(frame[offered]) if "." in [token.text for token in right] else {}
+    skipped |= {weights: "the weights"} if weights and weights not in named else {}
     used = model_data(formula, data, options, skipped=skipped)
     if used.n < _LEAST_VALUES:
         raise ValueError(
@@ -48,7 +82,7 @@ def read_rows(formula: str, data: Any, options: Options) -> ModelData:
     # A table that was stacked on itself keeps its own chance ties; otherwise each row counts once.
     kept = counts // times if times > 1 else np.ones_like(counts)
     first = np.flatnonzero(pd.Series(which).groupby(which).cumcount() < kept[which])
-    once = read_rows(formula, frame.iloc[first], options)
+    once = read_rows(formula, frame.iloc[first], options, weights)
     once.design.unnamed = used.design.unnamed
     copies = f"{len(frame) - once.design.n_rows:,} further rows copy those, and are not counted."
     return replace(once, rows=first[once.rows], repeats=copies)
