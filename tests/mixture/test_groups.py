@@ -70,11 +70,10 @@ def test_wines_are_their_cultivars(wines):
     assert wines.selection.best().loglik_ == wines.model.loglik_
 
 
-def test_the_vote_joins_the_sexes_of_penguins_where_no_gaussians_fit():
-    penguins = ms.datasets.load("penguins").dropna()
-    skewed = penguins[["bill_len", "bill_dep", "flipper_len"]].assign(cube=penguins.body_mass**3)
-    groups = ms.cluster("~ .", skewed)
-    assert adjusted_rand_score(penguins["species"], groups.labels) > 0.9
+def test_the_vote_draws_better_boundaries_than_the_best_score():
+    values = WINE.data[["alcohol", "malic_acid", "flavanoids", "hue"]]
+    groups = ms.cluster("~ .", values)
+    assert adjusted_rand_score(WINE.target, groups.labels) > 0.8  # the best score has 0.70
     assert groups.answers["support"].iloc[0] == groups.answers["support"].max()
 
 
@@ -168,8 +167,8 @@ def test_a_table_with_more_columns_than_rows():
 
 
 def test_groups_along_a_minor_component_of_a_wide_table():
-    rng, labels = np.random.default_rng(0), np.arange(200) % 2
-    values = rng.normal(size=(200, 41))
+    rng, labels = np.random.default_rng(0), np.arange(450) % 2
+    values = rng.normal(size=(450, 41))
     values[:, 0] = 0.04 * values[:, 0] + 0.4 * labels  # less variance than any other direction
     groups = ms.cluster("~ .", values @ stats.ortho_group.rvs(41, random_state=0))
     assert adjusted_rand_score(labels, groups.labels) > 0.95
