@@ -15,7 +15,7 @@ from mssr_stats.runtime import job_map
 from mssr_stats.selection import Candidate, candidate_table
 
 KEYS = ("family", "n_components")
-_CELLS_PER_JOB = 50_000  # of the table, times families: smaller jobs would be mostly overhead
+_CELLS_PER_JOB = 400_000  # of the table, times families: smaller jobs would be mostly overhead
 
 
 def component_range(n_components: int | Iterable[int] | str, n: float) -> list[int]:

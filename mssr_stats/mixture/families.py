@@ -5,6 +5,7 @@ volume, shape and orientation are Equal in all components, Vary, or are the Iden
 """
 
 from collections.abc import Iterable
+from functools import cache
 
 FAMILIES = (
     *("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE"),
@@ -24,6 +25,7 @@ IDENTITY, EQUAL, VARIES = 0, 1, 2
 _SCALE_FREE = frozenset({"E", "V", "EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVV", "VVV"})
 
 
+@cache
 def rules(family: str) -> tuple[int, int, int]:
     """Return the rules for volume, shape and orientation, as kernels take them."""
     letters = "III" if family == INDEPENDENT else family.ljust(3, "I")
@@ -79,6 +81,7 @@ def factor_family_names(families: str | Iterable[str] | None) -> tuple[str, ...]
     return tuple(dict.fromkeys(names))
 
 
+@cache
 def count_parameters(family: str, n_components: int, n_variables: int, n_terms: int = 1) -> int:
     """Return the free weights, means (or `n_terms` coefficients a response) and covariances.
 
@@ -90,6 +93,7 @@ def count_parameters(family: str, n_components: int, n_variables: int, n_terms: 
     return k - 1 + k * d * n_terms + volume + shape * (d - 1) + orientation * d * (d - 1) // 2
 
 
+@cache
 def rows_needed(family: str, n_components: int, n_variables: int, n_terms: int = 1) -> int:
     """Return the fewest rows from which the family's covariances can be estimated."""
     volume, shape, orientation = rules(simplest(family, n_components))

@@ -14,3 +14,4 @@ from .output import atomic_output as atomic_output
 from .output import check_output as check_output
 from .output import check_outputs as check_outputs
 from .output import is_folder as is_folder
+from .subroutines import subroutine as subroutine

@@ -1,6 +1,7 @@
 """The decorator that compiles kernels."""
 
 import contextlib
+import gc
 import hashlib
 import re
 import sys
@@ -33,7 +34,27 @@ class _CompileNotice(event.Listener):
         pass
 
 
+class _PausedCollector(event.Listener):
+    """Keep Python's garbage collector from walking the compiler's objects again and again."""
+
+    depth, collecting = 0, True
+
+    def on_start(self, started: Any) -> None:
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if self.depth == 0 and module.startswith(_PACKAGE):
+            self.depth, self.collecting = 1, gc.isenabled()
+            gc.disable()
+        elif self.depth:
+            self.depth += 1
+
+    def on_end(self, ended: Any) -> None:
+        if self.depth == 1 and self.collecting:
+            gc.enable()
+        self.depth = max(self.depth - 1, 0)
+
+
 event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _PausedCollector())
 
 
 class _MendingCache(caching.FunctionCache):

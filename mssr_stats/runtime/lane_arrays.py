@@ -4,6 +4,7 @@ A lane array is a view: it checks no bounds and keeps nothing alive, so its memo
 kernel's argument. It has up to three axes; `array[k, j]` is a lanes value or a tile.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Mapping
@@ -187,5 +188,5 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     """Return zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     raw = np.zeros(size + LANES)
-    start = -raw.__array_interface__["data"][0] % 64 // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64 // 8
     return raw[start : start + size].reshape(shape)

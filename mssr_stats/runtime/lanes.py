@@ -274,3 +274,17 @@ def across(_: Any, x: Any) -> Any:
         return x
 
     return _elementwise(emit, x)
+
+
+@_builtin
+def summed(_: Any, x: Any) -> Any:
+    """The sum of all of a vector's floats, as one number."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (value,), width = values, x.width
+        while width := width // 2:
+            halves = (_shuffle(builder, value, [*range(at, at + width)]) for at in (0, width))
+            value = builder.fadd(*halves)
+        return builder.extract_element(value, _INT32(0))
+
+    return (types.float32 if x.single else types.float64)(x), lower

@@ -24,8 +24,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
+from mssr_stats.runtime import subroutine
 from mssr_stats.runtime.lane_arrays import Record, record_layout, record_viewer
 from mssr_stats.runtime.lanes import (
     LANES,
@@ -74,7 +74,7 @@ def box_layout(k: int, q: int, d: int, m: int) -> tuple[np.ndarray, int]:
     return record_layout(_BOXES, shapes)
 
 
-@register_jitable
+@subroutine
 def factorise(fit: Any, work: Any, boxes: Any, order: np.ndarray, n_exact: int) -> None:
     """Eliminate the exact variables from each covariance, as in L D L'.
 
@@ -103,7 +103,7 @@ def factorise(fit: Any, work: Any, boxes: Any, order: np.ndarray, n_exact: int) 
                 factor[k, i, j] = slope
 
 
-@register_jitable
+@subroutine
 def split(boxes: Any, k: int, n_exact: int, m: int, most_odds: float) -> None:
     """Take so much of the open variables' leading factor out that the rest has `most_odds`.
 
@@ -137,7 +137,7 @@ def split(boxes: Any, k: int, n_exact: int, m: int, most_odds: float) -> None:
             factor[k, own + i, own + j] -= loadings[k, i] * loadings[k, j]
 
 
-@register_jitable
+@subroutine
 def chain(boxes: Any, k: int, n_exact: int, m: int) -> None:
     """Prepare the rough form: regress each open variable on the earlier ones.
 
@@ -166,19 +166,19 @@ def chain(boxes: Any, k: int, n_exact: int, m: int) -> None:
                 factor[k, earlier, i] += scaled * factor[k, j, earlier]
 
 
-@register_jitable
+@subroutine
 def _within(x: Any, bound: Any) -> Any:
     return minimum(maximum(x, 0.0 - bound), bound)
 
 
-@register_jitable
+@subroutine
 def _unskewed(bound: Any, skew: Any) -> Any:
     """Return the normal quantile that matches one of a skewed variable. It rises with `bound`."""
     bound, bend = _within(bound, FAR), skew / 6.0
     return bound - bend * (bound * bound - 1.0) / (1.0 + 4.0 * bend * bend * bound * bound)
 
 
-@register_jitable
+@subroutine
 def _pass_on(
     boxes: Any, k: int, j: int, m: int, at: int, inverse: Any, skew: Any, curve: Any, shrinkage: Any
 ) -> None:
@@ -198,7 +198,7 @@ def _pass_on(
             skews[earlier, i] -= loss * skews[j, i]
 
 
-@register_jitable
+@subroutine
 def _sweep(
     boxes: Any, data: Any, g: int, t: int, k: int, sizes: Any, diagonal: bool, refined: bool
 ) -> Any:
@@ -266,7 +266,7 @@ def _sweep(
     return density + log(mass)
 
 
-@register_jitable
+@subroutine
 def _sweep_roughly(boxes: Any, data: Any, g: int, t: int, k: int, sizes: Any) -> Any:
     """Do the same in the rough form, which leaves only variances, at the head of `spread`."""
     (q, d, m), density, mass = sizes, tile(0.0), tile(1.0)
@@ -304,7 +304,7 @@ def _sweep_roughly(boxes: Any, data: Any, g: int, t: int, k: int, sizes: Any) ->
     return density + log(mass)
 
 
-@register_jitable
+@subroutine
 def _copy(boxes: Any, target: int, source: int, at: int, m: int) -> None:
     for i in range(m):
         boxes.values[target, at + i] = boxes.values[source, at + i]
@@ -312,7 +312,7 @@ def _copy(boxes: Any, target: int, source: int, at: int, m: int) -> None:
         boxes.spread[target, i] = boxes.spread[source, i]
 
 
-@register_jitable
+@subroutine
 def _pool(boxes: Any, target: int, source: int, at: int, m: int, share: Any) -> None:
     """Mix the open variables' moments at `source` into those at `target`, with this share."""
     values, spread, apart = boxes.values, boxes.spread, boxes.column
@@ -325,7 +325,7 @@ def _pool(boxes: Any, target: int, source: int, at: int, m: int, share: Any) -> 
             spread[target, row + j] += share * change
 
 
-@register_jitable
+@subroutine
 def _sum_nodes(
     boxes: Any, data: Any, g: int, t: int, k: int, sizes: Any, diagonal: bool, refined: bool
 ) -> Any:
@@ -354,7 +354,7 @@ def _sum_nodes(
     return top + log(total / weights)
 
 
-@register_jitable
+@subroutine
 def condition(
     fit: Any,
     boxes: Any,

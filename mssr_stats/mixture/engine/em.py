@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from mssr_stats.criteria import complexity as c1
 from mssr_stats.mixture.engine.estep import EXPECT, MAXIMISE, expect, prepare
-from mssr_stats.mixture.engine.mstep import maximise
+from mssr_stats.mixture.engine.mstep import maximise, restore_stopped, save_parameters
 from mssr_stats.mixture.engine.state import as_fit, as_work
 from mssr_stats.mixture.families import IDENTITY, VARIES
-from mssr_stats.runtime import kernel
+from mssr_stats.runtime import kernel, subroutine
 from mssr_stats.runtime.lane_arrays import as_tiles
 from mssr_stats.runtime.lanes import absolute, across, anywhere, lanes, log, maximum, where
 
@@ -21,7 +20,7 @@ EMPTY, TOO_SMALL, FLAT = 1, 2, 3
 _FLAT_RATIO = 25.0
 
 
-@kernel
+@kernel(_nrt=False)
 def iterate(
     fits: np.ndarray,
     fit_layout: np.ndarray,
@@ -51,8 +50,7 @@ def iterate(
         fit = as_fit(fits, problem, fit_layout)
         volume, shape, orientation = rules[problem, 0], rules[problem, 1], rules[problem, 2]
         n_components, q, d = fit.coefficients.shape
-        parameters, sums, saved = fit.weights, fit.loglik, work.saved
-        moving = True
+        sums, moving = fit.loglik, True
         for _ in range(budget):
             if flags & EXPECT:
                 diagonal = orientation == IDENTITY
@@ -73,18 +71,16 @@ def iterate(
                 break
             fit.previous[0] = where(active, fit.loglik[0], fit.previous[0])
             fit.iterations[0] += where(active, 1.0, 0.0)
-            for i in range(saved.shape[2]):
-                saved[i] = parameters[i]
+            save_parameters(fit, work)
             if prior:
                 prepare(fit, work)
             maximise(fit, work, volume, shape, orientation, prior, sweeps)
-            for i in range(saved.shape[2]):
-                parameters[i] = where(active, parameters[i], saved[i])
+            restore_stopped(fit, work, active)
         finished &= not moving
     return finished
 
 
-@register_jitable
+@subroutine
 def _spurious(fit: Any, work: Any, rule: np.ndarray) -> Any:
     """Return why each lane's maximum is spurious, or 0.
 
@@ -98,7 +94,7 @@ def _spurious(fit: Any, work: Any, rule: np.ndarray) -> Any:
     n_own = (volume == VARIES) + (d - 1) * (shape == VARIES)
     n_own += d * (d - 1) // 2 * (orientation == VARIES)
     needed = min(3 * (q * d + n_own) / d, 2 * (d + q)) if n_own else q
-    mean = work.matrix
+    mean, diagonal = work.matrix, orientation == IDENTITY
     most, total = lanes(0.0), lanes(0.0)
     for i in range(d):
         for j in range(d):
@@ -110,23 +106,25 @@ def _spurious(fit: Any, work: Any, rule: np.ndarray) -> Any:
         total += fit.counts[k] + fit.prior_count[0]
     reason = lanes(0.0)
     for k in range(n_components):
-        ratio = lanes(0.0)
-        for axis in range(d):
+        ratio, small = lanes(0.0), fit.wins[k] < 2 * (d + q)
+        for axis in range(d if anywhere(small) else 0):
             along = lanes(0.0)
-            for i in range(d):
-                for j in range(d):
-                    along += work.whitener[k, axis, i] * mean[i, j] * work.whitener[k, axis, j]
+            for i in range(axis if diagonal else 0, axis + 1 if diagonal else d):
+                inner = 0.5 * mean[i, i] * work.whitener[k, axis, i]
+                for j in range(i):
+                    inner += mean[i, j] * work.whitener[k, axis, j]
+                along += 2.0 * inner * work.whitener[k, axis, i]
             ratio = maximum(ratio, along)
         collapsed = (fit.floored[k] > 0.0) & ((fit.wins[k] if n_own else most) < 2 * (d + q))
         rows = maximum(fit.wins[k], fit.counts[k]) + fit.prior_count[0]
         own = where(collapsed | (ratio > _FLAT_RATIO), FLAT, 0.0)
         own = where((rows < needed - 0.5) | (total * d < 2 * n_params - 0.5), TOO_SMALL, own)
         own = where(fit.counts[k] < 0.5, EMPTY, own)
-        reason = maximum(reason, where(fit.wins[k] < 2 * (d + q), own, 0.0))
+        reason = maximum(reason, where(small, own, 0.0))
     return reason
 
 
-@register_jitable
+@subroutine
 def _complexity(fit: Any, n_params: float) -> Any:
     """Return C1 of a plain mixture's inverse information, with variables in units of `spread`.
 
@@ -150,7 +148,7 @@ def _complexity(fit: Any, n_params: float) -> Any:
     return c1(n_params, trace, log_determinant)
 
 
-@kernel
+@kernel(_nrt=False)
 def assess(
     fits: np.ndarray,
     fit_layout: np.ndarray,
@@ -162,12 +160,12 @@ def assess(
     work = as_work(space, 0, work_layout)
     for problem in range(len(fits)):
         fit = as_fit(fits, problem, fit_layout)
-        n_components, d, _ = fit.axes.shape
+        (n_components, d, _), diagonal = fit.axes.shape, rules[problem, 2] == IDENTITY
         for k in range(n_components):
             for i in range(d):
                 for j in range(i + 1):
                     value = lanes(0.0)
-                    for m in range(d):
+                    for m in range(i if diagonal else 0, i + 1 if diagonal else d):
                         value += fit.axes[k, i, m] * fit.variances[k, m] * fit.axes[k, j, m]
                     fit.covariances[k, i, j] = value * fit.unit[i] * fit.unit[j]
                     fit.covariances[k, j, i] = fit.covariances[k, i, j]

@@ -7,14 +7,12 @@ are therefore near the identity whatever the data's units, and nothing cancels.
 import math
 from typing import Any
 
-from numba.extending import register_jitable
-
 from mssr_stats.mixture.engine.tails import gamma_terms, tail_terms
+from mssr_stats.runtime import subroutine
 from mssr_stats.runtime.lanes import (
     add_products,
     anywhere,
     exp,
-    lanes,
     log,
     maximum,
     sqrt,
@@ -33,7 +31,7 @@ derivative of the weighted log densities by each of the row's values.
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
-@register_jitable
+@subroutine
 def prepare(fit: Any, work: Any) -> None:
     """Make each component's whitening matrix and the constant of its log density."""
     n_components, _, d = fit.coefficients.shape
@@ -51,7 +49,7 @@ def prepare(fit: Any, work: Any) -> None:
                 whitener[k, j, i] = axes[k, i, j] * inverse * work.row[j]
 
 
-@register_jitable
+@subroutine
 def _integrate_gaps(work: Any, data: Any, g: int, t: int, k: int, q: int, d: int) -> Any:
     """Condition a whitened residual on what was observed; return the log density's change.
 
@@ -89,7 +87,54 @@ def _integrate_gaps(work: Any, data: Any, g: int, t: int, k: int, q: int, d: int
     return change
 
 
-@register_jitable
+@subroutine
+def _add_gaps(
+    fit: Any, work: Any, data: Any, place: tuple[int, int, int], owned: Any, diagonal: bool
+) -> None:
+    """Add to a component's moments the covariance that a tile's missing values leave."""
+    (_, q, d), (g, t, k), moments, gaps = fit.coefficients.shape, place, fit.moments, work.gaps
+    for j in range(d):
+        if anywhere(data[g, t, 1 + q + j] != data[g, t, 1 + q + j]):
+            for a in range(j if diagonal else 0, j + 1 if diagonal else d):
+                weighted = owned * gaps[k, j, a]
+                for b in range(a, a + 1 if diagonal else d):
+                    so_far = moments[k, q + a, q + b]
+                    moments[k, q + a, q + b] = add_products(so_far, weighted, gaps[k, j, b])
+
+
+@subroutine
+def weigh_tile(
+    fit: Any, share: Any, n_shares: int, weight: Any, given: bool, out: Any, problem: int, t: int
+) -> Any:
+    """End a tile's E-step: add to the log-likelihood, the entropy, the wins and the counts.
+
+    `share` comes with the log weights plus the log densities or, if `given`, with the rows' weights
+    in the components. It leaves as those weights, but for the factor that is returned. Unless `out`
+    is empty, it receives the responsibilities and then the log density.
+    """
+    top, total = share[0], tile(0.0)
+    for k in range(n_shares):
+        top, total = maximum(top, share[k]), total + share[k]
+    weight, total = total if given else weight, tile(0.0)
+    for k in range(n_shares):
+        fit.wins[k] = add_products(fit.wins[k], weight, where(share[k] >= top, 1.0, 0.0))
+        if not given:
+            share[k] = exp(share[k] - top)
+            total += share[k]
+    factor = tile(1.0)
+    if not given:
+        doubt, inverse = log(total), 1.0 / total
+        fit.entropy[0] = add_products(fit.entropy[0], weight, doubt)
+        fit.loglik[0] = add_products(fit.loglik[0], weight, top + doubt)
+        for k in range(n_shares + 1 if out.shape[0] else 0):
+            out[problem, t, k] = share[k] * inverse if k < n_shares else top + doubt
+        factor = weight * inverse
+    for k in range(n_shares):
+        fit.counts[k] = add_products(fit.counts[k], factor, share[k])
+    return factor
+
+
+@subroutine
 def _write_slopes(work: Any, posterior: Any, problem: int, t: int, q: int, heavy: bool) -> None:
     n_components, d, _ = work.whitener.shape
     for j in range(d):
@@ -102,7 +147,7 @@ def _write_slopes(work: Any, posterior: Any, problem: int, t: int, q: int, heavy
         posterior[problem, t, j] = slope
 
 
-@register_jitable
+@subroutine
 def expect(
     fit: Any,
     work: Any,
@@ -125,13 +170,12 @@ def expect(
     n_tables, n_tiles, n_columns = data.shape
     n_shares = n_components + (n_columns > 1 + p)
     g = problem % n_tables
-    coefficients, moments, counts, wins = fit.coefficients, fit.moments, fit.counts, fit.wins
+    coefficients, moments = fit.coefficients, fit.moments
     residual, features, share, whitener = work.residual, work.features, work.share, work.whitener
     prepare(fit, work)
     sums = fit.loglik
     for i in range(5 + 2 * (n_components + 1) + n_components * p * p):
         sums[i] = 0.0
-    loglik, entropy = lanes(0.0), lanes(0.0)
     dof, n_seen, tail = fit.dof[0], tile(d), work.tail
     heavy = anywhere(dof > 0.0)
     gammas = gamma_terms(dof, n_seen) if heavy else (n_seen, n_seen, n_seen)
@@ -183,32 +227,7 @@ def expect(
             _write_slopes(work, posterior, problem, t, q, heavy)
             continue
 
-        top = share[0]
-        for k in range(1, n_shares):
-            top = maximum(top, share[k])
-        weight, total = data[g, t, 0], tile(0.0)
-        if given:
-            for k in range(n_shares):
-                total += share[k]
-            for k in range(n_shares):
-                wins[k] = add_products(wins[k], total, where(share[k] >= top, 1.0, 0.0))
-            weight = tile(1.0)
-        else:
-            for k in range(n_shares):
-                wins[k] = add_products(wins[k], weight, where(share[k] >= top, 1.0, 0.0))
-                share[k] = exp(share[k] - top)
-                total += share[k]
-            doubt, inverse = log(total), 1.0 / total
-            entropy = add_products(entropy, weight, doubt)
-            loglik = add_products(loglik, weight, top + doubt)
-            if posterior.shape[0]:
-                for k in range(n_shares):
-                    posterior[problem, t, k] = share[k] * inverse
-                posterior[problem, t, n_shares] = top + doubt
-            weight *= inverse
-        for k in range(n_shares):
-            counts[k] = add_products(counts[k], weight, share[k])
-
+        weight = weigh_tile(fit, share, n_shares, data[g, t, 0], given > 0, posterior, problem, t)
         for k in range(n_components):
             owned = counted = weight * share[k]
             if heavy:
@@ -219,13 +238,5 @@ def expect(
                 weighted = counted * features[k, a]
                 for b in range(a, a + 1 if diagonal and a >= q else p):
                     moments[k, a, b] = add_products(moments[k, a, b], weighted, features[k, b])
-            for j in range(d if incomplete else 0):
-                value = data[g, t, 1 + q + j]
-                for a in range(d if anywhere(value != value) else 0):
-                    weighted = owned * work.gaps[k, j, a]
-                    for b in range(a, d):
-                        so_far = moments[k, q + a, q + b]
-                        moments[k, q + a, q + b] = add_products(
-                            so_far, weighted, work.gaps[k, j, b]
-                        )
-    fit.loglik[0], fit.entropy[0] = loglik, entropy
+            if incomplete:
+                _add_gaps(fit, work, data, (g, t, k), owned, diagonal)

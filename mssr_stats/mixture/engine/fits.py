@@ -9,13 +9,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from mssr_stats.mixture.engine import em
 from mssr_stats.mixture.engine.estep import DENSITIES, EXPECT, GIVEN, MAXIMISE, SLOPES
-from mssr_stats.mixture.engine.gaps import informed_share
+from mssr_stats.mixture.engine.gaps import hidden_shares, informed_share
+from mssr_stats.mixture.engine.quick_rows import QuickRows
 from mssr_stats.mixture.engine.state import fit_shapes, layouts
 from mssr_stats.mixture.families import EQUAL, count_parameters, rules, scale_free, simplest
 from mssr_stats.runtime import checkpoint, thread_map
@@ -117,6 +118,15 @@ def kernel_rule(family: str, k: int, q: int, d: int) -> tuple[int, ...]:
     return *rules(simplest(family, k)), count_parameters(family, k, d, q)
 
 
+@lru_cache(maxsize=256)
+def _family_rules(
+    families: tuple[str, ...], k: int, q: int, d: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's `kernel_rule`, and a column that says whether it is free of scale."""
+    rules = np.array([kernel_rule(family, k, q, d) for family in families], np.intp)
+    return rules, np.array([[scale_free(simplest(family, k))] for family in families])
+
+
 class LaneFits:
     """A row of eight fits for each entry of `families`, all with `n_components` components.
 
@@ -127,6 +137,7 @@ class LaneFits:
         floor: The least variance along each variable, positive.
         spread: Each variable's standard deviation, (d,) or (rows, d, 8).
         n_terms: The design's columns, which should be of about unit size.
+        blank: Whether the caller will write the covariances. Otherwise they are the data's own.
     """
 
     def __init__(
@@ -136,33 +147,32 @@ class LaneFits:
         floor: np.ndarray,
         spread: np.ndarray,
         n_terms: int = 1,
+        blank: bool = False,
     ) -> None:
         self.sizes = (n_components, n_terms, len(floor))
         self.values = aligned_zeros(len(families), layouts(*self.sizes)[1])
-        names = list(dict.fromkeys(families))
-        which = np.array([names.index(family) for family in families])
-        self.rules = np.array([kernel_rule(name, *self.sizes) for name in names], np.intp)[which]
-        self.has_prior = False
+        self.rules, free = _family_rules(tuple(families), *self.sizes)
+        self.rules, self.has_prior = self.rules.copy(), False
         # In units of the floor's root the floor is the identity, and clipping variances is exact.
-        free = np.array([scale_free(simplest(name, n_components)) for name in names])[which]
-        unit_squared = np.where(free[:, None], floor, floor.max())[..., None]
-        self["unit"][...] = np.sqrt(unit_squared)
+        unit_squared = np.where(free, floor, floor.max())[..., None]
         self["floor"][...] = floor[:, None] / unit_squared
         self["spread"][...] = spread[:, None] if spread.ndim == 1 else spread
         self["weights"][...] = 1.0
-        self["axes"][...] = np.eye(len(floor))[..., None]
-        self["variances"][...] = (self["spread"] ** 2 / unit_squared)[:, None]
+        if not blank:
+            self["unit"][...] = np.sqrt(unit_squared)
+            self["axes"][...] = np.eye(len(floor))[..., None]
+            self["variances"][...] = (self["spread"] ** 2 / unit_squared)[:, None]
         self.restart()
 
     def __getitem__(self, name: str) -> np.ndarray:
         span, shape = fit_fields(*self.sizes)[name]
         return self.values[:, span].reshape(shape)
 
-    def copy(self) -> Self:
-        """Return fits with memory of their own."""
-        fits = copy.copy(self)
-        fits.rules, fits.values = self.rules.copy(), aligned_zeros(*self.values.shape)
-        fits.values[...] = self.values
+    def copy(self, rows: Any = slice(None)) -> Self:
+        """Return these fits, or some rows of them, with memory of their own."""
+        fits, values = copy.copy(self), self.values[rows]
+        fits.rules, fits.values = self.rules[rows].copy(), aligned_zeros(*values.shape)
+        fits.values[...] = values
         return fits
 
     def restart(self) -> None:
@@ -216,6 +226,25 @@ class LaneFits:
         """Update the parameters from each row's weight in each component, packed like the rows."""
         self._advance(rows, owned, 0.0, 1, sweeps, once=True, flags=GIVEN)
 
+    def first_step(self, rows: Rows, owned: np.ndarray, sweeps: int, which: np.ndarray) -> None:
+        """Do that for new fits, whose row r has the weights `owned[which[r]]`.
+
+        New fits of one unit are all alike, so those that share their weights share the E-step.
+        """
+        unlike = self.copy(np.unique(which, return_index=True)[1])
+        unlike.rules[:, 2] = self.rules[:, 2].max()
+        unlike._call(unlike.values, unlike.rules, rows, rows.tiles, owned, NO_TILES, EXPECT | GIVEN)
+        self.values[:, self._sums] = unlike.values[which, self._sums]
+        self._call(
+            self.values, self.rules, rows, rows.tiles, NO_TILES, NO_TILES, MAXIMISE, (1, 1, sweeps)
+        )
+
+    @property
+    def _sums(self) -> slice:
+        """Where a row holds what an E-step sums."""
+        fields = fit_fields(*self.sizes)
+        return slice(fields["loglik"][0].start, fields["moments"][0].stop)
+
     def run(
         self,
         rows: Rows,
@@ -225,36 +254,62 @@ class LaneFits:
         n_jobs: int | None = 1,
         tick: Callable[[], object] | None = None,
         given: bool = False,
+        quick: QuickRows | None = None,
+        rough: bool = False,
     ) -> None:
         """Iterate until the log-likelihood gains under `tol` a row, then assess the fits.
 
         `max_iter` counts all iterations since the start. `offsets`, packed like the rows, are
         added to the log weights throughout. `tick` is called as the work goes on. If `given`,
         the offsets are the rows' weights in the components, as for `m_step`.
+
+        With the same table as `quick`, the quick kernel does most of the work, and the exact one
+        has the last word, unless a `rough` fit will do.
         """
-        self._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick, flags=GIVEN * given)
+        exact, flags = np.ones(len(self.values), bool), GIVEN * given
+        if quick is not None:
+            arguments = (self._arguments(self.values), self.rules, self.sizes[0])
+            exact = quick.run(*arguments, (rows.pooled, self.has_prior), tol, max_iter) | (
+                not rough
+            )
+        if exact.all():
+            self._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick, flags=flags)
+        elif exact.any():
+            rest = self.copy(np.flatnonzero(exact))
+            rest._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick)
+            self.values[exact] = rest.values
         wins, floored = self["wins"].copy(), self["floored"].copy()
         if self.has_prior:  # which forbids a collapse, so the floor is no sign of one
             self["floored"][...] = 0.0
-        starved = self._discount_gaps(rows, offsets, given) if rows.incomplete else None
+        rates = quick.missing if quick is not None and rough else None
+        starved = self._discount_gaps(rows, offsets, given, rates) if rows.incomplete else None
         em.assess(*self._arguments(self.values), self.rules)
         if starved is not None and not self.has_prior:
             self["spurious"][:, 0][starved] = em.TOO_SMALL
         self["wins"][...], self["floored"][...] = wins, floored
 
-    def _discount_gaps(self, rows: Rows, offsets: np.ndarray, given: bool) -> np.ndarray | None:
-        """Cut the wins to the rows that inform; mark fits in which too few do for shared axes."""
+    def _discount_gaps(
+        self, rows: Rows, offsets: np.ndarray, given: bool, rates: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Cut the wins to the rows that inform; mark fits in which too few do for shared axes.
+
+        With each variable's `rates` of gaps, every component is taken to have those.
+        """
         k, q, d = self.sizes
         if k == 1:
             return None
         enough = np.minimum(k * q + d, self["wins"][:, :k].sum(axis=1) / 2)
         scale = (self["spread"] / self["unit"])[:, None, :, None]
         whiteners = scale * self["axes"] / np.sqrt(self["variances"])[:, :, None]
-        for row, shares in enumerate(offsets if given else self.posterior(rows, offsets)):
-            tiles = rows.tiles[row % len(rows.tiles)]
-            owned = shares[:, :k] * (1.0 if given else tiles[:, :1])
-            missing = np.isnan(tiles[:, 1 + q : 1 + q + d])
-            self["wins"][row, :k] *= informed_share(whiteners[row], owned, missing, rows.pooled)
+        hidden = hidden_shares(whiteners)
+        if rates is not None:
+            self["wins"][:, :k] *= np.prod(1 - hidden * rates[:, None], axis=2)
+        else:
+            for row, shares in enumerate(offsets if given else self.posterior(rows, offsets)):
+                tiles = rows.tiles[row % len(rows.tiles)]
+                owned = shares[:, :k] * (1.0 if given else tiles[:, :1])
+                missing = np.isnan(tiles[:, 1 + q : 1 + q + d])
+                self["wins"][row, :k] *= informed_share(hidden[row], owned, missing, rows.pooled)
         return (self["wins"][:, :k].sum(axis=1) < enough) & (self.rules[:, 2:3] == EQUAL)
 
     def posterior(self, rows: Rows, offsets: np.ndarray = NO_TILES) -> np.ndarray:
@@ -350,8 +405,7 @@ class LaneFits:
         flags: int,
         n_jobs: int | None,
     ) -> None:
-        fields = fit_fields(*self.sizes)
-        sums = slice(fields["loglik"][0].start, fields["moments"][0].stop)
+        sums = self._sums
 
         def expect(span: slice) -> np.ndarray:
             own = aligned_zeros(*values.shape)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from mssr_stats.mixture.engine.boxes import (
     PLAIN,
@@ -14,24 +13,19 @@ from mssr_stats.mixture.engine.boxes import (
     factorise,
     split,
 )
-from mssr_stats.mixture.engine.estep import DENSITIES, GIVEN, prepare
+from mssr_stats.mixture.engine.estep import DENSITIES, GIVEN, prepare, weigh_tile
 from mssr_stats.mixture.engine.state import as_fit, as_work
 from mssr_stats.mixture.families import IDENTITY
-from mssr_stats.runtime import kernel
+from mssr_stats.runtime import kernel, subroutine
 from mssr_stats.runtime.lane_arrays import as_tiles
 from mssr_stats.runtime.lanes import (
     add_products,
-    exp,
     lanes,
-    log,
-    maximum,
     sqrt,
-    tile,
-    where,
 )
 
 
-@register_jitable
+@subroutine
 def _accumulate(boxes: Any, k: int, q: int, d: int, m: int, owned: Any, diagonal: bool) -> None:
     """Add the expected products of a tile's design and residuals, as a lower triangle."""
     values, sums, first = boxes.values, boxes.sums, q + d - m
@@ -46,7 +40,7 @@ def _accumulate(boxes: Any, k: int, q: int, d: int, m: int, owned: Any, diagonal
             sums[k, a, b] = add_products(sums[k, a, b], owned, product)
 
 
-@register_jitable
+@subroutine
 def _accumulate_roughly(boxes: Any, k: int, q: int, d: int, m: int, owned: Any) -> None:
     """Add the means' products likewise, and above the diagonal those of the variances."""
     values, variances, sums, first = boxes.values, boxes.spread, boxes.sums, q + d - m
@@ -62,7 +56,7 @@ def _accumulate_roughly(boxes: Any, k: int, q: int, d: int, m: int, owned: Any) 
             sums[k, a, b] = add_products(sums[k, a, b], weighted, variances[k, b - first])
 
 
-@register_jitable
+@subroutine
 def _add_covariances(boxes: Any, k: int, q: int, d: int, m: int) -> None:
     """Complete the rough sums with the covariances within the boxes.
 
@@ -86,7 +80,7 @@ def _add_covariances(boxes: Any, k: int, q: int, d: int, m: int) -> None:
             sums[k, first + a, first + b] += totals[k, a] * value * totals[k, b]
 
 
-@register_jitable
+@subroutine
 def _whiten(fit: Any, work: Any, boxes: Any, order: np.ndarray, k: int) -> None:
     """Turn one component's sums into the whitened moments that the M-step reads."""
     _, q, d = fit.coefficients.shape
@@ -171,29 +165,13 @@ def expect_intervals(
                 for k in range(n_shares):
                     out[problem, t, k] = share[k]
                 continue
-            top, total, weight = share[0], tile(0.0), data[g, t, 0]
-            for k in range(n_shares):
-                top, total = maximum(top, share[k]), total + share[k]
-            counted, total = total if flags & GIVEN else weight, tile(0.0)
-            for k in range(n_shares):
-                fit.wins[k] = add_products(fit.wins[k], counted, where(share[k] >= top, 1.0, 0.0))
-                share[k] = share[k] if flags & GIVEN else exp(share[k] - top)
-                total += share[k]
-            inverse = 1.0 / maximum(total, 1e-300)
-            if not flags & GIVEN:
-                fit.entropy[0] = add_products(fit.entropy[0], weight, log(total))
-                fit.loglik[0] = add_products(fit.loglik[0], weight, top + log(total))
-            if out.shape[0]:
-                for k in range(n_shares):
-                    out[problem, t, k] = share[k] * inverse
-                out[problem, t, n_shares] = top + log(total)
-                continue
-            for k in range(n_shares):
-                owned = counted * inverse * share[k]
-                fit.counts[k] = add_products(fit.counts[k], owned, 1.0)
-                if k < n_components and form == ROUGH:
+            given, weight = flags & GIVEN > 0, data[g, t, 0]
+            factor = weigh_tile(fit, share, n_shares, weight, given, out, problem, t)
+            for k in range(0 if out.shape[0] else n_components):
+                owned = factor * share[k]
+                if form == ROUGH:
                     _accumulate_roughly(boxes, k, q, d, m, owned)
-                elif k < n_components:
+                else:
                     _accumulate(boxes, k, q, d, m, owned, diagonal)
         for k in range(0 if out.shape[0] else n_components):
             if form == ROUGH:

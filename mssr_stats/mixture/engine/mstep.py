@@ -6,15 +6,14 @@ by Jacobi rotations from where they stand, so that one sweep an iteration keeps 
 
 from typing import Any
 
-from numba.extending import register_jitable
-
 from mssr_stats.mixture.engine.tails import FEWEST_DOF, MOST_DOF
 from mssr_stats.mixture.engine.variances import fit_variances
 from mssr_stats.mixture.families import IDENTITY, VARIES
+from mssr_stats.runtime import subroutine
 from mssr_stats.runtime.lanes import anywhere, exp, lanes, maximum, minimum, sqrt, where
 
 
-@register_jitable
+@subroutine
 def _add_prior(fit: Any, work: Any, k: int) -> None:
     _, q, d = fit.coefficients.shape
     rows, row = fit.prior_rows, work.row
@@ -32,9 +31,9 @@ def _add_prior(fit: Any, work: Any, k: int) -> None:
                 fit.moments[k, a, b] += row[a] * row[b]
 
 
-@register_jitable
+@subroutine
 def _regress(fit: Any, work: Any, k: int) -> None:
-    """Move the coefficients by least squares, and leave the scatter along the current axes."""
+    """Move the coefficients by least squares, and leave the scatter's upper half, by the axes."""
     _, q, d = fit.coefficients.shape
     p, moments, sd = q + d, fit.moments, work.row
     for j in range(d):
@@ -57,12 +56,10 @@ def _regress(fit: Any, work: Any, k: int) -> None:
                 fit.coefficients[k, a, i] += fit.unit[i] * fit.axes[k, i, j] * step
     for i in range(d):
         for j in range(i, d):
-            value = moments[k, q + i, q + j] * sd[i] * sd[j]
-            work.scatter[k, i, j] = value
-            work.scatter[k, j, i] = value
+            work.scatter[k, i, j] = moments[k, q + i, q + j] * sd[i] * sd[j]
 
 
-@register_jitable
+@subroutine
 def _turn_axes(fit: Any, work: Any, own: bool, own_shape: bool) -> None:
     """Make one sweep of plane rotations, each the best for the likelihood in its plane.
 
@@ -90,18 +87,26 @@ def _turn_axes(fit: Any, work: Any, own: bool, own_shape: bool) -> None:
                 inverse = 1.0 / sqrt(cos * cos + sin * sin)
                 cos = where(radius > 1e-140, cos * inverse, 1.0)
                 sin = where(radius > 1e-140, sin * inverse, 0.0)
+                for m in range(d):
+                    x, y = axes[first, m, i], axes[first, m, j]
+                    axes[first, m, i], axes[first, m, j] = cos * x + sin * y, cos * y - sin * x
                 for k in range(first, first + members):
+                    x, y, both = scatter[k, i, i], scatter[k, j, j], scatter[k, i, j]
                     for m in range(d):
-                        x, y = axes[k, m, i], axes[k, m, j]
-                        axes[k, m, i], axes[k, m, j] = cos * x + sin * y, cos * y - sin * x
-                        x, y = scatter[k, m, i], scatter[k, m, j]
-                        scatter[k, m, i], scatter[k, m, j] = cos * x + sin * y, cos * y - sin * x
-                    for m in range(d):
-                        x, y = scatter[k, i, m], scatter[k, j, m]
-                        scatter[k, i, m], scatter[k, j, m] = cos * x + sin * y, cos * y - sin * x
+                        one = (k * d + min(m, i)) * d + max(m, i)
+                        other = (k * d + min(m, j)) * d + max(m, j)
+                        u, v = scatter[one], scatter[other]
+                        scatter[one], scatter[other] = cos * u + sin * v, cos * v - sin * u
+                    twice = 2.0 * cos * sin * both
+                    scatter[k, i, i] = cos * cos * x + sin * sin * y + twice
+                    scatter[k, j, j] = sin * sin * x + cos * cos * y - twice
+                    scatter[k, i, j] = cos * sin * (y - x) + (cos * cos - sin * sin) * both
+    for k in range(1, members):
+        for m in range(d * d):
+            axes[k * d * d + m] = axes[m]
 
 
-@register_jitable
+@subroutine
 def _fit_tails(fit: Any) -> None:
     """Move the degrees of freedom by Newton's step in their logarithm, bent to stay under 1."""
     slope, bend = fit.tails[1], fit.tails[2]
@@ -109,7 +114,7 @@ def _fit_tails(fit: Any) -> None:
     fit.dof[0] = minimum(maximum(dof, FEWEST_DOF), MOST_DOF)
 
 
-@register_jitable
+@subroutine
 def maximise(
     fit: Any, work: Any, volume: int, shape: int, orientation: int, prior: bool, sweeps: int
 ) -> None:
@@ -139,3 +144,19 @@ def maximise(
             _turn_axes(fit, work, orientation == VARIES, shape == VARIES and settled)
         if settled or (sweep == sweeps // 2 - 1):
             fit_variances(fit, work, volume, shape)
+
+
+@subroutine
+def save_parameters(fit: Any, work: Any) -> None:
+    """Keep the parameters, which form one run from the weights on, for `restore_stopped`."""
+    saved, parameters = work.saved, fit.weights
+    for i in range(saved.shape[2]):
+        saved[i] = parameters[i]
+
+
+@subroutine
+def restore_stopped(fit: Any, work: Any, active: Any) -> None:
+    """Undo an M-step in the lanes that are not `active`."""
+    saved, parameters = work.saved, fit.weights
+    for i in range(saved.shape[2]):
+        parameters[i] = where(active, parameters[i], saved[i])

@@ -10,7 +10,8 @@ These functions serve the vectors of kernels and NumPy's arrays alike.
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
+
+from mssr_stats.runtime import subroutine
 
 FEWEST_DOF, FIRST_DOF, MOST_DOF = 1.0, 10.0, 1000.0
 """The degrees of freedom lie between Cauchy's tails and ones that are as good as Gaussian."""
@@ -18,7 +19,7 @@ FEWEST_DOF, FIRST_DOF, MOST_DOF = 1.0, 10.0, 1000.0
 _SHIFT = 8  # Stirling's series are exact to 11 digits from here
 
 
-@register_jitable
+@subroutine
 def _log_gamma(x: Any) -> tuple[Any, Any, Any]:
     """Return log Gamma, less a constant, and its first two derivatives."""
     product, first, second = x, 1.0 / x, 1.0 / (x * x)
@@ -33,7 +34,7 @@ def _log_gamma(x: Any) -> tuple[Any, Any, Any]:
     return value - np.log(product), slope - first, bend + second
 
 
-@register_jitable
+@subroutine
 def gamma_terms(dof: Any, n_seen: Any) -> tuple[Any, Any, Any]:
     """Return what `tail_terms` needs of the Gamma function, which is the same for most rows."""
     upper, lower = _log_gamma(0.5 * (dof + n_seen)), _log_gamma(0.5 * dof)
@@ -41,7 +42,7 @@ def gamma_terms(dof: Any, n_seen: Any) -> tuple[Any, Any, Any]:
     return constant, upper[1] - lower[1], 0.5 * (upper[2] - lower[2])
 
 
-@register_jitable
+@subroutine
 def tail_terms(distance: Any, dof: Any, n_seen: Any, gammas: Any) -> tuple[Any, Any, Any, Any]:
     """Return a row's log density, less the Gaussian's constant, and its weight in the M-step.
 

@@ -6,9 +6,8 @@ the variances v that its family allows and that are at least their bounds.
 
 from typing import Any
 
-from numba.extending import register_jitable
-
 from mssr_stats.mixture.families import EQUAL, IDENTITY, VARIES
+from mssr_stats.runtime import subroutine
 from mssr_stats.runtime.lanes import (
     absolute,
     anywhere,
@@ -24,7 +23,7 @@ from mssr_stats.runtime.lanes import (
 _NEWTON_STEPS = 4
 
 
-@register_jitable
+@subroutine
 def _pool(fit: Any, work: Any, over_components: bool, over_axes: bool) -> None:
     """One variance for each block of equal ones: its pooled scatter, or its highest bound."""
     n_components, d, _ = fit.axes.shape
@@ -43,7 +42,7 @@ def _pool(fit: Any, work: Any, over_components: bool, over_axes: bool) -> None:
                     fit.variances[k, j] = variance
 
 
-@register_jitable
+@subroutine
 def _equal_shape(fit: Any, work: Any) -> None:
     """Variances that are volume[k] x shape[j]: improve the shape, then the volumes."""
     n_components, d, _ = fit.axes.shape
@@ -69,7 +68,7 @@ def _equal_shape(fit: Any, work: Any) -> None:
             fit.variances[k, j] = volume * shape[j]
 
 
-@register_jitable
+@subroutine
 def _equal_volume(fit: Any, work: Any) -> None:
     """Variances max(scatter / m[k], bound), with one determinant and sum(m) = N.
 
@@ -119,7 +118,7 @@ def _equal_volume(fit: Any, work: Any) -> None:
         volume += where(unsettled, move, 0.0)
 
 
-@register_jitable
+@subroutine
 def _raise_bounds(fit: Any, work: Any, k: int, thin: Any) -> None:
     """Set bounds that keep a covariance above a floor which differs between variables.
 
@@ -143,7 +142,7 @@ def _raise_bounds(fit: Any, work: Any, k: int, thin: Any) -> None:
         work.bound[k, j] = where(thin, bound / pressure[j], work.bound[k, j])
 
 
-@register_jitable
+@subroutine
 def fit_variances(fit: Any, work: Any, volume: int, shape: int) -> None:
     """Apply the family's rule, above the floor, and mark the components that rest on it."""
     n_components, d, _ = fit.axes.shape

@@ -100,7 +100,7 @@ class Gaussian(Part):
 
     def _blank(self, families: tuple[str, ...], k: int) -> LaneFits:
         space = self.coordinates
-        fits = self.engine(families, k, space.floor, self.icomp_units, space.n_terms)
+        fits = self.engine(families, k, space.floor, self.icomp_units, space.n_terms, blank=True)
         if self.prior_scale is not None:
             priors = {family: self.prior(family, k) for family in set(families)}
             fits.set_prior(*map(np.array, zip(*map(priors.get, families), strict=True)))

@@ -163,6 +163,7 @@ class Fits:
         *,
         ties: np.ndarray | None = None,
         resume: bool = False,
+        precision: str = "exact",
         n_jobs: int | None = 1,
         tick: Callable[[], object] | None = None,
     ) -> None:
@@ -172,6 +173,9 @@ class Fits:
             max_iter: The most iterations, counting those of earlier runs.
             ties: Added to the log weights (shares, n), to keep rows out of components.
             resume: Whether the last run was on the same samples, so that its last gain counts.
+            precision: "quick" lets a plain Gaussian mixture take single precision and momentum
+                on its way. That reaches a maximum far sooner, though not always EM's own. With
+                "rough" it also ends so, with no entropy and a log-likelihood fit only for ranking.
             tick: Called as the work goes on.
         """
         if not resume:
@@ -185,7 +189,8 @@ class Fits:
             return
         if fused := self._fused(samples):
             course = {"previous": self.previous, "iterations": self.iterations}
-            vars(self).update(fused.run(course, ties, tol, max_iter, n_jobs=n_jobs, tick=tick))
+            done = fused.run(course, ties, tol, max_iter, precision, n_jobs=n_jobs, tick=tick)
+            vars(self).update(done)
         else:
             self._run_parts(samples, tol, max_iter, ties, tick)
         self.fixed_parameters = samples.table.pile_parameters

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mssr_stats.mixture.engine.fits import NO_TILES, Rows, pack, pack_pooled, unpack
+from mssr_stats.mixture.engine.fits import NO_TILES, LaneFits, Rows, pack, pack_pooled, unpack
+from mssr_stats.mixture.engine.quick_rows import QuickRows
 from mssr_stats.mixture.parts.base import Estimates, select
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.intervals import Intervals
@@ -41,13 +42,26 @@ class Fused:
 
     def start(self, partitions: np.ndarray, exact: bool) -> dict[str, Any]:
         """Make the first M-step, as `Fits.start` does."""
-        rows = self._rows()
-        if partitions.ndim == 2:
-            owned = self._pack(partitions[:, None]) == np.arange(self.n_shares)[:, None]
+        rows, sweeps = self._rows(), self.part.sweeps(exact)
+        in_rows = not self.pooled and len(self.samples) == 1 and self.part.engine is LaneFits
+        if partitions.ndim == 2 and in_rows:  # a race, whose families share their partitions
+            labels, places = partitions.astype(np.int16).reshape(-1, LANES, partitions.shape[1]), {}
+            keys = zip(labels, self.estimates["unit"][::LANES, 0], strict=True)
+            which = np.array(
+                [places.setdefault((a.tobytes(), b.tobytes()), len(places)) for a, b in keys]
+            )
+            distinct = labels[np.unique(which, return_index=True)[1]].reshape(-1, labels.shape[2])
+            self.fits.first_step(rows, self._owned(distinct, rows), sweeps, which)
         else:
-            owned = self._pack(partitions)
-        self.fits.m_step(rows, owned * rows.tiles[:, :, :1], self.part.sweeps(exact))
+            self.fits.m_step(rows, self._owned(partitions, rows), sweeps)
         return self._results()
+
+    def _owned(self, partitions: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return each row's weight in each component, packed like the rows."""
+        if partitions.ndim == 3:
+            return self._pack(partitions) * rows.tiles[:, :, :1]
+        members = self._pack(partitions[:, None]) == np.arange(self.n_shares)[:, None]
+        return members * rows.tiles[:, :, :1]
 
     def run(
         self,
@@ -55,13 +69,19 @@ class Fused:
         ties: np.ndarray | None,
         tol: float,
         max_iter: int,
+        precision: str,
         **settings: Any,
     ) -> dict[str, Any]:
         """Iterate from the fits' `course` so far, and return all that `Fits` keeps."""
         for name, values in course.items():
             self.fits.write(name, values[self.padding])
         offsets = NO_TILES if ties is None else self._pack(ties[None])
-        self.fits.run(self._rows(skipping=ties is None), tol, max_iter, offsets, **settings)
+        rows = self._rows(skipping=ties is None)
+        plain = type(self.part) is Gaussian and self.samples.table.predictors is None
+        plain &= not (rows.incomplete and self.n_shares > self.fits.sizes[0])
+        if precision != "exact" and plain and max_iter and ties is None and len(self.samples) == 1:
+            settings |= {"quick": self._quick_rows(), "rough": precision == "rough"}
+        self.fits.run(rows, tol, max_iter, offsets, **settings)
         found = {name: self._read(name)[:, 0] for name in _SCALARS}
         return self._results() | found | {"wins": self._read("wins")[:, : self.n_shares]}
 
@@ -70,6 +90,12 @@ class Fused:
         tiles = self.fits.posterior(self._rows())
         out = unpack(tiles, self.samples.weights.shape[1], self.pooled)[: self.count]
         return out[:, :-1], out[:, -1]
+
+    def _quick_rows(self) -> QuickRows:
+        part, samples = self.part, self.samples
+        rows = samples.remember(part, lambda: part.prepare(samples))[0]
+        floor = part.coordinates.floor
+        return samples.remember((part, "quick"), lambda: QuickRows(rows.tiles[0], floor))
 
     def _read(self, name: str) -> np.ndarray:
         return self.fits.read(name, pooled=self.pooled)[: self.count]

@@ -10,16 +10,15 @@ where W is the cluster's scatter and `a` the data's mean variance.
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from mssr_stats.runtime import kernel
+from mssr_stats.runtime import kernel, subroutine
 from mssr_stats.runtime.lane_arrays import aligned_zeros, as_lanes
 from mssr_stats.runtime.lanes import LANES, anywhere, lanes, log, maximum, where
 
 _SIZE, _TERM, _TRACE, _MEAN = range(4)  # a cluster's record; its scatter follows the mean
 
 
-@register_jitable
+@subroutine
 def _join(clusters: Any, one: np.ndarray, block: int, d: int, offset: float, out: Any) -> None:
     """Write the records of cluster `one` joined with each of a block of eight into `out[0]`."""
     size = clusters[block, _SIZE] + one[_SIZE]
@@ -53,7 +52,7 @@ def _join(clusters: Any, one: np.ndarray, block: int, d: int, offset: float, out
     out[0, _TERM] = size * log(where(size > d, determinant, 0.0) + (trace + offset) / size)
 
 
-@kernel
+@kernel(_nrt=False)
 def _agglomerate(
     table: np.ndarray,
     space: np.ndarray,

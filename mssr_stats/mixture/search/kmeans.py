@@ -8,7 +8,7 @@ FARTHEST = -1.0
 """A draw that takes the likeliest seed, not a random one."""
 
 
-@kernel
+@kernel(_nrt=False)
 def kmeans(
     points: np.ndarray,
     weights: np.ndarray,
@@ -22,7 +22,7 @@ def kmeans(
 
     Each seed is a point, drawn in proportion to its weight times its squared distance from the
     seeds so far, by the uniform numbers `draws` (problems, K). Lloyd's iteration then runs for
-    `rounds` (problems,). `centres` (K, d + 1) and `distances` (2, n) are work space.
+    `rounds` (problems,). `centres` (2 K, d + 1) and `distances` (2, n) are work space.
     """
     n_problems, d, n = points.shape
     n_centres = draws.shape[1]
@@ -60,14 +60,20 @@ def kmeans(
             if turn == rounds[b]:
                 break
             for k in range(n_centres):
-                centres[k, d] = 0.0
+                for j in range(d + 1):
+                    centres[n_centres + k, j] = 0.0
             for i in range(n):
-                k = labels[b, i]
-                if weights[b, i] > 0.0:
-                    centres[k, d] += weights[b, i]
-                    share = weights[b, i] / centres[k, d]
-                    for j in range(d):
-                        centres[k, j] += share * (points[b, j, i] - centres[k, j])
+                at, weight = np.uintp(n_centres + labels[b, i]), weights[b, i]
+                centres[at, d] += weight
+                for j in range(d):
+                    centres[at, j] += weight * points[b, j, i]
+            moved = False
+            for k in range(n_centres):
+                for j in range(d if centres[n_centres + k, d] > 0.0 else 0):
+                    centre = centres[n_centres + k, j] / centres[n_centres + k, d]
+                    moved, centres[k, j] = moved | (centre != centres[k, j]), centre
+            if not moved:
+                break
 
 
 def kmeans_labels(
@@ -76,7 +82,7 @@ def kmeans_labels(
     """Return the labels that `kmeans` finds."""
     n_problems, d, n = points.shape
     labels = np.zeros((n_problems, n), np.intp)
-    space = np.zeros((draws.shape[1], d + 1)), np.zeros((2, n))
+    space = np.zeros((2 * draws.shape[1], d + 1)), np.zeros((2, n))
     arrays = (np.ascontiguousarray(array, float) for array in (points, weights, draws))
     kmeans(*arrays, np.ascontiguousarray(rounds, np.intp), *space, labels)
     return labels

@@ -23,6 +23,7 @@ from mssr_stats.runtime import TooLargeError, require_memory
 _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _SAMPLE_GROUPS = 300  # or, if that is more, on this many groups of rows
 _FEW_ROWS = 64
+_WITH_MOMENTUM = Pace(race_iter=18)  # which goes further than the usual race of plain steps
 _SEEN_LEVELS = 10  # of a category, by the starts
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size
 
@@ -118,6 +119,8 @@ class Problem:
     def pace(self) -> Pace:
         """How far the starts race, and how closely their leader is finished."""
         simple = len(self.parts) == 1 and self.gate_basis is None and not self.options.noise
+        if simple and type(self.parts[0]) is Gaussian and self.whole.table.predictors is None:
+            return _WITH_MOMENTUM
         return self.parts[0].pace if simple else Pace()
 
     def labels(self, n_components: int, batch: int, scale_free: bool) -> np.ndarray:

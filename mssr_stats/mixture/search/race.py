@@ -52,7 +52,8 @@ def obstacle(problem: Problem, family: str, n_components: int) -> str | None:
     if table.groups is not None and len(table.unit_weights) < n_components:
         return "fewer groups than components"
     alone = len(problem.parts) == 1 and table.covariates is None and table.groups is None
-    if alone and problem.searched and n_parameters(problem, family, n_components) > most + 0.5:
+    limited = alone and problem.searched and most < np.inf
+    if limited and n_parameters(problem, family, n_components) > most + 0.5:
         return "more parameters than these few levels can identify"
     return "fewer distinct rows than components" if len(problem.weights) < n_components else None
 
@@ -147,7 +148,7 @@ def _contest(
     race.racing = True
     race.start(scout.sample, np.vstack([labels[scale_free(family)] for family in families]))
     limits = (max(pace.race_tol, options.tol), min(pace.race_iter, options.max_iter))
-    race.run(scout.sample, *limits, tick=tick)
+    race.run(scout.sample, *limits, precision="rough", tick=tick)
     _reject_collapsed(problem, race)
     entries = np.arange(len(race)).reshape(-1, size)
     for own in entries if problem.starts.regression and not grouped else ():
@@ -167,7 +168,7 @@ def _contest(
             break
         fits = problem.from_scout(race.take(leaders))
         for stage in problem.stages if fits.gates is None else ():
-            fits.run(stage, 10 * options.tol, options.max_iter // 2, tick=tick)
+            fits.run(stage, 10 * options.tol, options.max_iter // 2, precision="rough", tick=tick)
         finished = _finish(problem, fits, n_jobs, tick)
         _enter(finished, found)
         sound = [mixture.family for mixture in finished if mixture.status == "ok"]
@@ -224,9 +225,13 @@ def _finish(
         fits.parts = (rough, *problem.parts[1:])
         fits.run(problem.whole, tol, options.max_iter // 8, n_jobs=n_jobs, tick=tick)
         fits.parts = problem.parts
-    fits.run(problem.whole, tol, options.max_iter, n_jobs=n_jobs, tick=tick)
-    if tol * problem.n > 10 * _POLISH_GAIN and (fits.gates is None or intervals) and rough is None:
-        _polish(problem, fits, n_jobs)
+    short = tol * problem.n > 10 * _POLISH_GAIN
+    polished = short and (fits.gates is None or intervals) and rough is None
+    last = "quick" if problem.searched and fits.n_components > 1 else "exact"
+    first_run = "rough" if polished and last == "quick" else last
+    fits.run(problem.whole, tol, options.max_iter, precision=first_run, n_jobs=n_jobs, tick=tick)
+    if polished:
+        _polish(problem, fits, last, n_jobs)
     _reject_collapsed(problem, fits)
     mixtures = [Mixture.of(fits, position, problem.n) for position in range(len(fits))]
     gaussian = len(problem.parts) == 1 and type(problem.parts[0]) in FUSED
@@ -250,14 +255,17 @@ def _reject_collapsed(problem: Problem, fits: Fits) -> None:
     part, own, table = fits.parts[0], fits.estimates[0], problem.whole.table
     asked = np.all(problem.options.resolution == 0) or table.predictors is not None
     if type(part) in FUSED and fits.n_components > 1 and not asked and own["floored"].any():
-        sds = np.linalg.norm(factors_of(own), axis=3) / cast(Gaussian, part).coordinates.spread
+        space = cast(Gaussian, part).coordinates
+        if np.all(space.floor > (_COLLAPSED * space.spread) ** 2):
+            return
+        sds = np.linalg.norm(factors_of(own), axis=3) / space.spread
         collapsed = (sds.min(axis=2) < _COLLAPSED) & own["floored"]
         fits.spurious = np.where(
             collapsed.any(axis=1), np.maximum(fits.spurious, FLAT), fits.spurious
         )
 
 
-def _polish(problem: Problem, fits: Fits, n_jobs: int | None) -> None:
+def _polish(problem: Problem, fits: Fits, precision: str, n_jobs: int | None) -> None:
     """Take converged fits a few iterations further.
 
     A tolerance for each row leaves a long table's fit short of its maximum. A well-determined
@@ -267,7 +275,14 @@ def _polish(problem: Problem, fits: Fits, n_jobs: int | None) -> None:
     iterations, converged = fits.iterations, fits.converged.copy()
     left = np.minimum(problem.options.max_iter - iterations, limit)
     fits.iterations = (spent := limit - converged * left).copy()
-    fits.run(problem.whole, _POLISH_GAIN / problem.n, limit, resume=True, n_jobs=n_jobs)
+    fits.run(
+        problem.whole,
+        _POLISH_GAIN / problem.n,
+        limit,
+        resume=True,
+        precision=precision,
+        n_jobs=n_jobs,
+    )
     fits.iterations, fits.converged = fits.iterations + iterations - spent, converged
 
 

@@ -77,7 +77,8 @@ class Starts:
             "sphered": principal / np.sqrt(variances),
             "halfway": principal / np.sqrt(np.sqrt(variances * weights.sum())),
         }
-        self.inliers = self._inliers()
+        self.inliers, self._same_units = self._inliers(), not proportions.any()
+        self._made: dict[tuple[int, int], np.ndarray] = {}
         self.regression = None
         if design.shape[1] > 1:
             self.regression = RegressionStarts(self.response, self.design, weights, self.views)
@@ -108,40 +109,49 @@ class Starts:
             draws, weights = rng.random((LANES, n_components)), self.weights * self.inliers
             labels = kmeans_labels(self.response.T * scales, weights, draws, np.arange(LANES) % 3)
             return np.where(self.inliers, labels, n_components)
-        views = [
-            self.views["standard" if scale_free and v == "natural" else v].T for v, _ in _KMEANS
-        ]
-        rounds = np.array([rounds for _, rounds in _KMEANS])
-        fixed = 2 if batch == 0 else 0
-        labels = np.empty((LANES, len(self.weights)), np.intp)
-        labels[fixed:] = kmeans_labels(
-            np.array(views[: LANES - fixed]),
-            self.weights * self.inliers[fixed:],
-            rng.random((LANES - fixed, n_components)),
-            rounds[: LANES - fixed],
-        )
-        if fixed:
-            labels[0, self.inliers[0]] = cut_tree(self.tree, n_components)
-            labels[1] = self._slices(n_components)
+        if (n_components, batch) not in self._made:
+            self._made[n_components, batch] = self._both_kinds(n_components, batch == 0, rng)
+        return self._made[n_components, batch][int(scale_free)].astype(np.intp)
+
+    def _both_kinds(self, n_components: int, first: bool, rng: np.random.Generator) -> np.ndarray:
+        """Return a batch (2, 8, n) for the families that depend on units, and for the others."""
+        fixed = 2 * first
+        names, rounds = map(np.array, zip(*_KMEANS[: LANES - fixed], strict=True))
+        draws, weights = rng.random((len(names), n_components)), self.weights * self.inliers
+        views = np.array([self.views[name].T for name in names.tolist()])
+        labels = np.empty((2, LANES, len(self.weights)), np.int8)
+        labels[:, fixed:] = kmeans_labels(views, weights[fixed:], draws, rounds)
+        natural = np.flatnonzero(names == "natural")
+        views[natural] = self.views["standard"].T
+        if not self._same_units:
+            own = (views, weights[fixed:], draws, rounds)
+            labels[1, fixed + natural] = kmeans_labels(*(array[natural] for array in own))
+        if first:
+            labels[:, 0, self.inliers[0]] = cut_tree(self.tree, n_components)
+            labels[:, 1] = self._slices(n_components)
         if self.noise:  # these starts give one whole cluster, the last, to the noise
-            labels[-_WHOLE:] = kmeans_labels(
-                np.array(views[:_WHOLE]),
-                self.weights * self.inliers[-_WHOLE:],
-                rng.random((_WHOLE, n_components + 1)),
-                rounds[:_WHOLE],
-            )
-        labels[~self.inliers] = n_components
+            draws = rng.random((_WHOLE, n_components + 1))
+            for own, natural in zip(labels, ("natural", "standard"), strict=True):
+                views = np.array(
+                    [self.views[natural if v == "natural" else v].T for v in names[:_WHOLE]]
+                )
+                own[-_WHOLE:] = kmeans_labels(views, weights[-_WHOLE:], draws, rounds[:_WHOLE])
+        labels[:, ~self.inliers] = n_components
         return labels
 
     def _slices(self, n_components: int) -> np.ndarray:
         """Slice the rows into equal parts along the first principal axis."""
+        return np.minimum(self._ranks * n_components, n_components - 1).astype(np.intp)
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        """The share of the second start's rows that come before each one on that axis."""
         weights = self.weights * self.inliers[1]
         axis = np.linalg.eigh((self.response.T * weights) @ self.response)[1][:, -1]
         order = np.argsort(self.response @ (axis * np.copysign(1.0, axis[0])), kind="stable")
-        labels = np.empty(len(order), np.intp)
-        share = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
-        labels[order] = np.minimum(share * n_components, n_components - 1)
-        return labels
+        ranks = np.empty(len(order))
+        ranks[order] = (np.cumsum(weights[order]) - weights[order] / 2) / weights.sum()
+        return ranks
 
     def _inliers(self) -> np.ndarray:
         """Mark, for each start, the rows that do not begin as noise: those with near neighbours."""

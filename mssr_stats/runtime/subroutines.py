@@ -1,0 +1,51 @@
+"""Functions that only kernels call.
+
+numba would optimise such a function and make machine code for it, and then do both again in every
+function that calls it, directly or not. Here that happens once, in the kernel.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba.core import codegen, compiler, types
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+
+class _LinkedOnly(codegen.JITCodeLibrary):
+    """Code that is only ever linked into other code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Let kernels call a function, by position. It divides as NumPy does, and makes no arrays."""
+
+    @cache
+    def compiled(kinds: tuple[Any, ...]) -> Any:
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        flags, library = compiler.Flags(), _LinkedOnly(target.codegen(), function.__name__)
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.error_model, flags.nrt = "numpy", False
+        return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+
+    class Call(AbstractTemplate):
+        key = function
+
+        def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
+            return compiled(tuple(map(types.unliteral, kinds))).signature
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = compiled(tuple(signature.args))
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, values)
+
+    infer_global(function, types.Function(Call))
+    return function
