@@ -132,6 +132,7 @@ def find_piles(distinct: np.ndarray, counts: np.ndarray) -> list[Pile]:
         piled[[at for at in inside.tolist() if _towers(distinct, counts, at)]] = True
         if piled.sum() > 3:  # so many are round numbers that people prefer
             piled &= (counts >= 0.05 * counts.sum()) | (distinct == 0)
+        piled &= (distinct == 0) | (counts >= counts[1:-1][~piled[1:-1]].max(initial=0))
     if mean is not None:
         piled[mean] = True
     found += [
@@ -152,7 +153,9 @@ def _towers(distinct: np.ndarray, counts: np.ndarray, at: int) -> bool:
         (counts[max(at - 5, 0) : at - 1], counts[at + 2 : at + 6]),
     )
     further = np.concatenate(sides)
-    usual = (3 if distinct[at] == 0 else 5) * max(near.max(), further.max())
+    usual = 5 * max(near.max(), further.max())
+    if distinct[at] == 0:  # which is often a pile, so one favoured number nearby does not hide it
+        usual = 3 * max(near.max(), further.mean() + np.sqrt(further.mean()))
     if counts[at] < usual + np.sqrt(usual) or near.min() > 2 * np.median(further) + 2:
         return False
     return bool(distinct[at] == 0 or counts[at] >= 0.05 * counts.sum() or further.max() <= 1)
@@ -165,6 +168,9 @@ def _end_pile(values: np.ndarray, counts: np.ndarray) -> float | None:
     gap, spacing = values[1] - values[0], np.median(np.diff(values[1:]))
     scale = len(values) <= MAX_LEVELS
     apart = gap > (1 if scale else 0.25) * np.ptp(values[1:]) and gap > 5 * spacing
+    apart &= gap > 3 * (values[2] - values[1])  # as it is not among the logarithms of counts
+    if values[-1] < 0:  # the top of positive values, whose gaps may grow with their size
+        apart &= values[0] / values[1] > (values[1] / values[-1]) ** 0.25
     if apart and (counts[0] >= _LEAST_ROWS or not scale):
         return np.nan
     usual = 1.5 * counts[1:4].mean()

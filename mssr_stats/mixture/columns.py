@@ -17,6 +17,10 @@ from mssr_stats.resolution import tally
 _COARSE = 0.3  # a step of this many standard deviations adds 0.75% to the variance
 _NARROW = 2.0  # squared steps; a floored component this narrow in a column needs its intervals
 _SHORT_SCALE = 7  # points
+_LONG_SCALE, _ABRUPT = 25, 0.05  # so many points are a scale too, if an end has this share
+_SLIPS = (
+    20  # times as many rows: an end so much fuller than the value beyond it may be the true one
+)
 _STRAY = 0.15  # of both neighbours' counts: such a value gets no cell of its own
 _WIDEST = 2.5  # times both neighbouring gaps: a wider one holds an empty cell
 
@@ -127,9 +131,10 @@ def _is_coarse(own: Recording, table: Table, j: int) -> bool:
     residuals = values - shares @ values
     if step > _COARSE * np.sqrt(shares @ residuals**2):
         return True
-    if len(np.unique(values[:200])) <= MAX_LEVELS:
-        n_levels = len(np.unique(values))
-        if n_levels <= MAX_LEVELS and table.weights[used].sum() >= 10 * n_levels:
+    if len(np.unique(values[:200])) <= _LONG_SCALE:
+        counts = _without_slips(*tally(values, table.weights[used]))[1]
+        most = _LONG_SCALE if counts[[0, -1]].max() >= _ABRUPT * counts.sum() else MAX_LEVELS
+        if len(counts) <= most and counts.sum() >= 10 * len(counts):
             return True
     if table.predictors is None:
         return False
@@ -139,6 +144,16 @@ def _is_coarse(own: Recording, table: Table, j: int) -> bool:
     return bool(
         step > _COARSE * np.linalg.norm(scaled - design @ np.linalg.lstsq(design, scaled)[0])
     )
+
+
+def _without_slips(distinct: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Leave out a rare value beyond an abrupt end, such as one 7.5 on a scale that stops at 7."""
+    if len(distinct) < 5:
+        return distinct, counts
+    low, high = (
+        bool(own[0] * _SLIPS <= own[1] and 3 * own[1] >= own[2]) for own in (counts, counts[::-1])
+    )
+    return distinct[low : len(counts) - high], counts[low : len(counts) - high]
 
 
 def rounded(own: Recording, table: Table, j: int, given: bool) -> Recording:
@@ -156,6 +171,8 @@ def rounded(own: Recording, table: Table, j: int, given: bool) -> Recording:
     if (off or sparse) and not given and 3 * len(distinct) <= counts.sum():
         edges, centres = _uneven_cells(distinct, counts, step)
         own = replace(own, edges=edges, centres=centres)
+    if np.isinf(own.ends).all():  # a slip is taken for the end only if that is left open
+        distinct, counts = _without_slips(distinct, counts)
     lower, upper = own.cells(distinct, step)
     for side, end, beside, inner, outer in (
         ("floor", 0, 1, upper, lower),

@@ -1,6 +1,8 @@
 """`select_mixture`: fit a grid of families and numbers of components, and score it."""
 
+import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
@@ -19,6 +21,8 @@ from mssr_stats.mixture.options import Options, takes_options
 from mssr_stats.mixture.parts.registry import families_of
 from mssr_stats.mixture.reproduce import selection_call
 from mssr_stats.mixture.resampling import Observations
+from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.race import fit_from
 from mssr_stats.mixture.shape_grid import fit_variants, options_of, variants_of, with_keys
 from mssr_stats.mixture.views import summaries
 from mssr_stats.mixture.views.shapes import variant_name
@@ -30,6 +34,10 @@ if TYPE_CHECKING:
 
 _NAMED_IN_TITLE = 6  # variables, in place of a formula's dot
 _CLOSE = 2.0  # a candidate within this of the best score is as good as it
+_REFITTED = (
+    "A component is as narrow as a recording step, so this model takes that column as rounded, "
+    "and its scores differ from those in the selection's table."
+)
 _NOISE = "Every candidate has a uniform noise component, which n_components does not count."
 
 
@@ -88,9 +96,9 @@ class MixtureSelection(Selection["MixtureModel"]):
 
     def winner_summary(self, criterion: str | None = None, inference: Any = None) -> Summary:
         """Return the winner's fit statistics and components, as `MixtureModel.summary` does."""
-        mixture = cast(Mixture, self.mixtures[self._winner(criterion)]).by_weight()
-        options = self._options(self._winner(criterion))
-        blocks = summary_blocks(mixture, self.data, options, inference)
+        mixture, data = self._off_the_floor(self._winner(criterion))
+        mixture, options = mixture.by_weight(), self._options(self._winner(criterion))
+        blocks = summary_blocks(mixture, data, options, inference)
         return Summary(summaries.title(mixture), *blocks)
 
     def enumeration(
@@ -167,8 +175,24 @@ class MixtureSelection(Selection["MixtureModel"]):
     def _model(self, position: int) -> "MixtureModel":
         from mssr_stats.mixture.model import MixtureModel  # here, as scikit-learn is slow to load
 
-        mixture = cast(Mixture, self.mixtures[position])
-        return MixtureModel.from_mixture(mixture, self.data, self._options(position))
+        return MixtureModel.from_mixture(*self._off_the_floor(position), self._options(position))
+
+    def _off_the_floor(self, position: int) -> tuple[Mixture, ModelData]:
+        """Return a candidate, carried on with the columns rounded whose step limits it.
+
+        The grid's leaders never need that. A loser's scores in the table are those on the floor.
+        """
+        mixture, data = cast(Mixture, self.mixtures[position]), self.data
+        options = self._options(position)
+        while data.has_rows and (narrowed := data.narrowed([mixture], options)):
+            problem = Problem(narrowed.table, options, searched=False)
+            fit = fit_from(problem, mixture.family, mixture.posterior(data.table)[0])
+            if fit.status != "ok":
+                break
+            design = copy.copy(self.data.design)
+            design.notes = [*design.notes, _REFITTED]
+            mixture, data = fit, replace(narrowed, design=design)
+        return mixture, data
 
     def _options(self, position: int) -> Options:
         return options_of(self.table.iloc[position], self.options)

@@ -348,3 +348,29 @@ def test_classes_that_are_fitted_apart_keep_their_own_thresholds():
     found = np.asarray(fit.predict_proba(pd.DataFrame({"y": np.arange(1, 6)})))[:, 0]
     assert_allclose(found, np.divide(shares["a"], np.add(*shares.values())), atol=0.01)
     assert fit.summary()
+
+
+def test_a_favoured_value_is_no_component():
+    rng = np.random.default_rng(0)
+    x = np.round(rng.normal(40, 6, 1500))
+    x[:190] = 42  # under three times its neighbours, and so no pile
+    fit = ms.select_mixture("~ x", {"x": x}, range(1, 4)).best()
+    assert fit.covariances_.min() > 0.25 and fit.data_.piles is None
+
+
+def test_a_line_through_a_few_repeated_points_is_no_component():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(150, 2)), columns=["x", "y"]).round(3)
+    data = pd.concat([data, *[data[:2]] * 9])
+    assert ms.select_mixture("y ~ x", data, range(1, 3), "V").best().covariances_.min() > 1e-3
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.log(np.random.default_rng(0).poisson(4, 5000) + 1),
+        np.r_[np.geomspace(64, 16000, 30).round().repeat(5), [24000, 32000] * 3, [64000] * 4],
+    ],
+)
+def test_an_end_among_growing_gaps_is_no_pile(values):
+    assert ms.MixtureModel().fit(values[:, None]).data_.piles is None

@@ -201,6 +201,27 @@ def test_a_column_that_is_coarse_only_within_components_is_rounded_too():
         assert fit.covariances_[0, 0, 0] ** 0.5 == pytest.approx(0.4, abs=0.03)
 
 
+def test_one_slip_beyond_a_long_scale_does_not_hide_its_ends():
+    x = np.clip(np.round(2 * np.random.default_rng(0).normal(4.5, 2, 1500)) / 2, 1, 7)
+    fit = ms.select_mixture("~ x", {"x": np.r_[x, 7.5]}, range(1, 4)).best()
+    assert fit.n_components == 1 and "a floor at 1 and a ceiling at 7" in str(fit.summary())
+    assert fit.covariances_.item() ** 0.5 == pytest.approx(2, abs=0.1)
+
+
+def test_the_floor_sets_no_estimate_of_a_losing_candidate():
+    selection = ms.select_mixture("~ .", ms.datasets.load("faithful"), [2, 6], "VVV")
+    fit = selection["VVV", 6]
+    assert selection.mixtures[1].floored.any() and not fit.floored_.any()
+    assert fit.loglik_ > selection.mixtures[1].loglik and "as rounded" in str(fit.summary())
+
+
+@pytest.mark.parametrize("options", [{"shapes": "t"}, {"factors": 1, "families": "EE"}])
+def test_a_shape_without_intervals_cannot_win_on_the_floor(options):
+    table = ms.select_mixture("~ .", items(400, 4, 0.7, 4.5), range(1, 4), **options).table
+    assert not (table.query("status == 'ok'")["n_components"] > 1).any()
+    assert table["status"].str.contains("as narrow as a column's rounding").any()
+
+
 def test_ordered_levels_are_an_ordered_probit(lead):
     from statsmodels.miscmodels.ordinal_model import OrderedModel
 

@@ -26,12 +26,14 @@ from mssr_stats.runtime.lanes import LANES, TILE, TILE_ROWS
 IMPOSSIBLE = -1e100
 """The offset that keeps a row out of a component."""
 
-SEPARATED = 10
+SEPARATED, SPIKE, COARSE = 10, 11, 12
 SPURIOUS = {
     em.EMPTY: "a component is empty",
     em.TOO_SMALL: "a component has too few rows for its parameters",
     em.FLAT: "spurious maximum: a tiny, nearly flat component",
     SEPARATED: "perfect separation: the predictors decide the outcome in a component",
+    SPIKE: "spurious maximum: a component is one tied value",
+    COARSE: "a component is as narrow as a column's rounding, which only Gaussians can model",
 }
 """The status for each code of a spurious maximum."""
 

@@ -74,8 +74,12 @@ class Intervals(Gaussian):
 
         A well-determined fit converges regardless. An overfitted one creeps, and is not followed.
         """
+        return float(np.clip(self.cost(n_rows, n_components) / _CHEAP, 1, _LOOSEST))
+
+    def cost(self, n_rows: int, n_components: int) -> float:
+        """Return about how many operations an iteration takes, with full covariances."""
         m = sum(not own.exact for own in self.recordings)
-        return float(np.clip(n_rows * n_components * (m**3 / 2 + 100 * m) / _CHEAP, 1, _LOOSEST))
+        return n_rows * n_components * (m**3 / 2 + 100 * m)
 
     def bounds(self, response: np.ndarray, table: Table, j: int) -> tuple[np.ndarray, ...]:
         """Return the bounds of the values in its column `j`, and their cells' log widths."""

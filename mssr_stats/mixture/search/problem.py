@@ -24,6 +24,7 @@ _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _SAMPLE_GROUPS = 300  # or, if that is more, on this many groups of rows
 _FEW_ROWS = 64
 _WITH_MOMENTUM = Pace(race_iter=18)  # which goes further than the usual race of plain steps
+_CHEAP_RACE = 2e6  # operations in an iteration
 _SEEN_LEVELS = 10  # of a category, by the starts
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size
 
@@ -106,9 +107,19 @@ class Problem:
         scout.parts, scout.sample = (plain, *others), Samples.of(exact)
         return scout
 
+    def scout_for(self, n_components: int) -> "Problem":
+        """Return the `scout`, unless a race on the intervals themselves is cheap enough.
+
+        That finds better maxima, since the stand-in misjudges open ends and narrow components.
+        """
+        first, n_rows = self.parts[0], self.sample.weights.shape[1]
+        if type(first) is Intervals and first.cost(n_rows, n_components) <= _CHEAP_RACE:
+            return self
+        return self.scout
+
     def from_scout(self, leaders: Fits) -> Fits:
         """Return fits of this problem that start where fits of its `scout` stand."""
-        if self.scout is self:
+        if self.scout_for(leaders.n_components) is self:
             return leaders
         fits = self.new_fits(leaders.families, leaders.n_components)
         fits.start(self.sample, leaders.posterior(self.scout.sample)[0])

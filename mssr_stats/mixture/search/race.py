@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from mssr_stats.criteria import complexity
-from mssr_stats.mixture.engine.em import FLAT
 from mssr_stats.mixture.families import scale_free, simplest
 from mssr_stats.mixture.fitted import Mixture, count_all_parameters
 from mssr_stats.mixture.mixing import gate_information
 from mssr_stats.mixture.parts.base import block_summary
 from mssr_stats.mixture.parts.categorical import Categorical
 from mssr_stats.mixture.parts.coordinates import has_intercept
-from mssr_stats.mixture.parts.covariances import factors_of
-from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.glm import CountRegression
 from mssr_stats.mixture.parts.intervals import Intervals
 from mssr_stats.mixture.search.classes import split_classes
@@ -23,6 +20,7 @@ from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.fused import FUSED
 from mssr_stats.mixture.search.moves import race_gates, rearrange, seed_small
 from mssr_stats.mixture.search.problem import Problem
+from mssr_stats.mixture.search.ties import reject_ties
 from mssr_stats.mixture.table import Table
 from mssr_stats.runtime.lanes import LANES
 
@@ -30,7 +28,6 @@ _FEW_COMPONENTS = 4  # starts are cheap up to here, so there are twice as many
 _FINALISTS = 3  # finished in turn, while the leaders end as spurious maxima
 _ROWS_TO_SPARE = 3  # a component and column: with so many, a family without a fit gets more starts
 _POLISH_GAIN = 2e-4
-_COLLAPSED = 1e-9  # of a column's standard deviation: only the guard against zero is left
 _LAST_GAIN, _LEAST_TOL = 1e-5, 1e-9  # at which starts that are all finished stop: in all, and a row
 
 
@@ -143,13 +140,14 @@ def _contest(
         free: np.vstack([problem.labels(n_components, batch, free) for batch in batches])
         for free in {scale_free(family) for family in families}
     }
-    scout, pace = problem.scout, problem.scout.pace
+    scout = problem.scout_for(n_components)
+    pace = scout.pace
     race = scout.new_fits(np.repeat(families, size), n_components)
     race.racing = True
     race.start(scout.sample, np.vstack([labels[scale_free(family)] for family in families]))
     limits = (max(pace.race_tol, options.tol), min(pace.race_iter, options.max_iter))
     race.run(scout.sample, *limits, precision="rough", tick=tick)
-    _reject_collapsed(problem, race)
+    reject_ties(problem, race)
     entries = np.arange(len(race)).reshape(-1, size)
     for own in entries if problem.starts.regression and not grouped else ():
         rearrange(scout, race, own, batches[0])
@@ -232,7 +230,7 @@ def _finish(
     fits.run(problem.whole, tol, options.max_iter, precision=first_run, n_jobs=n_jobs, tick=tick)
     if polished:
         _polish(problem, fits, last, n_jobs)
-    _reject_collapsed(problem, fits)
+    reject_ties(problem, fits)
     mixtures = [Mixture.of(fits, position, problem.n) for position in range(len(fits))]
     gaussian = len(problem.parts) == 1 and type(problem.parts[0]) in FUSED
     incomplete = incomplete and not intervals
@@ -245,24 +243,6 @@ def _finish(
     if not problem.measures_complexity:
         return [replace(one, complexity=np.nan) for one in mixtures]
     return [replace(one, complexity=_complexity(problem, one, gaussian)) for one in mixtures]
-
-
-def _reject_collapsed(problem: Problem, fits: Fits) -> None:
-    """Call a fit spurious if a component has no width, as on a row that is repeated many times.
-
-    An exact line in a regression is no accident, and `resolution=0` asks for values as they are.
-    """
-    part, own, table = fits.parts[0], fits.estimates[0], problem.whole.table
-    asked = np.all(problem.options.resolution == 0) or table.predictors is not None
-    if type(part) in FUSED and fits.n_components > 1 and not asked and own["floored"].any():
-        space = cast(Gaussian, part).coordinates
-        if np.all(space.floor > (_COLLAPSED * space.spread) ** 2):
-            return
-        sds = np.linalg.norm(factors_of(own), axis=3) / space.spread
-        collapsed = (sds.min(axis=2) < _COLLAPSED) & own["floored"]
-        fits.spurious = np.where(
-            collapsed.any(axis=1), np.maximum(fits.spurious, FLAT), fits.spurious
-        )
 
 
 def _polish(problem: Problem, fits: Fits, precision: str, n_jobs: int | None) -> None:
