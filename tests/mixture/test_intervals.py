@@ -209,10 +209,11 @@ def test_one_slip_beyond_a_long_scale_does_not_hide_its_ends():
 
 
 def test_the_floor_sets_no_estimate_of_a_losing_candidate():
-    selection = ms.select_mixture("~ .", ms.datasets.load("faithful"), [2, 6], "VVV")
-    fit = selection["VVV", 6]
-    assert selection.mixtures[1].floored.any() and not fit.floored_.any()
-    assert fit.loglik_ > selection.mixtures[1].loglik and "as rounded" in str(fit.summary())
+    selection = ms.select_mixture("~ .", ms.datasets.load("iris"), [2, 6, 7], ["VEV", "VVE"])
+    held = next(m for m in selection.mixtures if m.status == "ok" and m.floored.any())
+    fit = selection[held.family, held.n_components]
+    assert not fit.floored_.any() and fit.loglik_ > held.loglik
+    assert "as rounded" in " ".join(str(fit.summary()).split())
 
 
 @pytest.mark.parametrize("options", [{"shapes": "t"}, {"factors": 1, "families": "EE"}])

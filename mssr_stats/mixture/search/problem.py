@@ -113,7 +113,8 @@ class Problem:
         That finds better maxima, since the stand-in misjudges open ends and narrow components.
         """
         first, n_rows = self.parts[0], self.sample.weights.shape[1]
-        if type(first) is Intervals and first.cost(n_rows, n_components) <= _CHEAP_RACE:
+        alone = len(self.parts) == 1 and self.gate_basis is None
+        if alone and type(first) is Intervals and first.cost(n_rows, n_components) <= _CHEAP_RACE:
             return self
         return self.scout
 

@@ -11,7 +11,6 @@ from mssr_stats.mixture.families import scale_free, simplest
 from mssr_stats.mixture.fitted import Mixture, count_all_parameters
 from mssr_stats.mixture.mixing import gate_information
 from mssr_stats.mixture.parts.base import block_summary
-from mssr_stats.mixture.parts.categorical import Categorical
 from mssr_stats.mixture.parts.coordinates import has_intercept
 from mssr_stats.mixture.parts.glm import CountRegression
 from mssr_stats.mixture.parts.intervals import Intervals
@@ -153,7 +152,7 @@ def _contest(
         rearrange(scout, race, own, batches[0])
     for own in entries if grouped or isinstance(problem.parts[0], CountRegression) else ():
         seed_small(scout, race, own, batches[0])
-    for own in entries if any(isinstance(part, Categorical) for part in scout.parts) else ():
+    for own in entries if problem.starts.discrete and problem.starts.regression is None else ():
         split_classes(scout, race, own, batches[0])
     if problem.gate_basis is not None:
         race = race_gates(scout, race, entries, batches[0])
