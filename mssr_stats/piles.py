@@ -176,7 +176,7 @@ def _end_pile(values: np.ndarray, counts: np.ndarray) -> float | None:
     usual = 1.5 * counts[1:4].mean()
     if scale or counts[0] < max(_LEAST_ROWS, 0.002 * counts.sum(), usual + 3 * np.sqrt(usual)):
         return None
-    adjoins = gap <= 3 * np.diff(values[1:7]).max()
+    adjoins = gap <= max(3 * np.diff(values[1:7]).max(), 0.01 * np.ptp(values) * (values[0] != 0))
     limit = float(values[0] if adjoins else values[1] - spacing)
     if adjoins and values[0] != 0:  # nothing but a limit piles values on the very end of the others
         return limit

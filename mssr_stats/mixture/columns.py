@@ -29,11 +29,15 @@ def response_steps(table: Table, made: Design, options: Options) -> np.ndarray:
     """Return the steps, with a regression's refined until every value is on their lattice.
 
     A few odd numbers among even ones do not set a column's step, but they do bear on its slopes.
+    Nor is the rare middle of a three-point scale off its lattice.
     """
     steps = table.steps.copy()
-    for j, variable in enumerate(made.left.variables if table.predictors is not None else ()):
+    for j, variable in enumerate(made.left.variables):
+        if table.predictors is None and len(np.unique(table.response[:50, j])) > 4:
+            continue
         distinct, counts = tally(table.response[:, j], table.weights)
-        if steps[j] and not variable.kind and _given_step(options, variable) is None:
+        refined = table.predictors is not None or len(distinct) == 3
+        if refined and steps[j] and not variable.kind and _given_step(options, variable) is None:
             offsets = (distinct - distinct[counts.argmax()]) / steps[j]
             off = [np.abs(offsets * k - np.round(offsets * k)) > 1e-6 for k in range(1, 6)]
             if counts[off[0]].sum() <= 0.1 * counts.sum():
@@ -57,7 +61,8 @@ def read_recordings(table: Table, made: Design, options: Options) -> tuple[Recor
                     p for p in find_piles(*tally(inside, repeats)) if _counts(p, table, j, made)
                 ]
                 own = _with_piles(own, piles, table.steps[j], classes=made.labels is not None)
-            if _is_coarse(own, table, j):
+                own = _as_brackets(own, *tally(inside, repeats), table.steps[j])
+            if not own.rounded and _is_coarse(own, table, j):
                 own = rounded(own, table, j, _given_step(options, variable) is not None)
         recordings.append(own)
     return tuple(recordings)
@@ -119,6 +124,28 @@ def _with_piles(own: Recording, piles: list[Pile], step: float, classes: bool) -
                 own, pile.kind, pile.limit + inwards * (pile.limit == pile.value), pile.value
             )
     return own
+
+
+def _as_brackets(
+    own: Recording, distinct: np.ndarray, counts: np.ndarray, step: float
+) -> Recording:
+    """Take several piles for cells, where they and a few more values are nearly all the column.
+
+    Incomes that are given as their brackets' midpoints are so, with some imputed ones between.
+    """
+    common = counts >= 0.01 * counts.sum()
+    inner = [value for value in own.piles if value != 0]
+    if len(inner) < 2 or not step or own.censored or not 3 < common.sum() <= MAX_LEVELS:
+        return own
+    if (
+        counts[common].sum() < 0.85 * counts.sum()
+        or counts[np.isin(distinct, inner)].sum() < counts.sum() / 3
+    ):
+        return own
+    edges, centres = _uneven_cells(distinct[common], counts[common], 0.0)
+    own = Recording(rounded=True, edges=edges, centres=centres)
+    own = _ended(own, "floor", float(edges[1]), float(centres[0]))
+    return _ended(own, "ceiling", float(edges[-2]), float(centres[-1]))
 
 
 def _is_coarse(own: Recording, table: Table, j: int) -> bool:

@@ -223,6 +223,24 @@ def test_a_shape_without_intervals_cannot_win_on_the_floor(options):
     assert table["status"].str.contains("as narrow as a column's rounding").any()
 
 
+def test_a_rare_middle_is_a_point_of_the_scale():
+    x = np.repeat([0.0, 1, 2], [230, 25, 160])
+    fit = ms.select_mixture("~ x", {"x": x}, range(1, 3)).best()
+    shares = np.exp(fit.score_samples({"x": [0, 1, 2]}))
+    assert fit.n_components == 1
+    assert_allclose(shares, np.array([230, 25, 160]) / 415, atol=0.003)
+
+
+def test_midpoints_of_brackets_are_cells_and_no_piles():
+    rng = np.random.default_rng(0)
+    z, midpoints = rng.normal(8, 3, 1000), np.array([0.5, 2, 4, 6, 8.5, 11.5, 14.5, 17.5])
+    x = midpoints[np.digitize(z, (midpoints[1:] + midpoints[:-1]) / 2)]
+    x[:70] = np.round(8 * z[:70]) / 8
+    fit = ms.select_mixture("~ x", {"x": x}, range(1, 3)).best()
+    assert fit.n_components == 1 and fit.data_.piles is None
+    assert_allclose([fit.means_.item(), fit.covariances_.item() ** 0.5], [8, 3], atol=0.25)
+
+
 def test_ordered_levels_are_an_ordered_probit(lead):
     from statsmodels.miscmodels.ordinal_model import OrderedModel
 

@@ -24,6 +24,7 @@ _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _SAMPLE_GROUPS = 300  # or, if that is more, on this many groups of rows
 _FEW_ROWS = 64
 _WITH_MOMENTUM = Pace(race_iter=18)  # which goes further than the usual race of plain steps
+_BEFORE_MOVES = Pace(race_iter=14)  # where `split_classes` follows
 _CHEAP_RACE = 2e6  # operations in an iteration
 _SEEN_LEVELS = 10  # of a category, by the starts
 _STAGE_ROWS = 20_000  # a far longer table is approached through a sample of this size
@@ -133,7 +134,9 @@ class Problem:
         simple = len(self.parts) == 1 and self.gate_basis is None and not self.options.noise
         if simple and type(self.parts[0]) is Gaussian and self.whole.table.predictors is None:
             return _WITH_MOMENTUM
-        return self.parts[0].pace if simple else Pace()
+        if simple:
+            return self.parts[0].pace
+        return _BEFORE_MOVES if self.searched and self.starts.discrete else Pace()
 
     def labels(self, n_components: int, batch: int, scale_free: bool) -> np.ndarray:
         """Return a batch of starts. Where rows come in groups, every other one keeps them whole."""

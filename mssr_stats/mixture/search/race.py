@@ -222,6 +222,7 @@ def _finish(
         fits.parts = (rough, *problem.parts[1:])
         fits.run(problem.whole, tol, options.max_iter // 8, n_jobs=n_jobs, tick=tick)
         fits.parts = problem.parts
+        tol = max(tol, min(4 * tol, 2 / problem.n))  # a step is now four times as dear
     short = tol * problem.n > 10 * _POLISH_GAIN
     polished = short and (fits.gates is None or intervals) and rough is None
     last = "quick" if problem.searched and fits.n_components > 1 else "exact"
