@@ -136,8 +136,10 @@ def _on_the_number(choice: Choice, answer: Answer, answers: pd.DataFrame) -> str
         return ""
     support, others = choice.favourite.support, answers[answers["n_groups"] != free]
     near = others["n_groups"][others["support"] > support - _CLOSE_VOTE]
-    call = f"It is a close call with {' or '.join(map(str, near))}. " * (len(near) > 0)
-    return f"{call}Their support among the models tried is {support:.2f}, out of 1."
+    said = [f"It is a close call with {' or '.join(map(str, near))}."] * (len(near) > 0)
+    if (scored := choice.search.answers[0].n_groups) != free:
+        said.append(f"The best single model has {scored}, but the models agree most on these.")
+    return " ".join(said)
 
 
 def _notes(search: Search, sample: Judge, used: ModelData) -> list[str]:

@@ -91,9 +91,12 @@ class VariableSelection(Selection[Any]):
 
     def sections(self) -> list[Section]:
         """Return the sections of the report."""
+        path = "The path of the search. Each tick is a subset that was tried at that step."
+        ranks = {"groups": 0, "echo": 1, "noise": 2}
+        roles = self.roles.sort_values("role", key=lambda own: own.map(ranks), kind="stable")
         return [
-            Section("Result", *self._verdict(), Picture(self.plot(), "The path of the search.")),
-            Section("Variables", _ROLES, self.roles),
+            Section("Result", *self._verdict(), Picture(self.plot(), path)),
+            Section("Variables", _ROLES, roles),
             Section("Data", self.description),
             *self.best().sections("The mixture of the chosen variables"),
             Section("All subsets", Table(self.table, decimals=2)),
