@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 import mssr_stats as ms
 from mssr_stats.cli import main
 from mssr_stats.mixture.grouping.one_population import one_peak
+from mssr_stats.mixture.grouping.reading import useless_columns
 from mssr_stats.mixture.grouping.vote import adjusted_rand
 from mssr_stats.report import series_style
 
@@ -148,6 +149,21 @@ def test_the_dot_takes_categories_keeps_gaps_and_passes_over_the_useless():
     assert "-999" in groups.summary()
     assert "total (a linear function of other columns)" in groups.summary()
     assert groups.profiles.query("level == 'a'")["value"].max() == 1
+
+
+def test_a_total_is_passed_over_though_it_is_rounded_or_has_slips():
+    data = pd.DataFrame(normal(200, 3)[0], columns=["a", "b", "c"])
+    data["rounded"], data["slips"] = data.a + data.b, data.b - data.c
+    data["echo"] = data.a + 0.05 * normal(200, 1, seed=1)[0][:, 0]
+    data.loc[:2, "slips"] += 1
+    assert list(useless_columns(data.round(3))) == ["rounded", "slips"]
+
+
+def test_no_group_consists_of_drawn_values():
+    entry, stay = np.random.default_rng(0).normal([900, 110], 60, (300, 2)).round().T
+    stay = stay.clip(0, 137)  # values at the ceiling are drawn, and then leave the exact relation
+    data = pd.DataFrame({"entry": entry, "exit": entry + stay + (entry % 9 == 0), "stay": stay})
+    assert ms.cluster("~ entry + exit + stay", data).sizes["size"].min() >= 6
 
 
 def test_categories_alone_are_latent_classes():

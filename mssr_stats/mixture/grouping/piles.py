@@ -4,6 +4,8 @@ A pile's exact value would make a group of its own. But where it lies still says
 rows belong to, and a plain gap would lose that.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from mssr_stats.mixture.table import Table
@@ -64,6 +66,14 @@ def stand_ins(table: Table) -> np.ndarray:
         for j, value, near, shares in piles_of(table)
     ]
     return np.array(rows).reshape(-1, 3)
+
+
+def placed(table: Table, stand_ins: np.ndarray) -> Table:
+    """Return the table with its piles' `stand_ins`, by which rows are given to groups."""
+    recorded, response = recorded_values(table), table.response.copy()
+    for column, value, near in stand_ins:
+        response[recorded[:, int(column)] == value, int(column)] = near
+    return replace(table, response=response)
 
 
 def recorded_values(table: Table) -> np.ndarray:

@@ -20,7 +20,9 @@ _LEAST_VALUES = 5
 _LEAST_DISTINCT = 20  # rows, whose counts would hardly share a divisor by chance
 _IDENTIFIER = re.compile(r"(?i:(.*[_. ])?(id|identifier)|id[_. ].*|subject|serial)|.*[a-z]I[Dd]")
 _COLLINEAR = 2e-6  # of a column's spread, which the columns before it leave unexplained
-_CHECKED_ROWS = 20_000
+_NEARLY, _SUSPECT = 3e-3, 0.25  # the same for a total of rounded parts; and with a few slips in it
+_SLIPS = 0.02  # of the rows, which are too few for a group
+_CHECKED_ROWS, _MOST_CHECKED = 20_000, 40
 _ADDED = re.compile(r"\.(group|component|uncertainty|log_density|probability_\w+)")
 
 
@@ -134,5 +136,20 @@ def _collinear(numbers: dict[Any, np.ndarray]) -> dict[Any, str]:
     values = values - values.mean(axis=0)
     sizes = np.linalg.norm(values, axis=0)
     left = np.abs(np.diag(np.linalg.qr(values / np.maximum(sizes, 1e-300), mode="r")))
-    marks = zip(numbers, (left < _COLLINEAR) & (sizes > 0), strict=True)
-    return {name: "a linear function of other columns" for name, marked in marks if marked}
+    marked = (left < _COLLINEAR) & (sizes > 0)
+    few = values.shape[1] <= min(_MOST_CHECKED, len(values) / 3)
+    for j in np.flatnonzero((left < _SUSPECT) & ~marked & few):
+        marked[j] = _nearly_linear(values[:, j], values[:, :j][:, ~marked[:j]])
+    marks = zip(numbers, marked, strict=True)
+    return {name: "a linear function of other columns" for name, own in marks if own}
+
+
+def _nearly_linear(column: np.ndarray, others: np.ndarray) -> bool:
+    """Tell whether the others give a column but for rounding, in all rows but a few slips."""
+    terms = np.column_stack([np.ones(len(column)), others / (others.std(axis=0) + 1e-300)])
+    kept = np.ones(len(column), bool)
+    for _ in range(3):
+        misses = np.abs(column - terms @ np.linalg.lstsq(terms[kept], column[kept])[0])
+        kept = misses <= np.quantile(misses, 1 - _SLIPS)
+    low, high = np.quantile(column, [0.16, 0.84])
+    return bool(misses[kept].max() < _NEARLY * (high - low) / 2)

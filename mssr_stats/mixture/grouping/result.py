@@ -1,6 +1,5 @@
 """`Clustering`: the groups of a table, and the rule that gives new rows to them."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.grouping import plots
 from mssr_stats.mixture.grouping.outliers import remoteness, without_strays
-from mssr_stats.mixture.grouping.piles import recorded_values
+from mssr_stats.mixture.grouping.piles import placed, recorded_values
 from mssr_stats.mixture.grouping.profiles import brief, by_group, in_words
 from mssr_stats.mixture.grouping.rule import STRAY
 from mssr_stats.mixture.grouping.selection import GroupSelection, model_name
@@ -120,10 +119,7 @@ class Clustering(Saveable, Result):
 
     def assign(self, table: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """Return the probabilities of the groups for rows as arrays, and the rows' remoteness."""
-        real, recorded = self.owners != STRAY, recorded_values(table)
-        table = replace(table, response=table.response.copy())
-        for column, value, near in self.stand_ins:
-            table.response[recorded[:, int(column)] == value, int(column)] = near
+        real, table = self.owners != STRAY, placed(table, self.stand_ins)
         mixture = without_strays(self.mixture_, real)
         shares = np.nan_to_num(mixture.posterior(table)[0])
         remote = remoteness(mixture, table, shares.argmax(axis=1))

@@ -16,7 +16,7 @@ from scipy.special import entr
 
 from mssr_stats.mixture.fitted import Mixture, count_all_parameters
 from mssr_stats.mixture.grouping.one_population import one_population
-from mssr_stats.mixture.grouping.piles import recorded_values
+from mssr_stats.mixture.grouping.piles import placed, recorded_values, stand_ins
 from mssr_stats.mixture.grouping.untying import untied
 from mssr_stats.mixture.grouping.valleys import DEEP, SHALLOW, has_valley
 from mssr_stats.mixture.table import Table
@@ -81,9 +81,11 @@ class Judge:
     Args:
         table: Rows of weight 1, with exact values.
         filled: Its Gaussian columns, without gaps.
+        recorded: The rows as they get their labels, if `table` has drawn values in their place.
     """
 
-    def __init__(self, table: Table, filled: np.ndarray) -> None:
+    def __init__(self, table: Table, filled: np.ndarray, recorded: Table | None = None) -> None:
+        self.recorded = recorded
         self.table, self.n = table, len(table.weights)
         self.whole = table.response.copy()
         self.whole[:, table.columns_of("")] = filled
@@ -96,11 +98,14 @@ class Judge:
         Rows with gaps slow every fit down, so they are left out where they are few.
         """
         rows = sample_rows(table, seed)
-        plain, filled = untied(table.take(rows, np.ones(len(rows))), seed)
+        sample = table.take(rows, np.ones(len(rows)))
+        plain, filled = untied(sample, seed)
+        same = np.array_equal(plain.response, sample.response, equal_nan=True)
+        recorded = None if same else placed(sample, stand_ins(sample))
         whole = ~np.isnan(plain.response[:, plain.columns_of("")]).any(axis=1)
         if whole.mean() < 1 - _FEW:
-            return cls(plain, filled)
-        return cls(plain.take(np.flatnonzero(whole)), filled[whole])
+            return cls(plain, filled, recorded)
+        return cls(plain.take(np.flatnonzero(whole)), filled[whole], recorded)
 
     def answers(
         self, mixture: Mixture, depth: float = DEEP, gaussians_fit: bool = False
@@ -161,7 +166,10 @@ class Judge:
 
     def _real(self, mixture: Mixture, sizes: np.ndarray) -> np.ndarray:
         """Mark the components that are neither tiny, nor small and scattered widely."""
-        real = sizes >= max(LEAST_SHARE * self.n, _LEAST_ROWS)
+        real = sizes >= (least := max(LEAST_SHARE * self.n, _LEAST_ROWS))
+        if self.recorded is not None:  # a component may hold nothing but drawn values
+            won = mixture.posterior(self.recorded)[0].argmax(axis=1)
+            real &= np.bincount(won, minlength=len(sizes))[: len(sizes)] >= least
         if len(mixture.gaussian.columns) and (large := sizes > _MOST_SCATTERED * self.n).any():
             widths = np.log(mixture.gaussian.scales(mixture.estimates[0])).mean(axis=1)
             real &= widths < widths[large].max() + np.log(_SCATTERED)
