@@ -41,7 +41,7 @@ STAGES = {
     "Shadows": {"shadows": None},
     "Plain objects are not shadows": {"shadows.plain_objects": False},
     "Pooling's sweeps": {"pooling.sweeps": 0},
-    "Clearing specks": {"pooling.smallest": 0},
+    "Trimming rims": {"rim": 0},
     "Filling holes": {"pooling.fill_holes": False},
 }
 
@@ -103,7 +103,7 @@ def scorer(frames, truth):
     def mask(t, settings):
         at, view = next(pair for pair in enumerate(views) if t in pair[1].shown)
         still = occupancy(at, settings.model.occupancy).still[np.abs(view.known - t).argmin()]
-        frame, moved = view.canvas.align(window.frames[t], t), view.canvas.matrices is not None
+        frame, moved = view.canvas.align(window[t], t), view.canvas.matrices is not None
         chance = object_probability(model(at, settings.model), frame, still, moved, 1.0, settings)
         return view.canvas.restore(chance, t, truth.shape[1:]) > 0.5
 

@@ -72,8 +72,10 @@ def without_hot_pixels(grey: np.ndarray) -> np.ndarray:
 class DetailImage:
     """A frame prepared for matching: grey, band-passed, and free of its units and brightness."""
 
-    def __init__(self, frame: np.ndarray, ignore: np.ndarray | None) -> None:
-        self.factor = int(np.ceil(np.sqrt(frame.shape[0] * frame.shape[1] / BLOCKS.working_pixels)))
+    def __init__(
+        self, frame: np.ndarray, ignore: np.ndarray | None, pixels: int = BLOCKS.working_pixels
+    ) -> None:
+        self.factor = int(np.ceil(np.sqrt(frame.shape[0] * frame.shape[1] / pixels)))
         grey = to_grey(self._reduced(frame if frame.dtype == np.uint8 else to_grey(frame)))
         self.ignore = None if ignore is None else self._reduced(ignore.astype(np.float32)) > 0
         if self.ignore is not None and not self.ignore.all():
@@ -106,11 +108,10 @@ class DetailImage:
 
     def patches(self, centres: np.ndarray, image: np.ndarray | None = None) -> np.ndarray:
         """Return the blocks at these centres, each with mean 0 and length 1."""
-        offsets = np.mgrid[: self.side, : self.side][::-1].reshape(2, -1).T - self.side // 2
-        positions = (centres[:, None] + offsets).astype(np.float32)
-        values = cv2.remap(
-            self.image if image is None else image, positions, None, cv2.INTER_LINEAR
-        ).astype(np.float32)
+        down, across = np.divmod(np.arange(self.side**2, dtype=np.float32), self.side)
+        x, y = np.float32(centres.T - self.side // 2)[..., None]
+        image = self.image if image is None else image
+        values = cv2.remap(image, x + across, y + down, cv2.INTER_LINEAR).astype(np.float32)
         values -= values.mean(axis=1, keepdims=True)
         return values / (np.linalg.norm(values, axis=1, keepdims=True) + 1e-6)
 

@@ -140,24 +140,35 @@ def fit_points(
         parameters = [0, 0, np.angle(turn), np.log(max(abs(turn), 1e-12))]
         matrix = to_matrix(model, parameters[:count])
     elif spread > 1e-9 and model != "translation":
-        before, after, root = before / spread, after / spread, np.sqrt(share)[:, None]
-        values = np.zeros(count)
-        for _ in range(1 if model == "affine" else 20):  # Gauss-Newton; affine is linear
-            residual = root * (after - transform(to_matrix(model, values), before))
-            design = root[..., None] * jacobian(model, values, before)
-            step = np.linalg.lstsq(design.reshape(-1, count), residual.ravel(), rcond=1e-9)[0]
-            values += step
-            if np.abs(step).max() < 1e-9:
-                break
+        values = _fit_linear(before / spread, after / spread, share, count)
         units = np.array([spread, spread, 1])
         matrix = units[:, None] * to_matrix(model, values) / units
     matrix = shift_matrix(*destination) @ matrix @ shift_matrix(*-origin)
     return matrix / matrix[2, 2]
 
 
+def _fit_linear(before: np.ndarray, after: np.ndarray, share: np.ndarray, count: int) -> np.ndarray:
+    """Return the 6 affine or 8 projective parameters, by Gauss-Newton steps from the identity."""
+    values, design = np.zeros(8), np.zeros((8, 2, len(before)))
+    for _ in range(1 if count == 6 else 20):  # the affine model is linear
+        inverse = 1 / (1 + before @ values[6:])
+        scaled = before.T * inverse
+        moved = scaled + values[2:6].reshape(2, 2) @ scaled + values[:2, None] * inverse
+        design[0, 0] = design[1, 1] = inverse
+        design[2:4, 0] = design[4:6, 1] = scaled
+        design[6:] = -scaled[:, None] * moved
+        weighted = (design[:count] * share).reshape(count, -1)
+        products = weighted @ design[:count].reshape(count, -1).T
+        step = np.linalg.lstsq(products, weighted @ (after.T - moved).ravel(), rcond=1e-14)[0]
+        values[:count] += step
+        if np.abs(step).max() < 1e-8:
+            break
+    return values[:count]
+
+
 def shift_matrix(dx: float, dy: float) -> np.ndarray:
     """Return the matrix that adds ``(dx, dy)``."""
-    return to_matrix("translation", [dx, dy])
+    return np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1.0]])
 
 
 def scale_matrix(scale: float) -> np.ndarray:

@@ -1,21 +1,23 @@
 """The mixtures that propose a background: one at each pixel, and one for the states of the scene.
 
 A pixel's selected components are its candidates. The background is the one that is still while it
-is seen and that continues its neighbours, however seldom that is.
+is seen, that continues its neighbours and whose colour does not travel, however seldom it is seen.
 """
 
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from scipy.ndimage import gaussian_filter, map_coordinates
 
 from mssr_stats.mixture.search.small_tables import select_many
 from mssr_stats.runtime import thread_map
 from mssr_stats.video.background.continuity import choose_components
-from mssr_stats.video.scene.images import brightness, quantile
+from mssr_stats.video.scene.images import OPPONENT_AXES, brightness, pooled, quantile
 
 _FEWEST_FOR_A_MIXTURE = 8  # with fewer frames, each sample is a candidate by itself
 _PIXELS_AT_ONCE = 2500
+_BINS = 33  # along each axis of a histogram of colours
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,13 @@ class CandidateSettings:
     least_sd: float = 2.0  # of a component, in levels
     still: float = 1.5  # multiple of the noise up to which all stir is equally still
     neighbourhood: int = 17  # pixels across the square whose median stir counts
-    darkness: float = 0.5  # power of its brightness by which a dark sample's stir is divided
-    stillness: float = 1.0  # cost of a component, for each unit of its log stir
+    moving: float = 3.0  # and from which it shows that something moves
+    fidgets: float = 0.2  # cost of a component, for each unit of the log stir widely around it
+    travel: float = 0.3  # and for each unit of the log odds that its colour is an object's
+    odds: float = 1.5  # the most that those count, since dark ground looks like dark clothes
     rarity: float = 0.1  # cost of a component, for each unit by which its log weight falls
-    seam: float = 2.0  # cost of two neighbouring components that are never seen together
-    outline: float = 2.0  # cost of two that have an object's outline between them
-    contrast: float = 8.0  # levels: a step of colour that counts half in those two costs
+    continuity: float = 2.0  # cost of neighbours that are never seen together, or have an outline
+    contrast: float = 8.0  # levels: a step of colour that counts half in that cost
     max_states: int = 6  # of the whole scene, each with a picture of its own
     state_sd: float = 1.5  # least sd of a state, in levels at the average pixel
     state_frames: int = 4  # the fewest frames that make a state
@@ -54,39 +57,80 @@ def background_samples(
         The samples (n, h, w) that belong to that component, and their stir, which is lowered where
         they lie close to their components.
     """
-    seen = ~np.isnan(frames[..., 0])
+    seen, distinct = ~np.isnan(frames[..., 0]), 2.5 * settings.contrast
+    # Where all samples are nearly one colour, it does not matter which are chosen.
+    varied = brightness(np.fmax.reduce(frames, axis=0) - np.fmin.reduce(frames, axis=0)) > distinct
+    members = np.zeros(seen.shape, np.int8)
     if len(frames) < _FEWEST_FOR_A_MIXTURE:
-        members = np.broadcast_to(np.arange(len(frames))[:, None, None], seen.shape)
-    else:
-        sd = max(settings.least_sd, rounding)
-        # Where all samples are nearly one colour, it does not matter which are chosen.
-        spans = np.fmax.reduce(frames, axis=0) - np.fmin.reduce(frames, axis=0)
-        varied = brightness(spans) > 2.5 * settings.contrast
-        members = np.zeros(seen.shape, np.int8)
-        if varied.any():
-            members[:, varied] = _memberships(
-                frames[:, varied], sd, ("EII", "VII"), settings.max_components, criterion, n_jobs
-            )
-    members = np.where(seen, members, -1)
-    owned = [members == k for k in range(max(members.max(), 0) + 1)]
-    colours = [quantile(frames, 0.5, own, n_jobs) for own in owned]
+        members[:, varied] = np.arange(len(frames))[:, None]
+    elif varied.any():
+        sd, most = max(settings.least_sd, rounding), settings.max_components
+        members[:, varied] = _memberships(
+            frames[:, varied], sd, ("EII", "VII"), most, criterion, n_jobs
+        )
+    members[~seen] = -1
+    size = max(members.max(), 0) + 1
+    colours = _by_component(frames, members, size, 0.5)
     # Ground that shows only in glimpses is never still from one frame to the next, but it is
     # always the same when it does show.
-    strays = np.full(stir.shape, 255, np.float32)
-    for own, colour in zip(owned, colours, strict=True):
-        np.copyto(strays, brightness(np.abs(frames - colour)), where=own & (own.sum(axis=0) >= 4))
-    # The median ignores the thin band of change at the edge of a plain object.
-    dark = np.nan_to_num(brightness(frames) / 128, nan=1).clip(0.25, 1) ** -settings.darkness
-    around = [_medians(dark * each, settings.neighbourhood) for each in (stir, 2 * strays / noise)]
-    costs = []
-    for own in owned:
-        unrest = np.log(np.fmax(quantile(np.minimum(*around), 0.2, own, n_jobs), settings.still))
-        rarity = -np.log(np.maximum(own.mean(axis=0), 1e-9))
-        cost = settings.stillness * unrest + settings.rarity * rarity
-        costs.append(np.where(own.any(axis=0), cost, np.inf))
-    weights = settings.contrast, settings.seam, settings.outline
-    chosen = choose_components(members, np.stack(colours, 2), np.stack(costs, 2), *weights)
-    return members == chosen, np.minimum(stir, around[1])
+    counts = np.stack([np.count_nonzero(members == k, axis=0) for k in range(size)], axis=2)
+    own = members + size * np.arange(varied.size).reshape(varied.shape)
+    scatter = brightness(np.abs(frames - colours.reshape(-1, frames.shape[3]).take(own, axis=0)))
+    scatter[~seen | (counts.take(own) < 4)] = 255
+    width = settings.neighbourhood
+    dark = np.sqrt(128 / np.fmin(brightness(frames), 128).clip(32))  # what is dark changes less
+    # The median ignores the thin band of change at the edge of a plain object. The mean does not,
+    # and so tells the ground from someone who stands and fidgets.
+    near, scatter = (_medians(dark * each, width) for each in (stir, 2 * scatter / noise))
+    wide = 1 + pooled(dark * np.maximum(stir - settings.still, 0), 3 * width)
+    measures = np.stack([np.minimum(near, scatter).clip(settings.still), near, wide], axis=3)
+    unrest, near, wide = np.moveaxis(_by_component(measures, members, size, 0.2), 3, 0)
+    costs = np.log(np.fmax(unrest / (settings.still * np.fmin.reduce(unrest, 2)[..., None]), 1))
+    costs += settings.fidgets * np.log(wide.clip(max=settings.moving + 1))
+    costs += settings.rarity * np.log(len(frames) / counts.clip(1))
+    costs[counts == 0] = np.inf
+
+    rough = np.take_along_axis(colours, costs.argmin(axis=2)[..., None, None], 2)[:, :, 0]
+    passing = (brightness(np.abs(frames - rough)) > distinct) & (near.take(own) > settings.moving)
+    if passing.any():
+        costs += settings.travel * _travelling(colours, frames, passing, rough).clip(
+            0, settings.odds
+        )
+    chosen = choose_components(members, colours, costs, settings.contrast, settings.continuity)
+    return members == chosen, np.minimum(stir, scatter)
+
+
+def _by_component(values: np.ndarray, members: np.ndarray, size: int, share: float) -> np.ndarray:
+    """Return a quantile (h, w, components, channels) of each component's values; NaN for none."""
+    result = np.full((*members.shape[1:], size, values.shape[3]), np.nan, np.float32)
+    for k in range(size):
+        used = (members == k).any(axis=0)
+        result[used, k] = quantile(values[:, None, used], share, members[:, None, used] == k)[0]
+    return result
+
+
+def _travelling(
+    colours: np.ndarray, frames: np.ndarray, passing: np.ndarray, plate: np.ndarray
+) -> np.ndarray:
+    """Return the log odds that each of some colours is an object's, and not the ground's.
+
+    What stands still now has moved at some time, and left its colours in the `passing` samples
+    along its path. A pixel gives three of them at most. The ground's colours are a rough `plate`'s.
+    """
+    d = frames.shape[-1]
+
+    def places(values: np.ndarray) -> np.ndarray:
+        bins = values / 8 if d == 1 else values @ OPPONENT_AXES.T / [14, 6, 6] + [0, 16, 16]
+        return np.moveaxis(np.nan_to_num(bins).clip(0, _BINS - 1), -1, 0)
+
+    def density(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        cells = np.ravel_multi_index(tuple(np.rint(places(values)).astype(int)), (_BINS,) * d)
+        counts = np.bincount(cells, weights, _BINS**d).reshape((_BINS,) * d)
+        return gaussian_filter(counts / counts.sum(), 0.7) + 0.03 / _BINS ** min(d, 2)
+
+    weights = np.broadcast_to(3 / np.maximum(passing.sum(axis=0), 3), passing.shape)[passing]
+    odds = density(frames[passing], weights) / density(plate[~np.isnan(plate[..., 0])], None)
+    return map_coordinates(np.log(odds), places(colours), order=1)
 
 
 def scene_states(pictures: np.ndarray, criterion: str, settings: CandidateSettings) -> np.ndarray:

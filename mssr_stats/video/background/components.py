@@ -3,6 +3,7 @@
 import numpy as np
 
 from mssr_stats.runtime import kernel
+from mssr_stats.video.scene.levels import WHITE
 
 _SAME_COLOUR = 25.0  # a squared Mahalanobis distance
 
@@ -50,6 +51,12 @@ def likeliest(
     return chosen, best, nearest
 
 
+@kernel(inline="always")
+def _is_blown(image: np.ndarray, row: int, column: int) -> bool:
+    """Say whether a channel is saturated, so that the camera only guesses the pixel's colour."""
+    return max(image[row, column, 0], image[row, column, 1], image[row, column, 2]) > 0.95 * WHITE
+
+
 @kernel
 def score_frame(
     frame: np.ndarray,
@@ -81,6 +88,8 @@ def score_frame(
                     green = frame[row, column, 1] - min(gain * plate[row, column, 1], top)
                     blue = frame[row, column, 2] - min(gain * plate[row, column, 2], top)
                     tint = (tint_share * (gain - 1) * plate[row, column, 1]) ** 2
+                    if _is_blown(frame, row, column) and _is_blown(plate, row, column):
+                        tint += (tint_share * WHITE) ** 2
                 scores = likeliest(mixture, red, green, blue, factor, tint)
                 evidence[row, column], misfit[row, column] = scores[1:]
 

@@ -11,16 +11,11 @@ import numpy as np
 
 from mssr_stats.runtime import kernel
 
-_SWEEPS = 20  # of message passing, forwards and back
+_SWEEPS = 10  # of message passing, forwards and back
 
 
 def choose_components(
-    members: np.ndarray,
-    colours: np.ndarray,
-    costs: np.ndarray,
-    scale: float,
-    seam: float,
-    outline: float,
+    members: np.ndarray, colours: np.ndarray, costs: np.ndarray, scale: float, weight: float
 ) -> np.ndarray:
     """Return the component (h, w) of each pixel that gives the least total cost.
 
@@ -29,11 +24,11 @@ def choose_components(
         colours: Of the components. Shape (h, w, K, channels).
         costs: Of each component by itself; infinite if it is absent. Shape (h, w, K).
         scale: The difference of colour that counts half as much as a very large one.
-        seam: The cost of two neighbours that are never seen together.
-        outline: The cost of two neighbours with an outline between them.
+        weight: The cost of two neighbours that are never seen together, and of two with an outline
+            between them.
     """
     histories = np.ascontiguousarray(members.transpose(1, 2, 0), np.int8)
-    pairs = _pair_costs(histories, np.nan_to_num(colours).astype(float), scale, seam, outline)
+    pairs = weight * _pair_costs(histories, np.nan_to_num(colours).astype(float), scale)
     return _label(np.minimum(costs, 1e3).astype(float), pairs, _SWEEPS)
 
 
@@ -80,9 +75,7 @@ def _one_side(
 
 
 @kernel
-def _pair_costs(
-    histories: np.ndarray, colours: np.ndarray, scale: float, seam: float, outline: float
-) -> np.ndarray:
+def _pair_costs(histories: np.ndarray, colours: np.ndarray, scale: float) -> np.ndarray:
     """Return the costs (h, w, 2, K, K) between each pixel and those to its right and below it."""
     height, width, size = colours.shape[:3]
     pairs = np.zeros((height, width, 2, size, size))
@@ -105,10 +98,8 @@ def _pair_costs(
                 _one_side(together[1], other, own, scale, sides[2], sides[3], room)
                 for i in range(size):
                     for j in range(size):
-                        cost = seam * min(sides[0, i, j], sides[2, j, i])
-                        pairs[y, x, down, i, j] = cost + outline * max(
-                            sides[1, i, j], sides[3, j, i]
-                        )
+                        seam = min(sides[0, i, j], sides[2, j, i])
+                        pairs[y, x, down, i, j] = seam + max(sides[1, i, j], sides[3, j, i])
     return pairs
 
 

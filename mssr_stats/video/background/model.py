@@ -118,7 +118,7 @@ class BackgroundModel:
         """
         plate = self.plates[0]
         if len(self.plates) > 1:
-            plate = np.tensordot(_blend(frame, self.plates, still), self.plates, 1)
+            plate = np.einsum("k,k...", _blend(frame, self._grid, still), self.plates)
         return match_light(frame, plate, still, self.settings.occupancy.light), plate
 
     def patchily_lit(self, frame: np.ndarray, plate: np.ndarray, size: int) -> np.ndarray:
@@ -127,9 +127,14 @@ class BackgroundModel:
         A shadow on a sunny day looks as the whole ground does under a cloud.
         """
         way, unit, darkest = self._range
-        share = cv2.medianBlur(np.nan_to_num(brightness((frame - plate) * unit)), size)
+        share = cv2.medianBlur(cv2.patchNaNs(brightness((frame - plate) * unit), 0), size)
         now = brightness((plate - darkest) * unit)
-        return plate + share.clip(np.minimum(-now, 0), np.maximum(1 - now, 0))[..., None] * way
+        share = np.minimum(np.maximum(share, np.minimum(-now, 0)), np.maximum(1 - now, 0))
+        return plate + np.atleast_3d(cv2.merge([share] * plate.shape[2])) * way
+
+    @cached_property
+    def _grid(self) -> np.ndarray:
+        return np.stack([_sparse(plate) for plate in self.plates])
 
     @cached_property
     def _range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -166,26 +171,32 @@ def _fill_gaps(plates: np.ndarray, settings: LightSettings) -> None:
             plates[target][gaps] = relit[gaps]
 
 
+def _sparse(image: np.ndarray) -> np.ndarray:
+    """Return an image's brightness on a grid of about 2,500 points."""
+    stride = max(1, round(np.sqrt(image[..., 0].size / 2500)))
+    return brightness(image[::stride, ::stride])
+
+
 def _blend(frame: np.ndarray, plates: np.ndarray, still: np.ndarray) -> np.ndarray:
     """Return the weights, summing to 1, with which the plates best make up a frame.
 
-    They are fitted on a sparse grid, with Cauchy's loss so that objects do not count.
+    `plates` are `_sparse`. The fit has Cauchy's loss so that objects do not count.
     """
-    stride = max(1, round(np.sqrt(frame[..., 0].size / 2500)))
-    gaps = brightness(plates[:, ::stride, ::stride] - frame[::stride, ::stride])
+    gaps = plates - _sparse(frame)
     usable = resized(still, gaps.shape[1:]) & ~np.isnan(gaps).any(axis=0)
-    gaps = gaps[:, usable if usable.mean() > 0.1 else ~np.isnan(gaps).any(axis=0)].astype(float)
+    usable = usable if usable.mean() > 0.1 else ~np.isnan(gaps).any(axis=0)
+    gaps = gaps.reshape(len(gaps), -1).compress(usable.ravel(), 1).astype(float)
     if not gaps.size:
         return np.eye(len(plates), dtype=np.float32)[0]
-    weights = np.eye(len(plates))[np.sqrt(np.abs(gaps)).sum(axis=1).argmin()]
+    weights = nearest = np.eye(len(plates))[np.sqrt(np.abs(gaps)).sum(axis=1).argmin()]
     rank = gaps.shape[1] * 3 // 10
     for _ in range(4):
         error = np.abs(weights @ gaps)
         trust = 1 / (1 + (error / (4 * np.partition(error, rank)[rank] + 1)) ** 2) ** 2
         products = (gaps * trust) @ gaps.T / trust.sum() + 0.1 * np.eye(len(plates))
-        weights = np.linalg.solve(products, np.ones(len(plates)))
-        weights = (weights / weights.sum()).clip(-1, 2)
-        weights /= weights.sum()
+        best = np.linalg.solve(products, np.ones(len(plates)))
+        step = best / best.sum() - nearest
+        weights = nearest + step / max(np.abs(step).max(), 1)  # no further than the next state
     return weights.astype(np.float32)
 
 

@@ -16,7 +16,15 @@ from mssr_stats.video.background.candidates import (
     background_samples,
     scene_states,
 )
-from mssr_stats.video.scene.images import brightness, disk, is_blank, quantile, regions_of
+from mssr_stats.video.scene.images import (
+    brightness,
+    disk,
+    is_blank,
+    pooled,
+    quantile,
+    reach,
+    regions_of,
+)
 from mssr_stats.video.scene.levels import spread
 from mssr_stats.video.scene.light import LightSettings, fit_exposure, match_light
 from mssr_stats.video.scene.regions import outline_ratio, shared_detail
@@ -104,7 +112,7 @@ def find_occupancy(
     )
     background = _without_patches(background, levelled, settings)
     # A component may be broad, so the picture is taken from its quietest samples.
-    stir = _pool(stir, _reach(stir))
+    stir = pooled(stir, reach(stir))
     background &= stir <= 2 * np.fmax(quantile(stir, 0, background, n_jobs), 1)
     plate, unlit = (quantile(each, 0.5, background, n_jobs) for each in (levelled, raw))
 
@@ -194,19 +202,19 @@ def _clean_samples(
     """
     seen = ~np.isnan(errors[..., 0])
     sizes = np.fmax(brightness(np.abs(errors)), 0)
-    pooled = _pool(sizes, 3)
-    around = np.log(_pool(sizes, _reach(sizes)).clip(0) + 1) + np.log(stir.clip(0) + 1)
+    local = pooled(sizes, 3)
+    around = np.log(pooled(sizes, reach(sizes)).clip(0) + 1) + np.log(stir.clip(0) + 1)
     clean = seen & (around <= quantile(around, settings.quiet_share, seen))
     for turn in range(settings.rounds):
         checkpoint()
-        usual = cv2.blur(np.fmax(quantile(pooled, 0.5, clean), 0), (3, 3))
+        usual = cv2.blur(np.fmax(quantile(local, 0.5, clean), 0), (3, 3))
         typical = max(float(np.median(usual)), rounding / 2, 0.5)
         if turn:
             usual[_crowded(usual > 3 * typical, (seen & ~clean).mean(axis=0), settings.crowded)] = (
                 typical
             )
         tolerance = settings.changed * np.maximum(usual, typical)
-        excess = pooled / (tolerance + slack)
+        excess = local / (tolerance + slack)
         changed = np.stack([_regions(each, settings.changed) for each in excess]) & seen
         changed &= ~_recurring(errors, changed, tolerance, settings.returns)
         clean = seen & (
@@ -262,7 +270,7 @@ def _without_patches(
     if not patches.any():
         return background
     patches = cv2.dilate(patches.view(np.uint8), disk(3)).view(bool)
-    gaps = _pool(np.fmax(brightness(np.abs(frames - median)), 0), 5)
+    gaps = pooled(np.fmax(brightness(np.abs(frames - median)), 0), 5)
     seen = ~np.isnan(frames[..., 0])
     return np.where(patches, seen & (gaps <= quantile(gaps, 0.5, seen)), background)
 
@@ -283,9 +291,9 @@ def _hidden(errors: np.ndarray, frames: np.ndarray, noise: float) -> float:
     Noise and ripples average out over a few pixels. Where what is left is a good part of the
     frames' own contrast even in the best frames, no two of them show the same picture.
     """
-    broad = _pool(np.abs(_pool(np.nan_to_num(brightness(errors)), 7)), 3 * _reach(errors[..., 0]))
+    broad = pooled(np.abs(pooled(np.nan_to_num(brightness(errors)), 7)), 3 * reach(errors[..., 0]))
     usual = quantile(broad, 0.05, ~np.isnan(errors[..., 0]))
-    pictures = _pool(np.nan_to_num(brightness(frames[::4])), 7)
+    pictures = pooled(np.nan_to_num(brightness(frames[::4])), 7)
     contrast = np.abs(pictures - pictures.mean(axis=(1, 2), keepdims=True)).mean()
     return float(np.sum(usual > max(0.25 * contrast, noise / 2, 4)) / np.sum(usual >= 0).clip(1))
 
@@ -296,15 +304,6 @@ def _detail_repeats(frames: np.ndarray, clean: np.ndarray) -> bool:
     detail = np.nan_to_num(pictures - np.stack([cv2.blur(each, (3, 3)) for each in pictures]))
     sums, squares = (detail * clean).sum(axis=0), (detail**2 * clean).sum(axis=0)
     return bool((sums**2 - squares).sum() > 0.5 * (squares * (clean.sum(axis=0) - 1)).sum())
-
-
-def _reach(maps: np.ndarray) -> int:
-    """Return the width of a pixel's wider surroundings: an eighth of the picture."""
-    return int(np.sqrt(maps[0].size) / 8) | 1
-
-
-def _pool(maps: np.ndarray, width: int) -> np.ndarray:
-    return np.stack([cv2.blur(image, (width, width)) for image in maps])
 
 
 def _regions(excess: np.ndarray, multiple: float) -> np.ndarray:

@@ -26,12 +26,13 @@ class LiveMixtureSettings(NamedTuple):
 
     memory: float = 500.0  # frames after which a sample's weight has fallen to 1 / e
     period: int = 16  # frames from one selection at a pixel to the next
+    lag: float = 6.0  # by which a background may fall behind a gentle change
     first_sd: float = 7.0  # of a new component
     least_sd: float = 2.0  # of any component
     flicker: float = 0.03  # sd of the light, as a share of the brightness
     match: float = 5.0  # squared Mahalanobis distance a channel, within which a colour is learned
     returns: float = 3.0  # to a component, before it may be a second background
-    fair_share: float = 0.1  # of the background's credit, which that second one needs
+    fair_share: float = 0.2  # of the background's credit, which that second one needs
     held_back: float = 0.05  # the most credit that a frame gives to a part of an object
     faint: float = 0.8  # share of the usual light above which a change of light alone is no object
     deepest: float = 0.5  # and above which it may be a shadow
@@ -43,7 +44,8 @@ def update(
     frame: np.ndarray,
     stillness: np.ndarray,
     covered: np.ndarray,
-    gain: float,
+    drifting: np.ndarray,
+    gains: np.ndarray,
     turn: int,
     criterion: int,
     sensitivity: float,
@@ -58,7 +60,8 @@ def update(
     Args:
         stillness: The credit (H, W) that this frame gives.
         covered: True where an object was in the frame before.
-        gain: The frame's light over the background's.
+        drifting: True where any change is the ground's own, which the background then follows.
+        gains: The factor by which each pixel's light has changed.
         turn: The frame's number, which decides the rows that are selected anew.
         criterion: Its position in `CRITERIA`.
         state: The components (SLOTS, H, W, FIELDS), in falling order of credit.
@@ -78,8 +81,15 @@ def update(
             hue, tint = (
                 (frame[y, x, 1], frame[y, x, 2]) if d == 3 else (np.float32(0), np.float32(0))
             )
-            if gain != 1.0:
-                _relight(state, y, x, light, gain)
+            for k in range(SLOTS if gains[y, x] != 1.0 else 0):
+                for c in range(3):
+                    state[k, y, x, MEAN + c] *= gains[y, x]
+            latest = notes[y, x, LATEST]
+            if drifting[y, x] and state[latest, y, x, COUNT] > 0:
+                for c, value in enumerate((light, hue, tint)):
+                    error = value - state[latest, y, x, MEAN + c]
+                    if settings.lag < abs(error) < 5 * settings.lag:
+                        state[latest, y, x, MEAN + c] += error - np.sign(error) * settings.lag
             round_, nearest, least, odds, best = (
                 notes[y, x, SPHERICAL],
                 -1,
@@ -166,17 +176,6 @@ def _log_odds(distance: float, determinant: float, d: int) -> float:
         return 20.0
     peak = (np.log(determinant) + d * np.log(2 * np.pi / 255**2)) / 2
     return distance / 2 + min(peak, -1.5 - d)
-
-
-@kernel(inline="always")
-def _relight(state: np.ndarray, y: int, x: int, light: float, gain: float) -> None:
-    """Change a pixel's means by the frame's gain, or by its own if that is from 1 to gain cubed."""
-    own = (light + 1) / (abs(state[0, y, x, MEAN]) + 1)
-    low, high = min(1.0, gain**3), max(1.0, gain**3)
-    scale = min(max(own, low), high) if 0.96 * low < own < 1.04 * high else gain
-    for k in range(SLOTS):
-        for c in range(3):
-            state[k, y, x, MEAN + c] *= scale
 
 
 @kernel(inline="always")

@@ -22,6 +22,7 @@ class AlignmentSettings:
 
     edges: int = 200  # edge pixels in each quarter of the picture that are watched for motion
     tremor: float = 1 / 3  # pixels of shake that the mixtures absorb
+    jump: float = 0.9  # pixels by which the typical edge seems to move at a cut, at least
     negligible: float = 0.1  # pixels: a smaller motion is never taken out
     trial_frames: int = 12  # that are aligned on trial
     trial_pixels: int = 80_000  # to which they are shrunk
@@ -102,7 +103,7 @@ def _is_fixed(clip: Clip) -> bool:
             gain = np.median(np.nan_to_num(seen / expected, nan=1))
             shifts = np.nan_to_num((seen / gain - expected) / slope).clip(-9, 9)
         moved = np.abs(np.median(shifts, axis=2)) > _SETTINGS.tremor
-        moved |= np.median(np.abs(shifts), axis=2) > 1
+        moved |= np.median(np.abs(shifts), axis=2) > _SETTINGS.jump
         if moved.any(axis=0).sum() > 2:
             return False
     return True

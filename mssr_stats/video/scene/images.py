@@ -3,9 +3,13 @@
 import cv2
 import numpy as np
 
-from mssr_stats.runtime import thread_map
+from mssr_stats.runtime import kernel, thread_map
 
 _ROWS_AT_ONCE = 16
+_THIRDS = np.full((1, 3), 1 / 3, np.float32)
+
+OPPONENT_AXES = np.float32([[1, 1, 1], [1, 0, -1], [1, -2, 1]] / np.sqrt([[3], [2], [6]]))
+"""From red, green and blue to brightness and two axes of hue, keeping distances."""
 
 
 def shrink(image: np.ndarray, factor: int) -> np.ndarray:
@@ -57,8 +61,21 @@ def regions_of(mask: np.ndarray, connectivity: int = 8) -> tuple[int, np.ndarray
 
 def brightness(image: np.ndarray) -> np.ndarray:
     """Return the mean of the channels, the last axis."""
-    channels = np.moveaxis(image, -1, 0)
-    return channels[0] if len(channels) == 1 else (channels[0] + channels[1] + channels[2]) / 3
+    if image.shape[-1] == 1:
+        return image[..., 0]
+    if image.dtype == np.float32 and image.size:  # OpenCV is three times as fast
+        return cv2.transform(image.reshape(1, -1, 3), _THIRDS).reshape(image.shape[:-1])
+    return (image[..., 0] + image[..., 1] + image[..., 2]) / 3
+
+
+def reach(maps: np.ndarray) -> int:
+    """Return the width of a pixel's surroundings in maps (T, h, w): an eighth of the picture."""
+    return int(np.sqrt(maps[0].size) / 8) | 1
+
+
+def pooled(maps: np.ndarray, width: int) -> np.ndarray:
+    """Return the mean of the square around each pixel of maps (T, h, w)."""
+    return np.stack([cv2.blur(image, (width, width)) for image in maps])
 
 
 def quantile(
@@ -80,9 +97,17 @@ def quantile(
             left_out = ~np.moveaxis(chosen[:, rows], 0, -1)
             np.copyto(values, np.nan, where=left_out if stack.ndim == 3 else left_out[:, :, None])
         values.sort()
-        count = np.count_nonzero(values == values, axis=-1, keepdims=True)
-        rank = (np.maximum(count - 1, 0) * share).astype(int)
-        result[rows] = np.take_along_axis(values, rank, -1)[..., 0]
+        _pick(values.reshape(-1, len(stack)), float(share), result[rows].reshape(-1))
 
     thread_map(fill, range(0, stack.shape[1], _ROWS_AT_ONCE), n_jobs)
     return result
+
+
+@kernel
+def _pick(ordered: np.ndarray, share: float, out: np.ndarray) -> None:
+    """Write the quantile of each sorted row, in which any NaN come last."""
+    for i in range(len(ordered)):
+        last = ordered.shape[1] - 1
+        while last and np.isnan(ordered[i, last]):
+            last -= 1
+        out[i] = ordered[i, int(last * share)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from mssr_stats.runtime import kernel
 from mssr_stats.video.scene.images import disk, regions_of, resized, shrink
 from mssr_stats.video.scene.levels import WHITE
 
@@ -15,7 +16,6 @@ _SATURATED = WHITE - 3
 class LightSettings:
     """The constants of `match_light`."""
 
-    exposure: bool = True  # fit a gain and an offset to each channel
     still: float = 4.0  # multiple of a place's least stir, up to which it shows the light
     majority: float = 0.45  # share of the picture that a change of exposure must explain
     grid_points: int = 1500  # at which the light is measured
@@ -38,8 +38,10 @@ def fit_exposure(
     seen, known = (image[grid].transpose(2, 0, 1).copy() for image in (frame, plate))
     visible = ((seen < _SATURATED) & (known < _SATURATED)).all(axis=0) & (seen > 0).any(axis=0)
     usable = visible & resized(still, visible.shape)
-    if settings.exposure and usable.sum() >= max(16, settings.majority * visible.sum()):
-        seen, known = seen[:, usable], known[:, usable]
+    if usable.sum() >= max(16, settings.majority * visible.sum()):
+        seen, known = (
+            each.reshape(len(each), -1).compress(usable.ravel(), 1) for each in (seen, known)
+        )
         gain, offset = _fit_exposure(seen, known)
         expected = gain[:, None] * known + offset[:, None]
         changed, unchanged = (
@@ -71,18 +73,34 @@ def match_light(
     seen[:, ~resized(still, seen.shape[1:])] = np.nan
     field = _fit_field((seen - offset[:, None, None]) / gain[:, None, None], known, settings)
 
-    height, width, channels = frame.shape
-    lines = frame.reshape(height, -1) - np.tile(offset, width)  # faster than by three channels
-    lines /= np.tile(gain, width)
-    matched = lines.reshape(frame.shape)
-    matched *= np.atleast_3d(cv2.resize(np.dstack([1 / field] * channels), (width, height)))
-    if factor > 1:
-        plate = plate.repeat(factor, 0)[:height].repeat(factor, 1)[:, :width]
-    hidden = np.flatnonzero((frame >= _SATURATED) | (plate >= _SATURATED))
-    value, usual = matched.take(hidden), plate.take(hidden)
-    possible = np.where(value < usual, frame.take(hidden), usual) >= _SATURATED
-    matched.put(hidden, np.where(possible & ~np.isnan(value), usual, value))
+    matched, dimming = np.empty(frame.shape, np.float32), cv2.resize(1 / field, frame.shape[1::-1])
+    arrays = (
+        np.ascontiguousarray(each, np.float32) for each in (frame, plate, gain, offset, dimming)
+    )
+    _undo_light(*arrays, factor, matched)
     return matched
+
+
+@kernel
+def _undo_light(
+    frame: np.ndarray,
+    plate: np.ndarray,
+    gain: np.ndarray,
+    offset: np.ndarray,
+    dimming: np.ndarray,
+    factor: int,
+    matched: np.ndarray,
+) -> None:
+    height, width, channels = frame.shape
+    blocks = np.arange(width).astype(np.uintp) // np.uintp(factor)
+    for row in range(height):
+        for c in range(channels):
+            zero, scale, line = offset[c], 1 / gain[c], plate[row // factor]
+            for x in range(width):
+                seen, usual = frame[row, x, c], line[blocks[x], c]
+                value = np.float32((seen - zero) * scale * dimming[row, x])
+                hidden = (seen if value < usual else usual) >= _SATURATED and value == value
+                matched[row, x, c] = usual if hidden else value
 
 
 def _stride(plate: np.ndarray, settings: LightSettings) -> int:

@@ -23,11 +23,12 @@ MAX_PIXELS = 720 * 576
 _WINDOW_FRAMES = 400
 _WINDOW_BYTES = 400e6
 _DECODED_AT_ONCE = 8
+_FINENESS = 32  # steps to a level, in the 16-bit integers of a window
 
 
 @dataclass
 class Window:
-    """Consecutive frames (T, H, W, channels) at the working size, in levels.
+    """Consecutive frames (T, H, W, channels) at the working size; `window[t]` is in levels.
 
     `motion` is the camera's motion if the caller gave it.
     """
@@ -35,6 +36,9 @@ class Window:
     frames: np.ndarray
     ignore: np.ndarray | None
     motion: CameraMotion | None
+
+    def __getitem__(self, t: int) -> np.ndarray:
+        return self.frames[t] * np.float32(1 / _FINENESS)
 
 
 @dataclass
@@ -61,7 +65,7 @@ class View:
         frames = np.empty((len(chosen), *shape), np.float32)
 
         def fill(i: int) -> None:
-            frames[i] = shrink(self.canvas.align(window.frames[chosen[i]], chosen[i]), factor)
+            frames[i] = shrink(self.canvas.align(window[chosen[i]], chosen[i]), factor)
 
         thread_map(fill, range(len(chosen)), n_jobs)
         return frames
@@ -91,11 +95,11 @@ def read_windows(
         motion = replace(motion, matrices=matrices, to_anchor=to_anchor)
 
     def store(frames: np.ndarray, item: tuple[int, np.ndarray]) -> None:
-        frames[item[0]] = shrink(levels(item[1]), factor)
+        frames[item[0]] = (_FINENESS * shrink(levels(item[1]), factor)).clip(-32767, 32767).round()
 
     stream = iter(clip)
     for part in np.array_split(np.arange(len(clip)), -(-len(clip) // longest)):
-        frames = np.empty((len(part), *shape), np.float16)
+        frames = np.empty((len(part), *shape), np.int16)
         decoded = enumerate(islice(stream, len(part)))
         while batch := list(islice(decoded, _DECODED_AT_ONCE)):
             thread_map(partial(store, frames), batch, n_jobs)
@@ -112,7 +116,7 @@ def find_views(window: Window, stabilize: bool | None) -> list[View]:
         return [View(everything, everything, still)]
     grey = np.empty(window.frames.shape[:3], np.uint16)
     for t, frame in enumerate(window.frames):
-        grey[t] = (64 * brightness(frame.astype(np.float32))).clip(0, 2**16 - 1)
+        grey[t] = brightness(frame.astype(np.float32)).clip(0)
     clip = open_clip(grey, ignore=ignore)
     motion = window.motion or find_motion(clip, stabilize)
     if motion is None:

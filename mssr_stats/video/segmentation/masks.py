@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from mssr_stats.video.background.model import BackgroundModel, ModelSettings
-from mssr_stats.video.scene.images import disk, is_blank, regions_of
+from mssr_stats.video.scene.images import brightness, disk, is_blank
 from mssr_stats.video.segmentation.shadows import ShadowSettings, find_relit
 
 
@@ -17,9 +17,7 @@ class PoolingSettings:
     least: float = -1.75  # no pixel says less: one object pixel in six looks like the background
     most: float = 3.0  # and none says more: one background pixel in twenty does not
     coupling: float = 3.0  # the weight of the neighbours' opinion
-    sweeps: int = 4  # of pooling with the neighbours
-    strong: float = 10.0  # the most that a pixel adds to its region's evidence
-    smallest: float = 25  # a region's least evidence, for each square of the pooling width
+    sweeps: int = 5  # of pooling with the neighbours
     fill_holes: bool = True
 
 
@@ -27,7 +25,8 @@ class PoolingSettings:
 class SegmentSettings:
     """The constants of `segment`, stage by stage. Evidence is in log odds of an object."""
 
-    play: float = 0.7  # pixels by which an aligned frame may still be off, up to 1
+    play: bool = True  # an aligned frame may still be off by a pixel
+    rim: float = 0.65  # share of the contrast beside it that a pixel on an object's rim must have
     patches: int = 5  # pixels across a patch that may be in another state of the scene; 0: none
     relit: float = -1.0  # the evidence of a pixel in a shadow
     unseen: float = -0.5  # and of one that the frame or the background lacks
@@ -54,34 +53,45 @@ def object_probability(
     if settings.patches and len(model.plates) > 1:
         plate = model.patchily_lit(frame, plate, settings.patches)
     if moved and settings.play:
-        plate = _shifted_towards(frame, plate, settings.play)
+        plate = _shifted_towards(frame, plate)
     evidence, misfit = model.score(frame, plate, sensitivity)
     changed = evidence > 0
     if settings.shadows and changed.any():
         relit = find_relit(model, frame, plate, changed, sensitivity, settings.shadows)
         evidence[relit] = settings.relit
     evidence[np.isnan(frame[..., 0] + plate[..., 0])] = settings.unseen
-    return pool_evidence(evidence, misfit / frame.shape[2], model.calm, settings.pooling)
+    probability = pool_evidence(evidence, misfit / frame.shape[2], settings.pooling)
+    for _ in range(1 + moved):  # aligning a frame blurs it further
+        _trim_rims(probability, frame, plate, settings.rim)
+    return probability
 
 
-def _shifted_towards(frame: np.ndarray, plate: np.ndarray, play: float) -> np.ndarray:
-    """Return the plate's values nearest to the frame's, if it may be off by `play` pixels."""
-    low, high = (
-        np.atleast_3d(cv2.addWeighted(plate, 1 - play, extreme(plate, disk(1)), play, 0))
-        for extreme in (cv2.erode, cv2.dilate)
-    )
-    return np.minimum(np.maximum(frame, low), high)
+def _trim_rims(probability: np.ndarray, frame: np.ndarray, plate: np.ndarray, least: float) -> None:
+    """Clear the outermost pixels that show mostly ground, with a blur of the object beside them."""
+    x, y, width, height = cv2.boundingRect((probability > 0.5).view(np.uint8))
+    if not width:
+        return
+    box = np.s_[max(y - 1, 0) : y + height + 1, max(x - 1, 0) : x + width + 1]
+    mask = (probability[box] > 0.5).view(np.uint8)
+    squares = np.fmax(brightness(np.square(frame[box] - plate[box])), 0)
+    mixed = (mask > cv2.erode(mask, disk(1))) & (squares < least**2 * cv2.dilate(squares, disk(2)))
+    probability[box][mixed] *= 0.4
+
+
+def _shifted_towards(frame: np.ndarray, plate: np.ndarray) -> np.ndarray:
+    """Return the plate's values nearest to the frame's, if it may be off by a pixel."""
+    low, high = (np.atleast_3d(extreme(plate, disk(1))) for extreme in (cv2.erode, cv2.dilate))
+    return np.where(np.isnan(plate), plate, np.minimum(np.maximum(frame, low), high))
 
 
 def pool_evidence(
-    evidence: np.ndarray, misfit: np.ndarray, calm: np.ndarray | float, settings: PoolingSettings
+    evidence: np.ndarray, misfit: np.ndarray, settings: PoolingSettings
 ) -> np.ndarray:
     """Return the mean-field probabilities of an Ising prior with Gaussian neighbourhoods.
 
     s = tanh(evidence / 2 + coupling * blur(s)), and the probability is (1 + s) / 2.
 
-    Specks are then cleared, with evidence counting for less where `calm` is under 1, and holes are
-    filled. `misfit` is the squared Mahalanobis distance for each channel.
+    Holes are then filled. `misfit` is the squared Mahalanobis distance for each channel.
     """
     width = float(np.clip(np.sqrt(evidence.size) / 140, 1, 3))
     size, log_odds = (2 * round(2.5 * width) + 1,) * 2, evidence.clip(settings.least, settings.most)
@@ -90,21 +100,9 @@ def pool_evidence(
         around = cv2.GaussianBlur(spin, size, width)
         spin = np.tanh(cv2.addWeighted(log_odds, 0.5, around, settings.coupling, 0))
     probability = (1 + spin) / 2
-    if probability.max() > 0.5:
-        strength = evidence.clip(0, settings.strong) * calm
-        clear_regions(probability, strength, settings.smallest * width**2)
-        if settings.fill_holes:
-            _fill_holes(probability, misfit, width)
+    if settings.fill_holes:
+        _fill_holes(probability, misfit, width)
     return probability
-
-
-def clear_regions(probability: np.ndarray, worth: np.ndarray | None, least: float) -> None:
-    """Clear the regions whose pixels, each of a `worth` or else of 1, sum to under `least`."""
-    mask = probability > 0.5
-    count, labels = regions_of(mask)
-    region = labels[mask]
-    weak = np.bincount(region, None if worth is None else worth[mask], count) < least
-    probability[mask] *= np.where(weak[region], 0.1, 1)
 
 
 def _fill_holes(probability: np.ndarray, misfit: np.ndarray, width: float) -> None:

@@ -108,7 +108,7 @@ def _score_view(
     del frames
 
     def score(t: int) -> Segmented:
-        frame = canvas.align(window.frames[t], t)
+        frame = canvas.align(window[t], t)
         still = occupancy.still[np.abs(view.known - t).argmin()]
         moved = canvas.matrices is not None
         chance = object_probability(

@@ -10,7 +10,8 @@ from mssr_stats.criteria import criterion_name
 from mssr_stats.frames.io.clip import ClipOptions
 from mssr_stats.video.background.methods import CRITERION, check_method
 from mssr_stats.video.camera import CameraMotion
-from mssr_stats.video.segmentation.masks import PoolingSettings, SegmentSettings, clear_regions
+from mssr_stats.video.scene.images import regions_of
+from mssr_stats.video.segmentation.masks import SegmentSettings
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,14 @@ class Request:
             )
         if given.min_size is not None:
             check_count("min_size", given.min_size, 1)
-        settings = replace(given.settings, pooling=given.pooling(given.settings.pooling))
-        return replace(given, criterion=criterion_name(given.criterion), settings=settings), choice
-
-    def pooling(self, usual: PoolingSettings) -> PoolingSettings:
-        """Return the settings of pooling. A `min_size` takes the place of the rule for specks."""
-        return usual if self.min_size is None else replace(usual, smallest=0)
+        return replace(given, criterion=criterion_name(given.criterion)), choice
 
     def finish(self, chance: np.ndarray, ignore: np.ndarray | None) -> np.ndarray:
         """Clear the ignored pixels and the small regions of a frame's probabilities."""
         if ignore is not None:
             chance[ignore] = 0
         if self.min_size is not None:
-            clear_regions(chance, None, self.min_size)
+            count, labels = regions_of(mask := chance > 0.5)
+            small = np.bincount(labels[mask], minlength=count) < self.min_size
+            chance[mask] *= np.where(small[labels[mask]], 0.1, 1)
         return chance

@@ -20,8 +20,9 @@ class ShadowSettings:
     dark: float = 4.0  # levels added to both sides of a ratio, to steady it near black
     patch: int = 7  # pixels across the patch that must fit in a deep shadow
     even: float = 1.15  # the largest ratio of the light within such a patch
+    caster: float = 0.1  # share of a shadow's surroundings that must be solid, to cast it
+    enclosed: float = 0.45  # share from which it is rather a part of that solid thing
     plain_objects: bool = True  # take back the regions that hide the ground's texture
-    caster: float = 0.1  # share of a changed region that must be solid to cast the rest
 
 
 def find_relit(
@@ -35,7 +36,8 @@ def find_relit(
     """Return the `changed` pixels that show the background under more or less light.
 
     Such a pixel obeys frame = a * plate + noise, with `a` smooth. One pixel is enough for a faint
-    change. A deep one needs a whole patch that fits, and spreads from there to its rim.
+    change. A deep one needs a whole patch that fits, and spreads from there to its rim. A
+    shadow lies beside its object, so a region that is mostly enclosed by one is a part of it.
     """
     shown, usual = brightness(frame), brightness(plate)
     ratio = (np.fmax(shown, 0) + settings.dark) / (np.fmax(usual, 0) + settings.dark)
@@ -53,30 +55,46 @@ def find_relit(
     seeds = grown = cv2.morphologyEx(seeds, cv2.MORPH_OPEN, _SQUARE)
     for _ in range(settings.patch):
         grown = cv2.dilate(grown, _SQUARE) & fits
-    relit = grown.view(bool) | (fits & (sharp > settings.faint) & (sharp < 1 / settings.faint))
-    if seeds.any() and settings.plain_objects:
-        relit &= ~_plain_objects(
-            relit, seeds.view(bool), changed, shown, usual, ratio, settings.caster
-        )
-    return relit
+    faint = fits & (sharp > settings.faint) & (sharp < 1 / settings.faint)
+    if not seeds.any():
+        return faint
+    relit = faint | grown.view(bool)
+    solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
+    labels, beside = _surroundings(relit & ~faint, solid)
+    objects = (beside > settings.enclosed)[labels]
+    if settings.plain_objects:
+        labels, beside = _surroundings(relit, solid)
+        pictures, cast = (shown, usual, ratio), beside > settings.caster
+        objects |= _plain_objects(labels, seeds.view(bool), changed, *pictures, cast)[labels]
+    return relit & ~objects
+
+
+def _surroundings(regions: np.ndarray, solid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the regions' labels, and the share of the ring around each that is solid."""
+    count, labels = regions_of(regions)
+    near = cv2.dilate(labels.astype(np.float32), disk(3))
+    ring = (near > 0) & ~regions
+    owners = near[ring].astype(int)
+    return labels, np.bincount(owners, solid[ring], count) / np.bincount(owners, None, count).clip(
+        1
+    )
 
 
 def _plain_objects(
-    relit: np.ndarray,
+    labels: np.ndarray,
     seeds: np.ndarray,
     changed: np.ndarray,
     shown: np.ndarray,
     usual: np.ndarray,
     ratio: np.ndarray,
-    caster: float,
+    cast: np.ndarray,
 ) -> np.ndarray:
-    """Return the relit regions that are really plain objects of the background's hue.
+    """Say which of the labelled, relit regions are really plain objects of the background's hue.
 
     Light keeps the ground's texture and an object hides it. On plain ground a region with a sharp
-    outline is a shadow only if it is dark and joins something that could cast it.
+    outline is a shadow only if it is dark and is `cast` by something beside it.
     """
-    count, labels = regions_of(relit)
-    region = labels[seeds]
+    count, region = len(cast), labels[seeds]
     size = np.bincount(region, minlength=count)
 
     def mean(values: np.ndarray) -> np.ndarray:
@@ -91,16 +109,11 @@ def _plain_objects(
 
     depth = mean(ratio[seeds]) - 1
     outside = 1 - cv2.morphologyEx(changed.view(np.uint8), cv2.MORPH_CLOSE, disk(2))
-    rim = cv2.dilate(outside, _SQUARE).view(bool) & relit
+    rim = cv2.dilate(outside, _SQUARE).view(bool) & (labels > 0)
     beyond, share = (cv2.blur(each * outside, (3, 3))[rim] for each in (ratio, np.float32(1)))
     drop = np.bincount(labels[rim], ratio[rim] - beyond / share, count)
     abrupt = np.abs(drop) >= 0.6 * np.abs(depth) * np.bincount(labels[rim], minlength=count)
-
-    n_blobs, blobs = regions_of(changed)
-    solid = cv2.morphologyEx((changed & ~relit).view(np.uint8), cv2.MORPH_OPEN, _SQUARE)
-    casts = np.bincount(blobs[changed], solid[changed] - caster, n_blobs) > 0
-    cast = (depth < 0) & (mean(casts[blobs[seeds]]) > 0.5)
-    return ((size > 0) & ~kept & (hidden | (abrupt & ~cast)))[labels]
+    return (size > 0) & ~kept & (hidden | (abrupt & ~(cast & (depth < 0))))
 
 
 def _detail(image: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ class Subtractor:
         background = self._batch_background(window, view)
         for t in view.shown:
             checkpoint()
-            frame = canvas.align(window.frames[t], t)
+            frame = canvas.align(window[t], t)
             if isinstance(self.model, StaufferGrimson):
                 changed = self.model.update(frame, sensitivity)
             else:
@@ -68,6 +68,6 @@ class Subtractor:
             return quantile(view.stack(window, chosen), 0.5)
         if self.method == "mean":
             for t in view.known:
-                self.model.update(view.canvas.align(window.frames[t], t))
+                self.model.update(view.canvas.align(window[t], t))
             return self.model.image
         return None
