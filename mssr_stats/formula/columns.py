@@ -126,7 +126,9 @@ def level_name(level: object) -> str:
 
 def as_factor(column: pd.Series) -> pd.Categorical:
     """Return a column as a factor whose levels are the names of the values present, in order."""
-    found = pd.Categorical(column).remove_unused_categories()
+    found = pd.Categorical(column)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        found = found.remove_unused_categories()
     codes, names = pd.factorize(np.array([level_name(v) for v in found.categories], dtype=object))
     return pd.Categorical.from_codes(np.append(codes, -1)[found.codes], pd.Index(names))
 

@@ -33,7 +33,7 @@ class Categorical(Part):
     levels: tuple[tuple[str, ...], ...]
     title = "categorical"
     creeps = True
-    pace = Pace(race_tol=1e-5, race_iter=45, tol_factor=0.01)
+    pace = Pace(race_tol=2e-5, race_iter=45, tol_factor=0.01)
 
     @classmethod
     def of(cls, table: Table, columns: np.ndarray, options: Options) -> Self:

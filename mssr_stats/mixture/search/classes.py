@@ -10,14 +10,14 @@ from mssr_stats.mixture.parts.categorical import Categorical
 from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.problem import Problem
 
-_HEATS = ((10, 15), (3, 30), (2, 45))  # the moves that run on, and their further steps
+_HEATS = ((8, 15), (3, 30), (2, 45))  # the moves that run on, and their further steps
 _MIXED_HEATS = ((7, 20),)  # with other parts a step is far dearer
-_ROUNDS = 14
-_PATIENCE, _NEAR = 6, 1.5  # rounds without a gain, while they find other maxima so near; else two
+_ROUNDS = 16
+_PATIENCE, _NEAR = 8, 1.5  # rounds without a gain, while they find other maxima so near; else two
 _ROWS = 100_000  # times the rounds, at most
 _TOL = 4e-6
 _WORTH = 0.05  # of log-likelihood
-_AGREED = 0.5  # the share of the starts at the best maximum that makes a search needless
+_AGREED = 0.35  # the share of the starts at the best maximum that makes a search needless
 _PART = 0.3  # of a class that is split off
 
 
