@@ -18,6 +18,7 @@ import mssr_stats as ms
 from mssr_stats.runtime import job_map
 from mssr_stats.selection import winning
 from mssr_stats.superres.bayes.settings import BayesOptions
+from mssr_stats.superres.compressed.camera_blur import footage_psf
 from mssr_stats.superres.compressed.errors import choose_errors
 from mssr_stats.superres.compressed.fitting import fuse_tile
 from mssr_stats.superres.compressed.fusion import Fusion
@@ -33,8 +34,8 @@ N_ITERATIONS = 12  # of EM
 _BORDER = 6  # fine pixels along the frames' edges that give no rows
 
 
-def encode(frames: np.ndarray, path: Path, rng: np.random.Generator) -> None:
-    """Write grey frames through a codec and at a quality that are drawn at random."""
+def encode(frames: np.ndarray, path: Path, rng: np.random.Generator) -> str:
+    """Write grey frames through a codec and at a quality drawn at random, and name the codec."""
     codec = rng.choice(["libx264", "libx265", "mjpeg", "ffv1"], p=[0.66, 0.12, 0.12, 0.1])
     crf, scale = str(int(rng.triangular(14, 25, 36))), str(rng.integers(2, 13))
     options = {
@@ -52,6 +53,7 @@ def encode(frames: np.ndarray, path: Path, rng: np.random.Generator) -> None:
                 stream.encode(av.VideoFrame.from_ndarray(np.dstack([frame] * 3), "rgb24"))
             )
         container.mux(stream.encode())
+    return str(codec)
 
 
 def fused_clip(rng: np.random.Generator) -> tuple[Fusion, np.ndarray]:
@@ -59,19 +61,21 @@ def fused_clip(rng: np.random.Generator) -> tuple[Fusion, np.ndarray]:
     sharp, coarse = film(rng)
     centre, reach = N_FRAMES // 2 + rng.integers(-2, 3), rng.choice([0, 2, 3, 4, 4, 4])
     with tempfile.TemporaryDirectory() as folder:
-        encode(coarse, Path(folder, "clip.mkv"), rng)
+        codec = encode(coarse, Path(folder, "clip.mkv"), rng)
         clip = ms.video.open_clip(
             Path(folder, "clip.mkv"), start=centre - reach, stop=centre + reach + 1
         )
         frames = np.stack([np.atleast_3d(frame)[..., 0] for frame in clip])
         quantiser = clip.quantisers() if rng.random() < 0.7 else None
 
+    quantiser = 1.0 if codec == "ffv1" else quantiser
     options = BayesOptions(errors="codec", quantiser=quantiser, refine="flow")
     box = (0, 0, frames.shape[2], frames.shape[1])
     burst = Burst(
         frames, ms.superres.register(frames, "flow", reach, n_jobs=1), box, None, None, ""
     )
-    errors, psf = choose_errors(burst, None, options), options.settings.codec.psf
+    errors = choose_errors(burst, None, options)
+    psf = min(footage_psf(burst, errors.levels, errors.doubt, options.settings), 0.5)
     (tile,) = plan_tiles(box, 2, psf)
     margins = 2 * np.array(
         [(-tile.grid[1], tile.grid[3] - box[3]), (-tile.grid[0], tile.grid[2] - box[2])]

@@ -18,11 +18,17 @@ from mssr_stats.frames.align.registration import (
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.runtime import TooLargeError, require_memory
-from mssr_stats.superres.bayes.blur import compressed_psf, estimate_psf, warn_of_wide_psf
+from mssr_stats.superres.bayes.blur import estimate_psf, warn_of_wide_psf
 from mssr_stats.superres.bayes.fitting import run_bayes
 from mssr_stats.superres.bayes.settings import OPTIONS, BayesOptions
 from mssr_stats.superres.classical.methods import METHODS, method_options, run_classical
-from mssr_stats.superres.compressed.errors import choose_errors
+from mssr_stats.superres.compressed.camera_blur import footage_psf
+from mssr_stats.superres.compressed.errors import (
+    CodecErrors,
+    brightness_levels,
+    choose_errors,
+    has_white_residuals,
+)
 from mssr_stats.superres.imaging.burst import Burst
 from mssr_stats.superres.imaging.tiles import plan_tiles
 
@@ -126,7 +132,7 @@ def reconstruct(
     if errors and psf is not None:
         warn_of_wide_psf(burst, psf, bayes.settings)
     if undoes_blur:
-        psf = compressed_psf(burst, bayes.settings) if errors else estimate_psf(burst, scale, bayes)
+        psf = _blur(burst, scale, errors, bayes)
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
     if method != "bayes":
         return run_classical(method, options, burst, tiles, psf, random_state, n_jobs, label)
@@ -198,6 +204,19 @@ def with_quantisers(clip: Clip, options: dict[str, Any]) -> dict[str, Any]:
             stacklevel=3,
         )
     return options
+
+
+def _blur(burst: Burst, scale: int, errors: CodecErrors | None, options: BayesOptions) -> float:
+    """Return the blur to undo. The evidence for a wide one holds only if the noise is white."""
+    settings = options.settings
+    if errors is not None:
+        return footage_psf(burst, errors.levels, errors.doubt, settings)
+    psf = estimate_psf(burst, scale, options)
+    untested = not options.allows_codec and burst.variances is None and len(burst.used) > 1
+    wide = untested and psf > settings.codec.widest_sharp_psf
+    if wide and not has_white_residuals(burst, psf, replace(options, noise=None), False):
+        return min(psf, footage_psf(burst, brightness_levels(burst), 0.0, settings))
+    return psf
 
 
 def _check_size(clip: Clip, box: Box, scale: int) -> None:

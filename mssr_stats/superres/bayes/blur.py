@@ -91,26 +91,6 @@ def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> float:
     return psf ** (1 - share) * max(width / scale, blur.limits[0]) ** share
 
 
-def compressed_psf(burst: Burst, settings: BayesSettings) -> float:
-    """Return the blur to undo in compressed frames: a sharp camera's, unless all steps are wide.
-
-    A codec's smoothing passes for blur, but what it removed is gone, and undoing it would sharpen
-    only its errors. The evidence cannot tell the two apart, nor either from a soft scene.
-    """
-    codec, window = settings.codec, box_slices(burst.most_detailed(settings.blur.region // 2))
-    near = sorted(burst.used, key=lambda t: abs(t - burst.reference))[:5]
-    undone = np.inf
-    for t in near:  # a smear of some frames is no blur of the camera
-        grey = bicubic(burst.units.standardise(burst.frames[t][window])[0], 2)
-        width, clean = step_width(grey, 2 * codec.scene_softness, settings.blur)
-        if width > 3 * codec.scene_softness:
-            width, clean = step_width(grey, width, settings.blur)
-        undone = min(undone, (width / 2) ** 2 - codec.scene_softness**2)
-        if undone <= codec.psf**2 or clean < settings.blur.step_weight[0][0]:
-            return codec.psf
-    return float(np.sqrt(undone))
-
-
 def warn_of_wide_psf(burst: Burst, psf: float, settings: BayesSettings) -> None:
     """Warn if the reference frame has steps that are far sharper than a given blur allows."""
     if psf <= settings.codec.scene_softness:

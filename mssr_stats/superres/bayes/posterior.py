@@ -244,14 +244,22 @@ class Posterior(Reconstruction):
             )
         if self._errors is None:
             return [*remarks, "The intervals take the motion, blur, noise and prior as known."]
-        return [*remarks, _WHY_CODEC[self._errors.source]]
+        return [*remarks, self.why_codec()]
+
+    def why_codec(self) -> str:
+        """Say what is known of the frames' compression, under the codec model."""
+        return "" if self._errors is None else _WHY_CODEC[self._errors.source]
 
 
 _WHY_CODEC = {
-    "the stream": "The frames' errors follow their quantisers, as with compression.",
-    "the pixels": "The pixels show a quantiser's blocks, as with compression by JPEG.",
-    "usual": "The frames differ by more than their noise, as with compression or motion blur, or "
-    "cannot show that they do not. They are taken to be compressed at a usual quality.",
+    "the stream": "The frames are compressed, and their errors follow their quantisers.",
+    "blocks": "The pixels show a quantiser's blocks, as with compression by JPEG.",
+    "a decoder": "The pixels have a decoder's levels, as with compression. Its quality is not "
+    "known, and is taken to be usual.",
+    "no codec": "The pixels show no mark of compression, so the image reproduces the reference "
+    "frame. The other frames differ from that by more than noise, and add only finer detail.",
+    "unknown": "The frames differ by more than their noise, as with compression or motion blur, or "
+    "cannot show that they do not. The image lies between those for the two causes.",
 }
 _FEWER = "Ask for fewer draws, or reconstruct a smaller box."
 _Job = tuple[list[ChannelFit], tuple[int, int]]

@@ -60,6 +60,10 @@ class CodecSettings:
     smeared_noise: float = 0.8  # share of the reference's own smear by which frames are smoothed
     # The image
     psf: float = 0.37  # pixels: the sensor's own pixel and a sharp lens
+    uncompressed_psf: tuple[float, float] = (0.47, 0.33)  # pixels, at each of these scores:
+    sharpness: tuple[float, float] = (-1.2, -0.6)
+    sharpness_by_width: float = 3.0  # the score's fall with the steps' width in pixels
+    soft_steps: tuple[float, float] = (0.62, 0.7)  # pixels: widths from a camera's to a scene's
     scene_softness: float = 0.9  # pixels of an edge's width that may be the scene's or the codec's
     rounds: int = 4  # of solving, and of refining the edges and the motion
     tolerance: float = 0.03  # of a solve, in posterior standard deviations
@@ -68,21 +72,19 @@ class CodecSettings:
     slope_floor: float = 0.5  # least standard deviation of a slope a half-pixel, over the noise
     flow_window: float = 3.0  # pixels over which a local correction to the motion is fitted
     patch_weight: float = 1.0  # on the patch mixture's correction; 0 leaves it out
-    # Share of the way back to plain interpolation. It costs 2% of a gain that was at its best, and
-    # turns a small loss into a gain.
+    doubted_steps: tuple[float, float] = (2.0, 6.0)  # levels: from nearly exact to compressed
+    # Share of the way back to an uncompressed reference frame's own image. It costs 2% of a gain
+    # that was at its best, and turns a small loss into a gain.
     shrinkage: float = 0.15
-    softness_window: float = 12.0  # pixels over which a scene is judged to be soft
-    # The logs of its finest detail over the next finest, and over the noise: from soft to sharp
-    soft_ratios: tuple[float, float] = (-0.75, -0.55)
-    soft_sizes: tuple[float, float] = (-1.4, -0.8)
-    soft_smear: float = 0.02  # pixels squared of the reference's motion blur that make all soft
-    doubted_errors: tuple[float, float] = (2.0, 4.0)  # levels: from left in soft parts to smoothed
     widest_sharp_psf: float = 0.5  # pixels; a wider blur is what makes a scene soft, and is undone
     colour_blur: float = 0.9  # pixels by which stored colour is softer than the image
     colour_window: float = 2.0  # pixels over which colour is linear in brightness
     unknown_quantiser: float = 1.15  # factor on the standard deviation where the step is assumed
-    # Slopes of the log standard deviation on the terms of `compressed.fitting`. They are fitted to
-    # real clips by `python -m benchmarks.compressed calibrate`.
+    # Fitted to real clips by `python -m benchmarks.calibration`: the weights of `blending.bands`,
+    # and the slopes on `blending.softness_terms` and on the terms of the log standard deviations.
+    sharp_bands: tuple[float, ...] = (1.05, 0.97, 0.82, -0.13, -0.06)
+    soft_bands: tuple[float, ...] = (0.32, -0.1, -0.2, -2.4, 0.98)
+    softness: tuple[float, ...] = (0.59, 3.29, -5.32, -0.37, -0.23, 1.62, -2.31, 7.15, -7.09)
     brightness_sd: tuple[float, ...] = (0.76, 0.16, 0.26, 0.04, 0.29, 0.7, 0.12)
     colour_sd: tuple[float, ...] = (0.3, 0.38, 0.13, 0.38, 0.14, 0.25)
 

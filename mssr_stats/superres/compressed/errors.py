@@ -3,7 +3,8 @@
 A sensor's noise is white and independent between frames, so residuals show all of it and the
 evidence can estimate it. A codec's errors are blotches that it copies from frame to frame. The
 residuals hide most of them, so their size must come from the quantiser instead. Frames that differ
-in other ways, such as by motion blur, are safer under this second model too.
+in other ways, as real ones do by motion blur and light, get this second model too, with the finest
+quantiser if they show no mark of a codec.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +12,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from scipy import fft
 
 from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.frames.io.images import display_range, to_grey
@@ -19,13 +19,13 @@ from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
 from mssr_stats.superres.bayes.outliers import MEDIAN_SQUARE
 from mssr_stats.superres.bayes.settings import BayesOptions, CodecSettings
+from mssr_stats.superres.compressed.traces import are_whole, block_quantiser, came_from_decoder
 from mssr_stats.superres.imaging.burst import Burst
 from mssr_stats.superres.imaging.repeats import noise_level, varying
 from mssr_stats.superres.imaging.tiles import plan_tiles
 
 _WITHIN_THREE = 0.973  # the variance of a standard Gaussian within three deviations
-_BLOCK = 8  # pixels on a side of the blocks of JPEG and its relatives
-_FEWEST_BLOCKS = 16
+_ROUNDING = 0.2  # levels: the noise that rounding three channels leaves in the brightness
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,11 @@ class CodecErrors:
 
     Attributes:
         quantisers: Each frame's quantiser step.
-        source: Where those come from: "the stream" (or the caller), "the pixels", or "usual".
+        source: Where those come from: "the stream" (or the caller), "blocks", "a decoder" (whose
+            step is assumed), "no codec", or "unknown".
         noise: The standard deviation of a typical frame's errors: the codec's and the sensor's.
-        doubt: From 0 to 1, how surely the reference frame has errors worth smoothing away.
+        grain: That of the reference frame's own white noise.
+        doubt: From 0 to 1, how surely the reference frame has a codec's errors.
         level: One 8-bit level, in the input's units.
         levels: The levels in one unit of the standardised brightness.
     """
@@ -44,6 +46,7 @@ class CodecErrors:
     quantisers: np.ndarray
     source: str
     noise: float
+    grain: float
     doubt: float
     level: float
     levels: float
@@ -57,63 +60,53 @@ def choose_errors(burst: Burst, psf: float | None, options: BayesOptions) -> Cod
     frame = burst.frames[burst.reference].copy()
     usable = burst.usable(burst.reference, (0, 0, frame.shape[1], frame.shape[0]))
     frame[~usable] = burst.units.centre
-    low, high = (0, 255) if frame.dtype == np.uint8 else display_range(frame)
-    level = (high - low) / 255
+    level = _level(burst)
     grey = (to_grey(frame) if frame.shape[2] == 3 else frame[..., 0]) / np.float32(level)
 
     steps: Any = options.quantiser
     source = "the stream"
     if steps is None:
-        steps, source = block_quantiser(grey, settings), "the pixels"
+        steps, source = block_quantiser(grey, settings), "blocks"
     if steps is None or np.median(steps) < settings.finest_quantiser:
         # A codec gives whole levels. Other values, with a known blur, are a measurement's.
-        measured = psf is not None and np.abs(frame / level - np.rint(frame / level)).mean() > 0.1
+        measured = psf is not None and not are_whole(frame / level)
         if options.errors is None and has_white_residuals(burst, psf, options, measured):
             return None
-        if steps is None:
-            steps, source = settings.usual_quantiser, "usual"
+    if steps is None:
+        steps, source = _assumed_quantiser(frame, usable, level, settings)
     steps = np.broadcast_to(np.asarray(steps, float), len(burst.frames))
     factor, power = settings.error_by_step
     coded = factor * np.exp(np.log(steps[burst.used]).mean()) ** power
     sensed = sensor_noise(*(each[box_slices(burst.box)] for each in (grey, usable)))
     noise = float(np.linalg.norm([settings.least_noise, coded, settings.sensor_weight * sensed]))
-    own = factor * steps[burst.reference] ** power
-    doubt = 0.0 if source == "usual" else float(np.interp(own, settings.doubted_errors, (0, 1)))
-    return CodecErrors(
-        steps, source, noise, doubt, level, burst.units.spread / burst.units.basis[0].sum() / level
-    )
+    doubt = float(np.interp(steps[burst.reference], settings.doubted_steps, (0, 1)))
+    doubt = 0.5 if source == "unknown" else doubt
+    grain = max(sensed, _ROUNDING)
+    return CodecErrors(steps, source, noise, grain, doubt, level, brightness_levels(burst))
 
 
-def block_quantiser(grey: np.ndarray, settings: CodecSettings) -> float | None:
-    """Return the quantiser step that a frame's 8 x 8 blocks show, or None if they show none.
+def brightness_levels(burst: Burst) -> float:
+    """Return the 8-bit levels in one unit of the standardised brightness."""
+    return float(burst.units.spread / burst.units.basis[0].sum() / _level(burst))
 
-    A quantiser sends every cosine under half its step to zero. So blocks on the codec's grid have
-    more zeros than blocks off it, and the excess of small cosines ends at about half the step.
-    """
-    middle = tuple(slice(max(size // 2 - 96, 0), size // 2 + 96) for size in grey.shape)
-    part = grey[middle].astype(np.float32)
-    rows, columns = ((size - _BLOCK + 1) // _BLOCK for size in part.shape)
-    if min(rows, columns) < 1 or rows * columns < _FEWEST_BLOCKS:
-        return None
-    basis = fft.dct(np.eye(_BLOCK, dtype=np.float32), norm="ortho", axis=0)
-    fine = np.add.outer(range(_BLOCK), range(_BLOCK)) >= 3
-    windows = np.lib.stride_tricks.sliding_window_view(part, (_BLOCK, _BLOCK))
 
-    def cosines(top: int, left: int) -> np.ndarray:
-        blocks = windows[top::_BLOCK, left::_BLOCK][:rows, :columns]
-        return np.abs(basis @ blocks @ basis.T)[..., fine]
+def _level(burst: Burst) -> float:
+    """Return one 8-bit level, in the input's units."""
+    frame = burst.frames[burst.reference]
+    usable = burst.usable(burst.reference, (0, 0, frame.shape[1], frame.shape[0]))
+    low, high = (0, 255) if frame.dtype == np.uint8 else display_range(frame[usable])
+    return (high - low) / 255
 
-    zeros = np.array([np.mean(cosines(*at) < 1) for at in np.ndindex(_BLOCK, _BLOCK)])
-    if zeros.max() - np.median(zeros) < settings.block_excess * (1 - np.median(zeros)) + 0.02:
-        return None
-    top, left = divmod(int(zeros.argmax()), _BLOCK)
-    limits = np.geomspace(1, 64, 25)
-    on, off = (
-        np.searchsorted(np.sort(cosines((top + k) % _BLOCK, (left + k) % _BLOCK), None), limits)
-        for k in (0, 3)
-    )
-    excess = on - off
-    return 2 * float(limits[excess >= 0.1 * excess.max()].max())
+
+def _assumed_quantiser(
+    frame: np.ndarray, usable: np.ndarray, level: float, settings: CodecSettings
+) -> tuple[float, str]:
+    """Return a step for a frame whose own is not known, and its `source`."""
+    decoded = came_from_decoder(frame / level, usable)
+    deep = frame.dtype.kind != "f" and not are_whole(frame[usable] / level)  # its levels are finer
+    if decoded is None or deep:
+        return settings.usual_quantiser, "unknown"
+    return (settings.usual_quantiser, "a decoder") if decoded else (1.0, "no codec")
 
 
 def sensor_noise(grey: np.ndarray, usable: np.ndarray) -> float:

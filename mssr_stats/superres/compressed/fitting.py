@@ -7,6 +7,7 @@ import numpy as np
 from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.superres.bayes.channel import ChannelFit
 from mssr_stats.superres.bayes.settings import BayesOptions, CodecSettings
+from mssr_stats.superres.compressed.blending import anchored, linear, weighed
 from mssr_stats.superres.compressed.errors import CodecErrors
 from mssr_stats.superres.compressed.fusion import Fusion, fuse
 from mssr_stats.superres.compressed.patches import Patches, at_scale, detail_sizes, trained_mixture
@@ -34,25 +35,31 @@ def fit_compressed(
     mean, variance = trained_mixture().predict(patches.known)
     # Without any detail there is nothing to correct, whatever the mixture expects on average.
     correction = settings.patch_weight * patches.assemble(patches.detail * mean, 1)
-    image = fusion.image + at_scale(correction, data.shape, data.scale)
-    if data.psf <= settings.widest_sharp_psf:
-        image += settings.shrinkage * (fusion.plain - image)
-        image = _unsharpened_where_soft(image, fusion, patches.image, errors.doubt, settings)
+    correction = at_scale(correction, data.shape, data.scale)
+
+    def doubted(compressed: np.ndarray, exact: np.ndarray, own: Observations) -> np.ndarray:
+        if errors.doubt == 1:
+            return compressed
+        exact = anchored(own, exact, errors.grain, settings.shrinkage)
+        return exact + errors.doubt * (compressed - exact)
+
+    image = weighed(fusion, correction, patches.image, settings)
+    images = [doubted(image, fusion.image + correction, data)]
     spread = np.sqrt(patches.assemble(variance, 2))
-    images = [image]
-    logs = [calibrated(brightness_terms(fusion, patches.image, spread), settings.brightness_sd)]
+    logs = [linear(brightness_terms(fusion, patches.image, spread), settings.brightness_sd)]
     channels = [data]
     for channel in cut.channels[1:]:
         channels.append(replace(channel, values=channel.values * levels, positions=data.positions))
-        images.append(_colour(channels[-1], fusion, image, settings))
+        image = _colour(channels[-1], fusion, images[0], settings)
+        images.append(doubted(image, image, channels[-1]))
     if len(images) > 1:
         logs += [
-            calibrated(colour_terms(fusion, own, images[1:], spread), settings.colour_sd)
+            linear(colour_terms(fusion, own, images[1:], spread), settings.colour_sd)
             for own in images[1:]
         ]
 
     unseen, fits = data.unseen(), []
-    wider = settings.unknown_quantiser if errors.source == "usual" else 1.0
+    wider = settings.unknown_quantiser if errors.source in ("a decoder", "unknown") else 1.0
     for own, mean, log_sd in zip(channels, images, logs, strict=True):
         usual = own.values[own.weights > 0].std() if own.weights.any() else levels
         sd = np.hypot(wider * np.exp(at_scale(log_sd, data.shape, data.scale)), usual * unseen)
@@ -72,23 +79,6 @@ def fit_compressed(
     return fits
 
 
-def _unsharpened_where_soft(
-    image: np.ndarray, fusion: Fusion, halves: np.ndarray, doubt: float, settings: CodecSettings
-) -> np.ndarray:
-    """Leave the soft parts of a scene soft. `halves` is the fused image at half-pixels.
-
-    They hold nothing finer than the frames' pixels, so interpolation is nearly exact there, and
-    sharpening would bring out only the codec's errors. Those are smoothed as far as they are sure.
-    """
-    data = fusion.data
-    finest, coarser = detail_sizes(halves, fusion.noise, settings.softness_window)
-    soft = np.interp(finest - coarser, settings.soft_ratios, (1, 0))
-    soft *= np.interp(finest, settings.soft_sizes, (1, 0))
-    soft = np.maximum(soft, min(fusion.own_smear / settings.soft_smear, 1))
-    plain = fusion.plain + doubt * (smooth(fusion.image, settings.psf * data.scale) - fusion.plain)
-    return image + at_scale(soft.astype(np.float32), data.shape, data.scale) * (plain - image)
-
-
 def brightness_terms(fusion: Fusion, image: np.ndarray, spread: np.ndarray) -> list[np.ndarray]:
     """Return what the log standard deviation of the brightness is linear in, at half-pixels.
 
@@ -100,7 +90,7 @@ def brightness_terms(fusion: Fusion, image: np.ndarray, spread: np.ndarray) -> l
         np.log(smooth(at_scale(spread, shape, 1), 4.0)),
         np.sqrt(fusion.news),
     ]
-    return [np.log(spread), *(at_scale(term, shape, 2) for term in around), *_overall(fusion)]
+    return [np.log(spread), *(at_scale(term, shape, 2) for term in around), *fusion.overall()]
 
 
 def colour_terms(
@@ -115,17 +105,7 @@ def colour_terms(
 
     around = [variation(own), smooth(variation(both[0]) + variation(both[1]), 8.0)]
     logs = [at_scale(np.log(term) / 2, shape, 2) for term in around]
-    return [np.log(spread), *logs, *_overall(fusion)]
-
-
-def _overall(fusion: Fusion) -> list[np.ndarray]:
-    return list(
-        np.array([np.log(fusion.noise / 4), 1 - 2 / max(fusion.data.scale, 2), 1], np.float32)
-    )
-
-
-def calibrated(terms: list[np.ndarray], slopes: tuple[float, ...]) -> np.ndarray:
-    return np.asarray(sum(slope * term for slope, term in zip(slopes, terms, strict=True)))
+    return [np.log(spread), *logs, *fusion.overall()]
 
 
 def _colour(

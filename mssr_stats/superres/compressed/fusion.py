@@ -56,17 +56,10 @@ class Fusion:
         """The frames' worth of observations between the reference's own, at each coarse pixel."""
         return self.on_image(self.trust * self.data.between_pixels()).clip(0)
 
-    def reference_residuals(self) -> np.ndarray:
-        """Return the reference frame less its prediction, at each coarse pixel that it shows."""
-        data, own = self.data, self.data.reference
-        gaps, seen = (
-            data.values[own] - data.operator().frame(own).forward(self.image)[0],
-            data.weights[own] > 0,
-        )
-        x, y = np.rint(data.positions[own][seen]).astype(int).T
-        residuals = np.zeros(data.shape, np.float32)
-        residuals[y, x] = gaps[seen]
-        return residuals
+    def overall(self) -> list[np.ndarray]:
+        """Return the terms of a regression that are the same all over: noise, scale, and one."""
+        terms = [np.log(self.noise / 4), 1 - 2 / max(self.data.scale, 2), 1]
+        return list(np.array(terms, np.float32))
 
 
 def fuse(

@@ -67,7 +67,7 @@ class Patches:
         poses = 4 * (sign * down < 0) + 2 * (sign * across < 0) + (np.abs(down) > np.abs(across))
         factors = contrast * sign[:, None]
 
-        residuals = _squares(fusion.reference_residuals(), 3, 1)
+        residuals = _squares(fusion.data.reference_residuals(fusion.image), 3, 1)
         context = [
             np.log(contrast[:, 0] / fusion.noise),
             *(size.ravel() for size in detail_sizes(image, fusion.noise, 3.0)),

@@ -57,14 +57,25 @@ class Observations:
 
     def enlarged(self) -> np.ndarray:
         """Return the reference frame on the fine grid, bicubic, with its gaps filled."""
-        return bicubic(self._reference_frame(), self.scale)
+        return bicubic(self.reference_frame(), self.scale)
 
     def interpolated(self) -> np.ndarray:
         """Return the same by cubic splines, which follow a smooth scene far more closely."""
         centres = to_coarse(spline.pixel_grid(self.fine_shape), self.scale)
-        return spline.resample(self._reference_frame(), centres)
+        return spline.resample(self.reference_frame(), centres)
 
-    def _reference_frame(self) -> np.ndarray:
+    def reference_residuals(self, image: np.ndarray) -> np.ndarray:
+        """Return the reference frame less its prediction, at each coarse pixel that it shows."""
+        own = self.reference
+        seen = self.weights[own] > 0
+        gaps = self.values[own] - self.operator().frame(own).forward(image)[0]
+        x, y = np.rint(self.positions[own][seen]).astype(int).T
+        residuals = np.zeros(self.shape, np.float32)
+        residuals[y, x] = gaps[seen]
+        return residuals
+
+    def reference_frame(self) -> np.ndarray:
+        """Return the reference frame at the image's coarse pixels, with its gaps filled."""
         mean, seen = self._binned(np.s_[self.reference])
         if not seen.all():
             others, seen_by_any = self._binned(np.s_[:])

@@ -93,7 +93,9 @@ class EnlargedFrame:
         )
         self.scale, self.method, self.psf = result.scale, result.method, result.psf
         self.errors, self.n_frames = getattr(result, "errors", None), len(result.frames)
-        self._added = result.added() if isinstance(result, Posterior) and composite.base else ""
+        self._added = ""
+        if isinstance(result, Posterior) and composite.base:
+            self._added = f"{result.added()} {result.why_codec()}"
         self.objects = moving_objects(clip.numbers, excerpt, composite)
         self.name, self.roi, self.inputs = clip.name, clip.roi, [clip.name]
         self.time = None if clip.times is None else float(clip.times[self.reference])

@@ -34,7 +34,7 @@ def summarise(out: EnlargedFrame) -> Summary:
         "Enhanced frame",
         f"Frame {out.number}{time} at scale {out.scale}: {width} x {height} pixels, by the method "
         f"{out.method}.{blur}",
-        f"The frames are treated as compressed, and {out.n_frames} were used. {out._added}"
+        f"{out.n_frames} frames were used. {out._added}"
         if out.errors == "codec"
         else f"The background comes from {out.n_frames} frames and gives "
         f"{np.mean(sources == 0):.0%} of the picture, the objects give {np.mean(sources > 0):.0%}, "
