@@ -18,7 +18,6 @@ import mssr_stats as ms
 from mssr_stats.runtime import job_map
 from mssr_stats.selection import winning
 from mssr_stats.superres.bayes.settings import BayesOptions
-from mssr_stats.superres.compressed.camera_blur import footage_psf
 from mssr_stats.superres.compressed.errors import choose_errors
 from mssr_stats.superres.compressed.fitting import fuse_tile
 from mssr_stats.superres.compressed.fusion import Fusion
@@ -74,8 +73,7 @@ def fused_clip(rng: np.random.Generator) -> tuple[Fusion, np.ndarray]:
     burst = Burst(
         frames, ms.superres.register(frames, "flow", reach, n_jobs=1), box, None, None, ""
     )
-    errors = choose_errors(burst, None, options)
-    psf = min(footage_psf(burst, errors.levels, errors.doubt, options.settings), 0.5)
+    errors, psf = choose_errors(burst, None, options), options.settings.codec.psf
     (tile,) = plan_tiles(box, 2, psf)
     margins = 2 * np.array(
         [(-tile.grid[1], tile.grid[3] - box[3]), (-tile.grid[0], tile.grid[2] - box[2])]

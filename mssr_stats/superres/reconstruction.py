@@ -82,7 +82,8 @@ def reconstruct(
             turns off the weights against outliers, and ``"all"`` doubts the reference frame too);
             `rounds` of estimation (at most 8, or 3 from `initial`); `errors` (``"sensor"`` for
             white noise, as with ``cautious=False``; ``"codec"`` for compressed frames; None to
-            choose); `quantiser` (the codec's step in 8-bit levels, if no file tells it); and
+            choose); `quantiser` (the codec's step in 8-bit levels, if no file tells it);
+            `psf_error` (the relative standard error of a given `psf`, for the intervals); and
             `order` (``"blur-warp"`` or ``"warp-blur"``). Other methods have options of their own,
             and `settings` holds any method's constants.
 
@@ -132,6 +133,8 @@ def reconstruct(
     if errors and psf is not None:
         warn_of_wide_psf(burst, psf, bayes.settings)
     if undoes_blur:
+        if bayes.psf_error is None:
+            bayes = replace(bayes, psf_error=bayes.settings.blur.relative_error)
         psf = _blur(burst, scale, errors, bayes)
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
     if method != "bayes":

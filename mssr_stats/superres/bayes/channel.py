@@ -1,7 +1,8 @@
 """The posterior of one channel of one tile, and draws from it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.frames.io.regions import Box
 from mssr_stats.runtime import thread_map
 from mssr_stats.superres.bayes.edge_prior import EdgePrior
+from mssr_stats.superres.bayes.refinement import refined
 from mssr_stats.superres.bayes.settings import BayesOptions
 from mssr_stats.superres.bayes.solver import GaussianSystem
 from mssr_stats.superres.bayes.stationary_prior import StationaryPrior
@@ -16,6 +18,7 @@ from mssr_stats.superres.imaging.observations import Observations
 from mssr_stats.superres.imaging.tiles import Tile, relative
 
 _BATCH = 16  # draws held at once
+_MOTION_DRAWS = 2  # of the error in the motion, which every draw of the image mixes anew
 _SCALING_DRAWS = 12  # that measure a system's own spread, to scale its draws to a known one
 
 
@@ -51,7 +54,8 @@ class ChannelFit:
     def sampler(self) -> Callable[[np.random.Generator], np.ndarray]:
         """Return a function that draws the image less its mean.
 
-        With a known `sd`, the Gaussian system gives only the correlations between the pixels.
+        Each draw has its own error in the blur, the motion and the noise's level, where those were
+        estimated. With a known `sd`, the Gaussian system gives only the pixels' correlations.
         """
         prior: EdgePrior | StationaryPrior
         options = self.options
@@ -64,11 +68,43 @@ class ChannelFit:
         precisions = self.data.weights * self.trust / np.float32(self.noise**2)
         system = GaussianSystem(self.data.operator(options.order), precisions, prior)
         if self.sd is None:
-            return system.deviation
+            return partial(self._deviation, system, self._faults(system))
         rng = np.random.default_rng(options.seed)
         squares = np.mean([system.deviation(rng) ** 2 for _ in range(_SCALING_DRAWS)], axis=0)
         factor = self.sd / np.sqrt(smooth(squares, self.data.scale / 2))
         return lambda rng: factor * system.deviation(rng)
+
+    def _faults(self, system: GaussianSystem) -> list[np.ndarray]:
+        """Return A' W e for changes e of the frames that are as likely as the estimates' errors.
+
+        The motion's errors are the corrections that pure noise would bring about.
+        """
+        data, options, operator = self.data, self.options, system.operator
+        changes, predicted = [], operator.forward(self.image)
+        if options.psf_error:
+            wider = replace(data, psf=data.psf * (1 + options.psf_error)).operator(options.order)
+            changes.append(wider.forward(self.image) - predicted)
+        if options.refine and len(predicted) > 1 and self.guide is None:
+            rng, slopes = np.random.default_rng(options.seed), operator.gradient(self.image)
+            spread = np.where(system.precisions > 0, system.precisions, np.inf) ** -0.5
+            for _ in range(_MOTION_DRAWS):
+                noise = spread * rng.standard_normal(spread.shape, np.float32)
+                moved = refined(
+                    data, options.refine, noise, slopes, system.precisions, options.settings
+                )
+                shifts = np.moveaxis(moved.positions - data.positions, -1, 0)
+                changes.append((shifts * slopes).sum(axis=0) / np.float32(_MOTION_DRAWS**0.5))
+        return [operator.adjoint(system.precisions * change) for change in changes]
+
+    def _deviation(
+        self, system: GaussianSystem, faults: list[np.ndarray], rng: np.random.Generator
+    ) -> np.ndarray:
+        fault = sum(rng.standard_normal() * each for each in faults)
+        draw = system.deviation(rng, fault)
+        if self.options.noise is None:  # as in Student's t
+            freedom = max(np.count_nonzero(system.precisions) - (self.determined or 0), 20)
+            draw *= np.float32(np.sqrt(freedom / rng.chisquare(freedom)))
+        return draw
 
     def residuals(self) -> np.ndarray:
         """Return the observations less their prediction."""

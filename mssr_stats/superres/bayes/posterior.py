@@ -243,7 +243,10 @@ class Posterior(Reconstruction):
                 f"{discount:.0%} as much as the reference."
             )
         if self._errors is None:
-            return [*remarks, "The intervals take the motion, blur, noise and prior as known."]
+            return [
+                *remarks,
+                "The intervals allow for errors in the estimated motion, blur and noise.",
+            ]
         return [*remarks, self.why_codec()]
 
     def why_codec(self) -> str:

@@ -17,6 +17,7 @@ class BlurSettings:
     """Constants of the estimate of the blur. Widths are standard deviations in coarse pixels."""
 
     typical: float = 0.45  # a sensor's own pixel gives 0.29, and a lens adds to it
+    relative_error: float = 0.08  # standard deviation of the log of the estimate
     limits: tuple[float, float] = (0.25, 4.0)  # of the estimate
     prior_weight: float = 30.0  # of `typical`, in determined values; it matters only without detail
     # Shares of edges that are clean steps, and their width's weight at each
@@ -63,7 +64,7 @@ class CodecSettings:
     uncompressed_psf: tuple[float, float] = (0.47, 0.33)  # pixels, at each of these scores:
     sharpness: tuple[float, float] = (-1.2, -0.6)
     sharpness_by_width: float = 3.0  # the score's fall with the steps' width in pixels
-    soft_steps: tuple[float, float] = (0.62, 0.7)  # pixels: widths from a camera's to a scene's
+    soft_steps: tuple[float, float] = (0.6, 0.65)  # pixels: widths from a camera's to a scene's
     scene_softness: float = 0.9  # pixels of an edge's width that may be the scene's or the codec's
     rounds: int = 4  # of solving, and of refining the edges and the motion
     tolerance: float = 0.03  # of a solve, in posterior standard deviations
@@ -81,12 +82,12 @@ class CodecSettings:
     colour_window: float = 2.0  # pixels over which colour is linear in brightness
     unknown_quantiser: float = 1.15  # factor on the standard deviation where the step is assumed
     # Fitted to real clips by `python -m benchmarks.calibration`: the weights of `blending.bands`,
-    # and the slopes on `blending.softness_terms` and on the terms of the log standard deviations.
+    # and the slopes on `blending.softness_terms` and on `uncertainty.terms`.
     sharp_bands: tuple[float, ...] = (1.05, 0.97, 0.82, -0.13, -0.06)
     soft_bands: tuple[float, ...] = (0.32, -0.1, -0.2, -2.4, 0.98)
     softness: tuple[float, ...] = (0.59, 3.29, -5.32, -0.37, -0.23, 1.62, -2.31, 7.15, -7.09)
-    brightness_sd: tuple[float, ...] = (0.76, 0.16, 0.26, 0.04, 0.29, 0.7, 0.12)
-    colour_sd: tuple[float, ...] = (0.3, 0.38, 0.13, 0.38, 0.14, 0.25)
+    brightness_sd: tuple[float, ...] = (0.76, 0.16, 0, 0.26, 0.04, 0, 0, 0.29, 0.7, 0.12)
+    colour_sd: tuple[float, ...] = (0.3, 0.38, 0.13, 0, 0, 0.38, 0.14, 0.25)
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ class BayesOptions:
     errors: str | None = None
     quantiser: ArrayLike | None = None
     cautious: bool = True
+    psf_error: float | None = None
     settings: BayesSettings = BayesSettings()
     # `reconstruct` fills in the rest.
     refine: str | None = None  # the motion model to refine
@@ -160,6 +162,10 @@ class BayesOptions:
         for name in ("noise", "strength", "length"):
             if (value := getattr(self, name)) is not None and not 0 < value < np.inf:
                 raise ValueError(f"{name} must be positive, or None to estimate it; got {value}.")
+        if self.psf_error is not None and not 0 <= self.psf_error <= 0.5:
+            raise ValueError(
+                f"psf_error is a share of psf, from 0 to 0.5, such as 0.1; got {self.psf_error!r}."
+            )
         if self.rounds is not None and (
             not isinstance(self.rounds, int | np.integer) or not 0 <= self.rounds <= 100
         ):

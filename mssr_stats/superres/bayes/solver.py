@@ -39,11 +39,16 @@ class GaussianSystem:
         """Return P^-1 A' W y: eqs. 13 and 22."""
         return self.solve(self.operator.adjoint(self.precisions * values), start, tolerance, limit)
 
-    def deviation(self, rng: np.random.Generator, tolerance: float = 0.025) -> np.ndarray:
-        """Return a draw less the mean: P^-1 b has covariance P^-1 if b has covariance P."""
+    def deviation(
+        self, rng: np.random.Generator, fault: np.ndarray | float = 0.0, tolerance: float = 0.025
+    ) -> np.ndarray:
+        """Return a draw less the mean: P^-1 b has covariance P^-1 if b has covariance P.
+
+        `fault` is added to b.
+        """
         white = rng.standard_normal(self.precisions.shape, np.float32)
         perturbed = self.operator.adjoint(np.sqrt(self.precisions) * white)
-        perturbed += self.prior.perturbation(rng)
+        perturbed += self.prior.perturbation(rng) + fault
         return self.solve(perturbed, np.zeros_like(perturbed), tolerance, 500)
 
     def solve(

@@ -7,10 +7,11 @@ import numpy as np
 from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.superres.bayes.channel import ChannelFit
 from mssr_stats.superres.bayes.settings import BayesOptions, CodecSettings
-from mssr_stats.superres.compressed.blending import anchored, linear, weighed
+from mssr_stats.superres.compressed.blending import anchored, weighed
 from mssr_stats.superres.compressed.errors import CodecErrors
 from mssr_stats.superres.compressed.fusion import Fusion, fuse
-from mssr_stats.superres.compressed.patches import Patches, at_scale, detail_sizes, trained_mixture
+from mssr_stats.superres.compressed.patches import Patches, at_scale, trained_mixture
+from mssr_stats.superres.compressed.uncertainty import standard_deviations
 from mssr_stats.superres.imaging.burst import TileData
 from mssr_stats.superres.imaging.observations import Observations
 
@@ -45,24 +46,17 @@ def fit_compressed(
 
     image = weighed(fusion, correction, patches.image, settings)
     images = [doubted(image, fusion.image + correction, data)]
-    spread = np.sqrt(patches.assemble(variance, 2))
-    logs = [linear(brightness_terms(fusion, patches.image, spread), settings.brightness_sd)]
     channels = [data]
     for channel in cut.channels[1:]:
         channels.append(replace(channel, values=channel.values * levels, positions=data.positions))
         image = _colour(channels[-1], fusion, images[0], settings)
         images.append(doubted(image, image, channels[-1]))
-    if len(images) > 1:
-        logs += [
-            linear(colour_terms(fusion, own, images[1:], spread), settings.colour_sd)
-            for own in images[1:]
-        ]
+    spread = np.sqrt(patches.assemble(variance, 2))
+    sds = standard_deviations(fusion, images, spread, errors, settings)
 
     unseen, fits = data.unseen(), []
-    wider = settings.unknown_quantiser if errors.source in ("a decoder", "unknown") else 1.0
-    for own, mean, log_sd in zip(channels, images, logs, strict=True):
+    for own, mean, sd in zip(channels, images, sds, strict=True):
         usual = own.values[own.weights > 0].std() if own.weights.any() else levels
-        sd = np.hypot(wider * np.exp(at_scale(log_sd, data.shape, data.scale)), usual * unseen)
         fits.append(
             ChannelFit(
                 replace(own, values=own.values / levels),
@@ -72,40 +66,11 @@ def fit_compressed(
                 errors.noise / errors.levels,
                 settings.strength * (2 / data.scale) ** 2,
                 options,
-                sd=sd / levels,
+                sd=np.hypot(sd, usual * unseen) / levels,
                 smeared=fusion.smeared,
             )
         )
     return fits
-
-
-def brightness_terms(fusion: Fusion, image: np.ndarray, spread: np.ndarray) -> list[np.ndarray]:
-    """Return what the log standard deviation of the brightness is linear in, at half-pixels.
-
-    `spread` is the mixture's own, which knows only generated video and only one patch.
-    """
-    shape = fusion.data.shape
-    around = [
-        np.subtract(*detail_sizes(image, fusion.noise, 12.0)),
-        np.log(smooth(at_scale(spread, shape, 1), 4.0)),
-        np.sqrt(fusion.news),
-    ]
-    return [np.log(spread), *(at_scale(term, shape, 2) for term in around), *fusion.overall()]
-
-
-def colour_terms(
-    fusion: Fusion, own: np.ndarray, both: list[np.ndarray], spread: np.ndarray
-) -> list[np.ndarray]:
-    """Return the same for one of `both` colour differences, from their local variation."""
-    shape = fusion.data.shape
-
-    def variation(image: np.ndarray) -> np.ndarray:
-        coarse = at_scale(image, shape, 1)
-        return smooth((coarse - smooth(coarse, 2.0)) ** 2, 2.0) + 0.1
-
-    around = [variation(own), smooth(variation(both[0]) + variation(both[1]), 8.0)]
-    logs = [at_scale(np.log(term) / 2, shape, 2) for term in around]
-    return [np.log(spread), *logs, *fusion.overall()]
 
 
 def _colour(

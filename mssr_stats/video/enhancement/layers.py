@@ -36,6 +36,7 @@ class LayerOptions:
     options: dict[str, Any] = field(default_factory=dict)
     quantiser: ArrayLike | None = None  # as the caller gave it
     errors: str = "sensor"
+    psf_error: float | None = None  # relative, of a `psf` that was estimated
 
     @property
     def in_one_piece(self) -> bool:
@@ -52,7 +53,11 @@ class LayerOptions:
     def run(self, frames: np.ndarray, motion: Registration, **arguments: Any) -> Reconstruction:
         """Reconstruct with this recipe. Motion is refined where the method can do that."""
         if self.method == "bayes":
-            arguments |= {"refine": len(frames) > 1, "errors": self.errors}
+            arguments |= {
+                "refine": len(frames) > 1,
+                "errors": self.errors,
+                "psf_error": self.psf_error,
+            }
         else:
             arguments = {name: arguments[name] for name in ("mask", "box") if name in arguments}
         return reconstruct(

@@ -9,6 +9,7 @@ import numpy as np
 from mssr_stats import runtime
 from mssr_stats.frames.align.motion import check_reference
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
+from mssr_stats.superres.bayes.settings import DEFAULTS
 from mssr_stats.superres.reconstruction import check_arguments
 from mssr_stats.video.camera import camera_motion
 from mssr_stats.video.enhancement.composition import SharpBackground, compose
@@ -122,8 +123,10 @@ def prepare(
         f"Enhancing frames of {width} x {height} at scale {scale}",
         "Choose a region (roi) or a lower scale.",
     )
+    rest["random_state"] = random_state
+    error = DEFAULTS.blur.relative_error if psf is None else None
     return clip, LayerOptions(
-        int(scale), method, psf, n_jobs, settings, rest | {"random_state": random_state}, quantiser
+        int(scale), method, psf, n_jobs, settings, rest, quantiser, psf_error=error
     )
 
 

@@ -14,7 +14,7 @@ from mssr_stats.video.enhancement.objects import EnlargedFrame
 _HOLD = {
     "codec": "The standard deviations are calibrated on real compressed clips. They hold on "
     "average over a region, not for each pixel.",
-    "sensor": "The standard deviations take the motion, blur, noise and masks as known.",
+    "sensor": "The standard deviations allow for errors in the estimated motion, blur and noise.",
     "None": "The standard deviations are the method's own.",
 }
 _SHOWN_SIZE = 800  # pixels
