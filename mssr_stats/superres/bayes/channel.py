@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import cv2
 import numpy as np
 
 from mssr_stats.frames.align.pyramids import smooth
@@ -19,6 +20,7 @@ from mssr_stats.superres.imaging.tiles import Tile, relative
 
 _BATCH = 16  # draws held at once
 _MOTION_DRAWS = 2  # of the error in the motion, which every draw of the image mixes anew
+_ROUGH_TOLERANCE = 0.06  # of a draw, in posterior standard deviations
 _SCALING_DRAWS = 12  # that measure a system's own spread, to scale its draws to a known one
 
 
@@ -57,6 +59,33 @@ class ChannelFit:
         Each draw has its own error in the blur, the motion and the noise's level, where those were
         estimated. With a known `sd`, the Gaussian system gives only the pixels' correlations.
         """
+        system = self._system()
+        if self.sd is None:
+            return partial(self._deviation, system, self._faults(system))
+        rng = np.random.default_rng(self.options.seed)
+        squares = np.mean([system.deviation(rng) ** 2 for _ in range(_SCALING_DRAWS)], axis=0)
+        factor = self.sd / np.sqrt(smooth(squares, self.data.scale / 2))
+        return lambda rng: factor * system.deviation(rng)
+
+    def rough_sd(self, n_draws: int, rng: np.random.Generator) -> np.ndarray:
+        """Estimate each pixel's standard deviation from very few draws.
+
+        A formula gives its pattern from pixel to pixel, so the draws need give only its level over
+        a neighbourhood.
+        """
+        system, scale = self._system(), self.data.scale
+        pattern = np.ones_like(self.image)
+        if isinstance(system.prior, EdgePrior):
+            density = smooth(self.data.summed(system.precisions), 0.7).clip(0) / scale**2
+            density = cv2.resize(density, self.image.shape[::-1])
+            pattern = system.prior.local_variances(density, system.operator.blur_variance)
+        faults, squares = self._faults(system), np.zeros_like(pattern)
+        for _ in range(n_draws):  # signs give the faults their variance in every draw
+            fault = sum(float(rng.choice((-1, 1))) * each for each in faults)
+            squares += system.deviation(rng, fault, _ROUGH_TOLERANCE) ** 2 / n_draws
+        return np.sqrt(pattern * smooth(squares / pattern, scale * (2.5 / n_draws) ** 0.5))
+
+    def _system(self) -> GaussianSystem:
         prior: EdgePrior | StationaryPrior
         options = self.options
         if self.length is None:
@@ -66,13 +95,7 @@ class ChannelFit:
         else:
             prior = StationaryPrior(options.prior, self.image.shape, self.length, self.strength)
         precisions = self.data.weights * self.trust / np.float32(self.noise**2)
-        system = GaussianSystem(self.data.operator(options.order), precisions, prior)
-        if self.sd is None:
-            return partial(self._deviation, system, self._faults(system))
-        rng = np.random.default_rng(options.seed)
-        squares = np.mean([system.deviation(rng) ** 2 for _ in range(_SCALING_DRAWS)], axis=0)
-        factor = self.sd / np.sqrt(smooth(squares, self.data.scale / 2))
-        return lambda rng: factor * system.deviation(rng)
+        return GaussianSystem(self.data.operator(options.order), precisions, prior)
 
     def _faults(self, system: GaussianSystem) -> list[np.ndarray]:
         """Return A' W e for changes e of the frames that are as likely as the estimates' errors.
@@ -80,11 +103,13 @@ class ChannelFit:
         The motion's errors are the corrections that pure noise would bring about.
         """
         data, options, operator = self.data, self.options, system.operator
-        changes, predicted = [], operator.forward(self.image)
+        changes = []
+        if self.guide is not None:  # a colour difference has too little detail for them to matter
+            return []
         if options.psf_error:
             wider = replace(data, psf=data.psf * (1 + options.psf_error)).operator(options.order)
-            changes.append(wider.forward(self.image) - predicted)
-        if options.refine and len(predicted) > 1 and self.guide is None:
+            changes.append(wider.forward(self.image) - operator.forward(self.image))
+        if options.refine and len(data.values) > 1:
             rng, slopes = np.random.default_rng(options.seed), operator.gradient(self.image)
             spread = np.where(system.precisions > 0, system.precisions, np.inf) ** -0.5
             for _ in range(_MOTION_DRAWS):

@@ -1,6 +1,8 @@
 """The edge-adaptive prior: smooth along edges and in flat areas, free to jump across edges."""
 
 from dataclasses import dataclass
+from itertools import product
+from math import cos, exp, sin
 
 import cv2
 import numpy as np
@@ -96,6 +98,22 @@ class EdgePrior:
         white[0] *= np.sqrt(xx)
         white[2] *= np.sqrt((xx + yy - 2 * np.abs(xy)).clip(0))
         return _from_cells(white)
+
+    def local_variances(self, density: np.ndarray, blur_variance: float) -> np.ndarray:
+        """Return each pixel's posterior variance if its neighbourhood went on for ever.
+
+        `density` is the observations' precision for each pixel. The variance is the mean, over the
+        frequencies, of the inverse of the data's and the prior's precision.
+        """
+        xx, xy, yy = self.tensor * np.float32(self.strength)
+        twist, total = xx + yy - 2 * np.abs(xy), np.zeros_like(xx)
+        steps = (np.arange(-3, 3) + 0.5) * np.pi / 3
+        for u, v in product(steps.tolist(), steps[3:].tolist()):
+            across, down = 2 * sin(u / 2) * cos(v / 2), 2 * sin(v / 2) * cos(u / 2)
+            own = across**2 * xx + 2 * across * down * xy + down**2 * yy
+            own += (2 * sin(u / 2) * sin(v / 2)) ** 2 * twist
+            total += 1 / (own + exp(-blur_variance * (u * u + v * v)) * density[1:, 1:])
+        return cv2.blur(np.pad(total / 18, ((0, 1), (0, 1)), "edge"), (2, 2))
 
     def spectrum(self) -> np.ndarray:
         """Return the spectrum of the stationary prior with the same mean precision."""

@@ -11,7 +11,6 @@ import numpy as np
 from mssr_stats.arguments import check_count, check_level
 from mssr_stats.frames.align import motion as models
 from mssr_stats.frames.align import spline
-from mssr_stats.frames.align.pyramids import smooth
 from mssr_stats.frames.align.registration import Registration, positions_under
 from mssr_stats.frames.io.regions import box_slices, clip_box
 from mssr_stats.runtime import job_stream, progress, require_memory
@@ -86,9 +85,12 @@ class Posterior(Reconstruction):
         return self._units.restore_sd(blend(self._tiles, parts, self.box))
 
     def smoothed_sd(self, n_draws: int) -> np.ndarray:
-        """Estimate `sd` from few draws, by averaging their squares over nearby pixels too."""
-        sd = self.standard_deviation(n_draws)
-        return sd if self._errors else np.sqrt(smooth(sd**2, 0.35 * self.scale))
+        """Estimate `sd` from as few as two draws, by pooling them over nearby pixels."""
+        check_count("n_draws", n_draws, 1)
+        if self._errors:
+            return self.sd
+        parts = self._over_tiles(partial(_rough_spread, n_draws), self._options.seed)
+        return self._units.restore_sd(blend(self._tiles, parts, self.box))
 
     def interval(self, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """Return the lower and upper ends of each pixel's central credible interval."""
@@ -274,3 +276,8 @@ def _deviations(n_draws: int, job: _Job) -> np.ndarray:
 
 def _spread(n_draws: int, job: _Job) -> np.ndarray:
     return np.sqrt(sum((batch**2).sum(axis=1) for batch in deviations(n_draws, *job)) / n_draws)
+
+
+def _rough_spread(n_draws: int, job: _Job) -> np.ndarray:
+    rng = np.random.default_rng(job[1])
+    return np.stack([fit.rough_sd(n_draws, rng) for fit in job[0]])

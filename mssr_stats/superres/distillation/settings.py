@@ -63,7 +63,7 @@ class DistillSettings:
     most_frames: int = 100  # for one target
     compressed_frames: int = 13  # for a target in compressed frames: those most like its reference
     least_agreement: float = 0.3  # share of such a target that a frame must show as the reference
-    draws: int = 16  # for a target's standard deviation under white noise
+    draws: int = 4  # for a target's standard deviation under white noise
     fewest_frames: int = 12  # however large the target
     most_values: int = 2_000_000  # coarse pixels of all those frames together
     surround: int = 4  # pixels read round the box, whose light reaches it through the blur

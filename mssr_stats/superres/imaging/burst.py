@@ -139,15 +139,10 @@ class Burst:
 
     def most_detailed(self, side: int) -> Box:
         """Return the square of the box in which the reference frame has most fine detail."""
-        x0, y0, x1, y1 = self.box
-        width, height = min(side, x1 - x0), min(side, y1 - y0)
         grey = self.units.standardise(self.frames[self.reference][box_slices(self.box)])[0]
-        usable = cv2.erode(self.usable(self.reference, self.box).view(np.uint8), np.ones((3, 3)))
-        totals = cv2.integral(np.where(usable, np.abs(cv2.Laplacian(grey, -1)), 0).astype(float))
-        across = totals[:, width:] - totals[:, :-width]
-        sums = across[height:] - across[:-height]
-        y, x = np.unravel_index(sums.argmax(), sums.shape)
-        return x0 + int(x), y0 + int(y), x0 + int(x) + width, y0 + int(y) + height
+        x0, y0, x1, y1 = most_detailed(grey, self.usable(self.reference, self.box), side)
+        left, top = self.box[:2]
+        return left + x0, top + y0, left + x1, top + y1
 
     def _drop_repeats(self, grid: Box) -> None:
         """Find the repeated pixels among all that can see a box, and drop frames with no other."""
@@ -204,3 +199,14 @@ class Burst:
         """How far nearly all of each frame's pixels move beyond its matrix, shape (T, 2)."""
         assert self.motion.local is not None
         return np.quantile(np.abs(self.motion.local[:, ::3, ::3]), 0.999, axis=(1, 2))
+
+
+def most_detailed(grey: np.ndarray, usable: np.ndarray, side: int) -> Box:
+    """Return the square, of at most `side` pixels, whose usable pixels have most fine detail."""
+    height, width = (min(side, size) for size in grey.shape)
+    inner = cv2.erode(usable.view(np.uint8), np.ones((3, 3)))
+    totals = cv2.integral(np.where(inner, np.abs(cv2.Laplacian(grey, -1)), 0).astype(float))
+    across = totals[:, width:] - totals[:, :-width]
+    sums = across[height:] - across[:-height]
+    y, x = np.unravel_index(sums.argmax(), sums.shape)
+    return int(x), int(y), int(x) + width, int(y) + height

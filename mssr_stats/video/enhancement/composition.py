@@ -5,7 +5,6 @@ every pixel of the frame in their box, so a loose mask leaves no halo and a miss
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -54,7 +53,6 @@ def compose(
     plates: list[tuple[SharpBackground, float]],
     recipe: LayerOptions,
     reach: int,
-    **extra: Any,
 ) -> Composite:
     """Enlarge the reference frame from weighted backgrounds, and from its objects' own frames."""
     settings, least = recipe.settings, recipe.settings.following.least_area
@@ -76,8 +74,8 @@ def compose(
 
     def build(job: Track | Box) -> Layer:
         if isinstance(job, Track):
-            return object_layer(excerpt, job, recipe, **extra)
-        return single_layer(excerpt, job, recipe, **extra)
+            return object_layer(excerpt, job, recipe)
+        return single_layer(excerpt, job, recipe)
 
     layers = thread_map(build, jobs, recipe.n_jobs)
     weights = [

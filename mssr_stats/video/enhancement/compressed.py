@@ -18,7 +18,7 @@ from mssr_stats.runtime import thread_map
 from mssr_stats.superres.bayes.posterior import DISAGREEING
 from mssr_stats.superres.reconstruction import error_model
 from mssr_stats.video.enhancement.composition import Composite
-from mssr_stats.video.enhancement.excerpt import Excerpt, grown
+from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown
 from mssr_stats.video.enhancement.layers import Layer, LayerOptions, free_pixels
 from mssr_stats.video.enhancement.tracks import Track, find_tracks
 
@@ -53,17 +53,26 @@ def compose_whole(excerpt: Excerpt, recipe: LayerOptions, reach: int) -> Composi
             if np.count_nonzero(result.weights[k][shown] > DISAGREEING) >= least:
                 used.append(chosen[k])
         layers.append(Layer(result.box, result, used))
-    image, regions = result.image.astype(np.float32), [track.region for track in tracks]
+    image, shares = result.image.astype(np.float32), [track.region for track in tracks]
     base = Layer(result.box, result, [chosen[k] for k in result.frames])
     return Composite(
-        image, np.zeros_like(image), base, tracks, layers, regions, result.support < 0.5
+        image, np.zeros_like(image), base, tracks, layers, shares, result.support < 0.5
     )
 
 
-def plain_background(excerpt: Excerpt, recipe: LayerOptions) -> Layer:
-    """Reconstruct the background alone, under the camera's motion."""
+def plain_background(excerpt: Excerpt, recipe: LayerOptions, tracks: list[Track]) -> Layer:
+    """Reconstruct the background alone, under the camera's motion.
+
+    An object that moves by less than its own size never uncovers its ground. It is left in whole,
+    because taking out only the parts that changed would break it.
+    """
     chosen = list(range(excerpt.reference % 2, len(excerpt), 2))
-    options = {"mask": free_pixels(excerpt, chosen), "rounds": 2, **_quantisers(excerpt, chosen)}
+    free, own = free_pixels(excerpt, chosen), chosen.index(excerpt.reference)
+    for track in tracks:
+        x0, y0, x1, y1 = box_around(track.region)
+        if (len(excerpt) * np.abs(track.velocity(excerpt)) < (x1 - x0, y1 - y0)).all():
+            free[own] |= grown(track.region, 2 * recipe.settings.blur_reach)
+    options = {"mask": free, "rounds": 2, **_quantisers(excerpt, chosen)}
     result = recipe.run(_stack(excerpt, chosen), _camera(excerpt, chosen), **options)
     return Layer(result.box, result, [chosen[k] for k in result.frames])
 

@@ -13,7 +13,9 @@ from mssr_stats.frames.align.registration import Registration, register
 from mssr_stats.frames.io.clip import Clip
 from mssr_stats.frames.io.images import to_grey
 from mssr_stats.frames.io.regions import Box, box_slices
+from mssr_stats.superres.bayes.settings import DEFAULTS
 from mssr_stats.superres.classical.methods import METHODS
+from mssr_stats.superres.imaging.burst import most_detailed
 from mssr_stats.superres.reconstruction import reconstruct
 from mssr_stats.superres.result import Reconstruction
 from mssr_stats.video.enhancement.excerpt import Excerpt, box_around, grown
@@ -22,6 +24,8 @@ from mssr_stats.video.enhancement.settings import EnhanceSettings
 from mssr_stats.video.enhancement.tracks import Track, find_tracks
 
 _NOISE_IN_DETAIL = 0.075  # the share of white noise's variance between blurs of 0.7 and 1.4 pixels
+# Layers have so many frames that more rounds for colour, or finer solves, gain under 0.02 dB.
+_QUICK = replace(DEFAULTS, warm_rounds=1, tolerance=0.1)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class LayerOptions:
                 "errors": self.errors,
                 "psf_error": self.psf_error,
             }
+            if self.errors == "sensor":
+                arguments = {"rounds": self.settings.rounds, "settings": _QUICK} | arguments
         else:
             arguments = {name: arguments[name] for name in ("mask", "box") if name in arguments}
         return reconstruct(
@@ -92,9 +98,7 @@ def free_pixels(excerpt: Excerpt, chosen: list[int]) -> np.ndarray:
     return free
 
 
-def background_layer(
-    excerpt: Excerpt, recipe: LayerOptions, chosen: list[int], **extra: Any
-) -> Layer:
+def background_layer(excerpt: Excerpt, recipe: LayerOptions, chosen: list[int]) -> Layer:
     """Reconstruct the background alone. Behind the objects it comes from the other frames."""
     free, reference = free_pixels(excerpt, chosen), chosen.index(excerpt.reference)
     frames = np.stack([excerpt.frames[t] for t in chosen])
@@ -106,11 +110,11 @@ def background_layer(
             own = _object_blur(excerpt, recipe) or width
             width = min(own, settings.blur_caution * settings.camera_blur)
         recipe = replace(recipe, psf=fit_for_objects(width, excerpt, recipe))
-    result = recipe.run(frames, motion, mask=free, **extra)
+    result = recipe.run(frames, motion, mask=free)
     return Layer(result.box, result, [chosen[t] for t in result.frames])
 
 
-def object_layer(excerpt: Excerpt, track: Track, recipe: LayerOptions, **extra: Any) -> Layer:
+def object_layer(excerpt: Excerpt, track: Track, recipe: LayerOptions) -> Layer:
     """Reconstruct an object from the frames, and the pixels in them, where it still fits.
 
     Every pixel of the reference frame takes part. So the layer is right all over its box, and
@@ -135,20 +139,19 @@ def object_layer(excerpt: Excerpt, track: Track, recipe: LayerOptions, **extra: 
         fit.pixels[np.arange(len(frames)) != reference] &= ~excerpt.ignore[window]
     used = fit.shares >= recipe.settings.least_fit
     motion = replace(motion, registered=used)
+    known = {}
     if used.sum() > 1 and fit.shares[used].sum() < recipe.settings.few_frames:
         # So few frames can be fitted exactly, which would pass their differences off as detail.
-        extra["noise"] = fit.spread
+        known["noise"] = fit.spread
     staged = (box[0] - stage[0], box[1] - stage[1], box[2] - stage[0], box[3] - stage[1])
-    result = recipe.run(frames, motion, mask=fit.pixels, box=staged, **extra)
+    result = recipe.run(frames, motion, mask=fit.pixels, box=staged, **known)
     return Layer(box, result, [chosen[t] for t in result.frames])
 
 
-def single_layer(excerpt: Excerpt, box: Box, recipe: LayerOptions, **extra: Any) -> Layer:
+def single_layer(excerpt: Excerpt, box: Box, recipe: LayerOptions) -> Layer:
     """Reconstruct a box from the reference frame alone."""
     motion = Registration(np.eye(3)[None], "translation")
-    return Layer(
-        box, recipe.run(excerpt.frame[None], motion, box=box, **extra), [excerpt.reference]
-    )
+    return Layer(box, recipe.run(excerpt.frame[None], motion, box=box), [excerpt.reference])
 
 
 def _safe_blur(
@@ -164,9 +167,9 @@ def _safe_blur(
     if recipe.errors == "codec" or _is_blank(grey[motion.reference], free[motion.reference]):
         return recipe.settings.blur_caution * recipe.settings.camera_blur
     near = np.abs(np.arange(len(frames)) - motion.reference) <= recipe.settings.blur_frames
-    pilot: Any = _pilot(recipe).run(
-        grey, replace(motion, registered=near & np.asarray(motion.registered)), mask=free
-    )
+    motion = replace(motion, registered=near & np.asarray(motion.registered))
+    box = most_detailed(grey[motion.reference], free[motion.reference], DEFAULTS.blur.region // 2)
+    pilot: Any = _pilot(recipe).run(grey, motion, mask=free, box=box)
     width, own = recipe.settings.blur_caution * pilot.psf, frame_noise(grey[motion.reference])
     steady = len(pilot.frames) > 1 and pilot.noise <= recipe.settings.steady_blur * own
     return width if steady else min(width, recipe.settings.camera_blur)

@@ -20,7 +20,7 @@ from mssr_stats.video.enhancement.tracks import Track
 
 COLUMNS = ("frame", "object", "x0", "y0", "x1", "y1", "area", "dx", "dy", "n_frames", "model")
 _BORDER = 2  # pixels around an object's mask in its picture
-_OBJECT_DRAWS, _FRAME_DRAWS = 16, 8  # for standard deviations under white noise
+_OBJECT_DRAWS, _FRAME_DRAWS = 4, 2  # for standard deviations under white noise
 
 
 class MovingObject:

@@ -29,7 +29,7 @@ class EnhanceSettings:
     video_reach: int = 3  # and when every frame of that is enlarged
     context: int = 150  # frames from which the background model is learned
     background_pixels: float = 8e6  # in all the frames that the background is made from
-    video_rounds: int = 3  # of reweighting in a video; more change little
+    rounds: int = 3  # of reweighting a layer; more change little
     # Layers
     margin: int = 6  # pixels of its surroundings that are reconstructed with an object
     blur_reach: int = 2  # pixels beyond its mask that an object tints

@@ -153,9 +153,7 @@ def _keys(shots: np.ndarray, reach: int) -> set[int]:
 
 
 def _plate(recipe: LayerOptions, excerpt: Excerpt) -> SharpBackground:
-    result = background_layer(
-        excerpt, recipe, background_frames(excerpt, 2), rounds=recipe.settings.video_rounds
-    ).reconstruction
+    result = background_layer(excerpt, recipe, background_frames(excerpt, 2)).reconstruction
     return SharpBackground(
         result.image.astype(np.float32), excerpt.first + excerpt.reference, result.psf
     )
@@ -168,7 +166,7 @@ def _enlarge(job: _Job) -> EnhancedFrame:
         composite = compose_whole(excerpt, recipe, settings.video_reach)
     else:
         reach = min(2 * recipe.scale + 1, settings.reach)
-        composite = compose(excerpt, plates, recipe, reach, rounds=settings.video_rounds)
+        composite = compose(excerpt, plates, recipe, reach)
     number = int(numbers[excerpt.first + excerpt.reference])
     rows = object_rows(number, moving_objects(numbers, excerpt, composite))
     return EnhancedFrame(composite.image, number, rows)

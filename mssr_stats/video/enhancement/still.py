@@ -80,9 +80,8 @@ def enhance(
     recipe = with_errors(excerpt, recipe)
     if recipe.in_one_piece:
         composite = compose_whole(excerpt, recipe, settings.compressed_reach)
-        return Enhanced(
-            clip, excerpt, motion, partial(plain_background, excerpt, recipe), composite
-        )
+        ground = partial(plain_background, excerpt, recipe, composite.tracks)
+        return Enhanced(clip, excerpt, motion, ground, composite)
 
     with runtime.progress(None, "Reconstructing" if progress else None, 2, "stage") as bar:
         background = background_layer(excerpt, recipe, background_frames(excerpt, 1))
