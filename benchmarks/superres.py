@@ -1,8 +1,10 @@
 """Super-resolution: accuracy, interval coverage and registration error."""
 
 import io
+import sys
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
+from pathlib import Path
 
 import av
 import cv2
@@ -31,12 +33,41 @@ OTHERS = (
     ("immunohistochemistry", 3, 0.6, 1),
     ("horse", 4, 0.3, 6),
 )
+BLUR_PICTURES = {
+    "design": [
+        "chelsea",
+        "rocket",
+        "brick",
+        "coins",
+        "gravel",
+        "grass",
+        "moon",
+        "immunohistochemistry",
+    ],
+    "held": [
+        "page",
+        "horse",
+        "hubble_deep_field",
+        "retina",
+        "cell",
+        "vid4_city",
+        "vid4_calendar",
+        "fall",
+    ],
+}
 INNER = np.s_[8:-8, 8:-8]
 
 
+def folder_of(name: str) -> Path:
+    return CLIPS / name / "input" if (CLIPS / name / "input").is_dir() else CLIPS / name
+
+
 def scene(name: str) -> np.ndarray:
-    """Return one of scikit-image's pictures in grey, 512 x 512."""
-    image = util.img_as_float(getattr(data, name)())
+    """Return one of scikit-image's pictures, or a clip's first frame, in grey: 512 x 512."""
+    if hasattr(data, name):
+        image = util.img_as_float(getattr(data, name)())
+    else:
+        image = ms.video.read(folder_of(name), stop=1)[0] / 255
     image = color.rgb2gray(image) if image.ndim == 3 else image
     return np.pad(image, [(0, max(0, 512 - n)) for n in image.shape], "symmetric")[:512, :512]
 
@@ -131,17 +162,7 @@ def other_pictures() -> None:
 
 def unknown_blur() -> None:
     """The loss from estimating the protocol's blur, on the middles of pictures outside it."""
-    names = (
-        "chelsea",
-        "rocket",
-        "brick",
-        "coins",
-        "gravel",
-        "grass",
-        "moon",
-        "immunohistochemistry",
-    )
-    for scale in (2, 4):
+    for (half, names), scale in product(BLUR_PICTURES.items(), (2, 4)):
         losses = []
         for name in names:
             burst = ms.datasets.simulate_burst(scene(name)[96:416, 96:416], scale, FRAMES[scale])
@@ -153,7 +174,7 @@ def unknown_blur() -> None:
             )
             losses.append(psnr(known.image, burst.truth) - psnr(blind.image, burst.truth))
         measured = f"{np.mean(losses):.2f} dB ({min(losses):.2f} to {max(losses):.2f})"
-        show(f"Eight pictures at x{scale}, loss with the PSF estimated", measured)
+        show(f"{len(names)} {half} pictures at x{scale}, loss with the PSF estimated", measured)
 
 
 def back_projections(
@@ -232,8 +253,9 @@ def shrunk(name: str, first: int, scale: int) -> tuple[np.ndarray, np.ndarray]:
 
     Grey is the BT.601 luma from 16 to 235, on which Vid4 results are customarily scored.
     """
-    folder = CLIPS / name / "input" if (CLIPS / name / "input").is_dir() else CLIPS / name
-    grey = color.rgb2ycbcr(np.asarray(ms.video.read(folder, first, first + 7)))[..., 0] / 255
+    grey = (
+        color.rgb2ycbcr(np.asarray(ms.video.read(folder_of(name), first, first + 7)))[..., 0] / 255
+    )
     where = (np.mgrid[: grey.shape[1] // scale, : grey.shape[2] // scale] + 0.5) * scale - 0.5
     blurred = (ndimage.gaussian_filter(frame, 0.4 * scale) for frame in grey)
     return np.stack([ndimage.map_coordinates(b, where, mode="reflect") for b in blurred]), grey[3]
@@ -278,16 +300,20 @@ def real_video() -> None:
         show(f"traffic x{scale}, gain over bicubic", measured, "stated")
 
 
-def main() -> None:
+def protocols() -> None:
     protocol(2, 34.0)
     protocol(4, 28.3)
-    other_pictures()
-    unknown_blur()
-    degraded()
-    if CLIPS.is_dir():
-        real_video()
-    else:
-        show("Real video", f"skipped: no clips at {CLIPS}")
+
+
+def main() -> None:
+    """Run the sections that are named on the command line, or all."""
+    for section in (protocols, other_pictures, degraded, unknown_blur, real_video):
+        if sys.argv[1:] and section.__name__ not in sys.argv:
+            continue
+        if section in (unknown_blur, real_video) and not CLIPS.is_dir():
+            show(section.__name__, f"skipped: no clips at {CLIPS}")
+        else:
+            section()
 
 
 if __name__ == "__main__":

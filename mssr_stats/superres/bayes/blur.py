@@ -12,6 +12,7 @@ M-step (Cristani et al., eqs. 25 to 28) lacks the second term, and so prefers no
 The evidence takes a scene of crisp steps for one with less blur. Such a scene shows its blur
 directly, so the estimate is averaged with the width of its sharpest steps. A texture without
 such steps is softer than the prior expects, which passes for blur, so its estimate is lowered.
+If it has lines narrower than the blur, it is soft only by a fine pixel, which is less at x4.
 """
 
 import warnings
@@ -87,7 +88,9 @@ def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> float:
     width, clean = step_width(fitter.operator.blur(fitter.image), psf * scale, blur)
     share = float(np.interp(clean, *blur.step_weight))
     if fitter.area >= blur.smallest_texture:
-        psf *= float(np.interp(clean, blur.step_weight[0], (blur.texture_share, 1)))
+        softness = np.interp(width / scale / psf, blur.line_widths, ((2 / scale) ** 2, 1))
+        softness *= np.interp(clean, blur.step_weight[0], (blur.texture_softness, 0))
+        psf *= 1 - float(softness)
     return psf ** (1 - share) * max(width / scale, blur.limits[0]) ** share
 
 

@@ -22,7 +22,8 @@ class BlurSettings:
     prior_weight: float = 30.0  # of `typical`, in determined values; it matters only without detail
     # Shares of edges that are clean steps, and their width's weight at each
     step_weight: tuple[tuple[float, float], tuple[float, float]] = ((0.1, 0.4), (0.0, 0.5))
-    texture_share: float = 0.92  # of the evidence's width that is the camera's, without clean steps
+    texture_softness: float = 0.08  # share of the evidence's width, without clean steps
+    line_widths: tuple[float, float] = (0.75, 0.85)  # over the blur's: from lines to soft steps
     smallest_texture: int = 1024  # coarse pixels; a smaller picture has too few edges to judge by
     region: int = 288  # fine pixels on a side of the region that is used
     lowest_frequency: float = 0.4  # radians times the width; lower ones tell only of the scene
