@@ -29,7 +29,8 @@ CAMERAS = (
     Camera(None, 0.4),
 )
 CHANNELS = np.array([LUMA, [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
-BLOCK, BLOCKS = 24, 30  # fine pixels on a side of a region, and the regions of a case
+BLOCK, BLOCKS = 24, 60  # fine pixels on a side of a region, and the regions of a case
+POWER = 2  # to which a region's squared error over bicubic's is raised
 LEVEL = 0.955  # of the errors' quantile that is fitted, which leaves a margin for other clips
 
 
@@ -105,14 +106,18 @@ def fit_blend(cases: list[Case], settings: CodecSettings) -> CodecSettings:
         gap = np.tensordot(smoothed - sharp, bands, 1)
         errors = np.tensordot(sharp, bands, 1) + soft * gap - wanted
         ratios = np.mean(errors**2, axis=1)
-        pull = 8 * ratios[:, None] ** 3 * errors / errors.size
+        pull = 2 * POWER * ratios[:, None] ** (POWER - 1) * errors / errors.size
         parts = ((bands, 1 - soft), (bands, soft), (terms, gap * soft * (1 - soft)))
         slope = np.concatenate([np.tensordot(x, pull * factor, 2) for x, factor in parts])
         ridge = 2e-5  # keeps the change from sharp to soft gradual
-        return np.mean(ratios**4, dtype=float) + ridge * values @ values, slope + 2 * ridge * values
+        return np.mean(
+            ratios**POWER, dtype=float
+        ) + ridge * values @ values, slope + 2 * ridge * values
 
     start = np.concatenate([settings.sharp_bands, settings.soft_bands, settings.softness])
-    found = optimize.minimize(loss, start, jac=True, options={"maxiter": 150}).x.round(2)
+    # What the frames and the mixture add may be dropped, but not reversed.
+    bounds = 2 * ([(0, 1.2)] * 3 + [(None, None)] * 2) + [(None, None)] * len(terms)
+    found = optimize.minimize(loss, start, jac=True, bounds=bounds).x.round(2)
     sharp, soft, slopes = (tuple(part.tolist()) for part in np.split(found, [count, 2 * count]))
     return replace(settings, sharp_bands=sharp, soft_bands=soft, softness=slopes)
 
@@ -135,7 +140,7 @@ def fit_sd(cases: list[Case], before: CodecSettings, settings: CodecSettings) ->
             samples[channel > 0].append(np.column_stack([sizes, *on_frame(terms, own)[:, y, x]]))
     brightness, colour = (
         tuple(QuantReg(rows[:, 0], rows[:, 1:]).fit(LEVEL, p_tol=1e-3).params.round(2).tolist())
-        for rows in map(np.vstack, samples)
+        for rows in (np.vstack(own, dtype=float) for own in samples)
     )
     return replace(settings, brightness_sd=brightness, colour_sd=colour)
 

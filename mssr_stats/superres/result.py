@@ -9,7 +9,7 @@ from mssr_stats.frames.align.registration import positions_under
 from mssr_stats.frames.io.images import display_range
 from mssr_stats.frames.io.regions import box_slices
 from mssr_stats.report import Picture, Reported, Section, Summary, Table, new_figure
-from mssr_stats.superres.imaging.burst import Burst
+from mssr_stats.superres.imaging.burst import Burst, is_still
 from mssr_stats.superres.imaging.operator import ImagingOperator
 from mssr_stats.superres.panels import show_map, show_picture
 
@@ -132,17 +132,12 @@ class Reconstruction(Reported):
                 "The extra frames added nothing" if len(self.motion) > 1 else "There is one frame"
             )
             remarks.append(f"{opening}, so all detail finer than its pixels is inferred, not seen.")
-        elif self._still():
+        elif is_still(self.motion, self.frames, self.box):
             remarks.append(
                 "The frames do not move by fractions of a pixel, so the extra frames added nothing "
                 "to the resolution. They only lower the noise."
             )
         return remarks
-
-    def _still(self) -> bool:
-        """Say whether nearly all observations fall on the reference frame's own pixel centres."""
-        moved = np.stack([self.motion.positions(t, self.box)[::4, ::4] for t in self.frames])
-        return bool(np.quantile(np.abs(moved - np.rint(moved)), 0.95) < 0.04)
 
     def _numbers(self, positions: Any) -> str:
         """List frames by their numbers in the source."""

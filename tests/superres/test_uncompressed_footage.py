@@ -1,5 +1,8 @@
 """Frames that no codec has touched, but that differ by more than white noise, as real ones do."""
 
+import os
+from pathlib import Path
+
 import av
 import cv2
 import numpy as np
@@ -15,6 +18,8 @@ from mssr_stats.superres.compressed.traces import came_from_decoder
 from mssr_stats.superres.imaging.observations import Observations
 from mssr_stats.superres.imaging.operator import bicubic
 from mssr_stats.video import enhance, read, write_video
+
+CLIPS = Path(os.environ.get("MSSR_CLIPS", "no clips"))
 
 
 def halved(sharp, blur):
@@ -50,12 +55,13 @@ def test_white_noise_that_is_asked_for_does_not_take_a_soft_scene_for_blur():
     assert reconstruct(frames, errors="sensor", motion="translation", rounds=0).psf < 0.5
 
 
+@pytest.mark.skipif(not CLIPS.is_dir(), reason="MSSR_CLIPS names no folder of real clips")
 @pytest.mark.parametrize(
     ("name", "at", "blur", "least"),
     [("highway", 49, 0.8, 3), ("traffic", 47, 0.8, 3.6), ("traffic", 47, 0, 0)],
 )
-def test_real_clips_with_and_without_blur(clips, name, at, blur, least):
-    sharp = read(clips / name / "input", at - 4, at + 5)
+def test_real_clips_with_and_without_blur(name, at, blur, least):
+    sharp = read(CLIPS / name / "input", at - 4, at + 5)
     frames = halved(sharp, blur)
     assert gain(enhance(frames).image, frames[4], sharp[4]) > least
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -136,18 +136,25 @@ def register(
     fits = burst.fourier(candidates) if method == "fourier" else burst.fit(candidates, starts)
     flags = burst.flags(fits[candidates[-1]])
     scores = _scores(fits, flags, reference)
-    best = candidates[winning(list(scores.values()), list(map(motion.n_parameters, scores)))]
-    matrices = np.stack([burst.template.to_matrix(fit.warp) for fit in fits[best]])
-    matrices[reference] = np.eye(3)
-    errors, error = burst.standard_errors(fits[best], best)
-    found = Registration(matrices, best, reference, errors, flags, clip.numbers, error=error)
 
+    def best_of(models: tuple[str, ...]) -> Registration:
+        best = models[winning([scores[m] for m in models], list(map(motion.n_parameters, models)))]
+        matrices = np.stack([burst.template.to_matrix(fit.warp) for fit in fits[best]])
+        matrices[reference] = np.eye(3)
+        errors, error = burst.standard_errors(fits[best], best)
+        return Registration(matrices, best, reference, errors, flags, clip.numbers, error=error)
+
+    found = best_of(candidates)
     if model == "flow" or (model == "auto" and method == "spline" and count > 1):
-        local, change, bent = burst.flow(found, fits[best], flags, model == "flow")
-        scores["flow"] = scores[best] + change
-        if model == "flow" or change < 0:
-            found.model, found.local, found.registered = "flow", local, bent
-            found.standard_errors = burst.standard_errors(fits[best], "projective")[0]
+        # A projective transform that is bent to parallax strays at the edges, past flow's reach.
+        base = best_of(candidates[:-1]) if found.model == "projective" else found
+        local, change, bent = burst.flow(base, fits[base.model], flags, model == "flow")
+        scores["flow"] = scores[base.model] + change
+        if model == "flow" or scores["flow"] < scores[found.model]:
+            errors = burst.standard_errors(fits[base.model], "projective")[0]
+            found = replace(
+                base, model="flow", local=local, registered=bent, standard_errors=errors
+            )
     found.scores = {name: score - min(scores.values()) for name, score in scores.items()}
     return found
 

@@ -60,11 +60,12 @@ class CodecSettings:
     least_smear: float = 0.05  # pixels squared; a codec's own smoothing varies by less
     smear_cost: float = 4.0  # a frame smeared by a variance v has the weight 1 / (1 + this v)
     smeared_noise: float = 0.8  # share of the reference's own smear by which frames are smoothed
+    smeared_errors: float = 0.3  # the most, over the noise, that this smoothing takes off
     # The image
     psf: float = 0.37  # pixels: the sensor's own pixel and a sharp lens
-    uncompressed_psf: tuple[float, float] = (0.47, 0.33)  # pixels, at each of these scores:
-    sharpness: tuple[float, float] = (-1.2, -0.6)
-    sharpness_by_width: float = 3.0  # the score's fall with the steps' width in pixels
+    uncompressed_psf: tuple[float, ...] = (0.47, 0.375, 0.33)  # pixels, at each of these scores:
+    sharpness: tuple[float, ...] = (-0.97, -0.85, -0.55)
+    sharpness_by_width: float = 1.0  # the score's fall with the steps' width in pixels
     soft_steps: tuple[float, float] = (0.6, 0.65)  # pixels: widths from a camera's to a scene's
     scene_softness: float = 0.9  # pixels of an edge's width that may be the scene's or the codec's
     rounds: int = 4  # of solving, and of refining the edges and the motion

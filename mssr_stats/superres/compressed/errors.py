@@ -20,7 +20,7 @@ from mssr_stats.superres.bayes.evidence import EvidenceMaximiser
 from mssr_stats.superres.bayes.outliers import MEDIAN_SQUARE
 from mssr_stats.superres.bayes.settings import BayesOptions, CodecSettings
 from mssr_stats.superres.compressed.traces import are_whole, block_quantiser, came_from_decoder
-from mssr_stats.superres.imaging.burst import Burst
+from mssr_stats.superres.imaging.burst import Burst, is_still
 from mssr_stats.superres.imaging.repeats import noise_level, varying
 from mssr_stats.superres.imaging.tiles import plan_tiles
 
@@ -67,13 +67,16 @@ def choose_errors(burst: Burst, psf: float | None, options: BayesOptions) -> Cod
     source = "the stream"
     if steps is None:
         steps, source = block_quantiser(grey, settings), "blocks"
-    if steps is None or np.median(steps) < settings.finest_quantiser:
-        # A codec gives whole levels. Other values, with a known blur, are a measurement's.
-        measured = psf is not None and not are_whole(frame / level)
-        if options.errors is None and has_white_residuals(burst, psf, options, measured):
-            return None
+    fine = steps is None or np.median(steps) < settings.finest_quantiser
     if steps is None:
         steps, source = _assumed_quantiser(frame, usable, level, settings)
+    # A codec copies what stands still, errors and all, so there the residuals can show nothing.
+    testable = source != "a decoder" or not is_still(burst.motion, burst.used, burst.box)
+    if fine and testable and options.errors is None:
+        # A codec gives whole levels. Other values, with a known blur, are a measurement's.
+        measured = psf is not None and not are_whole(frame / level)
+        if has_white_residuals(burst, psf, options, measured):
+            return None
     steps = np.broadcast_to(np.asarray(steps, float), len(burst.frames))
     factor, power = settings.error_by_step
     coded = factor * np.exp(np.log(steps[burst.used]).mean()) ** power

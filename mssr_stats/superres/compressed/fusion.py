@@ -143,7 +143,9 @@ def _compare(
     own_smear = np.sum(sharper, axis=0) / len(values)
     known = doubt * settings.smeared_noise * own_smear
     for frame, seen in zip(values, data.weights > 0, strict=True) if known.any() else ():
-        frame[:] = smear(frame * seen, known) / smear(seen.astype("f4"), known).clip(0.05)
+        finest = frame - smear(frame * seen, known) / smear(seen.astype("f4"), known).clip(0.05)
+        errors = (settings.smeared_errors * noise) ** 2  # more is a sharp object's, and stays
+        frame -= finest * errors / np.maximum(smooth(seen * finest**2, 2.0), errors)
     return replace(data, values=values), agreement, sharpness, smeared, float(np.trace(own_smear))
 
 

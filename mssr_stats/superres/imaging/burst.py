@@ -210,3 +210,9 @@ def most_detailed(grey: np.ndarray, usable: np.ndarray, side: int) -> Box:
     sums = across[height:] - across[:-height]
     y, x = np.unravel_index(sums.argmax(), sums.shape)
     return int(x), int(y), int(x) + width, int(y) + height
+
+
+def is_still(motion: Registration, frames: list[int], box: Box) -> bool:
+    """Say whether nearly all observations fall on the reference frame's own pixel centres."""
+    moved = np.stack([motion.positions(t, box)[::4, ::4] for t in frames])
+    return bool(np.quantile(np.abs(moved - np.rint(moved)), 0.95) < 0.04)
