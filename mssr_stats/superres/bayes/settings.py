@@ -85,11 +85,22 @@ class CodecSettings:
     unknown_quantiser: float = 1.15  # factor on the standard deviation where the step is assumed
     # Fitted to real clips by `python -m benchmarks.calibration`: the weights of `blending.bands`,
     # and the slopes on `blending.softness_terms` and on `uncertainty.terms`.
-    sharp_bands: tuple[float, ...] = (1.05, 0.97, 0.82, -0.13, -0.06)
-    soft_bands: tuple[float, ...] = (0.32, -0.1, -0.2, -2.4, 0.98)
-    softness: tuple[float, ...] = (0.59, 3.29, -5.32, -0.37, -0.23, 1.62, -2.31, 7.15, -7.09)
-    brightness_sd: tuple[float, ...] = (0.76, 0.16, 0, 0.26, 0.04, 0, 0, 0.29, 0.7, 0.12)
-    colour_sd: tuple[float, ...] = (0.3, 0.38, 0.13, 0, 0, 0.38, 0.14, 0.25)
+    sharp_bands: tuple[float, ...] = (0.99, 0.73, 0.81, -0.16, 0.07)
+    soft_bands: tuple[float, ...] = (0.07, 1.13, 0.0, -0.26, -0.17)
+    softness: tuple[float, ...] = (0.58, -0.07, -1.15, 0.25, -0.29, 0.5, -2.64, 5.66, -2.08)
+    brightness_sd: tuple[float, ...] = (
+        0.85,
+        -0.05,
+        0.11,
+        0.26,
+        0.06,
+        -0.1,
+        0.19,
+        0.25,
+        0.81,
+        -0.01,
+    )
+    colour_sd: tuple[float, ...] = (0.36, 0.46, 0.06, 0.24, -1.18, 0.44, 0.33, 0.18)
 
 
 @dataclass(frozen=True)
