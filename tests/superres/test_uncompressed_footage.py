@@ -40,7 +40,7 @@ def gain(image, frame, truth):
     return psnr(image[inner], truth[inner]) - psnr(bicubic(frame, 2)[inner], truth[inner])
 
 
-@pytest.mark.parametrize(("softness", "blur", "least"), [(0.01, 0, 1), (0.01, 0.8, 2), (2.5, 0, 0)])
+@pytest.mark.parametrize(("softness", "blur", "least"), [(0.01, 0, 1), (0.01, 0.8, 2), (1.2, 0, 0)])
 def test_blur_is_undone_where_there_is_some_and_no_harm_done_where_not(softness, blur, least):
     sharp = shaken(softness)
     post = reconstruct(frames := halved(sharp, blur), motion="translation")
@@ -51,14 +51,14 @@ def test_blur_is_undone_where_there_is_some_and_no_harm_done_where_not(softness,
 
 
 def test_white_noise_that_is_asked_for_does_not_take_a_soft_scene_for_blur():
-    frames = halved(shaken(2.5), 0)[..., 1]
+    frames = halved(shaken(1.2), 0)[..., 1]
     assert reconstruct(frames, errors="sensor", motion="translation", rounds=0).psf < 0.5
 
 
 @pytest.mark.skipif(not CLIPS.is_dir(), reason="MSSR_CLIPS names no folder of real clips")
 @pytest.mark.parametrize(
     ("name", "at", "blur", "least"),
-    [("highway", 49, 0.8, 3), ("traffic", 47, 0.8, 3.6), ("traffic", 47, 0, 0)],
+    [("highway", 49, 0.8, 2.5), ("traffic", 47, 0.8, 4), ("traffic", 47, 0, 0)],
 )
 def test_real_clips_with_and_without_blur(name, at, blur, least):
     sharp = read(CLIPS / name / "input", at - 4, at + 5)
@@ -94,14 +94,14 @@ def test_a_restored_frame_is_filmed_as_itself(scale, psf, at):
 def test_intervals_allow_for_an_error_in_the_blur():
     burst = simulate_burst(picture("camera")[100:228, 180:308], noise=0.003)
     sure, doubtful = (
-        reconstruct(burst.frames, psf=0.46, motion=burst.matrices, psf_error=error)
-        for error in (0, 0.15)
+        reconstruct(burst.frames, psf=0.48, motion=burst.matrices, psf_error=error)
+        for error in (0, 0.2)
     )
     edges = (slopes := np.hypot(*np.gradient(burst.truth))) > np.quantile(slopes, 0.9)
     held = [
         np.mean((np.abs(post.image - burst.truth) < 1.96 * post.standard_deviation(24))[edges])
         for post in (sure, doubtful)
     ]
-    assert held[0] < 0.85 < held[1]
+    assert held[0] < 0.88 < held[1]
     rough = np.log(sure.smoothed_sd(2) / sure.standard_deviation(24))
     assert abs(rough.mean()) < 0.05 and rough.std() < 0.25

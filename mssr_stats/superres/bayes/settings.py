@@ -82,7 +82,7 @@ class CodecSettings:
     widest_sharp_psf: float = 0.5  # pixels; a wider blur is what makes a scene soft, and is undone
     colour_blur: float = 0.9  # pixels by which stored colour is softer than the image
     colour_window: float = 2.0  # pixels over which colour is linear in brightness
-    unknown_quantiser: float = 1.15  # factor on the standard deviation where the step is assumed
+    unknown_quantiser: float = 1.1  # factor on the standard deviation where the step is assumed
     # Fitted to real clips by `python -m benchmarks.calibration`: the weights of `blending.bands`,
     # and the slopes on `blending.softness_terms` and on `uncertainty.terms`.
     sharp_bands: tuple[float, ...] = (0.99, 0.73, 0.81, -0.16, 0.07)

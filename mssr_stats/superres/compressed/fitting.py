@@ -57,6 +57,7 @@ def fit_compressed(
     unseen, fits = data.unseen(), []
     for own, mean, sd in zip(channels, images, sds, strict=True):
         usual = own.values[own.weights > 0].std() if own.weights.any() else levels
+        usual *= np.sqrt(2)  # a gap is filled from its rim, which varies as much as it does
         fits.append(
             ChannelFit(
                 replace(own, values=own.values / levels),
