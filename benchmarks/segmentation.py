@@ -1,6 +1,7 @@
 """Masks, live masks and tracks, beside OpenCV's subtractors.
 
-`python -m benchmarks.segmentation SECTION ...` runs some of masks, live, tracks and memory.
+`python -m benchmarks.segmentation SECTION ...` runs some of masks, variants, live, tracks and
+memory.
 """
 
 import re
@@ -9,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 
@@ -77,6 +79,68 @@ def masks():
     show("Mean F of the first four clips", f"{first:.3f}", "at least 0.925", first >= 0.925)
 
 
+def lingering(frames, truth):
+    """Return a clip whose middle three frames go to and fro for 60% of the time, in fresh noise."""
+    count, middle = len(frames), len(frames) // 2
+    pause = middle - 1 + np.abs(np.arange(3 * count // 2) % 4 - 2)
+    order = np.r_[:middle, pause, middle:count]
+    return noisy(frames[order], 2), truth[order]
+
+
+def noisy(frames, sd):
+    noise = np.random.default_rng(0).standard_normal(frames.shape, np.float32)
+    return np.rint(frames + sd * noise).clip(0, 255).astype(np.uint8)
+
+
+def compressed(frames):
+    """Return the frames after H.264 at a constant rate factor of 28."""
+    with tempfile.TemporaryDirectory() as folder:
+        with av.open(path := str(Path(folder, "clip.mp4")), "w") as file:
+            stream = file.add_stream("libx264", 25, {"crf": "28", "preset": "veryfast"})
+            stream.height, stream.width = frames.shape[1:3]
+            for frame in frames:
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            file.mux(stream.encode())
+        return np.asarray(ms.video.read(path))
+
+
+def scaled(pictures, interpolation):
+    return np.stack(
+        [cv2.resize(p, None, fx=0.7, fy=0.7, interpolation=interpolation) for p in pictures]
+    )
+
+
+def middle(pictures):
+    height, width = pictures.shape[1:3]
+    return pictures[:, height // 6 : -height // 6, width // 6 : -width // 6]
+
+
+VARIANTS = {
+    "second half, reversed": lambda f, g: (f[: len(f) // 2 : -1], g[: len(g) // 2 : -1]),
+    "middle of the picture": lambda f, g: (middle(f[::3]), middle(g[::3])),
+    "0.7 of the size, grey": lambda f, g: (
+        scaled(f[1::3], cv2.INTER_AREA).mean(axis=3).round().astype(np.uint8),
+        scaled(g[1::3], cv2.INTER_NEAREST_EXACT),
+    ),
+    "H.264": lambda f, g: (compressed(f[2::3]), g[2::3]),
+    "noise of sd 8": lambda f, g: (noisy(f[::4], 8), g[::4]),
+}
+
+
+def variants():
+    """Score altered copies of the clips, on which no constant was chosen."""
+    ours, theirs = {}, {}
+    for name in LABELLED:
+        clip = labelled(name)
+        for variant, alter in VARIANTS.items():
+            frames, truth = map(np.ascontiguousarray, alter(*clip))
+            found = ms.video.segment(frames, n_jobs=1, progress=False)
+            ours[name, variant] = f_of(found, truth)
+            theirs[name, variant] = max(f_of(run_peer(p, frames)[2], truth) for p in PEERS.values())
+        pairs = (f"{ours[name, v]:.2f} ({theirs[name, v]:.2f})" for v in VARIANTS)
+        show(f"F, {name} (the better of MOG2 and KNN): {'; '.join(VARIANTS)}", " | ".join(pairs))
+
+
 def live():
     ms.video.segment(ms.datasets.road_scene(20).frames, live=True)
     scores = []
@@ -140,7 +204,7 @@ def memory():
 
 
 def main(names=()):
-    sections = {section.__name__: section for section in (masks, live, tracks, memory)}
+    sections = {section.__name__: section for section in (masks, variants, live, tracks, memory)}
     for name in names or sections:
         sections[name]()
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import mssr_stats as ms
-from benchmarks.segmentation import LABELLED, labelled
+from benchmarks.segmentation import LABELLED, labelled, lingering
 from mssr_stats.video.background.methods import CRITERION
 from mssr_stats.video.background.model import BackgroundModel
 from mssr_stats.video.background.occupancy import find_occupancy
@@ -30,6 +30,9 @@ STAGES = {
     "Selection of each pixel's candidates": PIXELS,
     "Selection of the scene's states": STATES,
     "Selection of each cell's residuals": CELLS,
+    "Components that move widely cost more": {f"{OCCUPANCY}.candidates.fidgets": 0},
+    "So do colours that travel": {f"{OCCUPANCY}.candidates.travel": 0},
+    "Continuity between neighbours": {f"{OCCUPANCY}.candidates.continuity": 0},
     "Patches on the median are overruled": {f"{OCCUPANCY}.patch": np.inf},
     "Slow or relit changes are clean": {f"{OCCUPANCY}.drift": -np.inf, f"{OCCUPANCY}.slack": 0},
     "So are those that keep the texture": {f"{OCCUPANCY}.same_texture": 1},
@@ -37,8 +40,9 @@ STAGES = {
     "The middle of a crowd is not": {f"{OCCUPANCY}.crowded": np.inf},
     "The smooth field of light": {f"{OCCUPANCY}.light.field_rounds": 0},
     "Patches in another state": {"patches": 0},
-    "Play in aligned frames": {"play": 0},
+    "Play in aligned frames": {"play": False},
     "Shadows": {"shadows": None},
+    "Enclosed regions are not shadows": {"shadows.enclosed": 1},
     "Plain objects are not shadows": {"shadows.plain_objects": False},
     "Pooling's sweeps": {"pooling.sweeps": 0},
     "Trimming rims": {"rim": 0},
@@ -74,6 +78,22 @@ def cloud():
     light = np.interp(range(60), [0, 18, 26, 42, 50, 59], [1, 1, 0.45, 0.45, 1, 1])
     scene.frames[:, 30:] = scene.frames[:, 30:] * light[:, None, None, None]
     return scene.frames, scene.masks * np.uint8(255)
+
+
+def shade():
+    """Return a simulated road of which one half darkens at once."""
+    scene = ms.datasets.road_scene(60, (90, 120), shake=0)
+    scene.frames[20:, :, :60] = scene.frames[20:, :, :60] * 0.45
+    return scene.frames, scene.masks * np.uint8(255)
+
+
+def standing():
+    """Return HallAndMonitor at half size, with a pause in which the people fidget."""
+    frames, truth = lingering(*(each[:100] for each in labelled("HallAndMonitor")))
+    halved = [
+        cv2.resize(each, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for each in frames
+    ]
+    return np.stack(halved), truth[:, ::2, ::2]
 
 
 def scorer(frames, truth):
@@ -115,7 +135,7 @@ def scorer(frames, truth):
 def main(names=()):
     cv2.setNumThreads(1)
     usual, columns = ms.video.SegmentSettings(), {}
-    simulated = {scene.__name__: scene for scene in (blinking, parked, cloud)}
+    simulated = {scene.__name__: scene for scene in (standing, blinking, parked, cloud, shade)}
     stages = dict(list(STAGES.items())[:1]) if "--selection" in names else STAGES
     for name in [name for name in names if name != "--selection"] or [*LABELLED, *simulated]:
         f_of = scorer(*(simulated[name]() if name in simulated else labelled(name)))

@@ -138,3 +138,34 @@ def test_mistakes_are_named():
         follow(masks, min_frames=0)
     with pytest.raises(TypeError, match="no option 'sensitivty'"):
         follow(masks, sensitivty=2)
+
+
+def walkers(*paths):
+    """Return frames and masks of people, red and then blue, with these left edges."""
+    frames = np.full((len(paths[0]), *SHAPE, 3), 120, np.uint8)
+    for path, colour in zip(paths, [(200, 30, 30), (30, 30, 200)], strict=True):
+        for frame, left in zip(frames, np.rint(path).astype(int), strict=True):
+            frame[15:45, left : left + 10] = colour
+    return frames, frames[..., 1] != 120
+
+
+@pytest.mark.parametrize("turn", [True, False])
+def test_people_who_meet_and_stand_keep_their_numbers(turn):
+    times, ends = [0, 20, 90, 115], (5, 105) if turn else (105, 5)
+    red, blue = (
+        np.interp(range(116), times, [*stops, end])
+        for stops, end in zip([(10, 50, 50), (96, 56, 56)], ends, strict=True)
+    )
+    frames, masks = walkers(red, blue)
+    found = ms.video.track(frames, masks=masks)
+    assert found.tracks.n_frames.tolist() == [116, 116]
+    assert found.tracks.sort_values("first_x").last_x.tolist() == [end + 4.5 for end in ends]
+    assert found.count((68, 0, 68, 60)).to_dict() == {"left": 1, "right": 1}
+    assert found.count((58, 0, 58, 60)).sum() == (0 if turn else 2)
+
+
+def test_one_who_turns_back_out_of_sight_crosses_no_line():
+    back = np.interp(range(50), [0, 18, 24, 49], [2, 38, 38, 0])
+    frames, masks = walkers(back, np.linspace(105, 66, 50))
+    masks[:, :, 36:52] = False
+    assert ms.video.track(frames, masks=masks).count((56, 0, 56, 60)).sum() == 0

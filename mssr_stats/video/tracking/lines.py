@@ -47,10 +47,10 @@ def find_crossings(table: pd.DataFrame, ends: np.ndarray) -> pd.DataFrame:
         points = path[["x", "y"]].to_numpy() - ends[0]
         offsets = points @ normal
         side = np.minimum(path["x1"] - path["x0"], path["y1"] - path["y0"]).median()
-        clear = np.abs(offsets) > _CLEARANCE * side
+        beyond, seen = offsets > 0, path["state"].eq("seen").to_numpy()
+        clear = seen & (np.abs(offsets) > _CLEARANCE * side)  # a guessed place proves no crossing
         clear[[0, -1]] = True
         steps = np.flatnonzero(clear)
-        beyond, seen = offsets > 0, path["state"].eq("seen").to_numpy()
         for last, this in pairwise(steps):
             if beyond[last] != beyond[this]:
                 t = last + 1 + np.flatnonzero(beyond[last:this] == beyond[last])[-1]
@@ -61,7 +61,7 @@ def find_crossings(table: pd.DataFrame, ends: np.ndarray) -> pd.DataFrame:
                     <= along @ along
                 ):
                     rows.append(path.index[t])
-                    guessed.append(not all((seen & (beyond == b)).any() for b in (False, True)))
+                    guessed.append(not (seen[last] and seen[this]))
                     ways.append(names[int(beyond[this])])
     found = table.loc[rows, ["track", "frame", "time"]].assign(
         direction=np.array(ways, str), area=table["area"][rows], estimated=np.array(guessed, bool)

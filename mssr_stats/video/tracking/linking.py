@@ -2,7 +2,8 @@
 
 Each object is expected where its velocity takes it, and regions are assigned to objects by the
 Hungarian method. Objects that run into one region keep their own sizes and velocities until they
-part. A region becomes an object only once it has lasted and travelled, so specks never do.
+part, and are then told apart by their colours too. A region becomes an object only once it has
+lasted and travelled, so specks never do.
 """
 
 from dataclasses import dataclass, field
@@ -13,8 +14,10 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from mssr_stats.frames.align.motion import transform
+from mssr_stats.video.tracking.looks import Looks, unlikeness
 
 _MOST_REGIONS = 500  # of one frame, the largest first
+_LOOK_PERIOD = 3  # frames from one look at an object to the next
 _OUTWARDS = np.array([-1, -1, 1, 1])  # from a box's four edges
 
 
@@ -32,6 +35,8 @@ class TrackSettings:
     minor: float = 0.25  # share of a neighbour's area below which a region is a scrap of it
     shrinking: float = 0.1  # share of a lost part of its box that an object gives up in a frame
     agility: float = 0.3  # weight of the latest move in the velocity
+    looks: float = 2.0  # cost of a region whose colours are quite unlike the object's
+    doubt: float = 10.0  # frames out of sight, after which an object's place counts half
 
 
 class Sighting(NamedTuple):
@@ -54,6 +59,10 @@ class Trail:
     sightings: list[Sighting] = field(default_factory=list)
     velocity: np.ndarray = field(default_factory=lambda: np.zeros(2))
     travelled: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    look: np.ndarray | None = None  # its colours, when it was by itself
+    group: np.ndarray | None = None  # the box of the region that it shared in the last frame
+    grouped: int = 0  # frames since it was last by itself
+    area: float = 0.0  # the most pixels that it has lately had by itself
     number: int | None = None
     alone: int = 0  # frames in which it was a region by itself
     missed: int = 0  # frames since it last showed
@@ -68,7 +77,9 @@ class Linker:
         self.active: list[Trail] = []
         self.position, self.count = -1, 0
 
-    def update(self, mask: np.ndarray, step: np.ndarray | None) -> list[tuple[Trail, Sighting]]:
+    def update(
+        self, mask: np.ndarray, step: np.ndarray | None, looks: Looks
+    ) -> list[tuple[Trail, Sighting]]:
         """Take the next mask, and return what it shows.
 
         `step` is the camera's motion from the frame before, or None after a cut.
@@ -76,8 +87,8 @@ class Linker:
         self.position += 1
         self._predict(step)
         boxes, areas, centres = self._joined(*_regions(mask))
-        owners = self._assign(boxes)
-        guests = self._guests(boxes, owners)
+        owners = self._assign(boxes, looks)
+        guests = self._guests(boxes, areas, owners)
         pieces = self._pieces(boxes, owners, guests)
         for region in np.setdiff1d(
             np.arange(len(boxes)), [j for parts in pieces.values() for j in parts]
@@ -96,6 +107,13 @@ class Linker:
                 group[0].sightings.pop()  # so small a guest hardly changes the region
             centre = areas[parts] @ centres[parts] / areas[parts].sum()
             self._see(group[0], box, areas[parts].sum(), centre)
+            if group[0].alone % _LOOK_PERIOD == 2:
+                look = looks.of(box)
+                group[0].look = (
+                    look
+                    if group[0].look is None
+                    else np.sqrt(0.7 * group[0].look ** 2 + 0.3 * look**2)
+                )
         seen = [t for t in self.active if t.sightings[-1].position == self.position]
         for trail in seen:
             trail.missed = 0
@@ -135,7 +153,7 @@ class Linker:
             areas[host], kept[scrap] = areas[pair].sum(), False
         return boxes[kept], areas[kept], centres[kept]
 
-    def _assign(self, boxes: np.ndarray) -> dict[int, Trail]:
+    def _assign(self, boxes: np.ndarray, looks: Looks) -> dict[int, Trail]:
         """Return the trail that each region continues, if any."""
         if not (self.active and len(boxes)):
             return {}
@@ -156,15 +174,38 @@ class Linker:
         allowed = near | (shared > 0.3 * np.minimum(_area(expected), _area(boxes)))
         covered = (shared > settings.inside * _area(expected)).any(axis=1, keepdims=True)
         allowed &= ~covered | (_area(boxes) > settings.minor * _area(expected))
+        known = [
+            (i, trail.look, trail.group)
+            for i, trail in enumerate(self.active)
+            if trail.look is not None and (trail.grouped or trail.missed > 1)
+        ]
+        for i, _, group in known:  # it may come out anywhere from its group
+            if group is not None:
+                allowed[i] |= (_area(_common(group, boxes)) > settings.inside * _area(boxes)) & (
+                    growth[i] > settings.minor
+                )
+        if known and (regions := np.flatnonzero(allowed[[i for i, *_ in known]].any(axis=0))).size:
+            seen = np.array([looks.of(box) for box in boxes[regions]])
+            for i, look, _ in known:
+                trust = 1 / (1 + self.active[i].grouped / settings.doubt)
+                unlike = settings.looks * (unlikeness(look, seen) - 0.3)
+                costs[i, regions] = trust * costs[i, regions] + (1 - trust) * 0.5 + unlike
         rows, columns = linear_sum_assignment(np.where(allowed, costs, 3.0))
         return {j: self.active[i] for i, j in zip(rows, columns, strict=True) if allowed[i, j]}
 
-    def _guests(self, boxes: np.ndarray, owners: dict[int, Trail]) -> dict[int, list[Trail]]:
+    def _guests(
+        self, boxes: np.ndarray, areas: np.ndarray, owners: dict[int, Trail]
+    ) -> dict[int, list[Trail]]:
         """Return the trails that have run into each region, besides its owner."""
         guests: dict[int, list[Trail]] = {}
         taken = list(owners)
         for trail in self.active:
-            if trail in owners.values() or trail.alone < 2 or not taken:
+            if (
+                trail in owners.values()
+                or trail.alone < 2
+                or trail.missed > self.settings.doubt
+                or not taken
+            ):
                 continue
             expected = _common(trail.box, self.frame)
             shares = _area(_common(expected, boxes[taken])) / (_area(expected) + 1e-9)
@@ -172,9 +213,18 @@ class Linker:
             speeds = [
                 np.hypot(*v) for v in (trail.velocity - owners[region].velocity, trail.velocity)
             ]
-            trail.carried += speeds[0] < max(0.3, 0.1 * speeds[1])
+            # Two that keep moving as one are pieces of one object. Two that stand may part again.
+            # If the region is no larger than one of them, the other is soon given up.
+            standing = trail.number and speeds[1] < 0.02 * _size(trail.box)
+            if speeds[0] < max(0.3, 0.2 * speeds[1]) and not standing:
+                roomy = areas[region] > 1.2 * max(trail.area, owners[region].area)
+                trail.carried += 1 if roomy else 10
+                if not roomy and trail.carried > 2 * self.settings.max_gap:
+                    while trail.sightings[-1].overlapping:  # it was not there
+                        trail.sightings.pop()
             patience = 2 * self.settings.max_gap if trail.number else 0
-            if shares.max() >= self.settings.inside and trail.carried <= patience:
+            least = 1e-9 if trail.grouped else self.settings.inside
+            if shares.max() >= least and trail.carried <= patience:
                 guests.setdefault(region, []).append(trail)
         return guests
 
@@ -210,6 +260,7 @@ class Linker:
                 hidden = (trail.box + np.tile(error, 2) - box) * _OUTWARDS
                 extent = box + (1 - self.settings.shrinking) * hidden.clip(0) * _OUTWARDS
         trail.box, trail.centre, trail.alone, trail.carried = extent, centre, trail.alone + 1, 0
+        trail.group, trail.grouped, trail.area = None, 0, max(area, 0.95 * trail.area)
         trail.sightings.append(Sighting(self.position, centre, box, area, move, False))
 
     def _surprise(
@@ -218,20 +269,23 @@ class Linker:
         """Return how far a trail's object is from where it was expected."""
         last = trail.sightings[-1]
         cut_off = (box == self.frame) | (last.box == self.frame)
-        whole = np.all(np.abs(np.diff(np.reshape(box - trail.box, (2, 2)), axis=0)) < 1.5)
+        errors = (box - trail.box).reshape(2, 2)
+        whole = np.abs(errors[1] - errors[0]).max() < 1.5
         if whole and not (cut_off.any() or last.overlapping) and abs(area / last.area - 1) < 0.05:
             return centre - trail.centre
         # An edge of the frame says nothing of motion. Of two edges that disagree, the one nearer
         # to where it was expected is believed.
-        errors = np.where(cut_off, np.nan, box - trail.box).reshape(2, 2)
-        errors = np.nan_to_num(np.where(np.isnan(errors), errors[::-1], errors))
-        return errors.mean(axis=0) if len(trail.sightings) < 3 else np.median([*errors, [0, 0]], 0)
+        cut_off = cut_off.reshape(2, 2)
+        errors = np.where(cut_off, (errors * ~cut_off)[::-1], errors)
+        if len(trail.sightings) < 3:
+            return errors.mean(axis=0)
+        return np.maximum(np.minimum(*errors), np.minimum(np.maximum(*errors), 0))
 
     def _is_replaced(self, trail: Trail, box: np.ndarray, move: np.ndarray) -> bool:
         """Say whether a trail that was leaving the view has met one that is coming in."""
-        if len(trail.sightings) < self.settings.min_frames:
-            return False
         outwards = (box[2:] == self.frame[2:]).astype(int) - (box[:2] == 0)
+        if len(trail.sightings) < self.settings.min_frames or not outwards.any():
+            return False
         before = np.median([each.move for each in trail.sightings[-4:]], axis=0) * outwards
         return bool(np.any((before >= 2) & (move * outwards <= -0.3 * before)))
 
@@ -246,8 +300,15 @@ class Linker:
             error = (error * own).clip(-limit, limit).reshape(2, 2)
             shift = error.sum(axis=0) / np.maximum(own.reshape(2, 2).sum(axis=0), 1)
             trail.box = trail.box + np.where(own, error.ravel(), np.tile(shift, 2))
+            # One that has stopped or turned would coast out of the region, and is put back.
+            out = ((trail.box - box) * _OUTWARDS).clip(0) * (box != self.frame)
+            back = out[:2] - out[2:]
+            back[(out[:2] > 0) & (out[2:] > 0)] = 0
+            trail.box, shift = trail.box + np.tile(back, 2), shift + back
+            trail.group, trail.grouped = box, trail.grouped + 1
+            trail.centre = _centre(trail.box) - 0.5
             move = trail.velocity + shift
-            trail.velocity += self.settings.agility / 3 * shift
+            trail.velocity += self.settings.agility * (shift / 3 + back)
             trail.travelled += move
             x0, y0, x1, y1 = shown = np.rint(_common(trail.box, self.frame)).astype(int)
             area = float(np.count_nonzero(mask[y0:y1, x0:x1]))

@@ -10,9 +10,11 @@ import numpy as np
 from mssr_stats.arguments import check_count
 from mssr_stats.frames.io.clip import Clip, Frames, open_clip
 from mssr_stats.video.scene.images import as_mask, regions_of
+from mssr_stats.video.scene.levels import Levels
 from mssr_stats.video.segmentation.recorded import segment_recording
 from mssr_stats.video.segmentation.request import Request
 from mssr_stats.video.tracking.linking import Linker, Sighting, TrackSettings, Trail
+from mssr_stats.video.tracking.looks import Looks
 from mssr_stats.video.tracking.result import Tracks
 
 _DELAY = 50  # frames that `tracked_masks` waits for a region to prove itself
@@ -53,8 +55,7 @@ def track(
         raise ValueError(f"{min(idle)} has no effect on given masks. Pass it to segment instead.")
     clip = open_clip(frames, min_frames=2, **choice)
     stream = _segmented(clip, request) if masks is None else _given(clip, open_clip(masks))
-    linker = _linker(clip, settings)
-    trails = {trail for pair in stream for trail, _ in linker.update(*pair) if trail.number}
+    trails = {t for _, seen in _linked(clip, stream, settings) for t, _ in seen if t.number}
     return Tracks(clip, sorted(trails, key=lambda trail: trail.number or 0))
 
 
@@ -65,7 +66,6 @@ def tracked_masks(
 
     A region that covers the share `large` of the picture is no speck, however briefly it shows.
     """
-    linker = _linker(clip, TrackSettings())
     waiting: deque[tuple[np.ndarray, list[tuple[Trail, Sighting]]]] = deque()
 
     def settled() -> tuple[np.ndarray, dict[int, np.ndarray]]:
@@ -77,17 +77,22 @@ def tracked_masks(
             kept[labels[y0:y1, x0:x1]] = True
         return mask & kept[labels], boxes
 
-    for mask, step in _segmented(clip, request):
-        waiting.append((mask, linker.update(mask, step)))
+    for linked in _linked(clip, _segmented(clip, request), TrackSettings()):
+        waiting.append(linked)
         if len(waiting) > _DELAY:
             yield settled()
     while waiting:
         yield settled()
 
 
-def _linker(clip: Clip, settings: TrackSettings) -> Linker:
-    fewest = min(settings.min_frames, len(clip) // 2)
-    return Linker(clip.frame_shape, replace(settings, min_frames=fewest))
+def _linked(
+    clip: Clip, stream: Iterable[tuple[np.ndarray, np.ndarray | None]], settings: TrackSettings
+) -> Iterator[tuple[np.ndarray, list[tuple[Trail, Sighting]]]]:
+    """Yield each mask of a stream of masks and camera motions, with what it shows."""
+    fewest, levels = min(settings.min_frames, len(clip) // 2), Levels.of(clip)
+    linker = Linker(clip.frame_shape, replace(settings, min_frames=fewest))
+    for (mask, step), frame in zip(stream, clip, strict=True):
+        yield mask, linker.update(mask, step, Looks(frame, mask, levels))
 
 
 def _segmented(clip: Clip, request: Request) -> Iterable[tuple[np.ndarray, np.ndarray | None]]:
