@@ -68,8 +68,8 @@ def _widened(
     if wider <= (1.1 if carried else 1.5) * step or blurs_a_cluster(*ties, wider):
         return step
     notes.append(
-        f"{name!r} has widely spaced ties. To keep components off single values, its recording "
-        f"step is taken as {wider:.3g}; `resolution` overrides that."
+        f"{name!r} has widely spaced ties, so its recording step is taken as {wider:.3g}. That "
+        "only keeps components off single values, and needs no action."
     )
     return wider
 

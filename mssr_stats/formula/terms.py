@@ -45,7 +45,10 @@ class Scope:
                 chosen.append(Variable(name, [name]))
         if not chosen:
             reasons = "; ".join(f"{name!r}: {why}" for name, why in self.left_out.items())
-            raise ValueError(f"No numeric column is left for '.' in the formula. {reasons}".strip())
+            remedy = " Categories must be named, as in ~ a + b." * (bool(reasons) and not factors)
+            raise ValueError(
+                f"No numeric column is left for '.' in the formula.{remedy} {reasons}".strip()
+            )
         return chosen
 
     def note_removals(self, parts: list[tuple[str, syntax.Tokens]]) -> None:

@@ -1,5 +1,6 @@
 """Decide from its values how each modelled column was recorded: rounded, censored or piled."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from mssr_stats.resolution import tally
 
 _COARSE = 0.3  # a step of this many standard deviations adds 0.75% to the variance
 _NARROW = 2.0  # squared steps; a floored component this narrow in a column needs its intervals
-_SHORT_SCALE = 7  # points
+_SHORT_SCALE = 11  # points
 _LONG_SCALE, _ABRUPT = 25, 0.05  # so many points are a scale too, if an end has this share
 _SLIPS = (
     20  # times as many rows: an end so much fuller than the value beyond it may be the true one
@@ -65,6 +66,23 @@ def read_recordings(table: Table, made: Design, options: Options) -> tuple[Recor
             if not own.rounded and _is_coarse(own, table, j):
                 own = rounded(own, table, j, _given_step(options, variable) is not None)
         recordings.append(own)
+    return _as_one_scale(recordings, table)
+
+
+def _as_one_scale(recordings: list[Recording], table: Table) -> tuple[Recording, ...]:
+    """Open both ends of the items that share a short range, or lie within it and share an end."""
+    ranges = {}
+    for j, own in enumerate(recordings if table.predictors is None else ()):
+        if own.rounded and not (len(own.edges) or own.censored or own.piles):
+            values, step = table.response[table.weights > 0, j], table.steps[j]
+            if np.nanmax(values) - np.nanmin(values) < _SHORT_SCALE * step:
+                ranges[j] = (float(np.nanmin(values)), float(np.nanmax(values)), step)
+    for (low, high, step), count in Counter(ranges.values()).most_common():
+        for j, (least, most, own_step) in ranges.items() if count > 1 else ():
+            within = least == low <= most <= high or low <= least <= most == high
+            for side, end, inwards in (("floor", low, step / 2), ("ceiling", high, -step / 2)):
+                if within and own_step == step and np.isinf(getattr(recordings[j], side)):
+                    recordings[j] = _ended(recordings[j], side, end + inwards, end)
     return tuple(recordings)
 
 

@@ -223,6 +223,21 @@ def test_a_shape_without_intervals_cannot_win_on_the_floor(options):
     assert table["status"].str.contains("as narrow as a column's rounding").any()
 
 
+def test_items_on_one_long_scale_stay_on_it():
+    x = np.clip(np.round(np.random.default_rng(0).normal([4, 5, 6.5], 2, (110, 3))), 1, 9)
+    x[x[:, 2] == 1, 2] = 2
+    drawn, _ = ms.MixtureModel().fit(x).sample(20_000)
+    assert np.all(drawn.min(axis=0) == 1) and np.all(drawn.max(axis=0) == 9)
+
+
+def test_the_shares_of_ordered_levels_have_binomial_errors():
+    counts = np.array([60, 30, 120, 50, 40])
+    fit = ms.MixtureModel(formula="~ ordered(x)").fit({"x": np.repeat(np.arange(5), counts)})
+    seen, shares = fit.information().observed(), counts / 300
+    assert_allclose(seen["estimate"], shares, atol=1e-3)
+    assert_allclose(seen["std_error"], np.sqrt(shares * (1 - shares) / 300), 0.02)
+
+
 def test_a_rare_middle_is_a_point_of_the_scale():
     x = np.repeat([0.0, 1, 2], [230, 25, 160])
     fit = ms.select_mixture("~ x", {"x": x}, range(1, 3)).best()
@@ -279,8 +294,13 @@ def test_the_information_agrees_with_the_bootstrap(family):
     x = np.clip(np.round(z + np.where(rng.random((1500, 1)) < 0.5, [2, 6], [6, 3])), 1, 7)
     fit = ms.MixtureModel(2, family).fit(x)
     assert_allclose(
-        fit.information().table["std_error"], fit.bootstrap(299).table["std_error"], 0.2
+        (errors := fit.information()).table["std_error"],
+        (drawn := fit.bootstrap(299)).table["std_error"],
+        0.2,
     )
+    assert_allclose(errors.observed()["estimate"], fit.profiles()["estimate"], atol=1e-3)
+    assert_allclose(errors.observed()["std_error"], drawn.observed()["std_error"], 0.2)
+    assert "latent mean of x1" in errors.summary() and "as observed" in errors.summary()
 
 
 def test_profiles_samples_and_imputations_are_on_the_observed_scale():

@@ -156,6 +156,7 @@ def test_a_covariate_that_decides_the_class_is_named():
     fit, _ = classes_of(data := study(3))
     result = fit.membership("~ top", data.assign(top=fit.predict_proba(data)[0] > 0.9))
     assert "Perfect separation" in result.summary() and result.table["se"].isna().any()
+    assert result.tests["p_value"].item() < 1e-6 and "e+0" not in str(result.summary())
 
 
 @pytest.mark.parametrize(

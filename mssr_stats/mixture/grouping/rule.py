@@ -232,7 +232,9 @@ def groups_note(mixture: Mixture, table: Table, seed: int) -> str:
     joined = "; ".join(", ".join(map(str, own)) for own in sets if len(own) > 1)
     strays = ", ".join(map(str, np.flatnonzero(answer.owners == STRAY)))
     reasons = [f"no valley parts components {joined}"] * bool(joined)
-    reasons += [f"{strays} may only collect outliers"] * bool(strays)
+    reasons += [f"component{'s' * (',' in strays)} {strays} may only collect outliers"] * bool(
+        strays
+    )
     count = "one group" if answer.n_groups == 1 else f"{answer.n_groups} groups"
     return (
         f"Its {mixture.n_components} components form only {count}: {', and '.join(reasons)}. "

@@ -18,8 +18,10 @@ from mssr_stats.mixture.inference.estimates import (
     estimate_names,
     own_values,
 )
+from mssr_stats.mixture.inference.observed import Observed
 from mssr_stats.mixture.parts.covariances import reported_pairs
 from mssr_stats.mixture.views import summaries
+from mssr_stats.mixture.views.profiles import beyond_cautions
 from mssr_stats.report import (
     Picture,
     Result,
@@ -96,6 +98,23 @@ class Inference(Result):
             conf_high=high,
         )
 
+    def observed(self) -> pd.DataFrame:
+        """Return the means and shares that are observed, where `table` has latent ones.
+
+        These are the rows of `MixtureModel.profiles` for the columns that stop at a limit or have
+        ordered levels, with `std_error`, `conf_low` and `conf_high`.
+        """
+        seen = Observed(estimate_names(self._mixture, self._data), self._data)
+        estimates = seen.values(self._estimates[None])[0]
+        errors, (low, high) = self._observed_spread(seen, estimates)
+        return seen.names.assign(estimate=estimates, std_error=errors, conf_low=low, conf_high=high)
+
+    def _observed_spread(self, seen: Observed, estimates: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Return the errors of `observed`, and its intervals' ends."""
+        errors = seen.errors(self._estimates, self._root)
+        reach = np.array([[-1.0], [1.0]]) * NormalDist().inv_cdf(0.5 + self.level / 2) * errors
+        return errors, np.clip(estimates + reach, *seen.ends)
+
     def covariance(self) -> pd.DataFrame:
         """Return the covariance matrix of the estimates, for contrasts between them."""
         return pd.DataFrame(self._root.T @ self._root, self._index(), self._index())
@@ -106,7 +125,8 @@ class Inference(Result):
 
     def blocks(self) -> list[Any]:
         """Return the method, the tables of estimates and the cautions, as blocks of a summary."""
-        return [self.describe(), *summaries.error_tables(self.table, self.level), self.notes]
+        tables = summaries.error_tables(self.table, self.level, self.observed())
+        return [self.describe(), *tables, beyond_cautions(self._mixture, self._data), self.notes]
 
     def summary(self) -> Summary:
         """Return each component's estimates, errors and intervals."""
@@ -270,6 +290,10 @@ class Bootstrap(Inference):
         # The order statistics (B + 1) p: with 999 draws, the 25th and the 975th.
         tails = [(1 - level) / 2, (1 + level) / 2]
         return np.quantile(self._draws, tails, axis=0, method="weibull")
+
+    def _observed_spread(self, seen: Observed, estimates: np.ndarray) -> tuple[np.ndarray, Any]:
+        draws, tails = seen.values(self._draws), [(1 - self.level) / 2, (1 + self.level) / 2]
+        return draws.std(axis=0, ddof=1), np.quantile(draws, tails, axis=0, method="weibull")
 
     def _draw_spread(self, ax: Any, position: int, y: int, colour: str) -> None:
         draws = self._draws[:, position]

@@ -90,7 +90,7 @@ def _starts(
     if higher:
         warnings.warn(
             f"Some starts end above the selection's fits, by {', '.join(higher)}. Select again "
-            'with finish="all" to take those maxima.',
+            'with finish="all" (--finish all) to take those maxima.',
             stacklevel=4,
         )
     return counts

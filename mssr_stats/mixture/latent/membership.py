@@ -27,7 +27,8 @@ class Membership(Result):
         table: A row for each `component` but the reference, and each `term`: the log odds as
             `estimate`, its `se`, `statistic`, `p_value`, `conf_low` and `conf_high`; then the same
             estimate and interval as `odds_ratio`, `odds_low` and `odds_high`.
-        tests: For each of the formula's terms, the Wald test that it bears on no class.
+        tests: For each of the formula's terms, the Wald test that it bears on no class, or the
+            score test if some of its log odds are infinite.
         reference: The component against which the odds are taken.
         level: The intervals' confidence level.
         notes: Cautions, as sentences.
@@ -51,7 +52,8 @@ class Membership(Result):
             self.notes.append(f"A covariate is missing for {n_missing:,}, who are left out.")
         covariates = np.nan_to_num(covariates)
         basis = Basis.of(covariates, assignment.counted)
-        odds, covariance, flat = _ThirdStep(basis(covariates), assignment).fitted()
+        step = _ThirdStep(basis(covariates), assignment)
+        odds, covariance, flat = step.from_there(step.maximum())
         # From log odds against the first class, in the basis, to the user's, class by class.
         against = np.eye(len(classes))[:, 1:] - np.eye(len(classes))[classes.index(reference), 1:]
         change = np.kron(np.delete(against, classes.index(reference), 0), basis.to_original)
@@ -62,7 +64,7 @@ class Membership(Result):
             self.notes.append(
                 "Perfect separation: after the correction, some class has no members at some "
                 "values of the covariates. Those log odds have no finite estimate and no error. "
-                "Merge rare levels, or leave the term out."
+                "Such a term has a score test in place of Wald's."
             )
         errors, others = np.sqrt(np.diag(covariance)), [k for k in classes if k != reference]
         reach = NormalDist().inv_cdf(0.5 + level / 2) * errors
@@ -82,9 +84,13 @@ class Membership(Result):
             }
         )
         marks = {term: np.tile(columns, len(others)) for term, columns in terms.items()}
-        tests = [
-            (t, *wald_test(estimates[at], covariance[np.ix_(at, at)])) for t, at in marks.items()
-        ]
+        tests = []
+        for term, at in marks.items():
+            own, spread = estimates, covariance
+            if unsettled[at].any():  # one Newton step from the fit without the term
+                own, spread, _ = step.from_there(step.without(covariates[:, ~terms[term]]), True)
+                own, spread = change @ own, change @ spread @ change.T
+            tests.append((term, *wald_test(own[at], spread[np.ix_(at, at)])))
         self.tests = pd.DataFrame(tests, columns=["term", "statistic", "df", "p_value"])
 
     def tidy(self) -> pd.DataFrame:
@@ -101,7 +107,7 @@ class Membership(Result):
             )
             for component, rows in self.table.groupby("component", sort=False)
         ]
-        tests = Table(self.tests, "Does the term bear on the class at all? (Wald tests)", 3)
+        tests = Table(self.tests, "Does the term bear on the class at all?", 3)
         return Summary(
             "Who is in which class (three-step)", tests, *tables, self._method, self.notes
         )
@@ -141,7 +147,7 @@ def _shown(rows: pd.DataFrame) -> pd.DataFrame:
         return {
             name: format(value, patterns[name] if value < 1e6 else ".3g")
             for name, value in numbers.items()
-            if not np.isnan(value)
+            if not np.isnan(row.se)
         }
 
     return pd.DataFrame([{"term": row.term} | cells(row) for row in rows.itertuples()])
@@ -159,16 +165,28 @@ class _ThirdStep:
         self.errors = assignment.joint / self.sizes[:, None]  # D
         self.shares = assignment.counted / self.sizes.sum()
 
-    def fitted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the log odds, their covariance, and the directions that nothing settles."""
+    def maximum(self) -> np.ndarray:
+        """Return the likeliest log odds."""
         from scipy.optimize import minimize
 
         start = np.zeros((len(self.sizes) - 1, self.covariates.shape[1]))
         start[:, 0] = np.log(self.sizes[1:] / self.sizes[0])
         settings = {"jac": True, "hess": self._information, "options": {"gtol": 1e-9}}
-        odds = minimize(self._loss, start.ravel(), method="trust-exact", **settings).x
+        return minimize(self._loss, start.ravel(), method="trust-exact", **settings).x
+
+    def without(self, kept: np.ndarray) -> np.ndarray:
+        """Return the log odds that are likeliest among those of some of the raw covariates."""
+        fewer = Basis.of(kept, self.assignment.counted)(kept)
+        odds = _ThirdStep(fewer, self.assignment).maximum().reshape(len(self.sizes) - 1, -1)
+        return np.linalg.lstsq(self.covariates, fewer @ odds.T)[0].T.ravel()
+
+    def from_there(self, odds: np.ndarray, moved: bool = False) -> tuple[np.ndarray, ...]:
+        """Return the log odds, their covariance, and the directions that nothing settles.
+
+        If `moved`, they take one Newton step first.
+        """
         sizes, axes = np.linalg.eigh(self._information(odds))
-        peaked = sizes > _UNSETTLED
+        peaked = (np.abs(sizes) if moved else sizes) > _UNSETTLED
         inverse = (axes[:, peaked] / sizes[peaked]) @ axes[:, peaked].T / self.sizes.sum()
         by_errors = np.tensordot(inverse, self._score_by_errors(odds), 1)
         # D is `joint` with each row divided by its sum.
@@ -177,6 +195,8 @@ class _ThirdStep:
         probabilities, assigned = self.assignment.probabilities, self.assignment.assigned
         own = self._scores(odds) @ inverse
         own += np.einsum("mts,nt,ns->nm", by_joint, probabilities, assigned, optimize=True)
+        if moved:
+            odds = odds + inverse @ (self.assignment.counted @ self._scores(odds))
         return odds, self.assignment.covariance(own, by_joint), axes[:, ~peaked]
 
     def _chances(self, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

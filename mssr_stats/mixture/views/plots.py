@@ -41,7 +41,9 @@ def _of_responses(mixture: Mixture, data: ModelData) -> dict[str, str]:
             "uncertainty": "The chance that a value's likeliest component is wrong.",
         }
     some += f" {_which_shown(mixture)}." * (d > _MAX_PAIRS)
-    ellipses = f"Each outline holds {ELLIPSE_SHARE:.0%} of its component."
+    ellipses = f"Each outline holds {ELLIPSE_SHARE:.0%} of its component"
+    limited = any(np.isfinite(own.ends).any() for own in data.table.recordings)
+    ellipses += ", whose latent values may lie beyond the ends of a scale." if limited else "."
     kinds = {"classification": f"Rows by their likeliest component. {ellipses}{some}"}
     if d == 2:
         kinds["density"] = "Contours of the mixture's density."

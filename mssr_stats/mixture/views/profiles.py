@@ -65,7 +65,7 @@ def by_component(profiles: pd.DataFrame, value: str = "estimate") -> pd.DataFram
 
 def observed_blocks(mixture: Mixture, data: ModelData, columns: list[str]) -> list[Any]:
     """Return what a summary shows of the columns that stop at a limit, or have levels or piles."""
-    names, k = data.design.response_names, mixture.n_components
+    names = data.design.response_names
     recordings = {names[j]: data.table.recording(j) for j in mixture.gaussian.columns}
     limited = [name for name, own in recordings.items() if np.isfinite(own.ends).any()]
     if not (limited or data.piles) or data.table.predictors is not None:
@@ -83,17 +83,27 @@ def observed_blocks(mixture: Mixture, data: ModelData, columns: list[str]) -> li
                     None if rows is means else 3,
                 )
             )
-    floors, ceilings = np.array([(own.floor, own.ceiling) for own in recordings.values()]).T
+    return [*blocks, beyond_cautions(mixture, data, columns)]
+
+
+def beyond_cautions(
+    mixture: Mixture, data: ModelData, columns: list[str] | None = None
+) -> list[str]:
+    """Return a sentence for each component that lies nearly all beyond a limit."""
+    recordings = [data.table.recording(j) for j in mixture.gaussian.columns]
+    if data.table.predictors is not None or all(own.exact for own in recordings):
+        return []
+    floors, ceilings = np.array([(own.floor, own.ceiling) for own in recordings]).T
     depths = np.maximum(floors - mixture.means, mixture.means - ceilings)
     beyond = depths > _BEYOND * mixture.gaussian.scales(mixture.estimates[0])
-    cautions = [
-        f"Nearly all of {columns[c]} lies at the end of the scale in "
-        f"{', '.join(np.array(list(recordings))[beyond[c]])}, so the data hardly bound its mean "
-        "and standard deviation there. Read the observed values."
-        for c in range(k)
-        if beyond[c].any()
+    names = np.array(mixture.gaussian.own(data.design.response_names))
+    return [
+        f"Nearly all of {columns[c] if columns else f'component {c}'} lies at the end of the scale "
+        f"in {', '.join(names[own])}, so the data hardly bound its mean and standard deviation "
+        "there. Read the observed values."
+        for c, own in enumerate(beyond)
+        if own.any()
     ]
-    return [*blocks, cautions]
 
 
 def plot_profiles(

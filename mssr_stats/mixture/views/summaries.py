@@ -125,10 +125,11 @@ def quantity(parameter: str, variable: str, term: str) -> str:
     )
 
 
-def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
+def error_tables(errors: pd.DataFrame, level: float, observed: pd.DataFrame) -> list[Table]:
     """Return `Inference.table` in statsmodels' style, with a table for each component.
 
-    Covariances between variables are shown up to four variables.
+    Covariances between variables are shown up to four variables. The variables that have
+    `observed` values are latent in `errors`.
     """
     ends = f"[{(1 - level) / 2:.4g}", f"{(1 + level) / 2:.4g}]"
 
@@ -154,7 +155,14 @@ def error_tables(errors: pd.DataFrame, level: float) -> list[Table]:
         for name, rows in own[regression].groupby("variable", sort=False):
             tables.append(styled(rows, rows["term"], f"Component {k}: {name}", tests=True))
         rest = own[~regression]
-        labels = [quantity(*key) for key in rest[KEYS[1:]].itertuples(index=False)]
+        latent = rest["variable"].isin(observed["variable"]) & (rest["parameter"] != "threshold")
+        keys = zip(latent, rest[KEYS[1:]].itertuples(index=False), strict=True)
+        labels = ["latent " * hidden + quantity(*key) for hidden, key in keys]
+        if len(seen := observed[observed["component"] == k]):
+            parts = seen[["quantity", "variable", "level"]].fillna("").itertuples(index=False)
+            tables.append(
+                styled(seen, [quantity(*key) for key in parts], f"Component {k}: as observed")
+            )
         if labels:
             caption = f"Component {k}" + ": residuals" * bool(
                 regression.any() and "sd" in rest["parameter"].values
