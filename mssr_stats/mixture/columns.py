@@ -74,15 +74,15 @@ def _as_one_scale(recordings: list[Recording], table: Table) -> tuple[Recording,
     ranges = {}
     for j, own in enumerate(recordings if table.predictors is None else ()):
         if own.rounded and not (len(own.edges) or own.censored or own.piles):
-            values, step = table.response[table.weights > 0, j], table.steps[j]
-            if np.nanmax(values) - np.nanmin(values) < _SHORT_SCALE * step:
+            values, step = table.response[table.weights > 0, j], float(f"{table.steps[j]:.6g}")
+            if np.nanmax(values) - np.nanmin(values) < (_SHORT_SCALE - 0.5) * step:
                 ranges[j] = (float(np.nanmin(values)), float(np.nanmax(values)), step)
     for (low, high, step), count in Counter(ranges.values()).most_common():
         for j, (least, most, own_step) in ranges.items() if count > 1 else ():
             within = least == low <= most <= high or low <= least <= most == high
-            for side, end, inwards in (("floor", low, step / 2), ("ceiling", high, -step / 2)):
+            for side, end, inwards in (("floor", low, 0.5), ("ceiling", high, -0.5)):
                 if within and own_step == step and np.isinf(getattr(recordings[j], side)):
-                    recordings[j] = _ended(recordings[j], side, end + inwards, end)
+                    recordings[j] = _ended(recordings[j], side, end + inwards * table.steps[j], end)
     return tuple(recordings)
 
 
