@@ -78,6 +78,8 @@ def _largest_step(values: Floats, mass: Floats, mean: float, noise: float, fines
         if step < max(finest, 20 * noise):
             break
         step, error, on = _fit_lattice(values - origin, step, error, noise)
+        if np.count_nonzero(on) < 2:
+            continue
         nodes = np.round((values[on] - origin) / step)
         n_nodes = np.count_nonzero(np.diff(nodes)) + 1
         if 2 * n_nodes < len(nodes):
@@ -98,10 +100,10 @@ def _proposals(values: Floats, mass: Floats, noise: float) -> Iterator[tuple[flo
     """
     commonest = np.argsort(-mass, kind="stable")
     subsets = [np.sort(values[commonest[:count]]) for count in (2, 3, 4, 8)]
-    starts = np.unique(np.linspace(0, max(len(values) - 4, 0), 9).astype(int))
+    starts = {max(len(values) - 4, 0) * eighth // 8 for eighth in range(9)}
     subsets += [values[start : start + count] for start in starts for count in (4, 10)]
     for subset in subsets:
-        step, error = _common_divisor(np.diff(subset), noise)
+        step, error = _common_divisor(subset[1:] - subset[:-1], noise)
         if step:
             yield step, error, float(subset[0])
     # Powers of ten are known exactly, so they are found in sparser data than Euclid can manage.

@@ -10,6 +10,7 @@ Everything here exists inside kernels only.
 import math
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,13 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(element, kind.width))
 
 
+@cache  # making a constant's text again for each use would slow the compiler
+def _constant(element: Any, numbers: tuple[float, ...]) -> Any:
+    return ir.Constant(ir.VectorType(element, len(numbers)), list(numbers))
+
+
 def _shuffle(builder: Any, value: Any, order: list[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(_INT32, len(order)), order)
-    return builder.shuffle_vector(value, value, mask)
+    return builder.shuffle_vector(value, value, _constant(_INT32, tuple(order)))
 
 
 def widen(
@@ -103,8 +108,7 @@ _binary((operator.or_, operator.ior), lambda b, x, y: b.or_(x, y), truth=True)
 
 
 def _filled(like: Any, number: float, element: Any = None) -> Any:
-    kind = ir.VectorType(element or like.type.element, like.type.count)
-    return ir.Constant(kind, [number] * kind.count)
+    return _constant(element or like.type.element, (number,) * like.type.count)
 
 
 def _format(x: Any) -> tuple[Any, int, int]:

@@ -17,6 +17,9 @@ from numba.extending import lower_builtin
 class _LinkedOnly(codegen.JITCodeLibrary):
     """Code that is only ever linked into other code."""
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._final_module.data_layout
+
     def _optimize_final_module(self) -> None:
         pass
 

@@ -15,6 +15,7 @@ from scipy.cluster import hierarchy
 import mssr_stats as ms
 from mssr_stats.mixture.families import FAMILIES, count_parameters
 from mssr_stats.mixture.options import Options
+from mssr_stats.mixture.search import wide
 from mssr_stats.mixture.search.hierarchy import cut_tree, merge_tree
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import fit_from, search
@@ -158,3 +159,57 @@ def test_the_hierarchy_equals_a_plain_greedy_search():
         clusters = [c for c in clusters if c not in (a, b)] + [a + b]
         plain = [next(at for at, c in enumerate(clusters) if i in c) for i in range(27)]
         assert hierarchy.is_isomorphic(plain, cut_tree(tree, len(clusters)))
+
+
+def plain_em_gain(problem, mixture):
+    """Return what exact, plain EM makes of a fit: its log-likelihood, and its gain in 5 steps."""
+    fits, ends = mixture.fits(), []
+    for steps in (0, 5):
+        fits.run(problem.whole, 0.0, steps)
+        ends.append(fits.loglik[0])
+    return ends[0], ends[1] - ends[0]
+
+
+def two_groups(n, d, seed=0):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(n) % 2
+    factors = np.eye(d) + 0.4 * rng.normal(size=(2, d, d)) / np.sqrt(d)
+    rows = np.einsum("ni,nij->nj", rng.normal(size=(n, d)), factors[labels])
+    return rows + 2.0 * labels[:, None], labels
+
+
+@pytest.mark.parametrize("d, gaps", [(3, 0.0), (4, 0.15), (16, 0.05)])
+def test_the_quick_kernel_follows_the_exact_one(d, gaps):
+    rows, _ = two_groups(300, d)
+    rows[np.random.default_rng(1).random(rows.shape) < gaps] = np.nan
+    problem = Problem(Table(rows * 1e3, np.ones(300), np.zeros(d)), Options(missing="em"))
+    fits = problem.new_fits(np.repeat(["VVI", "VEV"], 8), 3)
+    fits.start(problem.whole, np.tile(problem.labels(3, 1, True), (2, 1)))
+    rough = fits.take(np.arange(16))
+    fits.run(problem.whole, 0.0, 2)  # before momentum begins
+    rough.run(problem.whole, 0.0, 2, precision="rough")
+    np.testing.assert_allclose(rough.loglik, fits.loglik, atol=0.02)
+    np.testing.assert_allclose(rough.shares, fits.shares, atol=1e-4)
+    np.testing.assert_allclose(rough.wins, fits.wins, atol=1)
+
+
+def test_groups_too_far_apart_for_single_precision_are_fitted_exactly():
+    rows, labels = two_groups(200, 2)
+    rows[:, 0] += 1e6 * labels
+    fit = ms.MixtureModel(2).fit(rows)
+    for label, k in enumerate(np.argsort(fit.means_[:, 0])):
+        np.testing.assert_allclose(fit.covariances_[k], np.cov(rows[labels == label].T, ddof=0))
+
+
+@pytest.mark.parametrize("step", [0.0, 0.01], ids=["LAPACK", "graded"])
+def test_a_wide_tables_fits_are_maxima_of_their_families(step, monkeypatch):
+    monkeypatch.setattr(wide, "_FEWEST_POOLED", 5)
+    monkeypatch.setattr(wide, "_FEWEST_IN_LANES", 5)
+    rows, labels = two_groups(120, 6)
+    table = Table(rows, np.ones(120), np.r_[step, np.zeros(5)])
+    problem, plain = (Problem(table, Options(), searched) for searched in (True, False))
+    for mixture in search(problem, 2, FAMILIES[6:]):
+        loglik, gain = plain_em_gain(problem, mixture)
+        assert mixture.status == "ok" and mixture.loglik == pytest.approx(loglik) and gain < 0.01
+        assert_in_family(mixture.parameters.covariances, mixture.family)
+        assert mixture.loglik > fit_from(plain, mixture.family, np.eye(2)[labels]).loglik - 0.01

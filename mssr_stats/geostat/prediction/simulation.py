@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from mssr_stats.geostat.blas import single_blas
 from mssr_stats.geostat.covariance import Covariance
 from mssr_stats.geostat.data.sites import Sites
 from mssr_stats.geostat.data.space import in_metric
 from mssr_stats.geostat.prediction.solver import KrigingSolver
 from mssr_stats.geostat.prediction.vecchia import conditionals
 from mssr_stats.runtime import progress, require_memory
+from mssr_stats.runtime.blas import single_blas
 
 EXACT_POINTS = 4000
 _GIVEN = 128  # more than a likelihood needs: seams between blocks would show in a map

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mssr_stats.geostat.blas import single_blas
 from mssr_stats.geostat.covariance import Covariance
 from mssr_stats.geostat.data.sites import Sites, TrendBasis, search_tree, variable_of
 from mssr_stats.geostat.data.space import in_metric, positive, snap
@@ -16,6 +15,7 @@ from mssr_stats.geostat.prediction.nearest import MAX_NEIGHBORS, NearestSites
 from mssr_stats.geostat.prediction.systems import Data, Request, System
 from mssr_stats.geostat.prediction.tiles import Tiles
 from mssr_stats.runtime import TooLargeError, require_memory
+from mssr_stats.runtime.blas import single_blas
 
 AFFORDABLE_SITES = 4000  # up to here `neighbors=None` solves for all sites at once
 QUICK_SITES = 600  # likewise for a fitted model, whose own error dwarfs that of the tiles

@@ -8,7 +8,6 @@ import numpy as np
 
 from mssr_stats import criteria
 from mssr_stats.arguments import check_choice
-from mssr_stats.geostat.blas import single_blas
 from mssr_stats.geostat.data.survey import Survey, keywords
 from mssr_stats.geostat.models import covariance_of
 from mssr_stats.geostat.prediction.validation import LeaveOneOutError
@@ -21,6 +20,7 @@ from mssr_stats.geostat.variography.library import default_models, families
 from mssr_stats.geostat.variography.likelihood import Likelihood, Optimum
 from mssr_stats.geostat.variography.scales import Scale
 from mssr_stats.runtime import job_map
+from mssr_stats.runtime.blas import single_blas
 from mssr_stats.selection import Candidate, candidate_table
 
 LIKELIHOOD_CRITERIA = ("AIC", "SBC", "ICOMP_IFIM", "ICOMP_PEU", "CV")

@@ -7,11 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from mssr_stats.formula import syntax
-from mssr_stats.geostat.blas import single_blas
 from mssr_stats.geostat.data.survey import Survey
 from mssr_stats.geostat.variography.empirical import EmpiricalVariogram
 from mssr_stats.geostat.variography.fitting import LIKELIHOOD_CRITERIA, Search
 from mssr_stats.runtime import progress
+from mssr_stats.runtime.blas import single_blas
 from mssr_stats.selection import Candidate, Selection, candidate_table
 
 ALL_SUBSETS = 5  # up to this many terms every subset is fitted; beyond, the search is stepwise

@@ -50,18 +50,24 @@ def prepare(fit: Any, work: Any) -> None:
 
 
 @subroutine
-def _integrate_gaps(work: Any, data: Any, g: int, t: int, k: int, q: int, d: int) -> Any:
+def _integrate_gaps(
+    work: Any, data: Any, place: tuple[int, int, int], q: int, diagonal: bool
+) -> Any:
     """Condition a whitened residual on what was observed; return the log density's change.
 
     A missing value lets the residual move along one column of the whitener. Given the rest, the
     residual's mean is its part orthogonal to those columns, and its covariance projects on them.
     """
-    gaps, features = work.gaps, work.features
+    (g, t, k), gaps, features, d = place, work.gaps, work.features, work.gaps.shape[1]
     change = tile(0.0)
     for j in range(d):
         value = data[g, t, 1 + q + j]
         missing = value != value
         if not anywhere(missing):
+            continue
+        if diagonal:
+            gaps[k, j, j] = where(missing, 1.0, 0.0)
+            change += gaps[k, j, j] * (_HALF_LOG_2PI - log(work.whitener[k, j, j]))
             continue
         for i in range(d):
             gaps[k, j, i] = work.whitener[k, i, j]
@@ -204,7 +210,7 @@ def expect(
                 features[k, q + j] = value
             density = tile(work.constant[k])
             if incomplete:
-                density += _integrate_gaps(work, data, g, t, k, q, d)
+                density += _integrate_gaps(work, data, (g, t, k), q, diagonal)
             distance = tile(0.0)
             for j in range(q, p):
                 distance += features[k, j] * features[k, j]

@@ -6,7 +6,8 @@ to a long table they hold the same parameters and take every eighth row each (`R
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Self
@@ -16,7 +17,6 @@ import numpy as np
 from mssr_stats.mixture.engine import em
 from mssr_stats.mixture.engine.estep import DENSITIES, EXPECT, GIVEN, MAXIMISE, SLOPES
 from mssr_stats.mixture.engine.gaps import hidden_shares, informed_share
-from mssr_stats.mixture.engine.quick_rows import QuickRows
 from mssr_stats.mixture.engine.state import fit_shapes, layouts
 from mssr_stats.mixture.families import EQUAL, count_parameters, rules, scale_free, simplest
 from mssr_stats.runtime import checkpoint, thread_map
@@ -177,6 +177,14 @@ class LaneFits:
         fits.values[...] = values
         return fits
 
+    @contextmanager
+    def among(self, chosen: np.ndarray) -> Iterator[Self]:
+        """Lend the rows that a mask has `chosen`, and take back what was done to them."""
+        lent = self if chosen.all() else self.copy(chosen)
+        yield lent
+        if lent is not self:
+            self.values[chosen] = lent.values
+
     def restart(self) -> None:
         """Forget the last log-likelihood, as for new data."""
         self["previous"][...] = -np.inf
@@ -256,8 +264,8 @@ class LaneFits:
         n_jobs: int | None = 1,
         tick: Callable[[], object] | None = None,
         given: bool = False,
-        quick: QuickRows | None = None,
-        rough: bool = False,
+        done: np.ndarray | None = None,
+        gap_rates: np.ndarray | None = None,
     ) -> None:
         """Iterate until the log-likelihood gains under `tol` a row, then assess the fits.
 
@@ -265,26 +273,18 @@ class LaneFits:
         added to the log weights throughout. `tick` is called as the work goes on. If `given`,
         the offsets are the rows' weights in the components, as for `m_step`.
 
-        With the same table as `quick`, the quick kernel does most of the work, and the exact one
-        has the last word, unless a `rough` fit will do.
+        Rows of fits that are `done` are only assessed. With each variable's `gap_rates`, that takes
+        no pass over the table, and is only approximate.
         """
-        exact, flags = np.ones(len(self.values), bool), GIVEN * given
-        if quick is not None:
-            arguments = (self._arguments(self.values), self.rules, self.sizes[0])
-            exact = quick.run(*arguments, (rows.pooled, self.has_prior), tol, max_iter) | (
-                not rough
-            )
-        if exact.all():
-            self._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick, flags=flags)
-        elif exact.any():
-            rest = self.copy(np.flatnonzero(exact))
-            rest._advance(rows, offsets, tol, max_iter, 1, n_jobs, tick=tick)
-            self.values[exact] = rest.values
+        with self.among(np.ones(len(self.values), bool) if done is None else ~done) as rest:
+            if len(rest.values):
+                rest._advance(
+                    rows, offsets, tol, max_iter, 1, n_jobs, tick=tick, flags=GIVEN * given
+                )
         wins, floored = self["wins"].copy(), self["floored"].copy()
         if self.has_prior:  # which forbids a collapse, so the floor is no sign of one
             self["floored"][...] = 0.0
-        rates = quick.missing if quick is not None and rough else None
-        starved = self._discount_gaps(rows, offsets, given, rates) if rows.incomplete else None
+        starved = self._discount_gaps(rows, offsets, given, gap_rates) if rows.incomplete else None
         em.assess(*self._arguments(self.values), self.rules)
         if starved is not None and not self.has_prior:
             self["spurious"][:, 0][starved] = em.TOO_SMALL
@@ -307,11 +307,14 @@ class LaneFits:
         if rates is not None:
             self["wins"][:, :k] *= np.prod(1 - hidden * rates[:, None], axis=2)
         else:
-            for row, shares in enumerate(offsets if given else self.posterior(rows, offsets)):
-                tiles = rows.tiles[row % len(rows.tiles)]
-                owned = shares[:, :k] * (1.0 if given else tiles[:, :1])
-                missing = np.isnan(tiles[:, 1 + q : 1 + q + d])
-                self["wins"][row, :k] *= informed_share(hidden[row], owned, missing, rows.pooled)
+            tiles = rows.tiles
+            owned = (
+                offsets[:, :, :k]
+                if given
+                else self.posterior(rows, offsets)[:, :, :k] * tiles[:, :, :1]
+            )
+            missing = np.isnan(tiles[:, :, 1 + q : 1 + q + d])
+            self["wins"][:, :k] *= informed_share(hidden, owned, missing, rows.pooled)
         return (self["wins"][:, :k].sum(axis=1) < enough) & (self.rules[:, 2:3] == EQUAL)
 
     def posterior(self, rows: Rows, offsets: np.ndarray = NO_TILES) -> np.ndarray:

@@ -12,109 +12,185 @@ import numpy as np
 
 from mssr_stats.runtime import subroutine
 from mssr_stats.runtime.lane_arrays import as_lanes
-from mssr_stats.runtime.lanes import LANES, TILE, log, maximum, singles
+from mssr_stats.runtime.lanes import LANES, log, maximum, singles
 
-Gaps = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""For each row, its number of gaps, its pattern, and their variables (from 1); then two spaces.
+Gaps = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""The rows (n, 1 + d) of ones and values, their `gap_runs`, and four spaces of single lanes.
 
-Those are for four matrices of the variables and the constant, and for a span of rows.
+Those hold a number for each row of a span; two matrices of size 1 + d; for every eight columns,
+what the log densities leave to the sums; and one vector.
 """
 
-_PRECISION, _INVERSE, _EXTRA, _VECTORS = range(4)
+_PRECISION, _EXTRA = range(2)
+_FIRST, _STOP, _COUNT, _VARIABLES = range(4)
+
+
+def gap_runs(gaps: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Describe the `gaps` (n, d) by runs of like rows, none of which crosses from span to span.
+
+    Returns:
+        For each run with gaps, its first row, its end, its number of gaps and their variables
+        (from 1); each span's first run; and the most numbers that a span leaves to the sums.
+    """
+    changes = np.r_[True, (gaps[1:] != gaps[:-1]).any(axis=1)]
+    changes[::span] = True
+    first = np.flatnonzero(changes)
+    stop, patterns = np.r_[first[1:], len(gaps)], gaps[first]
+    counts = patterns.sum(axis=1)
+    variables = 1 + np.argsort(~patterns, axis=1, kind="stable")[:, : counts.max()]
+    runs = np.column_stack([first, stop, counts, variables])[counts > 0]
+    starts = np.searchsorted(runs[:, _FIRST], np.arange(0, len(gaps) + span, span))
+    kept = np.bincount(first // span, counts * (counts + stop - first)).max()
+    return np.ascontiguousarray(runs), starts, int(kept)
 
 
 @subroutine
-def _invert(space: Any, holes: np.ndarray, row: np.uintp) -> Any:
-    """Invert the precision of a row's gaps by sweeping it, and return its log determinant."""
-    m, total = holes[row, 0], singles(0.0)
+def _invert(matrix: Any, at: int, m: int) -> Any:
+    """Invert the matrix of size m that begins `at`, by sweeping; return its log determinant."""
+    total = singles(0.0)
     for a in range(m):
+        own = at + a * m
+        pivot = maximum(matrix[own + a], 1e-10)
+        total, inverse, matrix[own + a] = total + log(pivot), 1.0 / pivot, 1.0
         for b in range(m):
-            space[_INVERSE, a, b] = space[_PRECISION, holes[row, 2 + a], holes[row, 2 + b]]
-    for a in range(m):
-        pivot = maximum(space[_INVERSE, a, a], 1e-10)
-        total, inverse, space[_INVERSE, a, a] = total + log(pivot), 1.0 / pivot, 1.0
-        for b in range(m):
-            space[_INVERSE, a, b] *= inverse
-        for other in range(m):
-            if other != a:
-                factor, space[_INVERSE, other, a] = space[_INVERSE, other, a], 0.0
+            matrix[own + b] *= inverse
+        for other in range(at, at + m * m, m):
+            if other != own:
+                factor, matrix[other + a] = matrix[other + a], 0.0
                 for b in range(m):
-                    space[_INVERSE, other, b] -= factor * space[_INVERSE, a, b]
+                    matrix[other + b] -= factor * matrix[own + b]
     return total
 
 
 @subroutine
+def _densities(
+    gaps: Gaps, space: Any, kept: Any, by_row: Any, place: tuple[int, int, int, int]
+) -> None:
+    """Write each row's change of log density. Keep each run's H^-1, and then its rows' means."""
+    (values, runs, _, _, _, room), (first_run, last_run, first, at) = gaps, place
+    gradients, p = as_lanes(room), values.shape[1]
+    for run in range(first_run, last_run):
+        m, inverse = runs[run, _COUNT], at
+        for a in range(m):
+            for b in range(m):
+                kept[at], at = (
+                    space[runs[run, _VARIABLES + a] * p + runs[run, _VARIABLES + b]],
+                    at + 1,
+                )
+        log_determinant = _invert(kept, inverse, m)
+        for row in range(runs[run, _FIRST], runs[run, _STOP]):
+            for a in range(m):
+                gradient, j = singles(0.0), runs[run, _VARIABLES + a] * p
+                for i in range(p):
+                    gradient -= space[j + i] * values[np.uintp(row), i]
+                gradients[a] = gradient
+            change = 0.0 - log_determinant
+            for a in range(m):
+                mean = singles(0.0)
+                for b in range(m):
+                    mean += kept[inverse + a * m + b] * gradients[b]
+                change, kept[at], at = change + mean * gradients[a], mean, at + 1
+            by_row[row - first] = 0.5 * change
+
+
+@subroutine
+def _sums(gaps: Gaps, space: Any, kept: Any, by_row: Any, place: tuple[int, int, int, int]) -> None:
+    """Sum the expected terms that involve gaps, from each row's weight in `by_row`."""
+    (values, runs, _, _, _, _), (first_run, last_run, first, at) = gaps, place
+    p = values.shape[1]
+    for run in range(first_run, last_run):
+        m, rows = runs[run, _COUNT], range(runs[run, _FIRST], runs[run, _STOP])
+        for a in range(m):
+            j, mean = (p + runs[run, _VARIABLES + a]) * p, at + m * m
+            for row in rows:
+                weight = by_row[row - first]
+                weighted = weight * kept[mean + a]
+                for i in range(p):
+                    space[j + i] += weighted * values[np.uintp(row), i]
+                for b in range(a, m):
+                    product = weighted * kept[mean + b] + weight * kept[at + a * m + b]
+                    space[j + runs[run, _VARIABLES + b]] += product
+                mean += m
+        at += m * (m + runs[run, _STOP] - runs[run, _FIRST])
+
+
+@subroutine
+def _independent(
+    gaps: Gaps, space: Any, by_row: Any, place: tuple[int, int, int, int], summing: bool
+) -> None:
+    """Do both for a diagonal family, in which a gap's distribution is that of its variable."""
+    (values, runs, _, _, _, room), (first_run, last_run, first, _) = gaps, place
+    each, p = as_lanes(room), values.shape[1]
+    for j in range(1, p):
+        precision, slope = maximum(space[j, j], 1e-10), space[j, 0]
+        each[j] = singles(0.0) if summing else 0.5 * (slope * slope / precision - log(precision))
+    for run in range(first_run, last_run):
+        total, m = singles(0.0), runs[run, _COUNT]
+        for a in range(0 if summing else m):
+            total += each[runs[run, _VARIABLES + a]]
+        for r in range(runs[run, _FIRST] - first, runs[run, _STOP] - first):
+            if summing:
+                total += by_row[r]
+            else:
+                by_row[r] = total
+        for a in range(m if summing else 0):
+            each[runs[run, _VARIABLES + a]] += total
+    for j in range(1, p if summing else 0):
+        variance = 1.0 / maximum(space[j, j], 1e-10)
+        mean = 0.0 - space[j, 0] * variance
+        space[_EXTRA, j, 0], space[_EXTRA, j, j] = (
+            each[j] * mean,
+            each[j] * (mean * mean + variance),
+        )
+
+
+@subroutine
 def integrate_gaps(
-    table: np.ndarray,
+    gaps: Gaps,
     pairs: np.ndarray,
     slopes: np.ndarray,
     sums: np.ndarray,
     columns: np.ndarray,
     shares: np.ndarray,
-    gaps: Gaps,
-    span: tuple[int, int, int],
+    span: tuple[int, int, int, int],
     summing: bool,
 ) -> None:
     """Correct the log densities in `shares` or, if `summing`, add the gaps' parts to `sums`.
 
-    `span` has the number of columns, the first tile and the number of tiles.
+    `span` has the number of columns, the first row, the first run and the end of the runs.
     """
-    (holes, numbers, turned), (n_columns, start, n_tiles) = gaps, span
-    space, by_row, p = as_lanes(numbers), as_lanes(turned), table.shape[1] - 1
-    first, n_rows = start * TILE, n_tiles * TILE
-    n_informing = 1 if len(pairs) == 2 * p - 1 else p  # in a diagonal family, only the constant
-    skipped = 0
-    while skipped < n_rows and holes[first + skipped, 0] == 0:  # complete rows come first
-        skipped += 1
-    for block in range(0, n_columns if skipped < n_rows else 0, LANES):
-        width = min(LANES, n_columns - block)
-        for i in range(p * p):
-            space[i], space[_EXTRA * p * p + i] = 0.0, 0.0
-        for lane in range(LANES):
-            c = block + min(lane, width - 1)
-            for f in range(len(pairs)):
-                a, b, slope = (
-                    pairs[f, 0] - 1,
-                    pairs[f, 1] - 1,
-                    slopes[columns[c] + np.uintp(f * LANES)],
-                )
-                numbers[_PRECISION, a, b, lane] -= slope
-                numbers[_PRECISION, b, a, lane] -= slope
-            for r in range(np.uintp(skipped), np.uintp(n_rows if summing and lane < width else 0)):
-                turned[r, lane] = shares[c, r >> np.uintp(5), r & np.uintp(TILE - 1)]
-        pattern, log_determinant = -1, singles(0.0)
-        for r in range(skipped, n_rows):
-            row = np.uintp(first + r)
-            m, t, place = holes[row, 0], row >> np.uintp(5), row & np.uintp(TILE - 1)
-            if holes[row, 1] != pattern:
-                pattern, log_determinant = holes[row, 1], _invert(space, holes, row)
-            for a in range(m):
-                gradient, j = singles(0.0), holes[row, 2 + a]
-                for i in range(n_informing):
-                    gradient -= space[_PRECISION, j, i] * table[t, np.uintp(1 + i), place]
-                space[_VECTORS, 0, a] = gradient
-            change = 0.0 - log_determinant
-            for a in range(m):
-                mean = singles(0.0)
-                for b in range(m):
-                    mean += space[_INVERSE, a, b] * space[_VECTORS, 0, b]
-                change += mean * space[_VECTORS, 0, a]
-                space[_VECTORS, 1, a] = mean
-            if not summing:
-                by_row[r] = 0.5 * change
-                continue
-            for a in range(m):
-                weighted, j = by_row[r] * space[_VECTORS, 1, a], holes[row, 2 + a]
-                for i in range(n_informing):
-                    space[_EXTRA, j, i] += weighted * table[t, np.uintp(1 + i), place]
-                for b in range(a, m):
-                    product = weighted * space[_VECTORS, 1, b] + by_row[r] * space[_INVERSE, a, b]
-                    space[_EXTRA, j, holes[row, 2 + b]] += product
+    (values, runs, turned, numbers, left, _), (n_columns, first, first_run, last_run) = gaps, span
+    space, by_row, kept, p = as_lanes(numbers), as_lanes(turned), as_lanes(left), values.shape[1]
+    low, high = runs[first_run, _FIRST] - first, runs[last_run - 1, _STOP] - first
+    for block in range(0, n_columns, LANES):
+        width, place = (
+            min(LANES, n_columns - block),
+            (first_run, last_run, first, block // LANES * left.shape[1]),
+        )
+        for i in range(2 * p * p):
+            space[i] = 0.0
+        for r in range(low, high):
+            by_row[r] = 0.0
+        diagonal = len(pairs) == 2 * p - 1
+        for lane in range(width):
+            c = block + lane
+            for f in range(0 if summing and not diagonal else len(pairs)):
+                a, b = np.uintp(pairs[f, 0] - 1), np.uintp(pairs[f, 1] - 1)
+                numbers[_PRECISION, a, b, lane] -= slopes[columns[c] + np.uintp(f * LANES)]
+                numbers[_PRECISION, b, a, lane] -= slopes[columns[c] + np.uintp(f * LANES)]
+            for r in range(np.uintp(low), np.uintp(high if summing else 0)):
+                turned[r, lane] = shares[c, r]
+        if diagonal:
+            _independent(gaps, space, by_row, place, summing)
+        elif summing:
+            _sums(gaps, space, kept, by_row, place)
+        else:
+            _densities(gaps, space, kept, by_row, place)
         for lane in range(width):
             c = block + lane
             for f in range(len(pairs) if summing else 0):
-                a, b = pairs[f, 0] - 1, pairs[f, 1] - 1
+                a, b = np.uintp(pairs[f, 0] - 1), np.uintp(pairs[f, 1] - 1)
                 both = numbers[_EXTRA, a, b, lane] + (a != b) * numbers[_EXTRA, b, a, lane]
                 sums[columns[c] + np.uintp(f * LANES)] += both
-            for r in range(np.uintp(skipped), np.uintp(0 if summing else n_rows)):
-                shares[c, r >> np.uintp(5), r & np.uintp(TILE - 1)] += turned[r, lane]
+            for r in range(np.uintp(low), np.uintp(0 if summing else high)):
+                shares[c, r] += turned[r, lane]

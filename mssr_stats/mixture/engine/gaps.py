@@ -23,24 +23,24 @@ def hidden_shares(whiteners: np.ndarray) -> np.ndarray:
 def informed_share(
     hidden: np.ndarray, owned: np.ndarray, missing: np.ndarray, pooled: bool
 ) -> np.ndarray:
-    """Return that share for each component of one row of fits, shape (K, lanes).
+    """Return that share for each component of some rows of fits, shape (rows, K, lanes).
 
     The parts that several gaps leave are multiplied. That is exact for one gap, and for diagonal
     families.
 
     Args:
-        hidden: The row's `hidden_shares`.
-        owned: Each row's weight in each component, as tiles.
-        missing: Which responses it lacks, as tiles.
+        hidden: Their `hidden_shares`.
+        owned: Each of the table's rows' weight in each component, as tiles.
+        missing: Which responses it lacks, as tiles, for each row of fits or for all.
         pooled: Whether the lanes hold one fit.
     """
     n_lanes = 1 if pooled else LANES
 
-    def by_lane(tiles: np.ndarray) -> np.ndarray:  # (lanes, columns, rows)
-        turned = tiles.reshape(*tiles.shape[:2], -1, n_lanes).transpose(3, 1, 0, 2)
-        return turned.reshape(*turned.shape[:2], -1)
+    def by_lane(tiles: np.ndarray) -> np.ndarray:  # (rows of fits, lanes, columns, rows)
+        turned = tiles.reshape(*tiles.shape[:3], -1, n_lanes).transpose(0, 4, 2, 1, 3)
+        return turned.reshape(*turned.shape[:3], -1)
 
-    hidden = np.moveaxis(hidden[..., :n_lanes], -1, 0)
-    left = np.exp(np.log(np.maximum(1 - hidden, 1e-12)) @ by_lane(missing))
+    logs = np.log(np.maximum(1 - np.moveaxis(hidden[..., :n_lanes], -1, 1), 1e-12))
     owned = by_lane(owned)
-    return ((owned * left).sum(axis=2) / np.maximum(owned.sum(axis=2), 1e-300)).T
+    informed = (owned * np.exp(logs @ by_lane(missing).astype(float))).sum(axis=3)
+    return (informed / np.maximum(owned.sum(axis=3), 1e-300)).swapaxes(1, 2)

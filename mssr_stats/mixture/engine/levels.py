@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from mssr_stats.mixture.engine.squarem import extrapolate, next_reach
 from mssr_stats.runtime import checkpoint, kernel
 from mssr_stats.runtime.lane_arrays import aligned_zeros, as_lanes
 from mssr_stats.runtime.lanes import LANES, across, lanes, log, maximum
@@ -213,11 +214,10 @@ def _latent_classes(
     gain: float,
     budget: int,
 ) -> tuple[int, bool, float]:
-    """Improve `space[0]` by Varadhan and Roland's SQUAREM; the lanes hold the classes.
+    """Improve `space[0]` by `squarem`; the lanes hold the classes.
 
-    Two EM steps give a direction and its curvature, along which the fit jumps, unless that loses
-    likelihood. Returns the steps made, whether the last round gained no more than `gain`, and the
-    last log-likelihood that it kept.
+    Returns the steps made, whether the last round gained no more than `gain`, and the last
+    log-likelihood that it kept.
     """
     values, used, flat = as_lanes(space), as_lanes(mask), space.reshape(len(space), -1)
     previous, reach, done, stage, loglik, bar, step = -np.inf, 4.0, 0, 0, 0.0, 0.0, 1.0
@@ -233,20 +233,13 @@ def _latent_classes(
                 return done, loglik - previous <= gain, loglik
             previous = loglik
         elif stage == 1:
-            slope, bend, bar = 0.0, 1e-300, loglik
+            step, bar = extrapolate(flat, reach, np.inf), loglik
             for i in range(flat.shape[1]):
-                slope += (flat[1, i] - flat[0, i]) ** 2
-                bend += (flat[2, i] - 2 * flat[1, i] + flat[0, i]) ** 2
-            step = min(max(np.sqrt(slope / bend), 1.0), reach)
-            for i in range(flat.shape[1]):
-                first, second = flat[1, i] - flat[0, i], flat[2, i] - 2 * flat[1, i] + flat[0, i]
-                flat[3, i] = max(flat[0, i] + step * (2 * first + step * second), flat[2, i] / 8)
+                flat[3, i] = max(flat[3, i], flat[2, i] / 8)
             _normalise(values, 3, starts, used)
-        elif loglik >= bar:
-            reach = min(4 * reach, _LONGEST_STEP) if step == reach else reach
         else:
-            reach = max(step / 4, 1.0)
-            for i in range(flat.shape[1]):
+            reach = min(next_reach(reach, step, loglik >= bar), _LONGEST_STEP)
+            for i in range(0 if loglik >= bar else flat.shape[1]):
                 flat[0, i] = flat[2, i]
         stage = (stage + 1) % 3
     return done, False, max(loglik, bar)

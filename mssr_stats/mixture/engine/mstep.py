@@ -10,7 +10,13 @@ from mssr_stats.mixture.engine.tails import FEWEST_DOF, MOST_DOF
 from mssr_stats.mixture.engine.variances import fit_variances
 from mssr_stats.mixture.families import IDENTITY, VARIES
 from mssr_stats.runtime import subroutine
-from mssr_stats.runtime.lanes import anywhere, exp, lanes, maximum, minimum, sqrt, where
+from mssr_stats.runtime.lanes import absolute, anywhere, exp, lanes, maximum, minimum, sqrt, where
+
+BEYOND = 1.6
+"""Common axes of unlike shapes settle slowly, so a small rotation goes this many times as far.
+
+Below 2 that still gains likelihood, and it leaves later sweeps about half as much to do.
+"""
 
 
 @subroutine
@@ -84,6 +90,8 @@ def _turn_axes(fit: Any, work: Any, own: bool, own_shape: bool) -> None:
                 radius = sqrt(half_gap * half_gap + cross * cross)
                 cos = where(half_gap >= 0.0, radius + half_gap, cross)
                 sin = where(half_gap >= 0.0, cross, radius - half_gap)
+                if own_shape and not own:
+                    sin *= where(absolute(cross) < 0.5 * half_gap, BEYOND, 1.0)
                 inverse = 1.0 / sqrt(cos * cos + sin * sin)
                 cos = where(radius > 1e-140, cos * inverse, 1.0)
                 sin = where(radius > 1e-140, sin * inverse, 0.0)

@@ -12,7 +12,17 @@ import numpy as np
 from mssr_stats.mixture.engine.gap_terms import Gaps, integrate_gaps
 from mssr_stats.runtime import subroutine
 from mssr_stats.runtime.lane_arrays import as_lanes, as_tiles
-from mssr_stats.runtime.lanes import LANES, TILE_ROWS, exp, log, maximum, singles, summed, where
+from mssr_stats.runtime.lanes import (
+    LANES,
+    TILE,
+    TILE_ROWS,
+    exp,
+    log,
+    maximum,
+    singles,
+    summed,
+    where,
+)
 
 SPAN = 8
 """The tiles worked on together. Work space has one more, which spreads it over the cache."""
@@ -80,7 +90,7 @@ def sum_terms(
     sums: np.ndarray,
     logliks: np.ndarray,
     wins: np.ndarray,
-    gaps: Gaps | None,
+    gaps: tuple[np.ndarray, np.ndarray, Gaps] | None,
 ) -> None:
     """Make one E-step for each of `n_fits` fits. A *column* is one share of one fit.
 
@@ -93,7 +103,8 @@ def sum_terms(
         sums: Laid out like `slopes`. The terms' weighted sums are added to it.
         logliks: Receives each fit's log-likelihood.
         wins: Receives the weight of the rows that each column wins.
-        gaps: Where values are missing, if any are. They are zeros in `table`.
+        gaps: For missing values, which are zeros in `table`: the shares' space with a row for each
+            column, each span's first run of gaps, and the rest.
     """
     term_room, share_room, win_room = room
     rows, terms, shares = as_tiles(table), as_tiles(term_room), as_tiles(share_room)
@@ -117,10 +128,11 @@ def sum_terms(
                 else:
                     _add_densities(terms, shares, slopes, columns, size)
             if gaps is not None:
-                span = (n_columns, start, n_tiles)
-                integrate_gaps(
-                    table, pairs, slopes, sums, columns, share_room, gaps, span, summing > 0
-                )
+                flat, starts, rest = gaps
+                first_run, last_run = starts[start // SPAN], starts[start // SPAN + 1]
+                if first_run < last_run:
+                    span = (n_columns, start * TILE, first_run, last_run)
+                    integrate_gaps(rest, pairs, slopes, sums, columns, flat, span, summing > 0)
             for fit in range(0 if summing else n_fits):
                 for t in range(n_tiles):
                     weight, top = rows[start + t, 0], shares[fit, t]

@@ -171,7 +171,7 @@ def hasten(
     layout: np.ndarray,
     rules: np.ndarray,
     rows: tuple[np.ndarray, np.ndarray, np.ndarray, float, float, float],
-    gaps: Gaps | None,
+    gaps: tuple[np.ndarray, np.ndarray, Gaps] | None,
     room: tuple[np.ndarray, np.ndarray, np.ndarray],
     lists: tuple[np.ndarray, np.ndarray, np.ndarray],
     switches: tuple[bool, bool],

@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mssr_stats.mixture.engine.fits import LaneFits
+from mssr_stats.mixture.engine.gap_terms import gap_runs
 from mssr_stats.mixture.engine.products import CHUNK, SPAN
 from mssr_stats.mixture.engine.quick import hasten, quick_layout
+from mssr_stats.mixture.engine.state import layouts
 from mssr_stats.mixture.families import IDENTITY
 from mssr_stats.runtime import checkpoint
 from mssr_stats.runtime.lane_arrays import aligned_zeros
@@ -31,13 +34,6 @@ def _singles(*shape: int) -> np.ndarray:
     return aligned_zeros(*shape[:-1], shape[-1] // 2).view(np.float32)
 
 
-def _holes(gaps: np.ndarray) -> np.ndarray:
-    """Describe each row's gaps (n, d) as `Gaps` does. A run of like rows is one pattern."""
-    counts, changes = gaps.sum(axis=1), np.r_[0, (gaps[1:] != gaps[:-1]).any(axis=1)]
-    places = 1 + np.argsort(~gaps, axis=1, kind="stable")[:, : counts.max()]
-    return np.column_stack([counts, np.cumsum(changes), places]).astype(np.int32, order="C")
-
-
 class QuickRows:
     """One table's pooled `tiles` (tiles, columns, TILE) of a plain mixture, above its `floor`.
 
@@ -48,11 +44,11 @@ class QuickRows:
     def __init__(self, tiles: np.ndarray, floor: np.ndarray) -> None:
         d, self.n = len(floor), float(tiles[:, 0].sum())
         self.tiles, self.floor, self.values = tiles, floor, tiles[:, 2 : 2 + d]
-        self.holes, self.missing = None, np.zeros(d)
+        self.runs, self.missing = None, np.zeros(d)
         if (gaps := np.isnan(self.values)).any():
             self.values = np.where(gaps, 0.0, self.values)
             self.missing = (gaps * tiles[:, :1]).sum(axis=(0, 2)) / self.n
-            self.holes = _holes(gaps.swapaxes(1, 2).reshape(-1, d))
+            self.runs = gap_runs(gaps.swapaxes(1, 2).reshape(-1, d), SPAN * TILE)
 
     @cached_property
     def _covariance(self) -> np.ndarray:
@@ -75,9 +71,14 @@ class QuickRows:
     def _full(self) -> _View:
         """For the others. Whitening keeps correlated variables from cancelling, but mixes gaps."""
         pairs = np.ascontiguousarray(1 + np.column_stack(np.triu_indices(1 + len(self.floor))))
-        if self.holes is not None:
+        if self.runs is not None:
             return self._diagonal._replace(pairs=pairs)
         return self._view(np.linalg.cholesky(self._covariance), pairs)
+
+    @cached_property
+    def _by_row(self) -> np.ndarray:
+        """The ones and the values of a table with gaps, shape (n, 1 + d)."""
+        return self._diagonal.table[:, 1:].swapaxes(1, 2).copy().reshape(-1, 1 + len(self.floor))
 
     def _view(self, frame: np.ndarray, pairs: np.ndarray) -> _View:
         d, scale = len(frame), np.linalg.norm(frame, axis=1)
@@ -89,49 +90,41 @@ class QuickRows:
         return _View(table, pairs, frame, self.n, float(constant), float(noise))
 
     def run(
-        self,
-        arguments: tuple[np.ndarray, ...],
-        rules: np.ndarray,
-        k: int,
-        switches: tuple[bool, bool],
-        tol: float,
-        limit: int,
+        self, fits: LaneFits, chosen: np.ndarray, pooled: bool, tol: float, limit: int
     ) -> np.ndarray:
-        """Iterate fits of `k` components, and mark the rows that need the exact kernel.
-
-        `arguments` are the first four of `hasten`.
-        """
-        d, n_columns = len(self.floor), (k + 1) * (1 if switches[0] else LANES) + 1
-        blurred, diagonal = np.zeros(len(rules), bool), rules[:, 2] == IDENTITY
-        gaps = None
-        if self.holes is not None:
-            gaps = (self.holes, _singles(4, 1 + d, 1 + d, LANES), _singles(SPAN * TILE, LANES))
+        """Iterate the `chosen` rows of fits, and mark those that need the exact kernel to go on."""
+        (k, _, d), blurred, gaps = fits.sizes, np.zeros(len(chosen), bool), None
+        fit_layout, _, work_layout, work_size = layouts(*fits.sizes)
+        engine = (fits.values, fit_layout, aligned_zeros(1, work_size), work_layout)
+        n_columns, diagonal = (k + 1) * (1 if pooled else LANES) + 1, fits.rules[:, 2] == IDENTITY
+        by_column = (_singles(n_columns, SPAN + 1, TILE), _singles(n_columns, TILE))
+        columns, results = np.zeros(n_columns, np.uintp), np.zeros(LANES + n_columns)
+        if self.runs is not None:
+            runs, starts, n_kept = self.runs
+            shapes = ((SPAN * TILE,), (2, 1 + d, 1 + d), (-(-n_columns // LANES), n_kept), (1 + d,))
+            rest = (self._by_row, runs, *(_singles(*shape, LANES) for shape in shapes))
+            gaps = (by_column[0].reshape(n_columns, -1), starts, rest)
         for own in (diagonal, ~diagonal):
-            if not own.any():
+            if not (pending := (own & chosen).astype(np.intp)).any():
                 continue
             view = self._diagonal if own is diagonal else self._full
-            n_terms, pending = len(view.pairs), own.astype(np.intp)
+            n_terms = len(view.pairs)
             layout, size = quick_layout(k, d, n_terms)
-            room = (
-                _singles(min(n_terms + 3, CHUNK), SPAN + 1, TILE),
-                _singles(n_columns, SPAN + 1, TILE),
-                _singles(n_columns, TILE),
-            )
-            slopes = np.zeros(layout[1, 0], np.float32)
-            lists = (slopes, np.zeros(n_columns, np.uintp), np.zeros(LANES + n_columns))
-            cost = n_columns * len(self.tiles) * TILE * (2 * n_terms + 30) + 200 * k * d * n_terms
-            steps = (max(int(_CALL_COST / cost), 1), int(limit))
+            room = (_singles(min(n_terms + 3, CHUNK), SPAN + 1, TILE), *by_column)
+            lists = (np.zeros(layout[1, 0], np.float32), columns, results)
             spaces = (
-                *arguments,
+                *engine,
                 aligned_zeros(1, size),
                 layout,
-                rules,
+                fits.rules,
                 tuple(view),
                 gaps,
                 room,
                 lists,
             )
+            cost = n_columns * len(self.tiles) * TILE * (2 * n_terms + 30) + 200 * k * d * n_terms
+            settings = ((pooled, fits.has_prior), (max(int(_CALL_COST / cost), 1), int(limit)))
             while pending.any():
                 checkpoint()
-                hasten(*spaces, switches, steps, float(tol), pending, blurred)
+                hasten(*spaces, *settings, float(tol), pending, blurred)
         return blurred

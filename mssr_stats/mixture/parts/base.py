@@ -6,6 +6,7 @@ it, in the *estimates*: a dict of arrays whose first axes are the fit and the co
 that describe one finished fit get its estimates without the first axis, (K, ...).
 """
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -27,12 +28,14 @@ class Pace(NamedTuple):
     """How far the starts race, and how their leader is finished.
 
     It runs to `tol_factor` times the user's `tol`, and then for up to `polish_iter` more steps.
+    One that is still a spurious maximum after `patience` steps is given up.
     """
 
     race_tol: float = 3e-4
     race_iter: int = 24
     tol_factor: float = 1.0
     polish_iter: int = 8
+    patience: int = sys.maxsize
 
 
 class Profile(NamedTuple):

@@ -1,7 +1,6 @@
 """The Gaussian part's covariances: how they are held, and how a family lets them move."""
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -84,17 +83,34 @@ def covariance_directions(family: str, variances: np.ndarray) -> np.ndarray:
 
     Direction S changes component k's covariance by F S[k] F', with F its `factors_of`.
     """
-    k, d = variances.shape
-    volume, shape, orientation = rules(simplest(family, k))
-    eye = np.eye(d)
-    moves = [(volume, np.tile(eye, (k, 1, 1)))]
-    moves += [(shape, np.tile(np.diag(eye[j] - eye[-1]), (k, 1, 1))) for j in range(d - 1)]
-    for i, j in combinations(range(d), 2) if orientation != IDENTITY else ():
-        ratio = np.sqrt(variances[:, i] / variances[:, j])
-        speed = ratio - 1 / ratio  # of a common rotation, in each component
-        if orientation == VARIES or np.abs(speed).max() < 1e-9:
-            speed = np.ones(k)
-        plane = np.outer(eye[i], eye[j]) + np.outer(eye[j], eye[i])
-        moves.append((orientation, (speed / np.abs(speed).max())[:, None, None] * plane))
-    members = {IDENTITY: np.empty((0, k)), EQUAL: np.ones((1, k)), VARIES: np.eye(k)}
-    return np.concatenate([members[rule][:, :, None, None] * move for rule, move in moves])
+    (k, d), speeds = variances.shape, turning_speeds(family, variances)
+    eye, (i, j) = np.eye(d), (pairs[: len(speeds)] for pairs in np.triu_indices(d, 1))
+    planes = eye[i, :, None] * eye[j, None] + eye[j, :, None] * eye[i, None]
+    members = _members(rules(simplest(family, k))[2], k)
+    turns = (speeds[:, None] * members)[..., None, None] * planes[:, None, None]
+    return np.concatenate([stretches(family, k, d)[..., None] * eye, turns.reshape(-1, k, d, d)])
+
+
+def stretches(family: str, k: int, d: int) -> np.ndarray:
+    """Return the diagonals (m, K, d) of the directions that change volumes, and then shapes."""
+    volume, shape, _ = rules(simplest(family, k))
+    contrasts = np.eye(d)[:-1] - np.eye(d)[-1]
+    shapes = _members(shape, k)[..., None] * contrasts[:, None, None]
+    return np.concatenate([_members(volume, k)[..., None] * np.ones(d), shapes.reshape(-1, k, d)])
+
+
+def turning_speeds(family: str, variances: np.ndarray) -> np.ndarray:
+    """Return how fast a turn in each plane of two axes moves each component, shape (planes, K)."""
+    (k, d), orientation = variances.shape, rules(simplest(family, len(variances)))[2]
+    if orientation != EQUAL:
+        return np.ones((d * (d - 1) // 2 * (orientation == VARIES), k))
+    i, j = np.triu_indices(d, 1)
+    ratios = np.sqrt(variances[:, i] / variances[:, j]).T
+    speeds = ratios - 1 / ratios
+    speeds[np.abs(speeds).max(axis=1) < 1e-9] = 1.0
+    return speeds / np.abs(speeds).max(axis=1, keepdims=True)
+
+
+def _members(rule: int, k: int) -> np.ndarray:
+    """Return a row for each free copy of a parameter, which marks the components that use it."""
+    return np.eye(k) if rule == VARIES else np.ones((int(rule == EQUAL), k))

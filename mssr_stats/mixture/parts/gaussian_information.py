@@ -1,14 +1,23 @@
 """The information on the Gaussian part's parameters: observed for errors, expected for ICOMP."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from mssr_stats.mixture.families import scale_free
+from mssr_stats.mixture.families import VARIES, rules, scale_free, simplest
 from mssr_stats.mixture.parts.base import Derivatives, Estimates
-from mssr_stats.mixture.parts.covariances import covariance_directions, factors_of, reported_pairs
+from mssr_stats.mixture.parts.covariances import (
+    covariance_directions,
+    factors_of,
+    reported_pairs,
+    stretches,
+    turning_speeds,
+)
 from mssr_stats.mixture.table import Table
+
+_pairs = cache(np.triu_indices)
 
 
 @dataclass
@@ -178,13 +187,42 @@ def inverse_information(
     log_determinant = q * log_volumes.sum() - d * np.log(informed).sum()
     log_determinant += 2 * k * d * np.linalg.slogdet(measured)[1]
 
-    directions = covariance_directions(str(estimates["family"][0]), variances)
-    m, upper = len(directions), np.triu_indices(d)
-    whitened = (directions * np.sqrt(counts / 2)[:, None, None]).reshape(m, -1)
-    moved = (factors @ directions @ factors.transpose(0, 2, 1))[..., upper[0], upper[1]]
-    # In directions of unit information, the block's eigenvalues are the squared singular values.
-    moved = np.linalg.solve(np.linalg.cholesky(whitened @ whitened.T), moved.reshape(m, -1))
-    trace += (moved**2).sum()
-    pivots = np.abs(np.diag(np.linalg.qr(moved.T, mode="r")))
-    log_determinant += 2 * np.log(np.maximum(pivots, 1e-150)).sum()
-    return m + k * q * d, trace, log_determinant
+    size, block_trace, block_log = _covariance_block(
+        str(estimates["family"][0]), variances, factors, counts
+    )
+    return size + k * q * d, trace + block_trace, log_determinant + block_log
+
+
+def _covariance_block(
+    family: str, variances: np.ndarray, factors: np.ndarray, counts: np.ndarray
+) -> tuple[int, float, float]:
+    """Return the same three for the covariances' distinct entries.
+
+    Move those along `covariance_directions` of unit information: the block's eigenvalues are the
+    squared singular values of the moves. Turns are orthogonal to each other and to stretches.
+    """
+    k, d = variances.shape
+    along, speeds = stretches(family, k, d), turning_speeds(family, variances)
+    whitened = (along * np.sqrt(counts / 2)[:, None]).reshape(len(along), -1)
+    along = np.linalg.solve(
+        np.linalg.cholesky(whitened @ whitened.T), along.reshape(len(along), -1)
+    )
+    along = along.T.reshape(k, d, -1)
+    if not len(speeds):  # a diagonal family
+        moves, pivots = (factors**2 @ along).reshape(k * d, -1), []
+        trace = (moves**2).sum()
+    else:
+        (i, j), (left, right) = _pairs(d, 1), (factors[:, rows] for rows in _pairs(d, 0))
+        turns, stretched = left[..., i] * right[..., j] + left[..., j] * right[..., i], left * right
+        if rules(simplest(family, k))[2] == VARIES:  # each component's turns are taken out first
+            turns /= np.sqrt(counts)[:, None, None]
+            triangles = np.linalg.qr(np.concatenate([turns, stretched], axis=2), mode="r")
+            pivots = [np.diagonal(triangles, axis1=1, axis2=2)[:, :-d].ravel()]
+            moves = (triangles[:, -d:, -d:] @ along).reshape(k * d, -1)
+            trace = (turns**2).sum() + ((stretched @ along) ** 2).sum()
+        else:
+            turns *= (speeds.T / np.sqrt(speeds**2 @ counts))[:, None]
+            moves, pivots = np.vstack(np.concatenate([turns, stretched @ along], axis=2)), []
+            trace = (moves**2).sum()
+    sizes = np.abs(np.concatenate([*pivots, np.diag(np.linalg.qr(moves, mode="r"))]))
+    return len(sizes), trace, 2 * np.log(np.maximum(sizes, 1e-150)).sum()

@@ -1,13 +1,13 @@
 """EM for a mixture of one binomial or count regression, run inside a kernel and accelerated.
 
-Such components overlap, so plain EM crawls. Every two steps are therefore extrapolated by
-Varadhan and Roland's (2008) SQUAREM, and the extrapolation is kept only if it gains.
+Such components overlap, so plain EM crawls. So `squarem` extrapolates every two steps.
 """
 
 import math
 
 import numpy as np
 
+from mssr_stats.mixture.engine.squarem import extrapolate, next_reach
 from mssr_stats.mixture.parts.regression_kernels import LEAST_THETA, Column, log_density, m_step
 from mssr_stats.mixture.search.responsibilities import weigh_rows
 from mssr_stats.runtime import kernel
@@ -55,24 +55,6 @@ def _iteration(
 
 
 @kernel
-def _extrapolate(points: np.ndarray, longest: float) -> float:
-    """Write into the fourth of `points` the extrapolation of the first three; return its length."""
-    flat, moved, bent, widest = points.reshape((4, -1)), 0.0, 1e-300, 1e-300
-    for j in range(flat.shape[1]):
-        if math.isfinite(flat[0, j]):
-            moved += (flat[1, j] - flat[0, j]) ** 2
-            bent += (flat[2, j] - 2 * flat[1, j] + flat[0, j]) ** 2
-            widest = max(widest, abs(flat[1, j] - flat[0, j]))
-    length = max(min(math.sqrt(moved / bent), longest, _FARTHEST / widest), 1.0)
-    for j in range(flat.shape[1]):
-        flat[3, j] = flat[0, j]
-        if math.isfinite(flat[0, j]):
-            flat[3, j] += 2 * length * (flat[1, j] - flat[0, j])
-            flat[3, j] += length**2 * (flat[2, j] - 2 * flat[1, j] + flat[0, j])
-    return length
-
-
-@kernel
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for c in range(source.shape[0]):
         for j in range(source.shape[1]):
@@ -105,7 +87,7 @@ def iterate(
         stage = done % 3
         _copy(point, points[stage])
         if stage == 2:
-            length = _extrapolate(points, longest)
+            length = extrapolate(points.reshape((4, -1)), longest, _FARTHEST)
             _copy(points[3], point)
         loglik = _iteration(column, fit, point, groups, weights)
         if stage == 0:
@@ -114,9 +96,8 @@ def iterate(
             previous = loglik
         elif stage == 1:
             reached = loglik
-        elif loglik >= reached:
-            longest *= 4.0 if length == longest else 1.0
         else:
-            _copy(points[2], point)
-            longest = max(length / 4, 1.0)
+            longest = next_reach(longest, length, loglik >= reached)
+            if not loglik >= reached:
+                _copy(points[2], point)
     return limit, False

@@ -6,9 +6,11 @@ import numpy as np
 
 from mssr_stats.mixture.engine.fits import NO_TILES, LaneFits, Rows, pack, pack_pooled, unpack
 from mssr_stats.mixture.engine.quick_rows import QuickRows
+from mssr_stats.mixture.families import IDENTITY
 from mssr_stats.mixture.parts.base import Estimates, select
 from mssr_stats.mixture.parts.gaussian import Gaussian
 from mssr_stats.mixture.parts.intervals import Intervals
+from mssr_stats.mixture.search.wide import WideFits, is_wide
 from mssr_stats.mixture.table import Samples
 from mssr_stats.runtime.lanes import LANES
 
@@ -45,13 +47,18 @@ class Fused:
         rows, sweeps = self._rows(), self.part.sweeps(exact)
         in_rows = not self.pooled and len(self.samples) == 1 and self.part.engine is LaneFits
         if partitions.ndim == 2 and in_rows:  # a race, whose families share their partitions
-            labels, places = partitions.astype(np.int16).reshape(-1, LANES, partitions.shape[1]), {}
-            keys = zip(labels, self.estimates["unit"][::LANES, 0], strict=True)
-            which = np.array(
-                [places.setdefault((a.tobytes(), b.tobytes()), len(places)) for a, b in keys]
+            labels, wide = (
+                partitions.astype(np.int16).reshape(-1, LANES, partitions.shape[1]),
+                self._wide(rows),
             )
-            distinct = labels[np.unique(which, return_index=True)[1]].reshape(-1, labels.shape[2])
-            self.fits.first_step(rows, self._owned(distinct, rows), sweeps, which)
+            if wide.any():
+                self._wide_fits(wide).start(labels)
+            if not wide.all():
+                with self.fits.among(~wide) as rest:
+                    distinct, which = _distinct(
+                        labels[~wide], self.estimates["unit"][::LANES, 0][~wide]
+                    )
+                    rest.first_step(rows, self._owned(distinct, rows), sweeps, which)
         else:
             self.fits.m_step(rows, self._owned(partitions, rows), sweeps)
         return self._results()
@@ -77,10 +84,8 @@ class Fused:
             self.fits.write(name, values[self.padding])
         offsets = NO_TILES if ties is None else self._pack(ties[None])
         rows = self._rows(skipping=ties is None)
-        plain = type(self.part) is Gaussian and self.samples.table.predictors is None
-        plain &= not (rows.incomplete and self.n_shares > self.fits.sizes[0])
-        if precision != "exact" and plain and max_iter and ties is None and len(self.samples) == 1:
-            settings |= {"quick": self._quick_rows(), "rough": precision == "rough"}
+        if precision != "exact" and max_iter and ties is None and self._plain(rows):
+            settings |= self._hasten(rows, tol, max_iter, precision == "rough")
         self.fits.run(rows, tol, max_iter, offsets, **settings)
         found = {name: self._read(name)[:, 0] for name in _SCALARS}
         return self._results() | found | {"wins": self._read("wins")[:, : self.n_shares]}
@@ -91,11 +96,34 @@ class Fused:
         out = unpack(tiles, self.samples.weights.shape[1], self.pooled)[: self.count]
         return out[:, :-1], out[:, -1]
 
-    def _quick_rows(self) -> QuickRows:
-        part, samples = self.part, self.samples
-        rows = samples.remember(part, lambda: part.prepare(samples))[0]
-        floor = part.coordinates.floor
-        return samples.remember((part, "quick"), lambda: QuickRows(rows.tiles[0], floor))
+    def _plain(self, rows: Rows) -> bool:
+        """Whether these are plain Gaussian mixtures of one table, as the quicker ways need."""
+        if type(self.part) is not Gaussian or self.samples.table.predictors is not None:
+            return False
+        return len(self.samples) == 1 and not (
+            rows.incomplete and self.n_shares > self.fits.sizes[0]
+        )
+
+    def _hasten(self, rows: Rows, tol: float, max_iter: int, rough: bool) -> dict[str, Any]:
+        """Iterate in the quicker ways, and return what `LaneFits.run` must know of that."""
+        part, samples, wide = self.part, self.samples, self._wide(rows)
+        tiles = samples.remember(part, lambda: part.prepare(samples))[0].tiles[0]
+        quick = samples.remember((part, "quick"), lambda: QuickRows(tiles, part.coordinates.floor))
+        blurred = quick.run(self.fits, ~wide, self.pooled, tol, max_iter)
+        if wide.any():
+            self._wide_fits(wide).run(tol, max_iter, rough)
+        return {"done": ~blurred, "gap_rates": quick.missing} if rough else {}
+
+    def _wide(self, rows: Rows) -> np.ndarray:
+        """Mark the rows of fits that `WideFits` takes."""
+        k, _, d = self.fits.sizes
+        suited = is_wide(self.samples.weights.shape[1], d, k, self.pooled) and self._plain(rows)
+        suited &= not (rows.incomplete or self.fits.has_prior or self.n_shares > k)
+        return (self.fits.rules[:, 2] != IDENTITY) & suited
+
+    def _wide_fits(self, chosen: np.ndarray) -> WideFits:
+        values = self.samples.response[0][:, self.part.columns] - self.part.coordinates.centre
+        return WideFits(self.fits, chosen, self.pooled, values, self.samples.weights[0])
 
     def _read(self, name: str) -> np.ndarray:
         return self.fits.read(name, pooled=self.pooled)[: self.count]
@@ -129,3 +157,14 @@ class Fused:
             return part.rows(self._pack(values), self.pooled, about)
 
         return samples.remember((part, self.pooled, skipping), packed)
+
+
+def _distinct(labels: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the partitions of the rows of fits that differ in `labels` (rows, 8, n) or in `units`.
+
+    The second result gives each row's place among those.
+    """
+    places: dict[bytes, int] = {}
+    keys = (own.tobytes() + unit.tobytes() for own, unit in zip(labels, units, strict=True))
+    which = np.array([places.setdefault(key, len(places)) for key in keys])
+    return np.vstack(labels[np.unique(which, return_index=True)[1]]), which

@@ -23,7 +23,7 @@ from mssr_stats.runtime import TooLargeError, require_memory
 _SAMPLE_ROWS = 2000  # the starts race on this many rows
 _SAMPLE_GROUPS = 300  # or, if that is more, on this many groups of rows
 _FEW_ROWS = 64
-_WITH_MOMENTUM = Pace(race_iter=18)  # which goes further than the usual race of plain steps
+_WITH_MOMENTUM = Pace(race_iter=18, patience=120)  # its steps go further than plain ones
 _BEFORE_MOVES = Pace(race_iter=14)  # where `split_classes` follows
 _CHEAP_RACE = 2e6  # operations in an iteration
 _SEEN_LEVELS = 10  # of a category, by the starts

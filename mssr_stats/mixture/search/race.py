@@ -226,8 +226,7 @@ def _finish(
     short = tol * problem.n > 10 * _POLISH_GAIN
     polished = short and (fits.gates is None or intervals) and rough is None
     last = "quick" if problem.searched and fits.n_components > 1 else "exact"
-    first_run = "rough" if polished and last == "quick" else last
-    fits.run(problem.whole, tol, options.max_iter, precision=first_run, n_jobs=n_jobs, tick=tick)
+    _converge(problem, fits, tol, "rough" if polished and last == "quick" else last, n_jobs, tick)
     if polished:
         _polish(problem, fits, last, n_jobs)
     reject_ties(problem, fits)
@@ -245,6 +244,24 @@ def _finish(
     return [replace(one, complexity=_complexity(problem, one, gaussian)) for one in mixtures]
 
 
+def _converge(
+    problem: Problem,
+    fits: Fits,
+    tol: float,
+    precision: str,
+    n_jobs: int | None,
+    tick: Callable[[], object] | None,
+) -> None:
+    """Run fits until they converge, or have shown that they are collapsing."""
+    most, patience = problem.options.max_iter, problem.pace.patience
+    how: dict[str, Any] = {"precision": precision, "n_jobs": n_jobs, "tick": tick}
+    fits.run(problem.whole, tol, min(most, patience), **how)
+    if patience < most and (slow := fits.sound & (fits.converged == 0)).any():
+        rest = fits.take(slow)
+        rest.run(problem.whole, tol, most, resume=True, **how)
+        fits.put(slow, rest)
+
+
 def _polish(problem: Problem, fits: Fits, precision: str, n_jobs: int | None) -> None:
     """Take converged fits a few iterations further.
 
@@ -255,14 +272,8 @@ def _polish(problem: Problem, fits: Fits, precision: str, n_jobs: int | None) ->
     iterations, converged = fits.iterations, fits.converged.copy()
     left = np.minimum(problem.options.max_iter - iterations, limit)
     fits.iterations = (spent := limit - converged * left).copy()
-    fits.run(
-        problem.whole,
-        _POLISH_GAIN / problem.n,
-        limit,
-        resume=True,
-        precision=precision,
-        n_jobs=n_jobs,
-    )
+    tol = _POLISH_GAIN / problem.n
+    fits.run(problem.whole, tol, limit, resume=True, precision=precision, n_jobs=n_jobs)
     fits.iterations, fits.converged = fits.iterations + iterations - spent, converged
 
 

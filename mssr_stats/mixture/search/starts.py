@@ -12,6 +12,7 @@ from mssr_stats.mixture.search.regression_starts import RegressionStarts
 from mssr_stats.runtime.lanes import LANES
 
 _TREE_VARIABLES = 20  # the hierarchy sees this many principal components
+_LINE_LEAVES = 400  # at most, for one variable: half by rank, and the rest at wide gaps
 _WIDE_COMPONENTS = 10
 _NOISE_SHARES = np.array([0.1, 0.02, 0.3, 0.05, 0.5, 0.2, 0.01, 0.1])
 _WHOLE = 3
@@ -84,10 +85,27 @@ class Starts:
             self.regression = RegressionStarts(self.response, self.design, weights, self.views)
 
     @cached_property
-    def tree(self) -> np.ndarray:
-        """The hierarchy of the first start's rows."""
+    def tree(self) -> tuple[np.ndarray, np.ndarray]:
+        """The hierarchy of the first start's rows, and each one's leaf in it.
+
+        On a line, the first joins are those of near neighbours, so there they are made at once.
+        """
         kept = self.inliers[0]
-        return merge_tree(self.views["halfway"][kept, :_TREE_VARIABLES], self.weights[kept])
+        points, weights = self.views["halfway"][kept, :_TREE_VARIABLES], self.weights[kept]
+        leaves = np.arange(len(points))
+        if points.shape[1] == 1 and len(points) > _LINE_LEAVES:
+            gaps = np.diff(
+                points[order := np.argsort(points[:, 0], kind="stable"), 0], prepend=np.nan
+            )
+            ranks = (leaves * (_LINE_LEAVES / 2 / len(points))).astype(int)
+            wide = np.round(gaps / np.nanmean(gaps), 6) > 2 * len(points) / _LINE_LEAVES
+            leaves[order] = np.cumsum(wide | (np.diff(ranks, prepend=0) > 0))
+            sums, weights = (
+                np.bincount(leaves, weights * points[:, 0]),
+                np.bincount(leaves, weights),
+            )
+            points = (sums / weights)[:, None]
+        return merge_tree(points, weights), leaves
 
     def labels(self, n_components: int, batch: int, scale_free: bool) -> np.ndarray:
         """Return eight partitions (8, n), in which the noise has the label K.
@@ -127,7 +145,8 @@ class Starts:
             own = (views, weights[fixed:], draws, rounds)
             labels[1, fixed + natural] = kmeans_labels(*(array[natural] for array in own))
         if first:
-            labels[:, 0, self.inliers[0]] = cut_tree(self.tree, n_components)
+            tree, leaves = self.tree
+            labels[:, 0, self.inliers[0]] = cut_tree(tree, n_components)[leaves]
             labels[:, 1] = self._slices(n_components)
         if self.noise:  # these starts give one whole cluster, the last, to the noise
             draws = rng.random((_WHOLE, n_components + 1))

@@ -4,12 +4,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
-import scipy.linalg  # noqa: F401 - loads SciPy's BLAS, which the controller must find
-from threadpoolctl import ThreadpoolController
-
-_controller = cache(ThreadpoolController)
 _lock, _limits, _users = threading.Lock(), ExitStack(), 0
+
+
+@cache
+def _controller() -> Any:
+    import scipy.linalg  # noqa: F401 - loads SciPy's BLAS, which the controller must find
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @contextmanager
