@@ -188,5 +188,5 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     """Return zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     raw = np.zeros(size + LANES)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64 // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64 // 8
     return raw[start : start + size].reshape(shape)

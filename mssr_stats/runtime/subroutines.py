@@ -33,7 +33,8 @@ def subroutine(function: Callable[..., Any]) -> Any:
     @cache
     def compiled(kinds: tuple[Any, ...]) -> Any:
         typing, target = cpu_target.typing_context, cpu_target.target_context
-        flags, library = compiler.Flags(), _LinkedOnly(target.codegen(), function.__name__)
+        library = _LinkedOnly(target.codegen(), function.__name__)
+        flags: Any = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.error_model, flags.nrt = "numpy", False
         return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)

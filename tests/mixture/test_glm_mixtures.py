@@ -201,7 +201,7 @@ def test_one_components_icomp_is_the_plain_regressions(formula, distribution, sc
 
 def test_more_starts_never_lower_the_likelihood():
     data = ms.datasets.load("penguins").dropna()
-    grid = ("~ bill_len + bill_dep + flipper_len + body_mass", data, [5, 7], ["EEE", "VVI"])
+    grid = ("~ bill_len + bill_dep + flipper_len + body_mass", data, [7, 9], ["EEE", "VVI"])
     runs = [{"n_init": 8}, {"n_init": 16}, {"n_init": 40}, {"n_init": 40, "finish": "all"}]
     logliks = np.array([ms.select_mixture(*grid, **run).table["loglik"] for run in runs])
     assert np.all(np.diff(logliks, axis=0) >= 0) and np.any(logliks[-1] > logliks[0] + 0.1)

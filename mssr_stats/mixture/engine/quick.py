@@ -253,8 +253,8 @@ def hasten(
                 table, pairs, slopes, columns, n_fits, n_shares, room, sums, results, wins, gaps
             )
             for c in range(n_columns):
-                lane = np.intp(columns[c % n_fits])
-                for same in range(lane, LANES if pooled else lane + 1):
+                own = np.intp(columns[c % n_fits])
+                for same in range(own, LANES if pooled else own + 1):
                     flat[loglik + same] = results[c % n_fits] + constant - n * log_volume
                     fits[problem, fit_layout[_WINS, 0] + c // n_fits * LANES + same] = wins[c]
             returned = lanes(0.0)

@@ -216,13 +216,13 @@ def _covariance_block(
         turns, stretched = left[..., i] * right[..., j] + left[..., j] * right[..., i], left * right
         if rules(simplest(family, k))[2] == VARIES:  # each component's turns are taken out first
             turns /= np.sqrt(counts)[:, None, None]
-            triangles = np.linalg.qr(np.concatenate([turns, stretched], axis=2), mode="r")
+            triangles: Any = np.linalg.qr(np.concatenate([turns, stretched], axis=2), mode="r")
             pivots = [np.diagonal(triangles, axis1=1, axis2=2)[:, :-d].ravel()]
             moves = (triangles[:, -d:, -d:] @ along).reshape(k * d, -1)
             trace = (turns**2).sum() + ((stretched @ along) ** 2).sum()
         else:
             turns *= (speeds.T / np.sqrt(speeds**2 @ counts))[:, None]
-            moves, pivots = np.vstack(np.concatenate([turns, stretched @ along], axis=2)), []
+            moves, pivots = np.vstack([*np.concatenate([turns, stretched @ along], axis=2)]), []
             trace = (moves**2).sum()
     sizes = np.abs(np.concatenate([*pivots, np.diag(np.linalg.qr(moves, mode="r"))]))
     return len(sizes), trace, 2 * np.log(np.maximum(sizes, 1e-150)).sum()

@@ -167,4 +167,4 @@ def _distinct(labels: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.nda
     places: dict[bytes, int] = {}
     keys = (own.tobytes() + unit.tobytes() for own, unit in zip(labels, units, strict=True))
     which = np.array([places.setdefault(key, len(places)) for key in keys])
-    return np.vstack(labels[np.unique(which, return_index=True)[1]]), which
+    return labels[np.unique(which, return_index=True)[1]].reshape(-1, labels.shape[2]), which

@@ -150,11 +150,11 @@ class Starts:
             labels[:, 1] = self._slices(n_components)
         if self.noise:  # these starts give one whole cluster, the last, to the noise
             draws = rng.random((_WHOLE, n_components + 1))
-            for own, natural in zip(labels, ("natural", "standard"), strict=True):
+            for kind, unit_view in zip(labels, ("natural", "standard"), strict=True):
                 views = np.array(
-                    [self.views[natural if v == "natural" else v].T for v in names[:_WHOLE]]
+                    [self.views[unit_view if v == "natural" else v].T for v in names[:_WHOLE]]
                 )
-                own[-_WHOLE:] = kmeans_labels(views, weights[-_WHOLE:], draws, rounds[:_WHOLE])
+                kind[-_WHOLE:] = kmeans_labels(views, weights[-_WHOLE:], draws, rounds[:_WHOLE])
         labels[:, ~self.inliers] = n_components
         return labels
 

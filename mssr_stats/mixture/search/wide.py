@@ -88,7 +88,7 @@ class WideFits:
     def _each(self) -> Iterator[tuple[tuple[int, slice], "_Fit"]]:
         """Yield each fit with its place, and then write its parameters back."""
         fits, k = self.fits, self.fits.sizes[0]
-        for row in np.flatnonzero(self.chosen):
+        for row in np.flatnonzero(self.chosen).tolist():
             unit, rule = fits["unit"][row, :, 0], VarianceRule(fits.copy([row]))
             for lanes in self.lanes:
                 shares, means, axes, variances, floored = (
@@ -163,8 +163,12 @@ class _Fit:
         if self.own:
             sds, scatter = np.sqrt(self.variances), np.empty(self.means.shape)
             centres = ((self.means - old)[:, None] @ self.axes)[:, 0] / sds
-            for k, turned in enumerate(self.turned):
-                own = _scatter(turned, centres[k], owned[k], kept[k]) * sds[k] * sds[k, :, None]
+            for k in range(len(counts)):
+                own = (
+                    _scatter(self.turned[k], centres[k], owned[k], kept[k])
+                    * sds[k]
+                    * sds[k, :, None]
+                )
                 scatter[k], turn = _principal_axes(own)
                 if turn is not None:
                     self.axes[k] = self.axes[k] @ turn
