@@ -66,7 +66,7 @@ def test_wines_are_their_cultivars(wines):
     assert wines.n_groups == 3 and known.sum() == 177
     assert adjusted_rand_score(WINE.target[known], wines.labels[known]) > 0.75
     assert wines.labels.index.equals(MEASURES.index)
-    assert (wines.sizes["stability"] > 0.8).all()
+    assert (wines.sizes["stability"] > 0.8).all() and wines.sizes["size"].is_monotonic_decreasing
     assert wines.answers["n_groups"].iloc[0] == 3 and len(wines.answers) > 2
     assert wines.selection.best().loglik_ == wines.model.loglik_
 
@@ -264,6 +264,13 @@ def test_select_variables_tells_groups_from_echoes_and_noise(criterion):
     assert sel.roles["role"].tolist() == ["groups", "groups", "echo", "noise", "noise", "noise"]
     assert sel.roles.loc["an echo", "depends_on"] == "x0"
     assert sel.path["variables"].iloc[-1] == "x0 + x1" and "only echoes x0" in sel.summary()
+
+
+def test_the_values_that_a_normed_score_skips_are_no_valleys():
+    scale = np.r_[30:44, 45, 46, 48, 50, 52, 55, 58, 61, 65]
+    ranks = stats.norm.cdf(normal(300)[0])
+    data = pd.DataFrame({"score": scale[(ranks[:, 0] ** 0.6 * len(scale)).astype(int)]})
+    assert ms.select_variables("~ .", data.assign(other=normal(300)[0][:, 1])).variables == []
 
 
 def test_select_variables_finds_none_in_one_population():

@@ -13,7 +13,9 @@ from mssr_stats.mixture.grouping.vote import Vote
 MISFIT = 0.176
 """What a Gaussian loses for each row on a uniform variable: a gain that shape alone may bring."""
 
-_MAJORITY = 0.5  # the support that it takes to divide what the rule left as one group
+MAJORITY = 0.5
+"""The support that makes groups firm, and that it takes to divide what the rule left as one."""
+
 _FALLBACKS = 2
 
 
@@ -101,7 +103,7 @@ class Choice:
         if ballot.n_groups != ruled.n_groups and not self.is_open:
             return False
         if ruled.n_groups == 1:
-            return ballot is ruled or ballot.support > _MAJORITY
+            return ballot is ruled or ballot.support > MAJORITY
         islands = self.answer(ruled).islands[self._vote.components(ruled.mixture)]
         groups = ballot.owners[self._vote.components(ballot.mixture)] - STRAY
         homes = [

@@ -1,5 +1,6 @@
 """`cluster`: the groups in a table, with nothing to tune."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.grouping import outliers, wide
 from mssr_stats.mixture.grouping.candidates import MOST_COMPONENTS, Search
-from mssr_stats.mixture.grouping.choice import Choice
+from mssr_stats.mixture.grouping.choice import MAJORITY, Choice
 from mssr_stats.mixture.grouping.piles import stand_ins
 from mssr_stats.mixture.grouping.profiles import group_profiles
 from mssr_stats.mixture.grouping.reading import read_weighted
@@ -81,13 +82,16 @@ def cluster(
     result = Clustering(mixture.reordered(order), answer.owners[order], used, seed)
     result.stand_ins = stand_ins(used.table)
     result.limits = outliers.limits(result.assign(used.table)[1], used.table.n_gaussian)
-    result._labels = labels = result.predict(data)
-    known = labels.notna().to_numpy()
-    codes = labels[known].to_numpy(int) - OUTLIER
-    sizes = np.bincount(codes, None if counts is None else counts[known], answer.n_groups + 1)
+    labels, sizes = _counted(result, data, counts)
+    if np.any(np.diff(sizes[1:]) > 0):  # the search saw other rows, or other values
+        by_size = np.argsort(-sizes[1:], kind="stable")
+        answer = replace(answer, owners=np.r_[np.argsort(by_size), STRAY][answer.owners])
+        result.owners, stable = answer.owners[order], stable[by_size]
+        labels, sizes = _counted(result, data, counts)
+    result._labels = labels
     result.n_outliers = int(sizes[0])
     result.profiles = group_profiles(used, labels.iloc[used.rows].to_numpy(int), result.n_groups)
-    result.sizes = _sizes(sizes.astype(int), answer, stable)
+    result.sizes = _sizes(sizes, answer, stable)
     table, fits = candidates_of(choice, answer)
     result.selection = GroupSelection(
         table, formula, lambda at: as_model(finish(fits[at]), used, seed)
@@ -113,8 +117,21 @@ def _finished(search: Search, sample: Judge, used: ModelData, seed: int, fit: Mi
     return Mixture.of(fits, 0, used.n) if fits.sound[0] else fit
 
 
+def _counted(
+    result: Clustering, data: Any, counts: np.ndarray | None
+) -> tuple[pd.Series, np.ndarray]:
+    """Return the rows' labels, and the number of outliers and then of each group's rows."""
+    labels = result.predict(data)
+    known = labels.notna().to_numpy()
+    codes, weights = (
+        labels[known].to_numpy(int) - OUTLIER,
+        None if counts is None else counts[known],
+    )
+    return labels, np.bincount(codes, weights, result.n_groups + 1).astype(int)
+
+
 def _sizes(sizes: np.ndarray, answer: Answer, stable: np.ndarray) -> pd.DataFrame:
-    """Return `Clustering.sizes`, from the number of outliers and then of each group's rows."""
+    """Return `Clustering.sizes`, from the sizes that `_counted` gives."""
     groups, real = pd.RangeIndex(answer.n_groups, name="group"), answer.owners != STRAY
     islands = dict(zip(answer.owners[real], answer.islands[real], strict=True))
     touches = [
@@ -125,20 +142,27 @@ def _sizes(sizes: np.ndarray, answer: Answer, stable: np.ndarray) -> pd.DataFram
 
 
 def _on_the_number(choice: Choice, answer: Answer, answers: pd.DataFrame) -> str:
-    """Return a sentence on the number of groups, or "" if the scores' gaps say all."""
-    if (free := choice.favourite.n_groups) != answer.n_groups:
-        if choice.search.asked:
-            return f"That number was asked for; {free} would be found otherwise."
-        return f"An answer with {free} is preferred at first, but does not survive resampling."
+    """Return sentences on how firm the number of groups is, or "" if the scores' gaps say all."""
+    search, free, taken = choice.search, choice.favourite.n_groups, answer.n_groups
+    if search.asked and free != taken:
+        return f"That number was asked for; {free} would be found otherwise."
     if free >= MOST_COMPONENTS - 1:
         return f"There may be more, since at most {MOST_COMPONENTS} are tried."
-    if free == 1 or not choice.is_open:
-        return ""
-    support, others = choice.favourite.support, answers[answers["n_groups"] != free]
-    near = others["n_groups"][others["support"] > support - _CLOSE_VOTE]
-    said = [f"It is a close call with {' or '.join(map(str, near))}."] * (len(near) > 0)
-    if (scored := choice.search.answers[0].n_groups) != free:
-        said.append(f"The best single model has {scored}, but the models agree most on these.")
+    said, support, others = [], answers["support"].iloc[0], answers.iloc[1:]
+    near = others["n_groups"][others["support"] > support - _CLOSE_VOTE].head(2)
+    if free != taken:
+        said.append(f"It is a close call with {free}, of which resampling breaks up a group.")
+    elif choice.is_open and len(near):
+        said.append(f"It is a close call with {' or '.join(map(str, near))}.")
+    if (scored := search.answers[0].n_groups) not in (free, taken):
+        said.append(f"The best score is that of {scored}, but the models tried agree on these.")
+    if taken == 1 and choice.is_open:
+        said.append("One population fits poorly, but the models tried agree on no division.")
+    elif support < MAJORITY and not search.gaussians_fit:
+        said.append(
+            f"The models tried agree little on them (support {support:.2f}), so another "
+            "random_state may give another number."
+        )
     return " ".join(said)
 
 

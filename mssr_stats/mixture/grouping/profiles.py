@@ -7,7 +7,7 @@ from mssr_stats.mixture.data import ModelData
 from mssr_stats.mixture.grouping.piles import recorded_values
 
 _NAMED = 3  # traits, in a sentence on a group
-_WORTH_NAMING, _CLEARLY = 0.3, 0.7  # contrasts
+_WORTH_NAMING = 0.3  # a contrast
 
 
 def group_profiles(data: ModelData, labels: np.ndarray, n_groups: int) -> pd.DataFrame:
@@ -86,7 +86,7 @@ def in_words(profiles: pd.DataFrame) -> list[str]:
     )
     side = np.where(contrast > 0, "high", "low")
     table = profiles.assign(
-        word=np.where(between & (contrast.abs() < _CLEARLY), "middling", side),
+        word=np.where(between, np.char.add(side, "er"), side),
         mark=contrast.abs().where(profiles["level"].isna(), contrast),
     )
     table = table[table["mark"] >= _WORTH_NAMING].sort_values(

@@ -39,8 +39,8 @@ _RULE = (
     "A group is a set of rows with a valley round it, whatever its shape. Where there is no "
     "valley, a split must fit each row clearly better than one skewed, heavy-tailed or flat "
     "population does, unless plain Gaussians fit best of all. The score is SBC with that toll. "
-    "Unless Gaussians fit best, all the models tried then vote on the boundaries, and on the "
-    "number too where one population for each group would fit poorly. No valley is voted away."
+    "Unless Gaussians fit best, the answer is then the division that the models tried agree with "
+    "most, among those that keep the best-scoring model's valleys. That is its support."
 )
 
 
@@ -54,7 +54,7 @@ class Clustering(Saveable, Result):
             median or share, `low` and `high` are its quartiles, and `others` is the median or share
             in the other groups. `contrast` runs from -1, if the group lies below all other rows, to
             1, if above; for a level it is the difference in shares.
-        answers: A row for each number of groups, the preferred first: the `gap` from its best score
+        answers: A row for each number of groups, that taken first: the `gap` from its best score
             to the best of all, the `support` of its groups (their mean adjusted Rand index with the
             models tried), whether valleys have `separated` them all, and their model.
         n_outliers: The number of rows that belong to no group.
@@ -197,7 +197,8 @@ class Clustering(Saveable, Result):
         touching = ", ".join(map(str, sizes.index[sizes["touches"] != ""]))
         caption = f"Sizes (stability is the mean overlap with its match in {RESAMPLES} resamples)"
         return [
-            f"{first} Each is set against the rows of all the others:",
+            first,
+            "The medians and shares that mark each group, against those of all other rows:",
             [f"Group {group}: {words}." for group, words in enumerate(marks)],
             Table(sizes if touching else sizes.drop(columns="touches"), caption, 2),
             weak and f"Do not rely on group {weak}, which resampling often breaks up.",
@@ -213,16 +214,17 @@ class Clustering(Saveable, Result):
         gaps = self.answers.set_index("n_groups")["gap"].drop(self.n_groups)
         if close := " or ".join(map(str, gaps.index[gaps < _CLOSE_CALL])):
             return f"{count}, but it is a close call with {close}."
-        return count + ": nothing in these columns divides the rows" * (self.n_groups == 1) + "."
+        return count + ": no division of the rows is firm enough" * (self.n_groups == 1) + "."
 
     def _outlier_note(self) -> str:
         if not (count := self.n_outliers):
             return ""
-        sentence = f"Outliers, which belong to no group and have the label -1: {count:,}"
+        rows = "1 outlier belongs" if count == 1 else f"{count:,} outliers belong"
+        sentence = f"{rows} to no group (label -1)"
         if self._labels is None:
             return sentence + "."
         some = ", ".join(map(str, self.outliers[:_SHOWN_OUTLIERS]))
-        return f"{sentence} (index {some}{', ...' * (count > _SHOWN_OUTLIERS)})."
+        return f"{sentence}: index {some}{', ...' * (len(self.outliers) > _SHOWN_OUTLIERS)}."
 
     def _profile_table(self, most: int) -> Table:
         frame, names = by_group(self.profiles, "value", most), self.data_.design.response_names
@@ -242,9 +244,9 @@ class Clustering(Saveable, Result):
         valleys = np.where(answers["separated"], "yes", "no")
         rivals = answers.assign(separated=np.where(answers["n_groups"] == 1, "-", valleys))[shown]
         caption = (
-            "The leading answers. The gap is in the score, and support is agreement with the "
-            "models tried. Separated groups all have valleys between them. A group may take "
-            "several of a model's components"
+            "The answer taken, and its rivals. The gap is in the score, and support is agreement "
+            "with the models tried. Separated groups have valleys between them, which in a poorer "
+            "model may be accidents. A group may take several of a model's components"
         )
         about = [*self.notes[1:], *self.data_.describe(), *self.data_.design.notes]
         return [Table(rivals, caption, 2), [f"The model is {name}.", *about]]

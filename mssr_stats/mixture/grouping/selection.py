@@ -89,12 +89,12 @@ def candidates_of(choice: Choice, taken: Answer) -> tuple[pd.DataFrame, list[Mix
 
 
 def answers_of(choice: Choice, n_groups: int) -> pd.DataFrame:
-    """Return a row for each number of groups that has a score, and for the one that was taken."""
+    """Return a row for the number of groups that was taken, and for each other with a score."""
     scores = {own.n_groups: own.score for own in reversed(choice.search.answers)}
     scores.setdefault(n_groups, choice.answer(choice.best(n_groups)).score)
     counts = [own.n_groups for own in (choice.favourite, *choice.ballots) if own.n_groups in scores]
     rows = []
-    for count in dict.fromkeys(counts):
+    for count in dict.fromkeys([n_groups, *counts]):
         ballot, gap = choice.best(count), scores[count] - min(scores.values())
         support = ballot.support if count > 1 else float("nan")
         rows.append((count, gap, support, *_about(choice.answer(ballot))))

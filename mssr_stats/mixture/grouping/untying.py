@@ -15,6 +15,7 @@ from mssr_stats.mixture.recording import Recording
 from mssr_stats.mixture.table import Table
 
 _TIED = 0.1  # a column is untied if one value has this share of the rows, however fine its step
+_MANY_TIES, _UNEVEN = 5, 1.5  # rows on a value; a gap between values, over the next one
 _SWEEPS = 20
 _MOST_CONDITIONED = 100  # columns; more are drawn each by itself
 _INSIDE = 0.5  # in normal scores: the stretch beside a limit whose slope goes on beyond it
@@ -65,10 +66,12 @@ class _Margin:
     def __init__(self, values: np.ndarray, recording: Recording, step: float) -> None:
         self.distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         n = max(counts.sum(), 1)
-        crowded = step > 0 and counts.max(initial=0) >= max(_TIED * n, 5)
+        crowded = step > 0 and counts.max(initial=0) >= max(_TIED * n, _MANY_TIES)
         self.tied = len(counts) > 1 and (crowded or not recording.exact)
         self.edges = ndtri(np.clip(np.r_[0, counts.cumsum()] / n, 0.5 / (n + 1), 1 - 0.5 / (n + 1)))
         cells = replace(recording, rounded=True).cells(self.distinct, step * self.tied)
+        if self.tied and len(counts) > 2 and not len(recording.edges):
+            cells = _widened(self.distinct, counts, *cells)
         self.knots = np.repeat(self.edges, 2)[1:-1]
         self.values = np.maximum.accumulate(np.column_stack(cells).ravel())
         if not self.tied:
@@ -94,6 +97,24 @@ class _Margin:
     def at(self, scores: np.ndarray) -> np.ndarray:
         """Return the values that have these normal scores."""
         return np.interp(scores, self.knots, self.values) if len(self.values) else scores
+
+
+def _widened(
+    distinct: np.ndarray, counts: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Widen the cells of ties that stand alone, where a scale skips values, as normed scores do.
+
+    They meet their neighbours halfway, unless that gap is far wider than those beside it.
+    """
+    gaps = np.diff(distinct)
+    beside = np.maximum(np.r_[0, gaps[:-1]], np.r_[gaps[1:], 0])
+    halves = np.minimum(gaps, _UNEVEN * beside) / 2
+    left, right = np.r_[halves[0], halves], np.r_[halves, halves[-1]]
+    many = counts >= _MANY_TIES
+    return (
+        np.where(many, np.minimum(lower, distinct - left), lower),
+        np.where(many, np.maximum(upper, distinct + right), upper),
+    )
 
 
 def _drawn(values: np.ndarray, margins: list[_Margin], rng: np.random.Generator) -> np.ndarray:
