@@ -81,8 +81,8 @@ def margin_scores(values: np.ndarray, steps: np.ndarray, charge: float) -> np.nd
     return found
 
 
-def one_population(table: Table, like: Mixture, charge: float) -> float:
-    """Return the deviance of a table's rows, plus `charge` for each parameter.
+def one_population(table: Table, like: Mixture, charge: float) -> tuple[float, float]:
+    """Return the deviance of a table's rows plus `charge` for each parameter, and their number.
 
     Columns that are not Gaussian, such as categories, have the parts of the mixture `like`.
     """
@@ -103,8 +103,7 @@ def one_population(table: Table, like: Mixture, charge: float) -> float:
     counts = [
         Mixture.of(fits, at, len(values)).n_params - 2 * len(columns) for at in range(len(fits))
     ]
-    joined = np.nanmin(-2 * fits.loglik + charge * np.array(counts))
+    joined = np.nan_to_num(-2 * fits.loglik + charge * np.array(counts), nan=np.inf)
     independent = np.nansum(scores**2 + np.log(2 * np.pi))
-    return float(
-        joined - independent + margin_scores(values, table.steps[columns], charge)[0].sum()
-    )
+    margins, parameters = margin_scores(values, table.steps[columns], charge).sum(axis=1)
+    return float(joined.min() - independent + margins), counts[joined.argmin()] + parameters

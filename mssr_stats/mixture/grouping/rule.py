@@ -200,7 +200,7 @@ class Judge:
 
     def _rival(self, mixture: Mixture, rows: np.ndarray) -> float:
         if (key := rows.tobytes()) not in self._rivals:
-            self._rivals[key] = one_population(self.table.take(rows), mixture, np.log(self.n))
+            self._rivals[key] = one_population(self.table.take(rows), mixture, np.log(self.n))[0]
         return self._rivals[key]
 
 

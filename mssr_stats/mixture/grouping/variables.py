@@ -16,6 +16,7 @@ from mssr_stats.mixture.data import ModelData, model_data
 from mssr_stats.mixture.families import family_names
 from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.grouping.echoes import Echoes
+from mssr_stats.mixture.grouping.one_population import one_population
 from mssr_stats.mixture.grouping.rule import Judge
 from mssr_stats.mixture.grouping.variable_selection import VariableSelection
 from mssr_stats.mixture.options import Options
@@ -88,8 +89,14 @@ def select_variables(
     judge = Judge.of(used.table, options.seed)
     table = Table(judge.whole, judge.table.weights, judge.table.steps)
     settings = (replace(options, tol=_TOL), sizes, tried, criterion)
-    trial = partial(_trial, table, Echoes(table, criterion), *settings)
-    trials, moves, path = _stepwise(trial, len(table.steps), n_jobs)
+    echoes = Echoes(table, criterion)
+    trials, moves, path = _stepwise(
+        partial(_trial, table, echoes, *settings), len(table.steps), n_jobs
+    )
+    if path[-1]:
+        none = _without_groups(table, echoes, path[-1], trials, criterion)
+        if none.score < trials[path[-1]].score:
+            trials[()], path = none, [*path, ()]
     names = used.design.response_names
     arguments = {"criterion": criterion, "shape": shape, "random_state": options.seed}
     grid = [f"n_components={sizes}", f"families={list(tried)}"]
@@ -154,6 +161,24 @@ def _trial(
     own = (best.loglik, best.n_params, 0, best.complexity, best.entropy)
     whole = Statistics(*np.add(own, rest))
     return Trial(best, parents, whole, float(FORMULAS[criterion](whole)))
+
+
+def _without_groups(
+    table: Table, echoes: Echoes, subset: Subset, trials: dict[Subset, Trial], criterion: str
+) -> Trial:
+    """Score the table with one flexible population in place of a subset's mixture.
+
+    Regressions are Gaussian, so a mixture may have won only by describing a variable's shape.
+    """
+    columns, charge, mixture = list(subset), np.log(echoes.n), trials[subset].mixture
+    assert mixture is not None
+    own = Table(table.response[:, columns], table.weights, table.steps[columns])
+    score, count = one_population(own, mixture, charge)
+    rest = echoes.given(subset)[1]
+    whole = trials[()].whole._replace(
+        loglik=rest.loglik - (score - charge * count) / 2, n_params=rest.n_params + count
+    )
+    return replace(trials[()], whole=whole, score=float(FORMULAS[criterion](whole)))
 
 
 def _stepwise(
