@@ -30,7 +30,9 @@ CALLS = ("reconstruct", "enhance")
 LUMA = np.array([0.299, 0.587, 0.114])
 INNER = np.s_[8:-8, 8:-8]
 CONTEXT, BURST = 16, 4  # frames on each side that are encoded, and that `reconstruct` is given
-PLACES = (0.5, 0.25)  # shares of the way through a clip at which a frame is scored
+# Shares of the way through a clip at which a frame is scored. `enhance` gets the first alone, and so
+# does Vid4, which has only 7 frames.
+PLACES = (0.5, 0.25)
 LARGEST = (288, 384)  # of the middle of a video file's frames that is kept
 
 
@@ -145,13 +147,14 @@ def table(names: tuple[str, ...], camera: Camera, calls: tuple[str, ...]) -> Non
     """Print each clip's means over its frames, and then the mean, least and worst single frame."""
     rows = []
     for name in names:
-        for place in PLACES[: 1 if name.startswith("vid4") else None]:  # those have 7 frames
+        for number, place in enumerate(PLACES[: 1 if name.startswith("vid4") else None]):
             frames, mask = excerpt(name, place)
-            for call, out, seconds, frame, truth in results(frames, camera, calls):
+            own = tuple(call for call in calls if not number or call == "reconstruct")
+            for call, out, seconds, frame, truth in results(frames, camera, own):
                 labels = {"call": call, "clip": Path(name).stem}
                 rows.append(labels | score(out, frame, truth, mask) | {"seconds": seconds})
-    for call, own in pd.DataFrame(rows).groupby("call", sort=False):
-        each = own.drop(columns="call").set_index("clip")
+    for call, part in pd.DataFrame(rows).groupby("call", sort=False):
+        each = part.drop(columns="call").set_index("clip")
         clips = each.groupby("clip", sort=False).mean()
         worst = each.agg(["min"]).rename({"min": "worst frame"})
         print(f"\n{call}, {camera}")

@@ -75,7 +75,8 @@ def estimate_psf(burst: Burst, scale: int, options: BayesOptions) -> float:
     scale = min(max(scale, 2), 4)  # the width belongs to the camera, not to the output's grid
     tile = plan_tiles(burst.most_detailed(blur.region // scale), scale, 2 * blur.typical)[0]
     free = replace(options, prior="edge", strength=None, length=None)
-    fitter = _BlurEvidence(burst.cut(tile, blur.typical).channels[0], free)
+    data = burst.cut(tile, blur.typical).channels[0]
+    fitter = _BlurEvidence(data.nearest(blur.most_frames), free)
     steps = []
     for round_ in range(24):
         fitter.solve()

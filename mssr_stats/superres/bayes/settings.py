@@ -26,6 +26,7 @@ class BlurSettings:
     line_widths: tuple[float, float] = (0.75, 0.85)  # over the blur's: from lines to soft steps
     smallest_texture: int = 1024  # coarse pixels; a smaller picture has too few edges to judge by
     region: int = 288  # fine pixels on a side of the region that is used
+    most_frames: int = 32  # that are used; more leave the estimate as it is
     lowest_frequency: float = 0.4  # radians times the width; lower ones tell only of the scene
     step_size: float = 0.7  # under 1, because the prior follows a round late
     most_edges: int = 3000  # pixels on edges whose profiles are measured

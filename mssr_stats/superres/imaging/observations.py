@@ -47,6 +47,13 @@ class Observations:
         """Return the map from an image to `values`."""
         return ImagingOperator(self.positions, self.shape, self.scale, self.psf, order)
 
+    def nearest(self, count: int) -> "Observations":
+        """Keep at most `count` consecutive frames round the reference."""
+        first = max(min(self.reference - count // 2, len(self.values) - count), 0)
+        kept = np.s_[first : first + count]
+        parts = self.values[kept], self.weights[kept], self.positions[kept]
+        return Observations(*parts, self.shape, self.scale, self.psf, self.reference - first)
+
     def between_pixels(self) -> np.ndarray:
         """Return 0 for a value on one of the reference frame's pixels, rising to 1 between them."""
         return np.square(np.sin(np.float32(np.pi) * self.positions)).max(axis=-1)
