@@ -1,11 +1,14 @@
 """Distillation: the letter experiment, the count of targets, and speed."""
 
+import sys
+import time
+
 import cv2
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import mssr_stats as ms
-from benchmarks.common import CLIPS, show, timed
+from benchmarks.common import CLIPS, show
 from mssr_stats.datasets import simulate_letters
 from mssr_stats.frames import open_clip
 from mssr_stats.superres.distillation.choice import SCORES, select_clusters
@@ -88,22 +91,33 @@ def speed() -> None:
             [cv2.resize(frame, (80, 60), interpolation=cv2.INTER_AREA) for frame in clip]
         )
     for name, frames in jobs.items():
-        seconds, found = timed(lambda frames=frames: ms.superres.distill(frames, 4, progress=False))
-        show(
-            f"100 frames of 80 x 60 at x4, {name}",
-            f"{seconds:.1f} s, targets: {len(found.targets)}",
-            "about 20 s",
-            seconds <= 22,
-        )
+        began = time.process_time()
+        found = ms.superres.distill(frames, 4, n_jobs=1, progress=False)
+        assert all(target.sd is not None for target in found.targets)
+        seconds = f"{time.process_time() - began:.1f} s of the processor"
+        show(f"100 frames of 80 x 60 at x4, {name}", f"{seconds}, targets: {len(found.targets)}")
 
 
-def main() -> None:
+def one_letter() -> None:
     letter_experiment("clean", 0.45)
     letter_experiment("texture", 0.5)
+
+
+def counts() -> None:
     counting("Two letters on texture, 8 x 8", ["rk", "ra", "eT", "sw"], 0.9, ground="texture")
     counting("One to three letters on clean ground, 8 x 8", ["r", "ra", "raT"])
     counting("One to three letters on texture, 8 x 8", ["r", "ra", "raT"], ground="texture")
     counting(
         "One to three letters on texture, 16 x 16", ["r", "ra", "raT"], ground="texture", **LARGER
     )
-    speed()
+
+
+def main() -> None:
+    """Run the sections that are named on the command line, or all."""
+    for section in (one_letter, counts, speed):
+        if not sys.argv[1:] or section.__name__ in sys.argv:
+            section()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,10 @@
 """`enhance` against bicubic interpolation and one global motion, and its speed."""
 
+import sys
 import tempfile
 from itertools import islice
 from pathlib import Path
+from time import process_time
 
 import av
 import cv2
@@ -56,13 +58,18 @@ def simulated():
         show_gain(f"Simulated roads: {name}", values, 3)
 
 
-def real(name):
+def halved(name, blur):
+    """Return a clip's frames, and those blurred, halved and rounded."""
     truths = ms.video.read(CLIPS / name / "input", stop=REAL_FRAMES)
+    blurred = (cv2.GaussianBlur(truth.astype(np.float32), (0, 0), blur) for truth in truths)
+    small = [cv2.resize(x, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for x in blurred]
+    return truths, np.rint(small).astype(np.uint8)
+
+
+def real(name):
+    truths, frames = halved(name, 0.8)
     labels = ms.video.read(CLIPS / name / "groundtruth", stop=REAL_FRAMES)
     inside = labels.reshape(*truths.shape[:3], -1)[..., 0] == 255
-    blurred = (cv2.GaussianBlur(truth.astype(np.float32), (0, 0), 0.8) for truth in truths)
-    halved = [cv2.resize(x, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA) for x in blurred]
-    frames = np.rint(halved).astype(np.uint8)
     busy = np.flatnonzero(inside.sum(axis=(1, 2)) >= 200)
     stills = busy[len(busy) // 6 :: len(busy) // 3][:3]
     stream = ms.video.iter_enhance(frames, progress=False)
@@ -131,14 +138,37 @@ def number_plate(folder, frames):
     )
 
 
-def main():
-    simulated()
+def real_clips():
     for name in ("highway", "traffic"):
         real(name)
+
+
+def times():
     frames = ms.datasets.road_scene(100, (240, 320)).frames
     speed(frames)
     with tempfile.TemporaryDirectory() as folder:
         number_plate(Path(folder), frames)
+
+
+def processor_times():
+    """Time `enhance` with its standard deviations on one thread, on clean and compressed frames."""
+    quiet = {"n_jobs": 1, "progress": False}
+    assert ms.video.enhance(ms.datasets.road_scene(8, (64, 96)).frames, **quiet).sd is not None
+    with tempfile.TemporaryDirectory() as folder:
+        ms.video.write_video(path := Path(folder, "clip.mp4"), halved("highway", 0.01)[1][:33])
+        for name, source in (
+            ("33 compressed frames of highway, 160 x 120", path),
+            ("100 simulated frames of 160 x 120", ms.datasets.road_scene(100, (120, 160)).frames),
+        ):
+            seconds, _ = timed(lambda s=source: ms.video.enhance(s, **quiet).sd, 1, process_time)
+            show(name, f"{seconds:.1f} s")
+
+
+def main():
+    """Run the sections that are named on the command line, or all."""
+    for section in (simulated, real_clips, processor_times, times):
+        if not sys.argv[1:] or section.__name__ in sys.argv:
+            section()
 
 
 if __name__ == "__main__":
