@@ -30,8 +30,8 @@ CALLS = ("reconstruct", "enhance")
 LUMA = np.array([0.299, 0.587, 0.114])
 INNER = np.s_[8:-8, 8:-8]
 CONTEXT, BURST = 16, 4  # frames on each side that are encoded, and that `reconstruct` is given
-# Shares of the way through a clip at which a frame is scored. `enhance` gets the first alone, and so
-# does Vid4, which has only 7 frames.
+# Shares of the way through a clip at which a frame is scored. `enhance` gets the first alone, and
+# so does Vid4, which has only 7 frames.
 PLACES = (0.5, 0.25)
 LARGEST = (288, 384)  # of the middle of a video file's frames that is kept
 

@@ -18,12 +18,18 @@ def add_enlargement_options(parser: argparse.ArgumentParser, scale: int) -> None
         choices=("sensor", "codec"),
         help="the frames' errors: white noise, or compression (default: chosen from the frames)",
     )
+    add(
+        "--quantiser",
+        type=float,
+        metavar="STEP",
+        help="the codec's step in 8-bit levels, or 1 if never compressed (default: from the file)",
+    )
     add_video_options(parser)
     add_run_options(parser)
 
 
 def enlargement_options(args: argparse.Namespace) -> dict[str, Any]:
     """Return those of them that were given, as keywords of the Python call."""
-    names = ("psf", "prior", "errors", "random_state", "n_jobs")
+    names = ("psf", "prior", "errors", "quantiser", "random_state", "n_jobs")
     given = {name: getattr(args, name) for name in names}
     return {name: value for name, value in given.items() if value is not None}

@@ -79,7 +79,8 @@ def _run(args: argparse.Namespace) -> None:
     sd = result.sd if args.sd or args.report else None  # the slow part, before anything is written
     parts = [result]
     if args.compare:
-        shared = {name: value for name, value in shared.items() if name not in ("prior", "errors")}
+        bayesian = ("prior", "errors", "quantiser")
+        shared = {name: value for name, value in shared.items() if name not in bayesian}
         shared |= {"psf": result.psf, "motion": result.motion}
         parts.append(superres.compare_methods(clip, args.scale, **shared))
 

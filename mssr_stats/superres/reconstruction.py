@@ -18,7 +18,7 @@ from mssr_stats.frames.align.registration import (
 from mssr_stats.frames.io.clip import Clip, ClipOptions, Frames, open_clip
 from mssr_stats.frames.io.regions import Box, box_slices, clip_box
 from mssr_stats.runtime import TooLargeError, require_memory
-from mssr_stats.superres.bayes.blur import estimate_psf, warn_of_wide_psf
+from mssr_stats.superres.bayes.blur import estimate_psf, warn_of_ringing, warn_of_wide_psf
 from mssr_stats.superres.bayes.fitting import run_bayes
 from mssr_stats.superres.bayes.settings import OPTIONS, BayesOptions
 from mssr_stats.superres.classical.methods import METHODS, method_options, run_classical
@@ -139,7 +139,11 @@ def reconstruct(
     tiles, label = plan_tiles(area, scale, psf or 0.0), "Reconstructing" if progress else None
     if method != "bayes":
         return run_classical(method, options, burst, tiles, psf, random_state, n_jobs, label)
-    return run_bayes(burst, tiles, psf or 0.0, errors, bayes, start, label)
+    posterior = run_bayes(burst, tiles, psf or 0.0, errors, bayes, start, label)
+    wide = (psf or 0.0) > bayes.settings.codec.widest_sharp_psf
+    if errors and wide and not undoes_blur and burst.frames.dtype == np.uint8:
+        warn_of_ringing(posterior.image, psf or 0.0)
+    return posterior
 
 
 def check_arguments(

@@ -45,6 +45,7 @@ def test_the_reference_is_a_frame_number_of_the_source(folder, capsys):
         ("--out a.png --sd a.png", "different names"),
         ("--out a.png --sd b.png --method pocs", "bayes or kriging"),
         ("--out a.png --scale 0", "scale"),
+        ("--out a.png --quantiser 0.1", "from 0.5 up"),
         ("--out a.doc", "End the name"),
     ],
 )

@@ -177,6 +177,12 @@ def test_options_that_the_file_contradicts_draw_a_warning(filmed, options, messa
         reconstruct(filmed[0], stop=2, rounds=1, **options)
 
 
+def test_a_given_blur_that_makes_the_image_ring_draws_a_warning():
+    squares = np.kron(np.indices((8, 8)).sum(axis=0) % 2, np.ones((4, 4))) * 220 + 15
+    with pytest.warns(UserWarning, match="beyond black or white"):
+        reconstruct(np.uint8(squares)[None], psf=0.8)
+
+
 def test_a_reference_frame_keeps_its_own_motion_blur():
     burst = simulate_burst(picture("camera")[CROP], noise=0.004)
     smeared = simulate_burst(cv2.blur(picture("camera")[CROP], (13, 1)), noise=0.004)
@@ -184,6 +190,7 @@ def test_a_reference_frame_keeps_its_own_motion_blur():
     frames[0] = recorded(smeared)[0]
     post = reconstruct(frames := h264(frames, 20))
     assert "motion blur than the reference: 1, 2, 3" in post.summary()
+    assert "7 other frames are sharper" in post.summary()
     assert gain(post, frames, smeared.truth) > 0
 
 

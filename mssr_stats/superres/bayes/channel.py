@@ -1,7 +1,7 @@
 """The posterior of one channel of one tile, and draws from it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import cv2
@@ -35,7 +35,7 @@ class ChannelFit:
         guide: The brightness, from which a colour difference takes edges.
         determined: The number of values that the data determine, if it was estimated.
         sd: Each pixel's standard deviation, if it is known without draws.
-        smeared: The frames whose motion blur differs from the reference frame's.
+        smeared: For each frame whose motion blur differs, the variance by which it is sharper.
         discount: A factor in the `trust` of the other frames, if they differ by more than noise.
     """
 
@@ -50,7 +50,7 @@ class ChannelFit:
     guide: np.ndarray | None = None
     determined: float | None = None
     sd: np.ndarray | None = None
-    smeared: Sequence[int] = ()
+    smeared: dict[int, float] = field(default_factory=dict)
     discount: float = 1.0
 
     def sampler(self) -> Callable[[np.random.Generator], np.ndarray]:

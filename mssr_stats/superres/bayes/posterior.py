@@ -22,6 +22,7 @@ from mssr_stats.superres.imaging.tiles import blend, overlap
 from mssr_stats.superres.result import Reconstruction
 
 SD_DRAWS = 64
+_CLEARLY_SHARPER = 0.1  # pixels squared of motion blur
 DISAGREEING = 0.25  # a pixel with a lower weight is said not to show what the reference does
 
 
@@ -210,8 +211,10 @@ class Posterior(Reconstruction):
 
     def _facts(self) -> dict[str, Any]:
         facts = {"Errors": self.errors, "Noise": self.noise, "Prior": self.prior}
-        if self.quantiser is not None:
-            facts["Quantiser step"] = float(np.median(self.quantiser[self.frames]))
+        if self._errors is not None:
+            assumed = " (assumed)" * self._errors.assumed
+            step = np.median(self._errors.quantisers[self.frames])
+            facts[f"Quantiser step{assumed}"] = float(step)
             return super()._facts() | facts | {"Prior": "edge, and the patch mixture"}
         facts["Prior strength"] = self.strength
         if self.length is not None:
@@ -223,13 +226,21 @@ class Posterior(Reconstruction):
         return super()._facts() | facts
 
     def _remarks(self) -> list[str]:
-        doubted, seen, smeared = np.zeros((3, len(self.motion)))
+        doubted, seen, smeared, sharper = np.zeros((4, len(self.motion)))
         for cut, (fit, *_) in zip(self._cuts, self._fits, strict=True):
             owned = fit.within(cut.tile.core, cut.tile)
             seen[cut.frames] += owned.sum(axis=(1, 2))
             doubted[cut.frames] += (owned & (fit.agreement < DISAGREEING)).sum(axis=(1, 2))
-            smeared[[cut.frames[k] for k in fit.smeared]] += 1 / len(self._cuts)
+            for k, variance in fit.smeared.items():
+                smeared[cut.frames[k]] += 1 / len(self._cuts)
+                sharper[cut.frames[k]] += variance / len(self._cuts)
         remarks = super()._remarks()
+        if (count := np.count_nonzero(sharper > _CLEARLY_SHARPER)) > len(self.frames) / 4:
+            best = int(sharper.argmax())
+            remarks.append(
+                f"The reference frame is blurred, and {count} other frames are sharper. For a "
+                f"sharper image, use frame {self._numbers([best])} (reference={best} in Python)."
+            )
         if len(self.frames) > 1:
             remarks.append(self.added())
         if (poor := np.flatnonzero(doubted > seen / 2)).size:
@@ -257,14 +268,14 @@ class Posterior(Reconstruction):
 
 
 _WHY_CODEC = {
-    "the stream": "The frames are compressed, and their errors follow their quantisers.",
+    "the stream": "The frames' errors follow their quantisers, as in compressed video.",
     "blocks": "The pixels show a quantiser's blocks, as with compression by JPEG.",
     "a decoder": "The pixels have a decoder's levels, as with compression. Its quality is not "
     "known, and is taken to be usual.",
     "no codec": "The pixels show no mark of compression, so the image reproduces the reference "
     "frame. The other frames differ from that by more than noise, and add only finer detail.",
-    "unknown": "The frames differ by more than their noise, as with compression or motion blur, or "
-    "cannot show that they do not. The image lies between those for the two causes.",
+    "unknown": "These frames do not show whether they were compressed, so the image allows for "
+    "both. If they never were, give a quantiser of 1.",
 }
 _FEWER = "Ask for fewer draws, or reconstruct a smaller box."
 _Job = tuple[list[ChannelFit], tuple[int, int]]

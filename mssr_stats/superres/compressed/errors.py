@@ -51,6 +51,11 @@ class CodecErrors:
     level: float
     levels: float
 
+    @property
+    def assumed(self) -> bool:
+        """Whether nothing tells the quantisers, so that a usual one stands in."""
+        return self.source in ("a decoder", "unknown")
+
 
 def choose_errors(burst: Burst, psf: float | None, options: BayesOptions) -> CodecErrors | None:
     """Return the codec model's errors, or None if the frames show only a sensor's noise."""

@@ -34,7 +34,7 @@ class Fusion:
         agreement: Each one's agreement with the reference frame, from 0 to 1.
         trust: Each one's precision, times the square of `noise`.
         plain: The reference frame alone, interpolated.
-        smeared: The frames whose motion blur differs from the reference frame's.
+        smeared: For each frame whose motion blur differs, the variance by which it is sharper.
         own_smear: The variance by which the reference is more smeared, on average over the frames.
     """
 
@@ -44,7 +44,7 @@ class Fusion:
     image: np.ndarray
     plain: np.ndarray
     noise: float
-    smeared: list[int]
+    smeared: dict[int, float]
     own_smear: float
 
     def on_image(self, values: np.ndarray) -> np.ndarray:
@@ -113,7 +113,7 @@ def edge_prior(image: np.ndarray, noise: float, scale: int, settings: CodecSetti
 
 def _compare(
     data: Observations, enlarged: np.ndarray, noise: float, doubt: float, settings: CodecSettings
-) -> tuple[Observations, np.ndarray, np.ndarray, list[int], float]:
+) -> tuple[Observations, np.ndarray, np.ndarray, dict[int, float], float]:
     """Give each frame the reference's light and motion blur, and find where it then agrees.
 
     Also return each frame's weight for its sharpness, and `Fusion`'s `smeared` and `own_smear`.
@@ -123,7 +123,7 @@ def _compare(
     )
     steepness = np.square(slopes).sum(axis=0) * data.scale**2
     values, agreement = data.values.copy(), np.ones_like(data.values)
-    sharpness, smeared = np.ones(len(values)), []
+    sharpness, smeared = np.ones(len(values)), {}
     sharper = [np.zeros((2, 2))]
     for t, (frame, aligned) in enumerate(zip(values, expected, strict=True)):
         if t == data.reference:
@@ -136,7 +136,7 @@ def _compare(
             # What the frame lacks is filled in from the reference, and so brings no news.
             frame[:] = smear(frame, less) + aligned - smear(aligned, more)
             sharpness[t] = 1 / (1 + settings.smear_cost * np.trace(more))
-            smeared.append(t)
+            smeared[t] = float(np.trace(less - more))
             sharper.append(less)
         agreement[t] = _agreement(frame - aligned, steepness[t], seen, noise, settings)
     # Where sharper frames show the reference to be smeared, its finest detail is the codec's.

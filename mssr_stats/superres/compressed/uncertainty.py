@@ -23,7 +23,7 @@ def standard_deviations(
 ) -> list[np.ndarray]:
     """Return that of each channel's image. `spread` is the mixture's own, at half-pixels."""
     slopes = (settings.brightness_sd, settings.colour_sd, settings.colour_sd)
-    wider = settings.unknown_quantiser if errors.source in ("a decoder", "unknown") else 1.0
+    wider = settings.unknown_quantiser if errors.assumed else 1.0
     logs = map(linear, terms(fusion, images, spread, errors.doubt), slopes)
     return [wider * np.exp(at_scale(log, fusion.data.shape, fusion.data.scale)) for log in logs]
 

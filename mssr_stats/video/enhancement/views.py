@@ -41,7 +41,7 @@ def summarise(out: EnlargedFrame) -> Summary:
         f"and {np.mean(sources < 0):.0%} comes from the reference frame alone.",
         Table(out.table.drop(columns="frame"), decimals=2)
         if out.objects
-        else "Nothing moves in this frame.",
+        else "Nothing moves against the frame's main motion.",
         f"Boxes count from the corner {out.roi[:2]} of the region of interest."
         if out.objects and any(out.roi[:2])
         else None,
