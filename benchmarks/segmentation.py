@@ -1,7 +1,7 @@
 """Masks, live masks and tracks, beside OpenCV's subtractors.
 
-`python -m benchmarks.segmentation SECTION ...` runs some of masks, variants, live, tracks and
-memory.
+`python -m benchmarks.segmentation SECTION ...` runs some of masks, variants, live, tracks,
+commands and memory.
 """
 
 import re
@@ -21,7 +21,7 @@ from benchmarks.common import CLIPS, measure_mssr, show
 LABELLED = dict.fromkeys(["highway", "traffic", "fall", "HallAndMonitor"], 0.0)
 LABELLED |= {"HumanBody2": 0.9, "Snellen": 0.9, "illumination": 0.7, "zoom": 0.55}
 PEERS = {"MOG2": cv2.createBackgroundSubtractorMOG2, "KNN": cv2.createBackgroundSubtractorKNN}
-LONG_FRAMES = (289, 867)  # one full window, and three
+LONG_FRAMES = (289, 578)  # one full window, and two
 ROADS = 15
 
 
@@ -183,6 +183,15 @@ def tracks():
     show("Time that tracking adds, highway", f"{extra:.0%}", "at most 20%", extra <= 0.2)
 
 
+def commands():
+    with tempfile.TemporaryDirectory() as folder:
+        video = Path(folder, "highway.mp4")
+        ms.video.write_video(video, ms.video.read(CLIPS / "highway" / "input"))
+        for command, out in (("background", "b.png"), ("segment", "m.mkv"), ("track", "t.csv")):
+            seconds, peak = measure_mssr(command, video, "--out", Path(folder, out))
+            show(f"`mssr {command}`, 301 frames of 320 x 240", f"{seconds:.1f} s, {peak:,.0f} MB")
+
+
 def memory():
     street = cv2.resize(ms.datasets.picture("coffee"), (1920, 1080))
 
@@ -204,7 +213,9 @@ def memory():
 
 
 def main(names=()):
-    sections = {section.__name__: section for section in (masks, variants, live, tracks, memory)}
+    sections = {
+        section.__name__: section for section in (masks, variants, live, tracks, commands, memory)
+    }
     for name in names or sections:
         sections[name]()
 

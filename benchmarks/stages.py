@@ -1,7 +1,7 @@
 """What each stage of `segment` earns: the fall in F when it alone is switched off.
 
 To save time, each clip's model is fitted to the whole clip but scored on 20 of its frames.
-`python -m benchmarks.stages [--selection] CLIP ...` runs some clips, or only their first row.
+`python -m benchmarks.stages [--selection] CLIP ...` runs some clips, or only their first rows.
 """
 
 import sys
@@ -37,7 +37,6 @@ STAGES = {
     "Slow or relit changes are clean": {f"{OCCUPANCY}.drift": -np.inf, f"{OCCUPANCY}.slack": 0},
     "So are those that keep the texture": {f"{OCCUPANCY}.same_texture": 1},
     "Returning changes are clean": {f"{OCCUPANCY}.returns": np.inf},
-    "The middle of a crowd is not": {f"{OCCUPANCY}.crowded": np.inf},
     "The smooth field of light": {f"{OCCUPANCY}.light.field_rounds": 0},
     "Patches in another state": {"patches": 0},
     "Play in aligned frames": {"play": False},
@@ -136,7 +135,7 @@ def main(names=()):
     cv2.setNumThreads(1)
     usual, columns = ms.video.SegmentSettings(), {}
     simulated = {scene.__name__: scene for scene in (standing, blinking, parked, cloud, shade)}
-    stages = dict(list(STAGES.items())[:1]) if "--selection" in names else STAGES
+    stages = dict(list(STAGES.items())[:4]) if "--selection" in names else STAGES
     for name in [name for name in names if name != "--selection"] or [*LABELLED, *simulated]:
         f_of = scorer(*(simulated[name]() if name in simulated else labelled(name)))
         whole = f_of(usual)

@@ -72,7 +72,7 @@ selection.winners
 # The dissertation takes the heaviest component. At this pixel that is the van, and the median makes
 # the same mistake. No single history can settle the matter, but the neighbours can: the van's
 # outline is an edge while the van is there, and the road shows no edge while it is away. The
-# default rule uses that evidence, and how still each component is.
+# default rule uses that evidence, how still each component is, and which colours travel.
 
 # %%
 images = {

@@ -27,8 +27,8 @@ class CandidateSettings:
     max_components: int = 4  # of a pixel; 1 leaves nothing to choose
     least_sd: float = 2.0  # of a component, in levels
     still: float = 1.5  # multiple of the noise up to which all stir is equally still
-    neighbourhood: int = 17  # pixels across the square whose median stir counts
     moving: float = 3.0  # and from which it shows that something moves
+    neighbourhood: int = 17  # pixels across the square whose median stir counts
     fidgets: float = 0.2  # cost of a component, for each unit of the log stir widely around it
     travel: float = 0.3  # and for each unit of the log odds that its colour is an object's
     odds: float = 1.5  # the most that those count, since dark ground looks like dark clothes
@@ -85,6 +85,7 @@ def background_samples(
     wide = 1 + pooled(dark * np.maximum(stir - settings.still, 0), 3 * width)
     measures = np.stack([np.minimum(near, scatter).clip(settings.still), near, wide], axis=3)
     unrest, near, wide = np.moveaxis(_by_component(measures, members, size, 0.2), 3, 0)
+    # A component pays only for being clearly less still than the pixel's stillest.
     costs = np.log(np.fmax(unrest / (settings.still * np.fmin.reduce(unrest, 2)[..., None]), 1))
     costs += settings.fidgets * np.log(wide.clip(max=settings.moving + 1))
     costs += settings.rarity * np.log(len(frames) / counts.clip(1))
@@ -93,9 +94,8 @@ def background_samples(
     rough = np.take_along_axis(colours, costs.argmin(axis=2)[..., None, None], 2)[:, :, 0]
     passing = (brightness(np.abs(frames - rough)) > distinct) & (near.take(own) > settings.moving)
     if passing.any():
-        costs += settings.travel * _travelling(colours, frames, passing, rough).clip(
-            0, settings.odds
-        )
+        odds = _travelling(colours, frames, passing, rough)
+        costs += settings.travel * odds.clip(0, settings.odds)
     chosen = choose_components(members, colours, costs, settings.contrast, settings.continuity)
     return members == chosen, np.minimum(stir, scatter)
 

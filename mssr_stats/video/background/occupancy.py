@@ -49,7 +49,6 @@ class OccupancySettings:
     margin: int = 2  # around a changed region, whose samples are not clean either
     returns: float = 4  # to one colour, that make it a state of the background; inf: never
     rounds: int = 2  # of measuring the usual residual and finding the clean samples
-    crowded: float = 0.4  # share of the time for which objects surround the middle of a crowd
     drift: float = 3.0  # levels a frame, beyond the noise: no object makes a slower change
     relighting: float = 5.0  # multiple of a change of the whole picture that a sunlit wall may make
     slack: float = 0.3  # share of a change of light that a pixel may miss; half near motion
@@ -205,14 +204,10 @@ def _clean_samples(
     local = pooled(sizes, 3)
     around = np.log(pooled(sizes, reach(sizes)).clip(0) + 1) + np.log(stir.clip(0) + 1)
     clean = seen & (around <= quantile(around, settings.quiet_share, seen))
-    for turn in range(settings.rounds):
+    for _ in range(settings.rounds):
         checkpoint()
         usual = cv2.blur(np.fmax(quantile(local, 0.5, clean), 0), (3, 3))
         typical = max(float(np.median(usual)), rounding / 2, 0.5)
-        if turn:
-            usual[_crowded(usual > 3 * typical, (seen & ~clean).mean(axis=0), settings.crowded)] = (
-                typical
-            )
         tolerance = settings.changed * np.maximum(usual, typical)
         excess = local / (tolerance + slack)
         changed = np.stack([_regions(each, settings.changed) for each in excess]) & seen
@@ -273,16 +268,6 @@ def _without_patches(
     gaps = pooled(np.fmax(brightness(np.abs(frames - median)), 0), 5)
     seen = ~np.isnan(frames[..., 0])
     return np.where(patches, seen & (gaps <= quantile(gaps, 0.5, seen)), background)
-
-
-def _crowded(restless: np.ndarray, occupied: np.ndarray, least: float) -> np.ndarray:
-    """Return the restless regions around which the share `occupied` is above `least`.
-
-    They are the middle of a crowd, and not a tree or water, which lie among clean ground.
-    """
-    count, labels = regions_of(restless)
-    near = cv2.dilate(labels.astype(np.float32), disk(3)).astype(int)[~restless]
-    return restless & (np.bincount(near, occupied[~restless] - least, count) > 0)[labels]
 
 
 def _hidden(errors: np.ndarray, frames: np.ndarray, noise: float) -> float:

@@ -68,7 +68,7 @@ class Tracks(Result):
         The columns are `track`, the first `frame` and `time` beyond the line, and the `direction`:
         "left" or "right" for an upright line, and "up" or "down" for a level one. An object that
         only wavers on the line does not cross it. `area` helps to spot a group, and `estimated` is
-        True if the object was not seen by itself on both sides.
+        True if the track begins or ends in a group, so that one side is a guess.
         """
         return find_crossings(self.table, check_line(line, self._clip.roi))
 
