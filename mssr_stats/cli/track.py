@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
     from mssr_stats.video.tracking.lines import check_line
     from mssr_stats.video.tracking.tracker import track
 
+    if str(args.video) == "-":
+        raise ValueError("Tracks need a recording. Only `mssr segment --live` reads a pipe.")
     inputs, tables = video_inputs(args), [args.out, args.tracks, args.crossings]
     check_outputs(inputs, table=tables, video=args.overlay, report=args.report)
     if args.crossings and not args.line:

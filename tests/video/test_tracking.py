@@ -169,3 +169,11 @@ def test_one_who_turns_back_out_of_sight_crosses_no_line():
     frames, masks = walkers(back, np.linspace(105, 66, 50))
     masks[:, :, 36:52] = False
     assert ms.video.track(frames, masks=masks).count((56, 0, 56, 60)).sum() == 0
+
+
+def test_a_couple_that_parts_makes_no_jump():
+    lagging = np.interp(range(45), [0, 20, 32, 44], [10, 50, 52, 76])
+    frames, masks = walkers(lagging, 19 + 2 * np.arange(45))
+    found = ms.video.track(frames, masks=masks)
+    assert found.count((62, 0, 62, 60)).to_dict() == {"left": 0, "right": 2}
+    assert found.table.speed.max() < 3

@@ -167,7 +167,7 @@ def _one_view(
 def _describe(whole: Clip, clip: Clip, canvas: Canvas) -> list[str]:
     height, width = clip.frame_shape[:2]
     used = f"{len(clip):,}" if len(clip) == len(whole) else f"{len(clip):,} of {len(whole):,}"
-    moved = "not moved" if canvas.matrices is None else "stabilised"
+    moved = "used as they are, without stabilising" if canvas.matrices is None else "stabilised"
     return [
         f"{used} frames of {width} x {height}, from frame {clip.numbers[0]} to {clip.numbers[-1]}.",
         f"The frames were {moved}.",

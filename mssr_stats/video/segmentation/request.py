@@ -13,6 +13,8 @@ from mssr_stats.video.camera import CameraMotion
 from mssr_stats.video.scene.images import regions_of
 from mssr_stats.video.segmentation.masks import SegmentSettings
 
+_SMALLEST = 8  # pixels of an object, unless `min_size` is given
+
 
 @dataclass(frozen=True)
 class Request:
@@ -55,8 +57,8 @@ class Request:
         """Clear the ignored pixels and the small regions of a frame's probabilities."""
         if ignore is not None:
             chance[ignore] = 0
-        if self.min_size is not None:
-            count, labels = regions_of(mask := chance > 0.5)
-            small = np.bincount(labels[mask], minlength=count) < self.min_size
-            chance[mask] *= np.where(small[labels[mask]], 0.1, 1)
+        count, labels = regions_of(mask := chance > 0.5)
+        region = labels[mask]
+        small = np.bincount(region, minlength=count) < (self.min_size or _SMALLEST)
+        chance[mask] *= np.where(small[region], 0.1, 1)
         return chance

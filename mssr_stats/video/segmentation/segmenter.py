@@ -40,7 +40,7 @@ def segment(
             neighbourhood.
         sensitivity: Differences from the background count this many times. 2 finds objects half as
             distinct, with more false alarms; 0.5 does the reverse.
-        min_size: The fewest pixels of an object. By default only specks of a few pixels go.
+        min_size: The fewest pixels of an object. The default is 8.
         live: Give each frame the mask that the frames up to it support, as `iter_segment` does for
             a camera. By default a window of up to 400 frames is seen at once.
         stabilize: Align the frames always or never. By default they are aligned where that helps.

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mssr_stats.frames.io.regions import Box
+from mssr_stats.video.tracking.linking import PARTED
 
 _CLEARANCE = 0.15  # of an object's shorter side: how far beyond the line it has crossed it
 
@@ -51,17 +52,17 @@ def find_crossings(table: pd.DataFrame, ends: np.ndarray) -> pd.DataFrame:
         clear = seen & (np.abs(offsets) > _CLEARANCE * side)  # a guessed place proves no crossing
         clear[[0, -1]] = True
         steps = np.flatnonzero(clear)
+        areas, moves = path["area"].to_numpy(), path[["dx", "dy"]].to_numpy() @ normal
         for last, this in pairwise(steps):
             if beyond[last] != beyond[this]:
                 t = last + 1 + np.flatnonzero(beyond[last:this] == beyond[last])[-1]
                 share = offsets[t - 1] / (offsets[t - 1] - offsets[t])
-                if (
-                    0
-                    <= (points[t - 1] + share * (points[t] - points[t - 1])) @ along
-                    <= along @ along
-                ):
+                place = (points[t - 1] + share * (points[t] - points[t - 1])) @ along
+                # When a couple parts, its centroid jumps back to the one who lags.
+                jump = areas[t] < PARTED * areas[t - 1] and moves[t] * offsets[t] < 0
+                if 0 <= place <= along @ along and not jump:
                     rows.append(path.index[t])
-                    guessed.append(not (seen[last] and seen[this]))
+                    guessed.append(not seen[[last, t - 1, t, this]].all())
                     ways.append(names[int(beyond[this])])
     found = table.loc[rows, ["track", "frame", "time"]].assign(
         direction=np.array(ways, str), area=table["area"][rows], estimated=np.array(guessed, bool)

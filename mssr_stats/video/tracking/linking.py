@@ -16,6 +16,7 @@ from scipy.optimize import linear_sum_assignment
 from mssr_stats.frames.align.motion import transform
 from mssr_stats.video.tracking.looks import Looks, unlikeness
 
+PARTED = 0.7  # share of its area in the last frame, under which an object has lost a part
 _MOST_REGIONS = 500  # of one frame, the largest first
 _LOOK_PERIOD = 3  # frames from one look at an object to the next
 _OUTWARDS = np.array([-1, -1, 1, 1])  # from a box's four edges
@@ -273,6 +274,10 @@ class Linker:
         whole = np.abs(errors[1] - errors[0]).max() < 1.5
         if whole and not (cut_off.any() or last.overlapping) and abs(area / last.area - 1) < 0.05:
             return centre - trail.centre
+        if area < PARTED * last.area and not (
+            cut_off.any() or last.overlapping or trail.missed > 1
+        ):
+            return np.zeros(2)  # a part has left it, which is no motion
         # An edge of the frame says nothing of motion. Of two edges that disagree, the one nearer
         # to where it was expected is believed.
         cut_off = cut_off.reshape(2, 2)

@@ -16,6 +16,7 @@ from mssr_stats.video.tracking.views import overlay_frames, plot_paths
 
 _BOX = ["x0", "y0", "x1", "y1"]
 _SMOOTHING = 5  # frames over which a velocity is averaged
+_GROUP = 2  # multiple of the usual area from which an object may be a group
 _LISTED = 20  # objects in a summary
 
 
@@ -68,7 +69,7 @@ class Tracks(Result):
         The columns are `track`, the first `frame` and `time` beyond the line, and the `direction`:
         "left" or "right" for an upright line, and "up" or "down" for a level one. An object that
         only wavers on the line does not cross it. `area` helps to spot a group, and `estimated` is
-        True if the track begins or ends in a group, so that one side is a guess.
+        True if the object was hidden or in a group as it crossed, so that the row is a guess.
         """
         return find_crossings(self.table, check_line(line, self._clip.roi))
 
@@ -90,8 +91,29 @@ class Tracks(Result):
             f"{len(self):,} object{'s' * (len(self) != 1)} in frames {numbers[0]} to "
             f"{numbers[-1]}, of {width} x {height}.",
             Table(self.tracks[columns].head(_LISTED), caption, 1) if len(self) else None,
-            None if line is None else Table(self.count(line).to_frame(), "Crossings of the line"),
+            *([] if line is None else self._describe_crossings(line)),
         )
+
+    def _describe_crossings(self, line: Sequence[float]) -> list[Any]:
+        found, ends = self.crossings(line), check_line(line, self._clip.roi).ravel()
+        large = found.loc[found["area"] > _GROUP * found["area"].median(), "track"].unique()
+        return [
+            Table(
+                self.count(line).to_frame(),
+                "Crossings of the line from ({:g}, {:g}) to ({:g}, {:g})".format(*ends),
+            ),
+            Table(
+                found.dropna(axis=1, how="all").head(_LISTED).set_index("track"),
+                "Each crossing" + f"; the first {_LISTED}" * (len(found) > _LISTED),
+                1,
+            )
+            if len(found)
+            else None,
+            f"These objects are over {_GROUP} times the usual size, and may be groups that "
+            f"count once: {', '.join(map(str, large[:_LISTED]))}."
+            if len(large)
+            else None,
+        ]
 
     def plot(self, line: Sequence[float] | None = None, ax: Any = None) -> Any:
         """Draw each object's path over the middle frame, with any `line`; return the axes."""

@@ -83,6 +83,9 @@ def overlay_frames(
             cv2.putText(
                 picture, str(label), (x + 1, y - 2), font, scale, (0, 0, 0), thick, cv2.LINE_AA
             )
+        corner = 3, len(picture) - 4
+        for shade, weight in ((0, thick + 2), (255, thick)):
+            cv2.putText(picture, f"frame {number}", corner, font, scale, (shade,) * 3, weight)
         yield picture
 
 
