@@ -295,3 +295,14 @@ def test_untagged_video_is_bt709_if_it_is_hd(tmp_path, shape, colour):
         frame = av.VideoFrame.from_ndarray(planes, format="yuv444p")
         container.mux([*stream.encode(frame), *stream.encode()])
     assert video.read(tmp_path / "a.mkv")[0, 9, 9].tolist() == pytest.approx(colour, abs=2)
+
+
+def test_reordered_frames_that_are_stamped_as_they_are_stored(tmp_path):
+    source = encode(tmp_path / "a.mp4", numbered(30), options={"g": "12", "bf": "3"})
+    with av.open(str(source)) as old, av.open(str(tmp_path / "b.mp4"), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for number, packet in enumerate(p for p in old.demux(video=0) if p.size):
+            packet.pts = packet.dts = number * packet.duration
+            packet.stream = stream
+            new.mux(packet)
+    assert numbers_in(video.read(tmp_path / "b.mp4", start=14, stop=20)) == list(range(14, 20))

@@ -151,11 +151,15 @@ class VideoFile(Source):
         """Find each frame's time stamp, the key frames, and whether the file is cut short."""
         packets, self._cut, steps_back = scan_packets(container, stream, self.path, self._checksums)
         stamps = [stamp for stamp, _ in packets]
+        # Some files stamp reordered frames in the order in which they are stored, not shown.
+        as_stored = container.format.name == "avi" or (
+            None not in stamps and stamps == sorted(stamps)
+        )
         if (
             stream.codec_context.name in _ONE_PACKET_A_FRAME
             and self._fields == 1
             and not steps_back
-            and not (container.format.name == "avi" and stream.codec_context.has_b_frames)
+            and not (as_stored and stream.codec_context.has_b_frames)
             and first.pts is not None
             and None not in stamps
             and len(set(stamps)) == len(stamps)
