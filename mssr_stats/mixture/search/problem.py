@@ -112,12 +112,14 @@ class Problem:
         """Return the `scout`, unless a race on the intervals themselves is cheap enough.
 
         That finds better maxima, since the stand-in misjudges open ends and narrow components.
+        Where most columns are exact it finds none better, and takes several times as long.
         """
         first, n_rows = self.parts[0], self.sample.weights.shape[1]
-        alone = len(self.parts) == 1 and self.gate_basis is None
-        if alone and type(first) is Intervals and first.cost(n_rows, n_components) <= _CHEAP_RACE:
-            return self
-        return self.scout
+        if len(self.parts) > 1 or self.gate_basis is not None or type(first) is not Intervals:
+            return self.scout
+        mostly_exact = 2 * sum(own.exact for own in first.recordings) > len(first.recordings)
+        dear = first.cost(n_rows, n_components) > _CHEAP_RACE
+        return self.scout if mostly_exact or dear else self
 
     def from_scout(self, leaders: Fits) -> Fits:
         """Return fits of this problem that start where fits of its `scout` stand."""
