@@ -190,14 +190,16 @@ def gaps() -> None:
     sets = {name: data for name, (data, _) in real_sets().items() if name != "acidity"}
     sets |= {f"simulated {n} x {d}": simulated(n, d) for n, d in [(600, 10), (2000, 3), (5000, 8)]}
     ms.select_mixture("~ .", sets["iris"].mask(np.eye(150, 4, dtype=bool)), 2, missing="em")
-    ratios = []
+    ratios = {}
     for name, data in sets.items():
         holed = data.mask(np.random.default_rng(0).random(data.shape) < 0.1)
-        complete, incomplete = grid_seconds(data)[0], grid_seconds(holed, missing="em")[0]
-        ratios.append(incomplete / complete)
-        show(f"{name}, a tenth missing", f"{incomplete:.2f} s: {ratios[-1]:.1f}x the complete")
-    mean = np.exp(np.log(ratios).mean())
-    show("A tenth missing, geometric mean", f"{mean:.1f}x", "<= 2x", mean <= 2)
+        complete, (seconds, selection) = grid_seconds(data)[0], grid_seconds(holed, missing="em")
+        exact = not isinstance(selection.best().mixture_.parts[0], Intervals)
+        ratios[name] = seconds / complete, exact
+        show(f"{name}, a tenth missing", f"{seconds:.2f} s: {seconds / complete:.1f}x the complete")
+    logs, exact = np.log([ratio for ratio, _ in ratios.values()]), [e for _, e in ratios.values()]
+    mean, text = np.exp(logs.mean()), f"without intervals {np.exp(logs[exact].mean()):.2f}x"
+    show("A tenth missing, geometric mean", f"{mean:.2f}x; {text}", "<= 2x", mean <= 2)
 
 
 def four_groups() -> None:

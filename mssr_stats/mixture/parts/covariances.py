@@ -1,12 +1,16 @@
 """The Gaussian part's covariances: how they are held, and how a family lets them move."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mssr_stats.mixture.families import EQUAL, IDENTITY, VARIES, rules, simplest
 from mssr_stats.mixture.parts.base import Estimates
+
+index_pairs = lru_cache(maxsize=16)(np.triu_indices)
+"""`np.triu_indices`, which a grid would otherwise make again for every candidate."""
 
 
 def factors_of(estimates: Estimates) -> np.ndarray:
@@ -84,7 +88,7 @@ def covariance_directions(family: str, variances: np.ndarray) -> np.ndarray:
     Direction S changes component k's covariance by F S[k] F', with F its `factors_of`.
     """
     (k, d), speeds = variances.shape, turning_speeds(family, variances)
-    eye, (i, j) = np.eye(d), (pairs[: len(speeds)] for pairs in np.triu_indices(d, 1))
+    eye, (i, j) = np.eye(d), (pairs[: len(speeds)] for pairs in index_pairs(d, 1))
     planes = eye[i, :, None] * eye[j, None] + eye[j, :, None] * eye[i, None]
     members = _members(rules(simplest(family, k))[2], k)
     turns = (speeds[:, None] * members)[..., None, None] * planes[:, None, None]
@@ -104,7 +108,7 @@ def turning_speeds(family: str, variances: np.ndarray) -> np.ndarray:
     (k, d), orientation = variances.shape, rules(simplest(family, len(variances)))[2]
     if orientation != EQUAL:
         return np.ones((d * (d - 1) // 2 * (orientation == VARIES), k))
-    i, j = np.triu_indices(d, 1)
+    i, j = index_pairs(d, 1)
     ratios = np.sqrt(variances[:, i] / variances[:, j]).T
     speeds = ratios - 1 / ratios
     speeds[np.abs(speeds).max(axis=1) < 1e-9] = 1.0

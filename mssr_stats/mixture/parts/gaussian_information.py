@@ -1,7 +1,6 @@
 """The information on the Gaussian part's parameters: observed for errors, expected for ICOMP."""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,12 @@ from mssr_stats.mixture.parts.base import Derivatives, Estimates
 from mssr_stats.mixture.parts.covariances import (
     covariance_directions,
     factors_of,
+    index_pairs,
     reported_pairs,
     stretches,
     turning_speeds,
 )
 from mssr_stats.mixture.table import Table
-
-_pairs = cache(np.triu_indices)
 
 
 @dataclass
@@ -212,7 +210,7 @@ def _covariance_block(
         moves, pivots = (factors**2 @ along).reshape(k * d, -1), []
         trace = (moves**2).sum()
     else:
-        (i, j), (left, right) = _pairs(d, 1), (factors[:, rows] for rows in _pairs(d, 0))
+        (i, j), (left, right) = index_pairs(d, 1), (factors[:, rows] for rows in index_pairs(d, 0))
         turns, stretched = left[..., i] * right[..., j] + left[..., j] * right[..., i], left * right
         if rules(simplest(family, k))[2] == VARIES:  # each component's turns are taken out first
             turns /= np.sqrt(counts)[:, None, None]
