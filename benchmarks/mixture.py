@@ -109,7 +109,7 @@ def compare_cells(table: pd.DataFrame, peer: dict, d: int) -> pd.Series:
 
 
 def grid_seconds(data: pd.DataFrame, **options: object) -> tuple[float, object]:
-    repeats = 3 if data.size < 3000 else 1
+    repeats = 3 if data.size < 10_000 else 1
     return timed(partial(ms.select_mixture, "~ .", data, **options), repeats)
 
 

@@ -11,7 +11,7 @@ from mssr_stats.mixture.fitted import Mixture
 from mssr_stats.mixture.options import MAX_COMPONENTS, check_components
 from mssr_stats.mixture.search.problem import Problem
 from mssr_stats.mixture.search.race import n_parameters, search
-from mssr_stats.runtime import job_map
+from mssr_stats.runtime import job_map, on_this_process
 from mssr_stats.selection import Candidate, candidate_table
 
 KEYS = ("family", "n_components")
@@ -58,6 +58,9 @@ def fit_grid(
         and (max(sizes) > 1 or problem.options.noise)
     ):
         problem.starts.tree  # noqa: B018 (grown here, once for all the jobs)
+    if problem.stages and on_this_process():  # or each thread would pack a long table for itself
+        for part in problem.parts:
+            problem.whole.remember(part, partial(part.prepare, problem.whole))
     results = job_map(partial(_search, problem, n_jobs), jobs, n_jobs, label)
     found = {
         (family, k): mixture

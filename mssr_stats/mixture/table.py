@@ -193,7 +193,7 @@ class Samples:
     def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """Return `make()`, which is called only the first time that `key` is asked for."""
         if key not in self._memory:
-            self._memory[key] = make()
+            self._memory.setdefault(key, make())  # of two threads' results, both then use one
         return self._memory[key]
 
     def take(self, fits: np.ndarray) -> "Samples":

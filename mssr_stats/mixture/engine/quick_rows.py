@@ -16,6 +16,7 @@ from mssr_stats.runtime import checkpoint
 from mssr_stats.runtime.lane_arrays import aligned_zeros
 from mssr_stats.runtime.lanes import LANES, TILE
 
+_PIECE = 256  # tiles
 _CALL_COST = 4e9  # multiplications in one kernel call: a fraction of a second
 
 
@@ -50,14 +51,16 @@ class QuickRows:
             self.missing = (gaps * tiles[:, :1]).sum(axis=(0, 2)) / self.n
             self.runs = gap_runs(gaps.swapaxes(1, 2).reshape(-1, d), SPAN * TILE)
 
+    def _pieces(self) -> list[slice]:
+        """Return runs of tiles, so that a long table is never copied whole in double precision."""
+        return [slice(start, start + _PIECE) for start in range(0, len(self.tiles), _PIECE)]
+
     @cached_property
     def _covariance(self) -> np.ndarray:
-        covariance, cuts = np.diag(self.floor), range(256, len(self.tiles), 256)
-        for weights, piece in zip(
-            np.split(self.tiles[:, 0], cuts), np.split(self.values, cuts), strict=True
-        ):
-            columns = piece.swapaxes(0, 1).reshape(len(self.floor), -1)
-            covariance += (columns * (weights.ravel() / self.n)) @ columns.T
+        covariance = np.diag(self.floor)
+        for piece in self._pieces():
+            columns = self.values[piece].swapaxes(0, 1).reshape(len(self.floor), -1)
+            covariance += (columns * (self.tiles[piece, 0].ravel() / self.n)) @ columns.T
         return covariance + 1e-10 * np.diag(np.diag(covariance))
 
     @cached_property
@@ -84,7 +87,9 @@ class QuickRows:
         d, scale = len(frame), np.linalg.norm(frame, axis=1)
         table = _singles(len(self.tiles), 2 + d, TILE)
         table[:, :2] = self.tiles[:, :2]
-        table[:, 2:] = np.linalg.inv(frame / scale[:, None]) / scale @ self.values
+        inverse = np.linalg.inv(frame / scale[:, None]) / scale
+        for piece in self._pieces():
+            table[piece, 2:] = inverse @ self.values[piece]
         noise = self.tiles[0, -1, 0] if self.tiles.shape[1] > 2 + d else math.nan
         constant = self.n * self.missing @ np.log(scale * math.sqrt(2 * math.pi))
         return _View(table, pairs, frame, self.n, float(constant), float(noise))
