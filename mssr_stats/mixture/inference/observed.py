@@ -1,5 +1,7 @@
 """Means and shares on the scale of the observations, as functions of the reported estimates."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -18,7 +20,9 @@ class Observed:
     """
 
     def __init__(self, estimates: pd.DataFrame, data: ModelData) -> None:
-        self._sources, rows, ends = [], [], []
+        self._sources: list[Any] = []
+        rows: list[Any] = []
+        ends = []
         table, variables = data.table, data.design.response_names
         limited = [j for j in table.columns_of("") if np.isfinite(table.recording(j).ends).any()]
         used = estimates[estimates["parameter"].isin(["mean", "sd", "threshold"])]

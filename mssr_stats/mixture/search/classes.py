@@ -11,7 +11,7 @@ from mssr_stats.mixture.search.em import Fits
 from mssr_stats.mixture.search.problem import Problem
 
 _HEATS = ((8, 15), (3, 30), (2, 45))  # the moves that run on, and their further steps
-_MIXED_HEATS = ((7, 20),)  # with other parts a step is far dearer
+_MIXED_HEATS: tuple[tuple[int, int], ...] = ((7, 20),)  # with other parts a step is far dearer
 _ROUNDS = 16
 _PATIENCE, _NEAR = 8, 1.5  # rounds without a gain, while they find other maxima so near; else two
 _ROWS = 100_000  # times the rounds, at most
