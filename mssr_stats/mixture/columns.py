@@ -195,8 +195,10 @@ def _without_slips(distinct: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray
     """Leave out a rare value beyond an abrupt end, such as one 7.5 on a scale that stops at 7."""
     if len(distinct) < 5:
         return distinct, counts
+    few = max(1, 0.002 * counts.sum())
     low, high = (
-        bool(own[0] * _SLIPS <= own[1] and 3 * own[1] >= own[2]) for own in (counts, counts[::-1])
+        bool(own[0] <= min(own[1] / _SLIPS, few) and 3 * own[1] >= own[2])
+        for own in (counts, counts[::-1])
     )
     return distinct[low : len(counts) - high], counts[low : len(counts) - high]
 
@@ -216,7 +218,7 @@ def rounded(own: Recording, table: Table, j: int, given: bool) -> Recording:
     if (off or sparse) and not given and 3 * len(distinct) <= counts.sum():
         edges, centres = _uneven_cells(distinct, counts, step)
         own = replace(own, edges=edges, centres=centres)
-    if np.isinf(own.ends).all():  # a slip is taken for the end only if that is left open
+    if table.predictors is None and np.isinf(own.ends).all():
         distinct, counts = _without_slips(distinct, counts)
     lower, upper = own.cells(distinct, step)
     for side, end, beside, inner, outer in (

@@ -187,6 +187,15 @@ def test_a_whole_number_response_has_the_errors_of_least_squares(sd):
         assert not fit.floored_.any()
 
 
+def test_a_rare_lowest_response_makes_no_floor():
+    import statsmodels.formula.api as smf
+
+    y = np.repeat([3, 4, 5, 6, 8], [4, 199, 3, 83, 103])  # the cylinders of ISLR's Auto
+    data = pd.DataFrame({"y": y, "x": np.random.default_rng(0).normal(y, 0.55)})
+    errors = ms.MixtureModel(formula="y ~ x").fit(data).information().table["std_error"][1:3]
+    assert_allclose(errors, smf.ols("y ~ x", data).fit().bse, 0.1)
+
+
 def test_a_few_odd_numbers_among_even_ones_keep_a_response_s_step():
     rng = np.random.default_rng(0)
     x = rng.normal(size=400)

@@ -36,6 +36,8 @@ def split_classes(problem: Problem, race: Fits, entries: np.ndarray, batch: int)
     if alone := plain and len(problem.parts) == 1 and cast(Categorical, part).fits_kernel:
         samples, heats, tol = (*problem.stages, problem.whole)[0], _HEATS, _TOL
         rounds = min(_ROUNDS, -(-_ROWS // samples.weights.shape[1]))
+    elif problem.sampled and all(samples.table.recording(j).exact for j in part.columns):
+        samples, heats = (*problem.stages, problem.whole)[0], (*heats, (2, 30))
     rng = np.random.default_rng([problem.starts.seed, race.n_components, batch, 3])
     leader, idle = race.take(best), 0
     for _ in range(rounds):
