@@ -1,7 +1,7 @@
 """`cluster` and `select_variables` beside mclust: real tables, simulations, speed and robustness.
 
-Name sections to run only those: labelled, pool, further, populations, gaussian, variables, large,
-sweep. `pool` needs the packages that labelled_tables.py names.
+Name sections to run only those: labelled, design, aside, further, populations, gaussian,
+variables, large, sweep. `design` and `aside` need the packages that labelled_tables.py names.
 A number among the arguments sets the samples of each simulated design, or the tables of the sweep.
 """
 
@@ -108,19 +108,26 @@ def labelled(_: int | None) -> None:
     show("Times as fast as Mclust, geometric mean of CPU time", f"{ratio:.1f}", "2", ratio >= 2)
 
 
-def pool(_: int | None) -> None:
-    for half, tables in zip(("of the design", "set aside"), halves(), strict=True):
-        found = beside_mclust(tables, MCLUST_LIMITED)
-        lead = found["index"] - found["mclust index"]
-        by_source = lead.groupby(lambda name: name.split()[0]).mean()
-        show(f"Adjusted Rand index, {len(found)} tables {half}", indices(found))
-        show(
-            f"Lead over mclust, by table and by each of {len(by_source)} sources",
-            f"{lead.mean():.3f}; {by_source.mean():.3f} (standard error {by_source.sem():.3f})",
-            "0.10",
-            lead.mean() >= 0.1,
-        )
-        show("Ahead and behind by over 0.05", f"{(lead > 0.05).sum()}, {(lead < -0.05).sum()}")
+def half_of_pool(name: str, tables: dict[str, pd.DataFrame]) -> None:
+    found = beside_mclust(tables, MCLUST_LIMITED)
+    lead = found["index"] - found["mclust index"]
+    by_source = lead.groupby(lambda name: name.split()[0]).mean()
+    show(f"Adjusted Rand index, {len(found)} tables {name}", indices(found))
+    show(
+        f"Lead over mclust, by table and by each of {len(by_source)} sources",
+        f"{lead.mean():.3f}; {by_source.mean():.3f} (standard error {by_source.sem():.3f})",
+        "0.10",
+        lead.mean() >= 0.1,
+    )
+    show("Ahead and behind by over 0.05", f"{(lead > 0.05).sum()}, {(lead < -0.05).sum()}")
+
+
+def design(_: int | None) -> None:
+    half_of_pool("of the design", halves()[0])
+
+
+def aside(_: int | None) -> None:
+    half_of_pool("set aside", halves()[1])
 
 
 def further(_: int | None) -> None:
@@ -267,7 +274,7 @@ def _raised_here(error: Exception) -> bool:
 def main(words: list[str] | None = None) -> None:
     warnings.simplefilter("ignore")
     count = next((int(word) for word in words or () if word.isdecimal()), None)
-    sections = (labelled, pool, further, populations, gaussian, variables, large, sweep)
+    sections = (labelled, design, aside, further, populations, gaussian, variables, large, sweep)
     for section in [one for one in sections if one.__name__ in (words or ())] or sections:
         section(count)
 
