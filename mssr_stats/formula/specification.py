@@ -224,8 +224,9 @@ class DesignSpec:
     def _without_codes(self, frame: pd.DataFrame, needed: list[str]) -> pd.DataFrame:
         """Put gaps in place of the fit's codes, and of any that only these rows have."""
         codes = dict(self.codes)
+        marked = [v.arguments["codes"] for v in self.left.variables if v.arguments.get("codes")]
         for name in self.ranges.keys() & needed:
-            modelled = [v.arguments.get("codes", {}).get(name, []) for v in self.left.variables]
+            modelled = [own.get(name, []) for own in marked]
             found = np.setdiff1d(new_codes(frame[name], self.ranges[name]), np.r_[[], *modelled])
             if len(found):
                 codes[name] = [*codes.get(name, []), *found]
