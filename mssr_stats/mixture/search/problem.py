@@ -112,14 +112,14 @@ class Problem:
         """Return the `scout`, unless a race on the intervals themselves is cheap enough.
 
         That finds better maxima, since the stand-in misjudges open ends and narrow components.
-        Where most columns are exact it finds none better, and takes several times as long.
+        Where few columns are rounded it finds none better, and takes several times as long.
         """
         first, n_rows = self.parts[0], self.sample.weights.shape[1]
         if len(self.parts) > 1 or self.gate_basis is not None or type(first) is not Intervals:
             return self.scout
-        mostly_exact = 2 * sum(own.exact for own in first.recordings) > len(first.recordings)
+        few_rounded = 2 * sum(own.rounded for own in first.recordings) < len(first.recordings)
         dear = first.cost(n_rows, n_components) > _CHEAP_RACE
-        return self.scout if mostly_exact or dear else self
+        return self.scout if few_rounded or dear else self
 
     def from_scout(self, leaders: Fits) -> Fits:
         """Return fits of this problem that start where fits of its `scout` stand."""
