@@ -11,6 +11,7 @@ from toy_scenes import HEIGHT, TOP, WIDTH, f_measure, foliage, ground, square
 import mssr_stats as ms
 from mssr_stats.cli import main
 from mssr_stats.video.background.continuity import _label
+from mssr_stats.video.scene.stillness import light_steps
 
 segment = ms.video.segment
 
@@ -141,3 +142,10 @@ def test_a_smooth_object_that_stops_before_leaves_is_not_the_background():
     toy.masks[30:, 14:50, 20:60] = True
     toy.frames[toy.masks] = 240, 120, 20
     assert f_measure(segment(toy.filmed(), stabilize=False), toy.masks) > 0.95
+
+
+def test_objects_that_sweep_over_the_picture_are_no_change_of_light():
+    floor = ground("astronaut").astype(np.float32)
+    leaves = foliage(1, cover=0.9).frames[0].astype(np.float32) / 4
+    steps = light_steps(np.stack([floor, 0.8 * floor, leaves]))
+    assert steps[0] > 5 and steps[1] == 0

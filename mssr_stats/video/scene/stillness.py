@@ -8,6 +8,7 @@ import numpy as np
 from mssr_stats.video.scene.images import brightness, quantile
 
 _POOL = (5, 5)
+_KEPT = 0.9  # correlation of two frames between which only the light has changed
 _REPEAT = 0.15  # of the steps around it: a smaller step is a repeated frame, not stillness
 
 
@@ -37,9 +38,12 @@ def light_steps(frames: np.ndarray) -> np.ndarray:
     """Return the change of brightness, from each frame to the next, that most pixels share."""
     if len(frames) < 2:
         return np.zeros(0)
-    changes = np.nan_to_num(np.diff(brightness(frames[:, ::4, ::4]), axis=0))
-    low, high = np.quantile(changes, [0.35, 0.65], axis=(1, 2))
-    return np.maximum(low, -high).clip(0)
+    pictures = np.nan_to_num(brightness(frames[:, ::4, ::4])).reshape(len(frames), -1)
+    low, high = np.quantile(np.diff(pictures, axis=0), [0.35, 0.65], axis=1)
+    # Light keeps the picture. Objects that sweep over most of it do not.
+    pictures = pictures - pictures.mean(axis=1, keepdims=True)
+    pictures /= np.linalg.norm(pictures, axis=1, keepdims=True) + 1e-6
+    return np.maximum(low, -high).clip(0) * ((pictures[1:] * pictures[:-1]).sum(axis=1) > _KEPT)
 
 
 def stir_of(steps: np.ndarray) -> np.ndarray:
