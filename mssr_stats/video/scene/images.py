@@ -8,7 +8,7 @@ from mssr_stats.runtime import kernel, thread_map
 _ROWS_AT_ONCE = 16
 _THIRDS = np.full((1, 3), 1 / 3, np.float32)
 
-OPPONENT_AXES = np.float32([[1, 1, 1], [1, 0, -1], [1, -2, 1]] / np.sqrt([[3], [2], [6]]))
+OPPONENT_AXES = np.divide([[1, 1, 1], [1, 0, -1], [1, -2, 1]], np.sqrt([[3], [2], [6]]), dtype="f4")
 """From red, green and blue to brightness and two axes of hue, keeping distances."""
 
 
