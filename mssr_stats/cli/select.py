@@ -91,6 +91,8 @@ def run(args: argparse.Namespace) -> None:
         "cv",
     )
     passed += ("distribution", "shared", "finish")
+    if args.enumeration:  # which runs every start to its end anyway, and so takes the best
+        args.finish = "all"
     selection = select_mixture(
         args.formula,
         source.data,

@@ -109,7 +109,7 @@ class DetailImage:
     def patches(self, centres: np.ndarray, image: np.ndarray | None = None) -> np.ndarray:
         """Return the blocks at these centres, each with mean 0 and length 1."""
         down, across = np.divmod(np.arange(self.side**2, dtype=np.float32), self.side)
-        x, y = np.float32(centres.T - self.side // 2)[..., None]
+        x, y = (centres.T - self.side // 2).astype(np.float32)[..., None]
         image = self.image if image is None else image
         values = cv2.remap(image, x + across, y + down, cv2.INTER_LINEAR).astype(np.float32)
         values -= values.mean(axis=1, keepdims=True)

@@ -34,7 +34,7 @@ class Observed:
                     (own.index[own["variable"] == name], recording, table.steps[j])
                 )
                 levels = [(k, name, level, "probability") for level in recording.levels]
-                rows += levels or [(k, name, None, "mean")]
+                rows.extend(levels if levels else [(k, name, None, "mean")])
                 ends += [(0.0, 1.0)] * len(levels) or [recording.ends]
         self.names = pd.DataFrame(rows, columns=["component", "variable", "level", "quantity"])
         self.ends = np.array(ends).reshape(-1, 2).T

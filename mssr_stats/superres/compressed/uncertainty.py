@@ -44,7 +44,7 @@ def terms(
     variations = [_variation(at_scale(image, shape, 1)) for image in images[1:]]
     for own in variations:
         local.append([np.log(own) / 2, np.log(smooth(np.add(*variations), 8.0)) / 2, changing])
-    overall = [np.float32(doubt == 0), *fusion.overall()]
+    overall: list = [np.float32(doubt == 0), *fusion.overall()]
     return [[np.log(spread), *(at_scale(x, shape, 2) for x in own), *overall] for own in local]
 
 
