@@ -75,8 +75,10 @@ def choose_errors(burst: Burst, psf: float | None, options: BayesOptions) -> Cod
     fine = steps is None or np.median(steps) < settings.finest_quantiser
     if steps is None:
         steps, source = _assumed_quantiser(frame, usable, level, settings)
-    # A codec copies what stands still, errors and all, so there the residuals can show nothing.
-    testable = source != "a decoder" or not is_still(burst.motion, burst.used, burst.box)
+    # A codec's errors can pass for white, above all where it copies what stands still. So its marks
+    # decide, except in moving grey frames, where a plain ground can feign them.
+    grey_moving = len(burst.units.basis) == 1 and not is_still(burst.motion, burst.used, burst.box)
+    testable = source != "a decoder" or grey_moving
     if fine and testable and options.errors is None:
         # A codec gives whole levels. Other values, with a known blur, are a measurement's.
         measured = psf is not None and not are_whole(frame / level)
