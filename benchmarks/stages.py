@@ -24,12 +24,10 @@ from mssr_stats.video.segmentation.masks import object_probability
 OCCUPANCY = "model.occupancy"
 PIXELS = {f"{OCCUPANCY}.candidates.max_components": 1}
 STATES = {f"{OCCUPANCY}.candidates.max_states": 1}
-CELLS = {"model.max_components": 1}
 STAGES = {
-    "All selection (one Gaussian throughout)": PIXELS | STATES | CELLS,
+    "All selection (one Gaussian throughout)": PIXELS | STATES,
     "Selection of each pixel's candidates": PIXELS,
     "Selection of the scene's states": STATES,
-    "Selection of each cell's residuals": CELLS,
     "Components that move widely cost more": {f"{OCCUPANCY}.candidates.fidgets": 0},
     "So do colours that travel": {f"{OCCUPANCY}.candidates.travel": 0},
     "Continuity between neighbours": {f"{OCCUPANCY}.candidates.continuity": 0},
@@ -117,7 +115,7 @@ def scorer(frames, truth):
     def model(at, settings):
         found = occupancy(at, settings.occupancy)
         samples = views[at].stack(window, views[at].known[found.chosen])
-        return BackgroundModel.fit(samples, found, levels.rounding, CRITERION, settings, 1)
+        return BackgroundModel.fit(samples, found, levels.rounding, settings, 1)
 
     def mask(t, settings):
         at, view = next(pair for pair in enumerate(views) if t in pair[1].shown)
@@ -135,7 +133,7 @@ def main(names=()):
     cv2.setNumThreads(1)
     usual, columns = ms.video.SegmentSettings(), {}
     simulated = {scene.__name__: scene for scene in (standing, blinking, parked, cloud, shade)}
-    stages = dict(list(STAGES.items())[:4]) if "--selection" in names else STAGES
+    stages = dict(list(STAGES.items())[:3]) if "--selection" in names else STAGES
     for name in [name for name in names if name != "--selection"] or [*LABELLED, *simulated]:
         f_of = scorer(*(simulated[name]() if name in simulated else labelled(name)))
         whole = f_of(usual)

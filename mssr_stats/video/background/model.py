@@ -1,4 +1,4 @@
-"""The background that frames are scored against: its pictures, and its mixtures of residuals."""
+"""The background that frames are scored against: its pictures, and the spread around them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ import numpy as np
 from mssr_stats.runtime import thread_map
 from mssr_stats.video.background.components import pack, score_frame
 from mssr_stats.video.background.occupancy import Occupancy, OccupancySettings
-from mssr_stats.video.background.pixels import Histories, PixelMixtures, select_pixels
 from mssr_stats.video.scene.images import brightness, enlarge, quantile, resized, shrink
 from mssr_stats.video.scene.levels import WHITE
 from mssr_stats.video.scene.light import LightSettings, match_light
@@ -25,12 +24,11 @@ _UNCHANGED = np.empty((0, 0), np.float32)
 class ModelSettings:
     """The constants of `BackgroundModel`."""
 
-    cells: int = 8000  # into which the picture is divided, each with one mixture
-    max_components: int = 3  # of that mixture
-    cell_samples: int = 64  # the fewest samples to which a cell's mixture is fitted
+    cells: int = 8000  # into which the picture is divided, each with one Gaussian of residuals
+    cell_samples: int = 64  # the fewest samples to which that is fitted
     noise_floor: float = 1.5  # least sd, in recording steps: no history shows a codec's errors
     tint: float = 0.05  # sd of the colour of light gained or lost, as a share of that light
-    doubt: float = 4.0  # typical variances, over its number of samples, added to a component
+    doubt: float = 4.0  # typical variances, over its number of samples, added to a cell's
     occupancy: OccupancySettings = field(default_factory=OccupancySettings)
 
 
@@ -40,8 +38,8 @@ class BackgroundModel:
 
     Attributes:
         plates: The background's picture in each state of the scene, the commonest first.
-        cell: The side of the squares whose pixels share the mixture selected for their residuals.
-        components: Those mixtures, packed, with costs counted from an object's density.
+        cell: The side of the squares whose pixels share one Gaussian of their residuals.
+        components: Those Gaussians, packed, with costs counted from an object's density.
         calm: The typical residual over that around each pixel, at most 1.
     """
 
@@ -57,7 +55,6 @@ class BackgroundModel:
         frames: np.ndarray,
         occupancy: Occupancy,
         rounding: float,
-        criterion: str,
         settings: ModelSettings,
         n_jobs: int,
     ) -> BackgroundModel:
@@ -91,25 +88,12 @@ class BackgroundModel:
 
         thread_map(subtract, range(len(frames)), n_jobs)
         frames[:, enlarge(occupancy.crowded, factor, shape)] = np.nan
-        model._select(frames, model.plates[0], rounding, criterion, n_jobs)
+        model.cell = max(4, round(np.sqrt(np.prod(shape) / settings.cells)))
+        residuals = _cell_samples(frames, model.cell, settings.cell_samples)
+        floor = settings.noise_floor * max(rounding, 1.0)
+        model.components = _gaussians(residuals, floor, settings.doubt)
+        model.calm = enlarge(_calm(residuals, floor), model.cell, model.plates[0].shape)
         return model
-
-    def _select(
-        self, residuals: np.ndarray, plate: np.ndarray, rounding: float, criterion: str, n_jobs: int
-    ) -> None:
-        """Select each cell's mixture for the residuals (n, H, W, channels)."""
-        settings, step = self.settings, max(rounding, 1.0)
-        self.cell = max(4, round(np.sqrt(plate[..., 0].size / settings.cells)))
-        residuals = _cell_samples(residuals, self.cell, settings.cell_samples)
-        known = ~np.isnan(residuals[..., 0])
-        residuals = np.rint(residuals / step) * step  # few distinct values make a quick fit
-        histories = Histories(
-            np.nan_to_num(residuals), known, step, criterion, settings.max_components
-        )
-        floor = settings.noise_floor * step
-        mixtures = select_pixels(histories, n_jobs)
-        self.components = _components(mixtures, known.sum(axis=0), floor, settings)
-        self.calm = enlarge(_calm(residuals, floor), self.cell, plate.shape)
 
     def expect(self, frame: np.ndarray, still: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return a frame and the background that it should show, under one light.
@@ -153,7 +137,7 @@ class BackgroundModel:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each pixel's log odds of an object, and its squared Mahalanobis distance.
 
-        Both are for the likeliest component, around `light` times the plate, with differences
+        Both are for the cell's Gaussian, around `light` times the plate, with differences
         counted `sensitivity` times. Both are 0 outside `where` and at missing pixels.
         """
         evidence, misfit = np.zeros((2, *frame.shape[:2]), np.float32)
@@ -224,25 +208,18 @@ def _cell_samples(frames: np.ndarray, cell: int, fewest: int) -> np.ndarray:
     return np.stack(samples)
 
 
-def _components(
-    mixtures: PixelMixtures,
-    counts: np.ndarray,
-    floor: float,
-    settings: ModelSettings,
-) -> np.ndarray:
-    """Widen the selected mixtures by what a short history cannot show, and pack them."""
-    d = mixtures.means.shape[-1]
-    fitted = mixtures.n_components > 0
-    weights = np.where(fitted[..., None], mixtures.weights, np.eye(settings.max_components)[0])
-    used = (weights > 0) & fitted[..., None]
-    means = np.where(used[..., None], mixtures.means, 0)
-    covariances = np.where(used[..., None, None], mixtures.covariances, 0).astype(float)
-    typical = np.median(covariances[fitted, 0], axis=0).diagonal() if fitted.any() else np.ones(d)
-    doubt = settings.doubt / (weights * counts[..., None] + 1)
-    covariances += doubt[..., None, None] * np.diag(typical) + floor**2 * np.eye(d)
+def _gaussians(residuals: np.ndarray, floor: float, doubt: float) -> np.ndarray:
+    """Fit each cell's residuals, widen the fit by what a short history cannot show, and pack it."""
+    d, counts = residuals.shape[-1], np.count_nonzero(~np.isnan(residuals[..., 0]), axis=0)
+    means = np.nansum(residuals, axis=0, dtype=float) / counts.clip(1)[..., None]
+    centred = np.moveaxis(np.nan_to_num(residuals - means), 0, -1)
+    covariances = centred @ centred.swapaxes(-1, -2) / counts.clip(1)[..., None, None]
+    fitted = covariances[counts > 1]
+    typical = np.median(fitted, axis=0).diagonal() if len(fitted) else np.ones(d)
+    covariances += (doubt / (counts + 1))[..., None, None] * np.diag(typical) + floor**2 * np.eye(d)
 
     # An object may have any colour. In a scene with little but noise, that range is unknown.
     extent = max(WHITE, 32 * float(np.sqrt(typical.max())))
-    packed = pack(weights, means, covariances)
+    packed = pack(np.ones((*counts.shape, 1)), means[:, :, None], covariances[:, :, None])
     packed[..., 0] -= d * np.log(extent)
     return packed

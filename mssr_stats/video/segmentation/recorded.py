@@ -104,7 +104,7 @@ def _score_view(
     frames = view.stack(window, view.known, settings.occupancy.factor(canvas.shape), n_jobs)
     occupancy = find_occupancy(frames, rounding, request.criterion, settings.occupancy, n_jobs)
     frames = view.stack(window, view.known[occupancy.chosen], 1, n_jobs)
-    model = BackgroundModel.fit(frames, occupancy, rounding, request.criterion, settings, n_jobs)
+    model = BackgroundModel.fit(frames, occupancy, rounding, settings, n_jobs)
     del frames
 
     def score(t: int) -> Segmented:
