@@ -84,6 +84,32 @@ def shade():
     return scene.frames, scene.masks * np.uint8(255)
 
 
+def plain():
+    """Return a simulated grey road with a darker, plain grey object."""
+    rng, truth = np.random.default_rng(0), np.zeros((40, 90, 120), np.uint8)
+    for t, mask in enumerate(truth):
+        mask[35:55, 2 * t + 5 : 2 * t + 25] = 255
+    frames = np.where(truth, 70, 110)[..., None] + rng.normal(0, 2, (*truth.shape, 3))
+    return frames.round().astype(np.uint8), truth
+
+
+def leaves():
+    """Return simulated fluttering leaves, before which a smooth object stops near the end."""
+    rng, truth = np.random.default_rng(0), np.zeros((40, 90, 120), np.uint8)
+    ground = cv2.GaussianBlur(rng.uniform(0, 255, (90, 120)), (0, 0), 0.8)[..., None] * [
+        0.6,
+        1,
+        0.5,
+    ]
+    places = np.dstack(np.meshgrid(range(120), range(90)))
+    shifts = [cv2.GaussianBlur(rng.normal(0, 5, places.shape), (0, 0), 1.5) for _ in truth]
+    moved = [np.float32(places + shift) for shift in shifts]
+    frames = np.stack([cv2.remap(ground, at, None, 1, None, cv2.BORDER_REFLECT) for at in moved])
+    truth[30:, 25:65, 35:85] = 255
+    frames[truth > 0] = 240, 120, 20
+    return (frames + rng.normal(0, 2, frames.shape)).round().astype(np.uint8), truth
+
+
 def standing():
     """Return HallAndMonitor at half size, with a pause in which the people fidget."""
     frames, truth = lingering(*(each[:100] for each in labelled("HallAndMonitor")))
@@ -132,7 +158,8 @@ def scorer(frames, truth):
 def main(names=()):
     cv2.setNumThreads(1)
     usual, columns = ms.video.SegmentSettings(), {}
-    simulated = {scene.__name__: scene for scene in (standing, blinking, parked, cloud, shade)}
+    scenes = standing, blinking, parked, cloud, shade, plain, leaves
+    simulated = {scene.__name__: scene for scene in scenes}
     stages = dict(list(STAGES.items())[:3]) if "--selection" in names else STAGES
     for name in [name for name in names if name != "--selection"] or [*LABELLED, *simulated]:
         f_of = scorer(*(simulated[name]() if name in simulated else labelled(name)))
