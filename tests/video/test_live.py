@@ -180,7 +180,10 @@ def test_a_failing_stream_keeps_what_was_written(video, server, tmp_path, capsys
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 @pytest.mark.parametrize("ending", ["has ended", "Stopped"])
-def test_a_pipe_that_ends_or_is_interrupted(video, tmp_path, capsys, ending):
+def test_a_pipe_that_ends_or_is_interrupted(video, tmp_path, capsys, ending, request):
+    # A shell's background job starts with Ctrl-C ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     os.mkfifo(pipe := tmp_path / "pipe")
     done, out = threading.Event(), tmp_path / "masks"
 
