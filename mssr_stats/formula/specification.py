@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from mssr_stats.formula import syntax
@@ -226,8 +225,7 @@ class DesignSpec:
         codes = dict(self.codes)
         marked = [v.arguments["codes"] for v in self.left.variables if v.arguments.get("codes")]
         for name in self.ranges.keys() & needed:
-            modelled = [own.get(name, []) for own in marked]
-            found = np.setdiff1d(new_codes(frame[name], self.ranges[name]), np.r_[[], *modelled])
-            if len(found):
-                codes[name] = [*codes.get(name, []), *found]
+            for code in new_codes(frame[name], self.ranges[name]):
+                if not any(code in own.get(name, ()) for own in marked):
+                    codes[name] = [*codes.get(name, []), code]
         return without_codes(frame, codes)
